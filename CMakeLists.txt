@@ -1,0 +1,30 @@
+cmake_minimum_required(VERSION 3.22)
+project(fusewise VERSION 0.1.0 LANGUAGES CXX)
+
+option(FUSEWISE_CUDA "Build the CUDA back end if the toolkit is found" ON)
+option(FUSEWISE_TESTS "Build the tests and examples" OFF)
+option(FUSEWISE_BENCHMARKS "Build the benchmarks" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off)
+
+if(FUSEWISE_CUDA)
+  find_package(CUDAToolkit 12.1)
+endif()
+
+add_subdirectory(src)
+include(cmake/Install.cmake)
+
+if(FUSEWISE_TESTS)
+  enable_testing()
+  add_subdirectory(examples)
+  add_subdirectory(tests)
+endif()
+if(FUSEWISE_BENCHMARKS)
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <fusewise/export.hpp>
+#include <iosfwd>
+#include <optional>
+#include <string>
+
+namespace fusewise {
+
+enum class DeviceType : std::uint8_t { cpu, cuda };
+
+struct Device {
+  DeviceType type = DeviceType::cpu;
+  int index = 0;
+
+  friend bool operator==(Device, Device) = default;
+};
+
+constexpr Device cpu() { return {}; }
+
+/// Names an NVIDIA GPU. Using one that is not there throws an `Error` that says what is missing.
+constexpr Device cuda(int index = 0) { return {DeviceType::cuda, index}; }
+
+/// 0 without a GPU, without its driver, or in a CPU-only build.
+FUSEWISE_API int cuda_device_count();
+
+/// `cpu` or `cuda:0`.
+FUSEWISE_API std::string to_string(Device device);
+FUSEWISE_API std::ostream& operator<<(std::ostream& stream, Device device);
+
+/// The GPU's product name, or the CPU's instruction set and thread count.
+FUSEWISE_API std::string describe(Device device);
+
+/// A queue of GPU work that the caller owns. Work on the CPU ignores it and is done on return.
+class Stream {
+ public:
+  /// CUDA's legacy default stream.
+  constexpr Stream() = default;
+  /// From a `cudaStream_t` or a `CUstream`.
+  constexpr Stream(void* handle) : handle_(handle) {}
+
+  constexpr void* handle() const { return handle_; }
+  friend bool operator==(Stream, Stream) = default;
+
+ private:
+  void* handle_ = nullptr;
+};
+
+/// The stream of calls on this thread that name none. At first it is the default stream.
+FUSEWISE_API Stream current_stream();
+FUSEWISE_API void set_current_stream(Stream stream);
+
+/// Blocks until the work queued on a stream of `device` is done.
+FUSEWISE_API void synchronize(Device device, std::optional<Stream> stream = {});
+
+}  // namespace fusewise

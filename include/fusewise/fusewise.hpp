@@ -1,0 +1,17 @@
+#pragma once
+
+// The whole API.
+
+#include <fusewise/device.hpp>
+#include <fusewise/dtype.hpp>
+#include <fusewise/error.hpp>
+#include <fusewise/eval.hpp>
+#include <fusewise/expr.hpp>
+#include <fusewise/joins.hpp>
+#include <fusewise/memory.hpp>
+#include <fusewise/npy.hpp>
+#include <fusewise/operations.hpp>
+#include <fusewise/prepare.hpp>
+#include <fusewise/scaled.hpp>
+#include <fusewise/tensor.hpp>
+#include <fusewise/views.hpp>

@@ -1,0 +1,121 @@
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <fusewise/device.hpp>
+#include <fusewise/dtype.hpp>
+#include <fusewise/scalar.hpp>
+#include <fusewise/shape.hpp>
+#include <memory>
+#include <optional>
+#include <vector>
+
+namespace fusewise {
+
+struct TensorData;
+
+/// A shared handle to strided elements on one device. Copies and views share the memory.
+class FUSEWISE_API Tensor {
+ public:
+  explicit Tensor(std::shared_ptr<const TensorData> data) : data_(std::move(data)) {}
+
+  DType dtype() const;
+  Device device() const;
+  const Shape& shape() const;
+  const Strides& strides() const;
+  std::size_t ndim() const { return shape().size(); }
+  /// The number of elements.
+  std::int64_t size() const;
+  /// Row-major, without gaps.
+  bool is_contiguous() const;
+  bool is_read_only() const;
+
+  /// The address of the element at index 0, on the tensor's device.
+  const void* data() const;
+  /// Throws if the tensor is read-only.
+  void* mutable_data() const;
+  /// Whether the element at index 0 is the high half of the byte at `data()`. Only for 4-bit
+  /// dtypes.
+  bool starts_mid_byte() const;
+
+  /// This tensor if it is on `device`, or else a row-major copy there.
+  Tensor to(Device device, std::optional<Stream> stream = {}) const;
+
+  /// Makes `stream` wait for the work queued on this tensor's memory, and records it as the
+  /// memory's last stream. Call it before your own kernels use `data()`.
+  void use_on(Stream stream) const;
+
+  /// One element. Negative indices count from the end; a tensor of one element needs no index.
+  Scalar item(const Dims& index = {}, std::optional<Stream> stream = {}) const;
+  void set_item(const Dims& index, Scalar value, std::optional<Stream> stream = {}) const;
+
+  /// The elements in row-major order. `T` is of the tensor's kind or a higher one.
+  template <HostNumber T>
+  std::vector<T> to_vector(std::optional<Stream> stream = {}) const {
+    // A vector of bool has no array to write to.
+    using Stored = std::conditional_t<std::same_as<T, bool>, std::uint8_t, T>;
+    std::vector<Stored> values(static_cast<std::size_t>(size()));
+    copy_to_host(values.data(), dtype_of<T>, stream);
+    if constexpr (std::same_as<T, bool>) {
+      return {values.begin(), values.end()};
+    } else {
+      return values;
+    }
+  }
+
+  /// For the library's own use.
+  const TensorData& internals() const { return *data_; }
+
+ private:
+  void copy_to_host(void* values, DType dtype, std::optional<Stream> stream) const;
+
+  std::shared_ptr<const TensorData> data_;
+};
+
+/// A row-major tensor whose elements are not initialised.
+FUSEWISE_API Tensor empty(const Shape& shape, DType dtype = float32, Device device = cpu(),
+                          std::optional<Stream> stream = {});
+
+struct WrapOptions {
+  /// Row-major if absent.
+  std::optional<Strides> strides = {};
+  /// Held until no tensor, expression or queued kernel uses the memory.
+  std::shared_ptr<const void> owner = {};
+  /// Called at that same moment. If `wrap` throws, it is not called.
+  std::function<void()> deleter = {};
+};
+
+/// A tensor over the caller's memory, without a copy. `data` is the element at index 0.
+FUSEWISE_API Tensor wrap(void* data, const Shape& shape, DType dtype, Device device = cpu(),
+                         WrapOptions options = {});
+
+/// The same, read-only.
+FUSEWISE_API Tensor wrap(const void* data, const Shape& shape, DType dtype, Device device = cpu(),
+                         WrapOptions options = {});
+
+/// A copy of `count` row-major elements in host memory.
+FUSEWISE_API Tensor from_host(const void* values, std::size_t count, const Shape& shape,
+                              DType dtype, Device device = cpu(),
+                              std::optional<Stream> stream = {});
+
+/// A copy of `values`: a vector, unless `shape` says otherwise.
+template <HostNumber T>
+Tensor from_vector(const std::vector<T>& values, const std::optional<Shape>& shape = {},
+                   Device device = cpu(), std::optional<Stream> stream = {}) {
+  const Shape extents = shape.value_or(Shape{static_cast<std::int64_t>(values.size())});
+  if constexpr (std::same_as<T, bool>) {
+    const std::vector<std::uint8_t> bytes(values.begin(), values.end());
+    return from_host(bytes.data(), bytes.size(), extents, bool_, device, stream);
+  } else {
+    return from_host(values.data(), values.size(), extents, dtype_of<T>, device, stream);
+  }
+}
+
+/// `tensor` if it is contiguous, or else a row-major copy.
+FUSEWISE_API Tensor contiguous(const Tensor& tensor, std::optional<Stream> stream = {});
+
+/// The values as NumPy prints them, with the middle of a large tensor left out.
+FUSEWISE_API std::string to_string(const Tensor& tensor);
+FUSEWISE_API std::ostream& operator<<(std::ostream& stream, const Tensor& tensor);
+
+}  // namespace fusewise

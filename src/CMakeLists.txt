@@ -1,0 +1,35 @@
+include(${PROJECT_SOURCE_DIR}/cmake/StaticLLVM.cmake)
+find_package(fmt REQUIRED)
+find_package(TBB REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS
+     core/*.cpp ir/*.cpp ops/*.cpp graph/*.cpp plan/*.cpp cpu/*.cpp api/*.cpp io/*.cpp)
+add_library(fusewise SHARED ${sources})
+add_library(fusewise::fusewise ALIAS fusewise)
+
+target_compile_features(fusewise PUBLIC cxx_std_20)
+target_include_directories(fusewise
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>
+  PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(fusewise PRIVATE fmt::fmt TBB::tbb fusewise_llvm ${CMAKE_DL_LIBS})
+
+# LLVM stays hidden, so that the library can share a process with other copies of it.
+target_link_options(fusewise PRIVATE
+  LINKER:--exclude-libs,ALL LINKER:--gc-sections LINKER:--as-needed LINKER:--no-undefined
+  LINKER:-Bsymbolic-functions)
+set_target_properties(fusewise PROPERTIES
+  CXX_VISIBILITY_PRESET hidden
+  VISIBILITY_INLINES_HIDDEN ON
+  SOVERSION ${PROJECT_VERSION_MAJOR})
+
+# Only the toolkit's headers are used: the driver and NVRTC are opened at run time.
+if(CUDAToolkit_FOUND)
+  include(${PROJECT_SOURCE_DIR}/cmake/Embed.cmake)
+  file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cpp)
+  file(GLOB cuda_kernels CONFIGURE_DEPENDS cuda/kernels/*.cuh)
+  target_sources(fusewise PRIVATE ${cuda_sources})
+  target_include_directories(fusewise SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  target_compile_definitions(fusewise PRIVATE FUSEWISE_HAS_CUDA
+    FUSEWISE_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
+  fusewise_embed(fusewise ${cuda_kernels})
+endif()

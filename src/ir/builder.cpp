@@ -1,0 +1,82 @@
+#include "ir/builder.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "ir/simplify.hpp"
+
+namespace fusewise::ir {
+namespace {
+
+thread_local Builder* current_builder = nullptr;
+
+std::vector<bool> find_needed(const Program& program) {
+  std::vector<bool> needed(program.instructions.size());
+  for (const Store& store : program.stores) needed[store.value] = true;
+  for (std::size_t id = needed.size(); id-- > 0;) {
+    if (!needed[id]) continue;
+    for (const Id input : program.instructions[id].inputs) {
+      if (input != no_id) needed[input] = true;
+    }
+  }
+  return needed;
+}
+
+}  // namespace
+
+Builder::Builder(Natives natives)
+    : natives_(natives), enclosing_(std::exchange(current_builder, this)) {}
+
+Builder::~Builder() { current_builder = enclosing_; }
+
+Builder& Builder::current() { return *current_builder; }
+
+const Instruction& Builder::operator[](Id id) const { return program_.instructions.at(id); }
+
+Id Builder::add(const Instruction& instruction) {
+  if (instruction.primitive == Primitive::begin_rare) return append(instruction);
+  if (instruction.primitive == Primitive::end_rare) {
+    forget_since(instruction.inputs[0]);
+    return append(instruction);
+  }
+  if (const Id simpler = simplify(*this, instruction); simpler != no_id) return simpler;
+  const auto [entry, is_new] = known_.try_emplace(instruction, no_id);
+  if (is_new) entry->second = append(instruction);
+  return entry->second;
+}
+
+Id Builder::append(const Instruction& instruction) {
+  program_.instructions.push_back(instruction);
+  return static_cast<Id>(program_.instructions.size() - 1);
+}
+
+// What a rare block computed does not exist where the block was skipped.
+void Builder::forget_since(Id first) {
+  for (auto id = static_cast<std::size_t>(first); id < program_.instructions.size(); ++id) {
+    known_.erase(program_.instructions[id]);
+  }
+}
+
+std::uint64_t Builder::add_table(const Table& table) {
+  const auto found = std::ranges::find(program_.tables, table);
+  const auto index = static_cast<std::uint64_t>(found - program_.tables.begin());
+  if (found == program_.tables.end()) program_.tables.push_back(table);
+  return index;
+}
+
+Program Builder::finish() const {
+  const std::vector<bool> needed = find_needed(program_);
+  Program result{.instructions = {}, .tables = program_.tables, .stores = program_.stores};
+  std::vector<Id> renamed(needed.size(), no_id);
+  for (std::size_t id = 0; id < needed.size(); ++id) {
+    if (!needed[id]) continue;
+    renamed[id] = static_cast<Id>(result.instructions.size());
+    for (Id& input : result.instructions.emplace_back(program_.instructions[id]).inputs) {
+      if (input != no_id) input = renamed[input];
+    }
+  }
+  for (Store& store : result.stores) store.value = renamed[store.value];
+  return result;
+}
+
+}  // namespace fusewise::ir

@@ -1,0 +1,125 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <fusewise/dtype.hpp>
+#include <vector>
+
+namespace fusewise::ir {
+
+/// All that a back end must know. Each is exactly specified by IEEE 754 or by integer arithmetic,
+/// which is why every device gives the same bits; only the sign and payload of a NaN may differ.
+/// Types are bool, the 8- to 64-bit integers, float32 and float64.
+enum class Primitive : std::uint8_t {
+  constant,  ///< `immediate` holds the bits.
+  argument,  ///< The bits of launch scalar `immediate`.
+  load,      ///< The bits of port `immediate` at the loop's position.
+  lookup,    ///< Entry `a` of table `immediate`; the index is in range.
+
+  // Floats round to nearest-even and keep subnormals. Integers wrap.
+  add,
+  subtract,
+  multiply,
+  divide,     ///< On integers it truncates, and must neither divide by zero nor overflow.
+  remainder,  ///< Of that integer division.
+  negate,
+
+  // Floats only.
+  fma,
+  sqrt,
+  abs,
+  floor,
+  ceil,
+  trunc,
+  round,
+
+  // False with a NaN, except `not_equal`.
+  less,
+  less_equal,
+  equal,
+  not_equal,
+  select,
+
+  // Integers and, but for the shifts, bool. A shift's count is below the width.
+  bit_and,
+  bit_or,
+  bit_xor,
+  shift_left,
+  shift_right,  ///< Arithmetic on signed types.
+
+  /// To a float, rounds to nearest-even. From a float to an integer, truncates; out of range, it
+  /// gives some value that must not reach a result. Between integers, wraps. Never to bool.
+  convert,
+  reinterpret,
+
+  /// The instructions up to the matching `end_rare` are needed only where `a` is true.
+  begin_rare,
+  /// `b` where the mask of `begin_rare` `a` is true, else `c`.
+  end_rare,
+
+  // Optional: used only where `Natives` offers them, in place of a composite of the above.
+  // The conversions work on float32 and uint16 bits, and narrow a NaN to the canonical one.
+  from_float16,
+  to_float16,
+  to_bfloat16,
+  minimum,  ///< float32; propagates NaN and orders -0 below +0.
+  maximum,
+
+  // Optional and not reproducible: offered for `Precision::fast` alone, in float32.
+  approximate_exp2,
+  approximate_log2,
+  approximate_reciprocal,
+  approximate_rsqrt,
+  approximate_tanh,
+};
+
+/// The optional primitives that a device has.
+class Natives {
+ public:
+  constexpr Natives() = default;
+  constexpr Natives(std::initializer_list<Primitive> primitives) {
+    for (const Primitive primitive : primitives) add(primitive);
+  }
+  constexpr void add(Primitive primitive) { bits_ |= 1ULL << static_cast<int>(primitive); }
+  constexpr bool has(Primitive primitive) const {
+    return (bits_ >> static_cast<int>(primitive) & 1) != 0;
+  }
+
+ private:
+  std::uint64_t bits_ = 0;
+};
+
+/// The position of an instruction in its program.
+using Id = std::int32_t;
+inline constexpr Id no_id = -1;
+
+struct Instruction {
+  Primitive primitive = Primitive::constant;
+  DType type = float32;
+  std::array<Id, 3> inputs = {no_id, no_id, no_id};
+  std::uint64_t immediate = 0;
+
+  friend auto operator<=>(const Instruction&, const Instruction&) = default;
+};
+
+struct Table {
+  DType type = float32;
+  std::vector<std::uint64_t> entries;  ///< As bits.
+
+  friend bool operator==(const Table&, const Table&) = default;
+};
+
+struct Store {
+  std::size_t port = 0;
+  Id value = no_id;
+};
+
+/// What happens at one position of a loop, in single-assignment form. Every load comes before
+/// every store.
+struct Program {
+  std::vector<Instruction> instructions;
+  std::vector<Table> tables;
+  std::vector<Store> stores;
+};
+
+}  // namespace fusewise::ir

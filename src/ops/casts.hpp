@@ -1,0 +1,20 @@
+#pragma once
+
+#include <fusewise/expr.hpp>
+
+#include "ops/element.hpp"
+
+namespace fusewise::ops {
+
+/// `astype`: one rounding, straight from the source.
+Element cast(const Element& x, DType dtype, CastOptions options = {});
+
+/// Nodes for `astype` and `bitcast`, with the `Attributes::options` that they take.
+extern const Definition astype_definition;
+std::uint32_t astype_options(CastOptions options);
+
+extern const Definition bitcast_definition;
+/// Without this option, a NaN in the result is stored as the canonical one.
+inline constexpr std::uint32_t bitcast_keeps_bits = 1;
+
+}  // namespace fusewise::ops

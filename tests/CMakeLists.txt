@@ -1,0 +1,57 @@
+find_package(GTest REQUIRED)
+find_library(MPFR_LIBRARY mpfr REQUIRED)
+
+# Tests spend their time inside the library, so they are built for a quick compile.
+add_compile_options(-O0)
+add_custom_target(tests)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(test_support STATIC ${support_sources})
+target_compile_options(test_support PRIVATE -O1)  # The oracles loop over millions of elements.
+target_include_directories(test_support PUBLIC .)
+target_link_libraries(test_support PUBLIC fusewise GTest::gmock GTest::gtest_main ${MPFR_LIBRARY})
+target_precompile_headers(test_support PUBLIC
+  <gmock/gmock.h> <cmath> <complex> <filesystem> <fstream> <random> <thread> <variant>)
+
+# One program of all the sources in `folder`, linked to the libraries that follow.
+function(add_test_program name folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(sources)
+    add_executable(${name} ${sources})
+    target_link_libraries(${name} PRIVATE test_support ${ARGN})
+    add_dependencies(tests ${name})
+  endif()
+endfunction()
+
+# Tests that need a GPU have "cuda" in their names. ctest reports them as skipped without one.
+function(add_gpu_test name program)
+  add_test(NAME ${name} COMMAND ${program} --gtest_brief=1 --gtest_filter=*cuda*)
+  set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests")
+endfunction()
+
+add_test_program(fusewise_tests .)
+add_test(NAME cpu COMMAND fusewise_tests --gtest_brief=1 --gtest_filter=-*cuda*)
+add_gpu_test(gpu fusewise_tests)
+
+# Results must not depend on the instruction set or the threads. Suites named Huge* run only once.
+set(settings FUSEWISE_THREADS=1)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  list(APPEND settings FUSEWISE_CPU=x86-64-v3 FUSEWISE_CPU=x86-64)
+endif()
+foreach(setting IN LISTS settings)
+  add_test(NAME cpu:${setting}
+           COMMAND fusewise_tests --gtest_brief=1 --gtest_filter=-*cuda*:*Huge*)
+  set_tests_properties(cpu:${setting} PROPERTIES ENVIRONMENT ${setting})
+endforeach()
+
+# These link to NVIDIA's libraries, so they are programs of their own.
+if(CUDAToolkit_FOUND)
+  add_test_program(fusewise_toolkit_tests toolkit CUDA::cudart_static CUDA::nvrtc)
+
+  find_library(CUDNN_LIBRARY cudnn HINTS ${CUDAToolkit_LIBRARY_DIR})
+  find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+  if(CUDNN_LIBRARY AND CUDNN_INCLUDE_DIR)
+    include_directories(SYSTEM ${CUDNN_INCLUDE_DIR})
+    add_test_program(fusewise_cudnn_tests cudnn CUDA::cudart_static ${CUDNN_LIBRARY})
+  endif()
+endif()

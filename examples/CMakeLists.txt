@@ -1,0 +1,2 @@
+add_executable(fusewise_demo demo.cpp)
+target_link_libraries(fusewise_demo PRIVATE fusewise::fusewise)

@@ -1,0 +1,80 @@
+#include <algorithm>
+#include <cerrno>
+#include <fstream>
+#include <fusewise/npy.hpp>
+#include <fusewise/views.hpp>
+#include <system_error>
+
+#include "core/dtype_traits.hpp"
+#include "core/fail.hpp"
+#include "io/files.hpp"
+#include "io/npy_header.hpp"
+
+namespace fusewise {
+namespace {
+
+/// In floating point, which no header can overflow, and which is exact for any file's size.
+double promised_bytes(const io::NpyHeader& header) {
+  double bytes = traits(header.dtype).bits / 8.0;
+  for (const std::int64_t extent : header.shape) bytes *= static_cast<double>(extent);
+  return bytes;
+}
+
+void swap_byte_order(std::span<char> data, DType dtype) {
+  const int width = traits(real_dtype(dtype)).bits / 8;
+  for (auto part = data.begin(); part != data.end(); part += width)
+    std::reverse(part, part + width);
+}
+
+Tensor reverse_axes(const Tensor& tensor) {
+  Axes axes;
+  for (auto axis = std::ssize(tensor.shape()); axis-- > 0;) axes.push_back(axis);
+  return permute_dims(tensor, axes);
+}
+
+[[noreturn]] void fail_to_read(const std::string& name, const std::error_code& error) {
+  fail<FileError>("load_npy: cannot read {}: {}.", name, error.message());
+}
+
+}  // namespace
+
+Tensor load_npy(const std::filesystem::path& path) {
+  const std::string name = path.string();
+  std::error_code error;
+  const std::uintmax_t file_size = std::filesystem::file_size(path, error);
+  if (error) fail_to_read(name, error);
+  std::ifstream file(path, std::ios::binary);
+  if (!file) fail_to_read(name, {errno, std::generic_category()});
+
+  const io::NpyHeader header = io::read_npy_header(file, name);
+  const std::uintmax_t available = file_size - static_cast<std::uintmax_t>(file.tellg());
+  const double promised = promised_bytes(header);
+  if (promised > static_cast<double>(available)) {
+    fail<ValueError>(
+        "load_npy: {} is truncated: its header promises {} bytes for {} of shape {}, and {} "
+        "follow.",
+        name, promised, to_string(header.dtype), to_string(header.shape), available);
+  }
+
+  Shape stored_shape = header.shape;
+  if (header.is_fortran_order) std::ranges::reverse(stored_shape);
+  const Tensor tensor = empty(stored_shape, header.dtype);
+  const std::span data(static_cast<char*>(tensor.mutable_data()),
+                       static_cast<std::size_t>(promised));
+  if (!file.read(data.data(), std::ssize(data)))
+    fail_to_read(name, make_error_code(std::errc::io_error));
+  if (header.has_foreign_byte_order) swap_byte_order(data, header.dtype);
+  return header.is_fortran_order ? reverse_axes(tensor) : tensor;
+}
+
+void save_npy(const std::filesystem::path& path, const Tensor& tensor,
+              std::optional<Stream> stream) {
+  const std::string header = io::format_npy_header(tensor.dtype(), tensor.shape());
+  const Tensor dense = contiguous(tensor.to(cpu(), stream));
+  const std::string_view data(
+      static_cast<const char*>(dense.data()),
+      static_cast<std::size_t>(dense.size() * (traits(dense.dtype()).bits / 8)));
+  io::replace_file("save_npy", path, {header, data});
+}
+
+}  // namespace fusewise

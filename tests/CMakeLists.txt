@@ -5,7 +5,7 @@ find_library(MPFR_LIBRARY mpfr REQUIRED)
 add_compile_options(-O0)
 add_custom_target(tests)
 
-file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+file(GLOB support_sources CONFIGURE_DEPENDS oracle/*.cpp support/*.cpp)
 add_library(test_support STATIC ${support_sources})
 target_compile_options(test_support PRIVATE -O1)  # The oracles loop over millions of elements.
 target_include_directories(test_support PUBLIC .)
@@ -55,3 +55,17 @@ if(CUDAToolkit_FOUND)
     add_test_program(fusewise_cudnn_tests cudnn CUDA::cudart_static ${CUDNN_LIBRARY})
   endif()
 endif()
+
+# Installs the library, then builds and runs an outside project that finds it.
+set(prefix ${CMAKE_CURRENT_BINARY_DIR}/installed)
+add_test(NAME install COMMAND ${CMAKE_COMMAND} --install ${PROJECT_BINARY_DIR} --prefix ${prefix})
+add_test(NAME find_package COMMAND ${CMAKE_CTEST_COMMAND}
+  --build-and-test ${CMAKE_CURRENT_SOURCE_DIR}/install ${CMAKE_CURRENT_BINARY_DIR}/outside
+  --build-generator ${CMAKE_GENERATOR} --build-options -DCMAKE_PREFIX_PATH=${prefix}
+  --test-command outside)
+set_tests_properties(install PROPERTIES FIXTURES_SETUP installed)
+set_tests_properties(find_package PROPERTIES FIXTURES_REQUIRED installed)
+
+add_dependencies(tests fusewise_demo)
+add_test(NAME demo COMMAND fusewise_demo)
+set_tests_properties(demo PROPERTIES PASS_REGULAR_EXPRESSION "[0-9]+% of memory bandwidth")

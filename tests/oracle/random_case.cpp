@@ -1,0 +1,326 @@
+// Draws a case from the top down: each step is asked for a term of a given shape.
+
+#include "oracle/random_case.hpp"
+
+#include <algorithm>
+
+namespace fusewise::oracle {
+namespace {
+
+/// Untouched elements before and after each output. It keeps the output's alignment.
+constexpr std::int64_t guard = 128;
+
+class Generator {
+ public:
+  Generator(const Family& family, std::uint64_t seed) : family_(family), dice_(seed) {
+    for (std::int64_t left = dice_.between(1, 3); left > 0; --left) {
+      palette_.push_back(!family.dtypes.empty() ? dice_.pick(family.dtypes)
+                         : dice_.percent(40)
+                             ? dice_.pick({float32, float32, float16, bfloat16, uint8})
+                             : dice_.pick(all_dtypes()));
+    }
+  }
+
+  Case draw() {
+    const Shape shape = family_.shape(dice_);
+    const bool has_outputs = dice_.percent(75 + family_.overlapping);
+    std::vector<Shape> output_shapes;
+    for (int left = dice_.pick({1, 1, 1, 2, 2, 3}); left > 0; --left) {
+      output_shapes.push_back(output_shapes.empty() || dice_.percent(80) ? shape : narrowed(shape));
+      const bool broadcasts = has_outputs && dice_.percent(family_.broadcast / 5);
+      case_.results.push_back(
+          term(broadcasts ? narrowed(output_shapes.back()) : output_shapes.back(), family_.depth));
+    }
+    for (std::size_t i = 0; has_outputs && i < output_shapes.size(); ++i) {
+      add_output(output_dtype(case_.results[i]), output_shapes[i]);
+    }
+    fill_buffers();
+    case_.order = dice_.percent(30) ? Order::keep : Order::row_major;
+    case_.is_prepared = dice_.percent(25);
+    case_.views_tensors = dice_.percent(50);
+    return case_;
+  }
+
+ private:
+  Term term(const Shape& shape, int depth) {
+    if (dice_.percent(15)) {
+      if (Term shared = earlier_term(shape)) return shared;
+    }
+    const bool can_rearrange = depth > 0 && count(shape) > 0 && count(shape) < 20000;
+    if (can_rearrange && dice_.percent(family_.viewed)) return remember(view(shape, depth - 1));
+    if (can_rearrange && !shape.empty() && dice_.percent(family_.joined))
+      return remember(join(shape, depth - 1));
+    if (depth == 0 || dice_.percent(12)) return remember(new_input(shape, dice_.pick(palette_)));
+    return remember(dice_.percent(22) ? cast(term(shape, depth - 1)) : operation(shape, depth - 1));
+  }
+
+  Term remember(const Term& made) { return terms_.emplace_back(made); }
+
+  /// A term that is already in the case, as it is or through a window, as in a stencil.
+  Term earlier_term(const Shape& shape) {
+    if (terms_.empty() || count(shape) == 0) return nullptr;
+    Term found = dice_.pick(terms_);
+    if (found->shape == shape) return found;
+    if (family_.viewed == 0 || found->shape.size() != shape.size()) return nullptr;
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      const std::int64_t spare = found->shape[axis] - shape[axis];
+      if (spare < 0) return nullptr;
+      if (spare > 0) found = slice(found, axis, dice_.between(0, spare), shape[axis], 1);
+    }
+    return found;
+  }
+
+  Term new_input(const Shape& shape, DType dtype) {
+    const Placement placement = random_placement(dice_, family_, dtype, shape);
+    case_.inputs.push_back(
+        {input("x" + std::to_string(case_.inputs.size()), placement), placement});
+    return case_.inputs.back().term;
+  }
+
+  /// A scalar that fits `dtype`, on the host or on the device.
+  Term new_scalar(DType dtype) {
+    const Kind kind = kind_of(dtype);
+    if (kind == Kind::floating && dice_.percent(20))
+      return weak(new_input({}, dice_.pick({float32, float64})));
+    Scalar value = dice_.percent(50);
+    if (kind == Kind::complex && dice_.percent(50)) {
+      const Number z = decode(dice_.element(complex128), complex128);
+      value = std::complex(static_cast<double>(z.real), static_cast<double>(z.imag));
+    } else if (kind != Kind::boolean && dice_.percent(kind == Kind::integer ? 10 : 75)) {
+      value = static_cast<double>(decode(dice_.element(float64), float64).real);
+    } else if (kind != Kind::boolean) {
+      const DType range = kind == Kind::integer ? dtype : int32;
+      const Real whole = decode(dice_.element(range), range).real;
+      value = whole < 0 ? Scalar(static_cast<std::int64_t>(whole))
+                        : Scalar(static_cast<std::uint64_t>(whole));
+    }
+    case_.scalars.push_back({scalar(value), value});
+    return case_.scalars.back().term;
+  }
+
+  /// A shape that broadcasts to `shape`.
+  Shape narrowed(Shape shape) {
+    for (std::int64_t& extent : shape) extent = dice_.percent(50) ? 1 : extent;
+    while (!shape.empty() && shape[0] == 1 && dice_.percent(70)) shape = without_axis(shape, 0);
+    return shape;
+  }
+
+  Term operation(const Shape& shape, int depth) {
+    const Term first = term(shape, depth);
+    // Arithmetic lets every operand reach the result, so it is drawn more often than the rest.
+    const Rule* rule = nullptr;
+    do {
+      rule = dice_.percent(35) ? &rules()[dice_.below(3)] : &dice_.pick(rules());
+    } while (!is_exact(*rule, first->dtype));
+
+    const Operation& row = operation_named(rule->name);
+    const bool selects = rule->result == Result::selected;
+    std::vector<Term> operands = {first};
+    while (operands.size() < row.arity - (selects ? 1 : 0)) {
+      const Shape other = dice_.percent(family_.broadcast) ? narrowed(shape) : shape;
+      // A parameter without axes is weak whatever it is, so only scalars stand there.
+      const bool is_scalar = dice_.percent(25) || (row.default_parameter && other.empty());
+      operands.push_back(is_scalar ? new_scalar(first->dtype) : term(other, depth));
+    }
+    if (!row.default_parameter && dice_.percent(30)) std::swap(operands.front(), operands.back());
+    if (selects) operands.insert(operands.begin(), as(term(shape, depth), bool_));
+
+    const std::optional<DType> common = common_dtype(*rule, operands);
+    if (!common || !is_exact(*rule, *common)) {
+      for (Term& operand : std::span(operands).subspan(selects ? 1 : 0)) {
+        if (!operand->is_weak || !row.default_parameter) operand = as(operand, first->dtype);
+      }
+    }
+    return oracle::apply(*rule, operands);
+  }
+
+  static bool is_exact(const Rule& rule, DType dtype) {
+    return supports(rule.name, dtype) &&
+           (kind_of(dtype) != Kind::complex || rule.is_exact_on_complex);
+  }
+
+  /// `x` as a tensor of `dtype`, by whatever means the two dtypes allow.
+  Term as(const Term& x, DType dtype) {
+    if (x->is_weak) return new_input({}, dtype);
+    if (x->dtype == dtype) return x;
+    if (dtype == bool_ && kind_of(x->dtype) != Kind::complex) {
+      const Rule& greater = *std::ranges::find(rules(), "greater", &Rule::name);
+      return oracle::apply(greater, {x, new_scalar(x->dtype)});
+    }
+    const bool drops_a_part = kind_of(x->dtype) == Kind::complex && kind_of(dtype) != Kind::complex;
+    return astype(drops_a_part ? astype(x, bool_) : x, dtype);
+  }
+
+  Term cast(const Term& x) {
+    const DType dtype = dice_.percent(70) ? dice_.pick(palette_) : dice_.pick(all_dtypes());
+    if (dtype != bool_ && x->dtype != bool_ && bit_width(dtype) == bit_width(x->dtype) &&
+        dice_.percent(40)) {
+      return bitcast(x, dtype);
+    }
+    if (kind_of(x->dtype) == Kind::complex && kind_of(dtype) != Kind::complex) return x;
+    CastOptions options{.saturate = dice_.percent(25)};
+    if (dice_.percent(40)) options.rounding = static_cast<Rounding>(dice_.below(5));
+    return astype(x, dtype, options);
+  }
+
+  Term view(const Shape& shape, int depth) {
+    const std::size_t rank = shape.size(), gap = dice_.below(rank + 1);
+    if (rank == 0 || dice_.percent(12)) {
+      const std::int64_t extent = dice_.between(1, 3);
+      const Term source = term(with_axis(shape, gap, extent), depth);
+      return extent == 1 ? squeeze(source, gap) : select(source, gap, dice_.between(0, extent - 1));
+    }
+    const std::size_t axis = dice_.below(rank);
+    if (shape[axis] == 1 && dice_.percent(50))
+      return expand_dims(term(without_axis(shape, axis), depth), axis);
+    if (shape.back() < 20 && dice_.percent(15)) {
+      const std::int64_t offset = dice_.between(-2, 2);
+      Shape source = with_axis(shape, rank - 1, shape.back() + std::max<std::int64_t>(-offset, 0));
+      source.back() += std::max<std::int64_t>(offset, 0) + dice_.between(0, 1);
+      return diagonal(term(source, depth), offset);
+    }
+    switch (dice_.below(7)) {
+      case 0:
+        return flip(term(shape, depth), axis);
+      case 1:
+        return broadcast_to(term(narrowed(shape), depth), shape);
+      case 2:
+      case 3:
+        return reshape(term(refactored(shape), depth), shape);
+      case 4:
+        return permuted(shape, depth);
+      default:
+        return sliced(shape, axis, depth);
+    }
+  }
+
+  Term permuted(const Shape& shape, int depth) {
+    const Axes axes = dice_.permutation(shape.size());
+    Shape source = shape;
+    for (std::size_t i = 0; i < axes.size(); ++i) source[axes[i]] = shape[i];
+    return permute_dims(term(source, depth), axes);
+  }
+
+  Term sliced(const Shape& shape, std::size_t axis, int depth) {
+    const std::int64_t step = dice_.pick({1, 1, 1, 2, 3, -1, -2}), margin = dice_.between(0, 3);
+    const std::int64_t span = (shape[axis] - 1) * std::abs(step);
+    Shape source = shape;
+    source[axis] = margin + span + dice_.between(1, 3);
+    return slice(term(source, depth), axis, step > 0 ? margin : margin + span, shape[axis], step);
+  }
+
+  /// Another shape of as many elements.
+  Shape refactored(const Shape& shape) {
+    Shape other = Shape::filled(static_cast<std::size_t>(dice_.between(1, 4)), 1);
+    for (std::int64_t left = count(shape), prime = 2; left > 1; ++prime) {
+      for (; left % prime == 0; left /= prime) other[dice_.below(other.size())] *= prime;
+    }
+    return other;
+  }
+
+  Term join(const Shape& shape, int depth) {
+    const std::size_t axis = dice_.percent(40) ? shape.size() - 1 : dice_.below(shape.size());
+    const std::int64_t extent = shape[axis];
+    if (extent <= 4 && dice_.percent(60)) {
+      return stack(parts(std::vector(extent, without_axis(shape, axis)), depth), axis);
+    }
+    if (dice_.percent(20)) {
+      const std::int64_t shift = dice_.between(-2 * extent, 2 * extent);
+      return roll(term(shape, depth), shift, axis);
+    }
+    if (dice_.percent(25)) return padded(shape, depth);
+    std::vector<Shape> shapes;
+    for (std::int64_t left = extent; left > 0; left -= shapes.back()[axis]) {
+      shapes.push_back(shape);
+      shapes.back()[axis] = shapes.size() == 3 ? left : dice_.between(0, left);
+    }
+    return concat(parts(shapes, depth), axis);
+  }
+
+  std::vector<Term> parts(const std::vector<Shape>& shapes, int depth) {
+    std::vector<Term> made;
+    DType common = bool_;
+    for (const Shape& shape : shapes) {
+      Term part = term(shape, depth);
+      const bool promotes = std::ranges::all_of(
+          made, [&](const Term& other) { return promote(other->dtype, part->dtype).has_value(); });
+      if (!promotes) part = as(part, common);
+      common = promote(common, part->dtype).value();
+      made.push_back(part);
+    }
+    return made;
+  }
+
+  Term padded(Shape shape, int depth) {
+    Dims before, after;
+    for (std::int64_t& extent : shape) {
+      for (Dims* side : {&before, &after}) {
+        side->push_back(
+            dice_.percent(50) ? 0 : dice_.between(0, std::min<std::int64_t>(extent - 1, 5)));
+        extent -= side->back();
+      }
+    }
+    const bool value = dice_.percent(50);
+    return pad(term(shape, depth), before, after, value);
+  }
+
+  DType output_dtype(const Term& result) {
+    const DType other = dice_.pick(palette_);
+    return kind_of(other) >= kind_of(result->dtype) && dice_.percent(60) ? other : result->dtype;
+  }
+
+  void add_output(DType dtype, const Shape& shape) {
+    Placement placement = random_placement(dice_, family_, dtype, shape);
+    Placement* previous = case_.outputs.empty() ? nullptr : &case_.outputs.back();
+    const Placement& some_input = dice_.pick(case_.inputs).placement;
+    const auto users = [&](const Placement& other) {
+      return std::ranges::count(case_.outputs, other.buffer, &Placement::buffer);
+    };
+
+    if (previous && users(*previous) == 1 && previous->shape == shape &&
+        kind_of(previous->dtype) >= kind_of(dtype) && dice_.percent(2 * family_.interleaved)) {
+      for (std::int64_t& stride : previous->strides) stride *= 2;
+      previous->offset *= 2;
+      placement = *previous;
+      ++placement.offset;
+    } else if (users(some_input) == 0 && dice_.percent(family_.overlapping)) {
+      const bool can_be_in_place =
+          some_input.shape == shape && kind_of(some_input.dtype) >= kind_of(dtype);
+      if (can_be_in_place && dice_.percent(70)) {
+        placement = some_input;
+        placement.offset += dice_.pick({0, 0, 0, 1, 16});
+      }
+      placement.buffer = some_input.buffer;
+    } else {
+      placement.offset += guard;
+    }
+    case_.outputs.push_back(placement);
+  }
+
+  void fill_buffers() {
+    const auto grow = [](const Placement& placement, std::size_t margin) {
+      placement.buffer->resize(std::max(placement.buffer->size(), placement.reach() + margin));
+    };
+    // Inputs end with their buffers, so that a sanitizer sees a read past the end.
+    for (const Case::Input& input : case_.inputs) grow(input.placement, 0);
+    for (const Placement& output : case_.outputs) grow(output, guard);
+    for (const Placement& output : case_.outputs) dice_.fill(*output.buffer, uint8);
+    for (const Case::Input& input : case_.inputs)
+      dice_.fill(*input.placement.buffer, input.placement.dtype);
+  }
+
+  const Family& family_;
+  Dice dice_;
+  std::vector<DType> palette_;
+  std::vector<Term> terms_;
+  Case case_;
+};
+
+}  // namespace
+
+Case random_case(const Family& family, std::uint64_t seed) {
+  for (const char letter : family.name) seed = seed * 31 + static_cast<unsigned char>(letter);
+  return Generator(family, seed).draw();
+}
+
+}  // namespace fusewise::oracle

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "oracle/numbers.hpp"
+
+namespace fusewise::oracle {
+
+/// How an operation's dtype follows from the one that its operands promote to.
+enum class Result : std::uint8_t {
+  same,
+  floating,
+  /// A scalar operand is first rounded to the tensor's dtype.
+  boolean,
+  /// The first operand is a bool that takes no part in promotion.
+  selected,
+};
+
+using Operands = std::array<Number, 3>;
+
+/// What one exact operation of the catalogue means.
+struct Rule {
+  std::string_view name;
+  Result result = Result::same;
+  /// The operands have been converted to `type`, which is a dtype to compute in.
+  std::function<Number(const Operands& operands, DType type)> compute;
+  bool is_exact_on_complex = false;
+};
+
+const std::vector<Rule>& rules();
+
+}  // namespace fusewise::oracle

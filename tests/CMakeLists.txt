@@ -16,11 +16,9 @@ target_precompile_headers(test_support PUBLIC
 # One program of all the sources in `folder`, linked to the libraries that follow.
 function(add_test_program name folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  if(sources)
-    add_executable(${name} ${sources})
-    target_link_libraries(${name} PRIVATE test_support ${ARGN})
-    add_dependencies(tests ${name})
-  endif()
+  add_executable(${name} ${sources})
+  target_link_libraries(${name} PRIVATE test_support ${ARGN})
+  add_dependencies(tests ${name})
 endfunction()
 
 # Tests that need a GPU have "cuda" in their names. ctest reports them as skipped without one.
@@ -46,13 +44,17 @@ endforeach()
 
 # These link to NVIDIA's libraries, so they are programs of their own.
 if(CUDAToolkit_FOUND)
+  target_compile_definitions(fusewise_tests PRIVATE FUSEWISE_HAS_CUDA)
   add_test_program(fusewise_toolkit_tests toolkit CUDA::cudart_static CUDA::nvrtc)
+  add_test(NAME nvrtc COMMAND fusewise_toolkit_tests --gtest_brief=1 --gtest_filter=-*cuda*)
+  add_gpu_test(gpu:toolkit fusewise_toolkit_tests)
 
   find_library(CUDNN_LIBRARY cudnn HINTS ${CUDAToolkit_LIBRARY_DIR})
   find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
   if(CUDNN_LIBRARY AND CUDNN_INCLUDE_DIR)
     include_directories(SYSTEM ${CUDNN_INCLUDE_DIR})
     add_test_program(fusewise_cudnn_tests cudnn CUDA::cudart_static ${CUDNN_LIBRARY})
+    add_gpu_test(gpu:cudnn fusewise_cudnn_tests)
   endif()
 endif()
 

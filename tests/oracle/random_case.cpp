@@ -111,7 +111,7 @@ class Generator {
     const Rule* rule = nullptr;
     do {
       rule = dice_.percent(35) ? &rules()[dice_.below(3)] : &dice_.pick(rules());
-    } while (!is_exact(*rule, first->dtype));
+    } while (!rule->is_exact_on(first->dtype));
 
     const Operation& row = operation_named(rule->name);
     const bool selects = rule->result == Result::selected;
@@ -126,17 +126,12 @@ class Generator {
     if (selects) operands.insert(operands.begin(), as(term(shape, depth), bool_));
 
     const std::optional<DType> common = common_dtype(*rule, operands);
-    if (!common || !is_exact(*rule, *common)) {
+    if (!common || !rule->is_exact_on(*common)) {
       for (Term& operand : std::span(operands).subspan(selects ? 1 : 0)) {
         if (!operand->is_weak || !row.default_parameter) operand = as(operand, first->dtype);
       }
     }
     return oracle::apply(*rule, operands);
-  }
-
-  static bool is_exact(const Rule& rule, DType dtype) {
-    return supports(rule.name, dtype) &&
-           (kind_of(dtype) != Kind::complex || rule.is_exact_on_complex);
   }
 
   /// `x` as a tensor of `dtype`, by whatever means the two dtypes allow.

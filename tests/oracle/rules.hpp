@@ -28,6 +28,10 @@ struct Rule {
   /// The operands have been converted to `type`, which is a dtype to compute in.
   std::function<Number(const Operands& operands, DType type)> compute;
   bool is_exact_on_complex = false;
+
+  bool is_exact_on(DType dtype) const {
+    return supports(name, dtype) && (kind_of(dtype) != Kind::complex || is_exact_on_complex);
+  }
 };
 
 const std::vector<Rule>& rules();

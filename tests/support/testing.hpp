@@ -44,12 +44,15 @@ class OnEachDevice : public testing::TestWithParam<Device> {
 /// `cpu` or `cuda`, for the name of a test.
 std::string device_label(Device device);
 
-/// Declares a suite whose `TEST_P`s run as `Suite.Test/cpu` and `Suite.Test/cuda`.
-#define SUITE_ON_EACH_DEVICE(Suite)                                 \
-  class Suite : public fusewise::test::OnEachDevice {};             \
+/// Makes the `TEST_P`s of a fixture run as `Suite.Test/cpu` and `Suite.Test/cuda`.
+#define INSTANTIATE_ON_EACH_DEVICE(Suite)                           \
   INSTANTIATE_TEST_SUITE_P(                                         \
       , Suite, testing::Values(fusewise::cpu(), fusewise::cuda(0)), \
       [](const auto& test) { return fusewise::test::device_label(test.param); })
+
+#define SUITE_ON_EACH_DEVICE(Suite)                     \
+  class Suite : public fusewise::test::OnEachDevice {}; \
+  INSTANTIATE_ON_EACH_DEVICE(Suite)
 
 /// The elements of `x` in row-major order.
 template <HostNumber T = float>
@@ -69,6 +72,20 @@ testing::AssertionResult same_bits(const Tensor& actual, const Tensor& expected)
               testing::ThrowsMessage<Exception>(fusewise::test::has_phrases({__VA_ARGS__})))
 
 testing::Matcher<std::string> has_phrases(const std::vector<std::string>& phrases);
+
+/// While it lives, `device` may allocate only `bytes` more.
+class MemoryLimit {
+ public:
+  MemoryLimit(Device device, std::size_t bytes) : device_(device) {
+    set_memory_limit(device, memory_in_use(device) + bytes);
+  }
+  ~MemoryLimit() { set_memory_limit(device_, SIZE_MAX); }
+  MemoryLimit(const MemoryLimit&) = delete;
+  MemoryLimit& operator=(const MemoryLimit&) = delete;
+
+ private:
+  Device device_;
+};
 
 /// A new folder that is removed with its contents.
 class TemporaryFolder {

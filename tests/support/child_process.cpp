@@ -1,0 +1,30 @@
+#include "support/child_process.hpp"
+
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <utility>
+
+namespace fusewise::test {
+
+ChildProcess::ChildProcess(const std::string& environment) {
+  const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
+  const std::string command =
+      "env -u GTEST_TOTAL_SHARDS -u GTEST_SHARD_INDEX FUSEWISE_TEST_CHILD=1 " + environment +
+      " /proc/" + std::to_string(getpid()) + "/exe --gtest_filter=" + test.test_suite_name() + "." +
+      test.name() + " 2>&1";
+  pipe_ = popen(command.c_str(), "r");
+}
+
+std::string ChildProcess::output() {
+  std::string text;
+  if (pipe_ == nullptr) return text;
+  for (int letter = 0; (letter = std::fgetc(pipe_)) != EOF;) text += static_cast<char>(letter);
+  EXPECT_EQ(pclose(std::exchange(pipe_, nullptr)), 0) << text;
+  return text;
+}
+
+bool is_child_process() { return std::getenv("FUSEWISE_TEST_CHILD") != nullptr; }
+
+}  // namespace fusewise::test

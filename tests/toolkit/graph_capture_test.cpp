@@ -1,0 +1,64 @@
+#include "toolkit/cuda_stream.hpp"
+
+namespace fusewise::test {
+namespace {
+
+/// Records what `enqueue` puts on a stream, in the strictest mode, and launches it `times` times.
+void capture_and_replay(
+    int times, const std::function<void(Stream)>& enqueue,
+    const std::function<void()>& before_replay = [] {}) {
+  const CudaStream stream;
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t executable = nullptr;
+  EXPECT_CUDA(cudaStreamBeginCapture(stream.handle(), cudaStreamCaptureModeGlobal));
+  EXPECT_NO_THROW(enqueue(stream.stream()));
+  ASSERT_EQ(cudaStreamEndCapture(stream.handle(), &graph), cudaSuccess);
+  EXPECT_CUDA(cudaGraphInstantiate(&executable, graph, 0));
+  before_replay();
+  EXPECT_CUDA(cudaDeviceSynchronize());
+  for (int replay = 0; replay < times; ++replay)
+    EXPECT_CUDA(cudaGraphLaunch(executable, stream.handle()));
+  EXPECT_CUDA(cudaStreamSynchronize(stream.handle()));
+  EXPECT_CUDA(cudaGraphExecDestroy(executable));
+  EXPECT_CUDA(cudaGraphDestroy(graph));
+}
+
+using GraphCapture = OnGpu;
+
+TEST_F(GraphCapture, RecordsAPlanThatReadsItsDeviceScalarAtEachReplay_cuda) {
+  const Tensor x = filled(0), step = from_vector<double>({1}, Shape{}, cuda(0));
+  const Plan plan = prepare([](const Expr& a, const Expr& s) { return a + weak(s); }, x, step);
+  capture_and_replay(
+      3, [&](Stream stream) { plan.run({x, step}, {.out = x, .stream = stream}); },
+      [&] {
+        EXPECT_THAT(x.to_vector<float>(), all_equal(0));
+        step.set_item({}, 5);
+      });
+  EXPECT_THAT(x.to_vector<float>(), all_equal(15));
+}
+
+TEST_F(GraphCapture, RecordsAPlanWithScratch_cuda) {
+  const Tensor x = reshape(filled(1), {64, 64});
+  const Plan plan = prepare({.out = x}, [](const Expr& a) { return a + matrix_transpose(a); }, x);
+  ASSERT_GT(plan.scratch_bytes(), 0);
+  capture_and_replay(4, [&](Stream stream) { plan.run({x}, {.out = x, .stream = stream}); });
+  EXPECT_THAT(x.to_vector<float>(), all_equal(16));
+}
+
+TEST_F(GraphCapture, RecordsAnEvalWhoseKernelIsKnown_cuda) {
+  const Tensor x = filled(0), y = filled(0);
+  capture_and_replay(2, [&](Stream stream) { increment(x, y, stream); });
+  EXPECT_THAT(y.to_vector<float>(), all_equal(1));
+}
+
+TEST_F(GraphCapture, SurvivesARefusedCopyToTheHost_cuda) {
+  const Tensor x = filled(0), y = filled(0);
+  capture_and_replay(1, [&](Stream stream) {
+    EXPECT_ERROR(x.to_vector<float>(stream), Error, "capture");
+    increment(x, y, stream);
+  });
+  EXPECT_THAT(y.to_vector<float>(), all_equal(1));
+}
+
+}  // namespace
+}  // namespace fusewise::test

@@ -1,0 +1,67 @@
+// NVRTC compiles every kind of kernel. This needs the toolkit but no GPU.
+
+#include <nvrtc.h>
+
+#include "oracle/random_case.hpp"
+#include "oracle/trials.hpp"
+
+namespace fusewise::test {
+namespace {
+
+testing::AssertionResult compiles(const std::string& source, const std::string& architecture) {
+  nvrtcProgram program = nullptr;
+  nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr);
+  const std::string target = "--gpu-architecture=" + architecture;
+  const std::array options = {target.c_str(), "--std=c++17", "--fmad=false"};
+  const nvrtcResult result = nvrtcCompileProgram(program, options.size(), options.data());
+  std::size_t length = 0;
+  nvrtcGetProgramLogSize(program, &length);
+  std::string log(length, '\0');
+  nvrtcGetProgramLog(program, log.data());
+  nvrtcDestroyProgram(&program);
+  if (result == NVRTC_SUCCESS) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << nvrtcGetErrorString(result) << '\n' << log << source;
+}
+
+void expect_compiles(const Explanation& explanation) {
+  for (const KernelReport& kernel : explanation.kernels)
+    EXPECT_TRUE(compiles(kernel.source, "sm_90")) << kernel.skeleton;
+}
+
+using RandomKernels = testing::TestWithParam<oracle::Trial>;
+
+TEST_P(RandomKernels, Compile) {
+  expect_compiles(explain(random_case(*GetParam().family, GetParam().seed), cuda(0)));
+}
+
+INSTANTIATE_TEST_SUITE_P(, RandomKernels, testing::ValuesIn(trials(oracle::families(), {cpu()}, 5)),
+                         oracle::trial_name);
+
+TEST(Kernels, OfEveryOperationCompile) {
+  for (const DType dtype : {bool_, int8, uint64, bfloat16, float32, float64, complex64}) {
+    const std::vector<Expr> operands = {empty({64}, dtype), empty({64}, dtype), empty({64}, dtype)};
+    std::vector<Expr> results;
+    for (const Operation& operation : operations()) {
+      if (operation.name != "where" && supports(operation.name, dtype)) {
+        results.push_back(fusewise::apply(operation, std::span(operands).first(operation.arity)));
+      }
+    }
+    expect_compiles(explain(results, {}, cuda(0)));
+    if (dtype == float32)
+      expect_compiles(explain(results, {.precision = Precision::fast}, cuda(0)));
+  }
+}
+
+TEST(Kernels, WithWideIndicesCompile) {
+  // Planning never touches the memory.
+  float unused = 0;
+  const auto vast = [&](const Shape& shape) { return wrap(&unused, shape, float32); };
+  const Tensor square = vast({70'001, 70'001}), pixels = vast({1LL << 31, 3});
+  for (const Expr& y : {square + 1, square + vast({70'001}), matrix_transpose(square) + 1,
+                        flip(square, {1}) + 1, matrix_transpose(pixels) + 1}) {
+    expect_compiles(explain(y, {}, cuda(0)));
+  }
+}
+
+}  // namespace
+}  // namespace fusewise::test

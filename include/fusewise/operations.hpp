@@ -24,10 +24,24 @@ inline Expr relu(const Expr& x, NanPolicy nan_policy) {
   return nan_policy == NanPolicy::propagate ? relu(x) : fmax(x, 0);
 }
 
+/// The normal distribution in gelu: itself, or its approximation by tanh.
+enum class GeluForm : std::uint8_t { erf, tanh };
+
+inline Expr gelu(const Expr& x, GeluForm form) {
+  return form == GeluForm::erf ? gelu(x) : gelu_tanh(x);
+}
+
+inline Expr gelu_grad(const Expr& x, const Expr& dy, GeluForm form) {
+  return form == GeluForm::erf ? gelu_grad(x, dy) : gelu_tanh_grad(x, dy);
+}
+
 inline Expr operator+(const Expr& a, const Expr& b) { return add(a, b); }
 inline Expr operator-(const Expr& a, const Expr& b) { return subtract(a, b); }
 inline Expr operator*(const Expr& a, const Expr& b) { return multiply(a, b); }
 inline Expr operator/(const Expr& a, const Expr& b) { return divide(a, b); }
+/// With the divisor's sign, as in NumPy. `fmod` has the sign of C++'s `%`.
+inline Expr operator%(const Expr& a, const Expr& b) { return remainder(a, b); }
+inline Expr operator+(const Expr& x) { return positive(x); }
 inline Expr operator-(const Expr& x) { return negative(x); }
 inline Expr operator==(const Expr& a, const Expr& b) { return equal(a, b); }
 inline Expr operator!=(const Expr& a, const Expr& b) { return not_equal(a, b); }
@@ -35,6 +49,13 @@ inline Expr operator<(const Expr& a, const Expr& b) { return less(a, b); }
 inline Expr operator<=(const Expr& a, const Expr& b) { return less_equal(a, b); }
 inline Expr operator>(const Expr& a, const Expr& b) { return greater(a, b); }
 inline Expr operator>=(const Expr& a, const Expr& b) { return greater_equal(a, b); }
+inline Expr operator&(const Expr& a, const Expr& b) { return bitwise_and(a, b); }
+inline Expr operator|(const Expr& a, const Expr& b) { return bitwise_or(a, b); }
+inline Expr operator^(const Expr& a, const Expr& b) { return bitwise_xor(a, b); }
+inline Expr operator<<(const Expr& a, const Expr& b) { return bitwise_left_shift(a, b); }
+inline Expr operator>>(const Expr& a, const Expr& b) { return bitwise_right_shift(a, b); }
+inline Expr operator~(const Expr& x) { return bitwise_invert(x); }
+inline Expr operator!(const Expr& x) { return logical_not(x); }
 
 /// A row of the catalogue, for programs that choose an operation at run time.
 struct Operation {

@@ -64,6 +64,7 @@ enum class Primitive : std::uint8_t {
   to_bfloat16,
   minimum,  ///< float32; propagates NaN and orders -0 below +0.
   maximum,
+  reciprocal,  ///< float32; correctly rounded if the magnitude is between 2^-125 and 2^125.
 
   // Optional and not reproducible: offered for `Precision::fast` alone, in float32.
   approximate_exp2,

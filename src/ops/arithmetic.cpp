@@ -12,6 +12,8 @@ Value multiply(Value a, Value b) { return a * b; }
 Value divide(Value a, Value b) { return a / b; }
 Value square(Value x) { return x * x; }
 Value negative(Value x) { return -x; }
+Value positive(Value x) { return x; }
+Value reciprocal(Value x) { return 1 / x; }
 Value sqrt(Value x) { return emit(Primitive::sqrt, x); }
 
 Value fma(Value a, Value b, Value c) {

@@ -7,6 +7,7 @@
 
 namespace fusewise::ops {
 
+using ir::constant;
 using ir::Value;
 
 struct Complex {

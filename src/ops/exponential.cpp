@@ -1,0 +1,77 @@
+// Exponentials: a power of two times a polynomial of what is left.
+
+#include "ops/exponential.hpp"
+
+#include "ops/coefficients.hpp"
+#include "ops/definitions.hpp"
+#include "ops/fast.hpp"
+#include "ops/floats.hpp"
+
+namespace fusewise::ops {
+namespace {
+
+int exp2_limit(Value x) { return x.format().bias() + precision(x) + 11; }
+
+Wide clamped(Wide x, double least) {
+  const Value high = at_most(at_least(x.high, least), exp_limit(x.high));
+  return {high, x.low.exists() ? select(high == x.high, x.low, 0) : x.low};
+}
+
+}  // namespace
+
+double exp_limit(Value x) { return exp2_limit(x) * constants::ln2.first; }
+
+Exponential::Exponential(Wide x) {
+  const Whole k = nearest_whole(x.high, constants::log2_e.first);
+  const Wide minus_ln2 = -constants::ln2.wide(x.high.type());
+  exponent = k.as_integer;
+  exact_r.high = fma(k.as_float, minus_ln2.high, x.high);
+  if (x.low.exists()) {
+    exact_r.low = fma(k.as_float, minus_ln2.low, x.low);
+    r = exact_r.rounded();
+  } else {
+    exact_r.low = k.as_float * minus_ln2.low;
+    r = fma(k.as_float, minus_ln2.low, exact_r.high);
+  }
+}
+
+Value Exponential::fraction() const { return fma(fma(fits::exp(r), r, 1), r, 1); }
+
+Wide Exponential::fraction_of_expm1() const {
+  const Value one = power_of_two(-minimum(exponent, 2 * precision(r)));
+  return {(1 - one) + exact_r.high, fma(r * r, fits::expm1(r), exact_r.low)};
+}
+
+Value exp(Wide x) {
+  const Exponential power(clamped(x, -exp_limit(x.high)));
+  return ldexp(power.fraction(), power.exponent);
+}
+
+Value expm1(Wide x) {
+  const Exponential power(clamped(x, -precision(x.high)));  // Below that, the result is -1.
+  return select(x.high == 0, x.high, ldexp(power.fraction_of_expm1().rounded(), power.exponent));
+}
+
+int headroom(Value x) { return 2 * precision(x); }
+Value without_headroom(Value x) { return x * two_to(-headroom(x)); }
+
+Value exp_with_headroom(Wide x) {
+  const Exponential power(x);
+  return power.fraction() * power_of_two(power.exponent + headroom(x.high));
+}
+
+Value exp(Value x) { return fast::applies_to(x) ? fast::exp(x) : exp(Wide{x}); }
+
+Value exp2(Value x) {
+  if (fast::applies_to(x)) return fast::exp2(x);
+  const Value bounded = at_most_magnitude(x, exp2_limit(x));
+  const Whole k = nearest_whole(bounded, 1);
+  const Value r = bounded - k.as_float;
+  return ldexp(fma(fits::exp2(r), r, 1), k.as_integer);
+}
+
+Value exp10(Value x) { return exp(Wide{x} * constants::ln10.wide(x.type())); }
+
+Value expm1(Value x) { return expm1(Wide{x}); }
+
+}  // namespace fusewise::ops

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "ops/wide.hpp"
+
+namespace fusewise::ops {
+
+/// Beyond this magnitude of `x`, `exp(x)` is infinite or zero, even when multiplied by `x`.
+double exp_limit(Value x);
+
+/// `exp(x)` as `2^exponent * exp(r)`, where `r` is at most log(2) / 2 in magnitude.
+struct Exponential {
+  /// `x` is clamped already.
+  explicit Exponential(Wide x);
+
+  /// `exp(r)`.
+  Value fraction() const;
+  /// `expm1(x) / 2^exponent`, not normalized. `x` is at least -precision.
+  Wide fraction_of_expm1() const;
+
+  Value exponent;
+  Value r;
+  /// `r` before its rounding.
+  Wide exact_r;
+};
+
+Value exp(Wide x);
+Value expm1(Wide x);
+
+/// A value that decays to zero is computed times 2^headroom, where it is still a normal float. So
+/// whatever multiplies it, the product rounds to a subnormal only once, in `without_headroom`.
+int headroom(Value x);
+Value without_headroom(Value x);
+
+/// `exp(x)` with headroom. `x` is clamped already, and at most 50.
+Value exp_with_headroom(Wide x);
+
+}  // namespace fusewise::ops

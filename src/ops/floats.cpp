@@ -1,0 +1,83 @@
+#include "ops/floats.hpp"
+
+#include "ops/coefficients.hpp"
+#include "ops/definitions.hpp"
+
+namespace fusewise::ops {
+namespace {
+
+using ir::Primitive;
+
+bool is_native(Primitive primitive, Value x) {
+  return x.type() == float32 && ir::has_native(primitive);
+}
+
+DType float_type(Value exponent) { return exponent.bit_width() == 32 ? float32 : float64; }
+
+/// The power of two whose exponent field is `field`.
+Value from_exponent_field(Value field) {
+  const DType type = float_type(field);
+  return reinterpret(field << traits(type).format.fraction_bits, type);
+}
+
+int bias(Value exponent) { return traits(float_type(exponent)).format.bias(); }
+
+}  // namespace
+
+Value at_least(Value x, double limit) {
+  return is_native(Primitive::maximum, x) ? maximum(x, limit) : select(x < limit, limit, x);
+}
+
+Value at_most(Value x, double limit) {
+  return is_native(Primitive::minimum, x) ? minimum(x, limit) : select(x > limit, limit, x);
+}
+
+Value at_most_magnitude(Value x, double limit) { return at_most(at_least(x, -limit), limit); }
+
+Value flip_sign(Value x, Value source) {
+  return reinterpret(unsigned_bits(x) ^ (unsigned_bits(source) & x.format().sign_bit()), x.type());
+}
+
+Value moderate_reciprocal(Value x) {
+  return is_native(Primitive::reciprocal, x) ? emit(Primitive::reciprocal, x) : 1 / x;
+}
+
+Whole nearest_whole(Value a, Value b) {
+  // Floats of this magnitude are one apart, and so are their bits.
+  const Value shifter = constant(a.type(), 1.5 * two_to(precision(a) - 1));
+  const Value shifted = fma(a, b, shifter);
+  return {shifted - shifter, signed_bits(shifted) - signed_bits(shifter)};
+}
+
+Value power_of_two(Value exponent) { return from_exponent_field(exponent + bias(exponent)); }
+
+Value add_to_exponent(Value x, Value exponent) {
+  return reinterpret(signed_bits(x) + (exponent << x.format().fraction_bits), x.type());
+}
+
+Value ldexp(Value x, Value exponent) {
+  const Value both_fields = unsigned_bits(exponent + 2 * bias(exponent));
+  const Value first = both_fields >> 1;
+  return x * from_exponent_field(first) * from_exponent_field(both_fields - first);
+}
+
+Value ldexp_any(Value x, Value exponent) {
+  const int normal = bias(exponent) - 1;
+  const Value most = clip(exponent, -2 * normal, 2 * normal);
+  return ldexp(x * power_of_two(clip(exponent - most, -normal, normal)), most);
+}
+
+Split split_normal(Value x) {
+  const Value least = constant(x.type(), constants::sqrt_half.first);
+  const Value exponent = (signed_bits(x) - signed_bits(least)) >> x.format().fraction_bits;
+  return {add_to_exponent(x, -exponent), exponent};
+}
+
+Split split(Value x) {
+  const Value is_subnormal = x < two_to(1 - x.format().bias());
+  const auto [significand, exponent] =
+      split_normal(select(is_subnormal, x * two_to(precision(x)), x));
+  return {significand, select(is_subnormal, exponent - precision(x), exponent)};
+}
+
+}  // namespace fusewise::ops

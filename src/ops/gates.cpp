@@ -1,0 +1,127 @@
+// The sigmoid, the activations of the form x * gate(x), and their gradients.
+//
+// Each gate has gate(x) = 1 - gate(-x). So only its tail, at -|x|, is computed: that has a small
+// relative error everywhere, and x * gate(x) = max(x, 0) - |x| * gate(-|x|).
+
+#include "ops/coefficients.hpp"
+#include "ops/definitions.hpp"
+#include "ops/error_functions.hpp"
+#include "ops/exponential.hpp"
+#include "ops/fast.hpp"
+#include "ops/floats.hpp"
+
+namespace fusewise::ops {
+namespace {
+
+/// `x * gate(x)`, from `a`, which is |x| clamped, and `tail`, which is gate(-a) with headroom.
+Value gated(Value x, Value a, Value tail) {
+  return fma(a * tail, -two_to(-headroom(x)), at_least(x, -0.0));
+}
+
+/// `f(x)` from f(-|x|) with headroom, where f(x) = 1 - f(-x).
+Value reflected(Value x, Value tail) {
+  return select(x < 0, without_headroom(tail), 1 - without_headroom(tail));
+}
+
+/// `sigmoid(-a)` with headroom.
+Value sigmoid_tail(Wide a) {
+  const Value decay = exp_with_headroom(-a);
+  const Value sum = fma(decay, two_to(-headroom(decay)), 1);
+  // The second rounding is affordable only in float32, where every input has been tried.
+  return sum.type() == float32 ? decay * moderate_reciprocal(sum) : decay / sum;
+}
+
+Value sigmoid_magnitude(Value x) { return at_most(abs(x), exp_limit(x)); }
+Value reproducible_sigmoid(Value x) { return reflected(x, sigmoid_tail({sigmoid_magnitude(x)})); }
+
+/// The derivative of `x * sigmoid(v(x))` at -a, with headroom. `stretch` is `a v'(a)`.
+Value sigmoid_gate_slope(Wide v, Value stretch) {
+  const Value tail = sigmoid_tail(v);
+  return fma(tail * -stretch, 1 - without_headroom(tail), tail);
+}
+
+// Past these magnitudes the tails underflow.
+Value gelu_magnitude(Value x) { return at_most(abs(x), x.type() == float32 ? 14.5 : 38.75); }
+Value gelu_tanh_magnitude(Value x) { return at_most(abs(x), x.type() == float32 ? 11 : 21.625); }
+
+/// `exp(-a^2 / 2)` with headroom.
+Value gaussian(Value a) { return exp_with_headroom(exact_product(a, -0.5 * a)); }
+
+/// `Phi(-a) / exp(-a^2 / 2)`.
+Wide mills_ratio(Value a) {
+  return scaled(scaled_erfc(Wide{a} * constants::sqrt_half.wide(a.type())), 0.5);
+}
+
+/// `Phi(-a)` with headroom in float32, as 2^(a slope(a) - 1): short enough for a GPU to run at
+/// memory speed in 16 bits. The exponent reaches -157, so its slope needs more bits than a float
+/// has. It is kept as a rounded straight line and a small remainder.
+Value normal_tail_float32(Value a) {
+  constexpr double steepness = -11.0 / 16;
+  const Value line = fma(a, steepness, -0.75);
+  // The first coefficient has few bits, which makes the subtraction exact.
+  const Value line_error = fma(a, steepness, fits::gelu.for_float32.coefficients[0] - line);
+  const Value remainder = fits::gelu(a, line_error);
+  const Whole k = nearest_whole(a, line + remainder);
+  const Value r = fma(a, remainder, fma(a, line, -k.as_float));
+  return add_to_exponent(fma(fits::exp2(r), r, 1), k.as_integer + (headroom(a) - 1));
+}
+
+/// The argument of the sigmoid in gelu's tanh form: `a (linear + cubic a^2)`.
+Wide gelu_tanh_argument(Value a) {
+  // Cut to few bits, the linear coefficient cancels exactly against the rounded slope.
+  constexpr double linear_high = 1.595703125;
+  constexpr double linear_low =
+      (constants::gelu_linear.first - linear_high) + constants::gelu_linear.second;
+  const Wide cubic = constants::gelu_cubic.wide(a.type()), squared = exact_product(a, a);
+  const Value slope = fma(squared.high, cubic.high, linear_high);
+  const Value rounding_error = fma(squared.high, cubic.high, linear_high - slope);
+  const Value rest = fma(squared.low, cubic.high, fma(squared.high, cubic.low, linear_low));
+  return Wide{a} * Wide{slope, rounding_error + rest};
+}
+
+}  // namespace
+
+Value sigmoid(Value x) { return fast::applies_to(x) ? fast::sigmoid(x) : reproducible_sigmoid(x); }
+
+Value silu(Value x) {
+  if (fast::applies_to(x)) return fast::silu(x);
+  const Value a = sigmoid_magnitude(x);
+  return gated(x, a, sigmoid_tail({a}));
+}
+
+Value gelu(Value x) {
+  if (fast::applies_to(x)) return fast::gelu(x);
+  const Value a = gelu_magnitude(x);
+  return gated(
+      x, a,
+      x.type() == float32 ? normal_tail_float32(a) : rounded_product(gaussian(a), mills_ratio(a)));
+}
+
+// (1 + tanh(u)) / 2 is sigmoid(2u).
+Value gelu_tanh(Value x) {
+  if (fast::applies_to(x)) return fast::gelu_tanh(x);
+  const Value a = gelu_tanh_magnitude(x);
+  return gated(x, a, sigmoid_tail(gelu_tanh_argument(a)));
+}
+
+Value softplus_grad(Value x, Value dy) { return dy * reproducible_sigmoid(x); }
+
+Value silu_grad(Value x, Value dy) {
+  const Value a = sigmoid_magnitude(x);
+  return dy * reflected(x, sigmoid_gate_slope({a}, a));
+}
+
+Value gelu_grad(Value x, Value dy) {
+  const Value a = gelu_magnitude(x);
+  const Wide factor = mills_ratio(a) + Wide{-a} * constants::normal_peak.wide(x.type());
+  return dy * reflected(x, rounded_product(gaussian(a), factor));
+}
+
+Value gelu_tanh_grad(Value x, Value dy) {
+  const Value a = gelu_tanh_magnitude(x);
+  const Wide v = gelu_tanh_argument(a);
+  const Value stretch = fma(v.high, 3, fma(a, -2 * constants::gelu_linear.first, 3 * v.low));
+  return dy * reflected(x, sigmoid_gate_slope(v, stretch));
+}
+
+}  // namespace fusewise::ops

@@ -1,0 +1,69 @@
+// The hyperbolic functions and their inverses.
+
+#include "ops/coefficients.hpp"
+#include "ops/definitions.hpp"
+#include "ops/exponential.hpp"
+#include "ops/fast.hpp"
+#include "ops/floats.hpp"
+#include "ops/logarithm.hpp"
+
+namespace fusewise::ops {
+namespace {
+
+/// `(exp(a) + sign * exp(-a)) / 2`, without a division: with a = k log(2) + r, it is
+/// 2^(k - 1) ((1 + sign 4^-k) cosh(r) + (1 - sign 4^-k) sinh(r)).
+Value half_sum_of_exponentials(Value a, int sign) {
+  const Exponential power({at_most(a, exp_limit(a))});
+  const Value r = power.r, z = r * r;
+  const Value mirror = power_of_two(-2 * minimum(power.exponent, precision(a)));
+  const Value of_cosh = fma(mirror, sign, 1), of_sinh = fma(mirror, -sign, 1);
+  const Value sinh_tail = fma(r * z, fits::sinh(z), power.exact_r.low);
+  const Value tails = fma(of_sinh, sinh_tail, of_cosh * (z * fits::cosh(z)));
+  return ldexp(fma(of_sinh, power.exact_r.high, of_cosh) + tails, power.exponent - 1);
+}
+
+/// `log1p(argument)`, or `log(2a)` where `a` is so large that they agree.
+Value log1p_or_log_of_double(Wide argument, Value a) {
+  const Value is_large = a > two_to(precision(a));
+  const Value result =
+      finite_log1p({select(is_large, a, argument.high), select(is_large, 0, argument.low)},
+                   select(is_large, constant(a.type(), 1), 0));
+  return select(a < infinity, result, a);
+}
+
+}  // namespace
+
+Value sinh(Value x) { return flip_sign(half_sum_of_exponentials(abs(x), -1), x); }
+Value cosh(Value x) { return half_sum_of_exponentials(abs(x), 1); }
+
+// expm1(2a) / (expm1(2a) + 2), with both sides divided by the power of two.
+Value tanh(Value x) {
+  if (fast::applies_to(x)) return fast::tanh(x);
+  const Exponential power({at_most(2 * abs(x), precision(x))});
+  const Wide numerator = power.fraction_of_expm1().normalized();
+  const Wide denominator = numerator + Wide{power_of_two(1 - power.exponent)};
+  return flip_sign((numerator / denominator).rounded(), x);
+}
+
+// log1p(a + (sqrt(a^2 + 1) - 1))
+Value asinh(Value x) {
+  const Value a = abs(x);
+  const Wide root = sqrt(exact_product(a, a) + Wide{1});
+  return flip_sign(log1p_or_log_of_double(ordered_sum(Wide{a}, {root.high - 1, root.low}), a), x);
+}
+
+// log1p(sqrt(x^2 - 1) + (x - 1))
+Value acosh(Value x) {
+  const Wide squared = exact_product(x, x);
+  const Wide root = sqrt(ordered_sum(squared.high - 1, squared.low));
+  return select(x < 1, not_a_number, log1p_or_log_of_double(ordered_sum(root, {x - 1}), x));
+}
+
+// log1p(2a / (1 - a)) / 2
+Value atanh(Value x) {
+  const Value a = abs(x);
+  const Value inside = 0.5 * finite_log1p(Wide{2 * a} / ordered_sum(1, -a));
+  return flip_sign(select(a < 1, inside, select(a == 1, a * infinity, not_a_number)), x);
+}
+
+}  // namespace fusewise::ops

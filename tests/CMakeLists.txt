@@ -27,7 +27,8 @@ function(add_gpu_test name program)
   set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests")
 endfunction()
 
-add_test_program(fusewise_tests .)
+add_subdirectory(reference)
+add_test_program(fusewise_tests . test_reference)
 add_test(NAME cpu COMMAND fusewise_tests --gtest_brief=1 --gtest_filter=-*cuda*)
 add_gpu_test(gpu fusewise_tests)
 

@@ -15,19 +15,15 @@ std::vector<std::string_view> names_with_formulas() {
   return names;
 }
 
-reference::Operands operands_for(DType dtype) {
-  reference::Operands operands = reference::special_operands(dtype);
-  const reference::Operands random = reference::random_operands(dtype, 4000, 1);
-  operands.x.insert(operands.x.end(), random.x.begin(), random.x.end());
-  operands.y.insert(operands.y.end(), random.y.begin(), random.y.end());
-  return operands;
-}
+reference::Operands operands_for(DType dtype) { return reference::hard_operands(dtype, 6000); }
 
 class Accuracy : public testing::TestWithParam<std::tuple<std::string_view, Device>> {
  protected:
   void SetUp() override { SKIP_UNLESS_PRESENT(device()); }
 
-  static const Operation& operation() { return reference::operation_named(std::get<0>(GetParam())); }
+  static const Operation& operation() {
+    return reference::operation_named(std::get<0>(GetParam()));
+  }
   static Device device() { return std::get<1>(GetParam()); }
 };
 
@@ -53,7 +49,7 @@ TEST_P(FastPrecision, IsWithinItsBound) {
     const std::optional<double> bound = reference::fast_bound_of(operation);
     if (!bound) continue;
     const reference::Worst worst = worst_error(operation, operands_for(float32),
-                                            {.device = device(), .precision = Precision::fast});
+                                               {.device = device(), .precision = Precision::fast});
     EXPECT_LE(worst.ulps, *bound) << operation.name << ": " << to_string(worst);
   }
 }

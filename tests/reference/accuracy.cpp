@@ -70,7 +70,8 @@ double complex_error(std::complex<double> result, Complex exact) {
   const double unit = modulus > std::numeric_limits<Float>::max() ? 2 : 1;
   return static_cast<double>(
       std::hypot(ulps<Float, long double>(result.real(), {exact.real(), modulus}),
-                 ulps<Float, long double>(result.imag(), {exact.imag(), modulus})) / unit);
+                 ulps<Float, long double>(result.imag(), {exact.imag(), modulus})) /
+      unit);
 }
 
 }  // namespace
@@ -93,7 +94,8 @@ double bound_of(const fw::Operation& operation) { return std::max(operation.ulps
 
 std::optional<double> fast_bound_of(const fw::Operation& operation) {
   if (operation.name == "tanh") return 4096;
-  for (const char* name : {"exp", "exp2", "log", "log2", "rsqrt", "sigmoid", "silu", "gelu", "gelu_tanh"}) {
+  for (const char* name :
+       {"exp", "exp2", "log", "log2", "rsqrt", "sigmoid", "silu", "gelu", "gelu_tanh"}) {
     if (operation.name == name) return 128;
   }
   return std::nullopt;
@@ -127,7 +129,8 @@ bool has_complex_reference(const fw::Operation& operation) {
 Worst worst_complex_error(const fw::Operation& operation, const Operands& parts, Trial trial) {
   std::vector<std::complex<double>> a;
   for (std::size_t i = 0; i < parts.x.size(); ++i) {
-    if (std::isfinite(parts.x[i]) && std::isfinite(parts.y[i])) a.emplace_back(parts.x[i], parts.y[i]);
+    if (std::isfinite(parts.x[i]) && std::isfinite(parts.y[i]))
+      a.emplace_back(parts.x[i], parts.y[i]);
   }
   const std::vector<std::complex<double>> b(a.rbegin(), a.rend());
   const std::vector<std::complex<double>> results = results_of(operation, a, b, trial);

@@ -32,6 +32,8 @@ struct Operands {
 Operands special_operands(fusewise::DType dtype);
 /// Values of float32 or float64 from every exponent, from ordinary ranges and near hard points.
 Operands random_operands(fusewise::DType dtype, std::size_t count, std::uint64_t seed);
+/// The special operands, then random ones up to `count`.
+Operands hard_operands(fusewise::DType dtype, std::size_t count);
 
 struct Worst {
   double ulps = 0;

@@ -33,7 +33,8 @@ REFERENCE_FUNCTION T ulps(Float result, Exact<T> exact) {
   using Limits = std::numeric_limits<Float>;
   const T got = result, wanted = exact.value, wrong = HUGE_VAL;
   if (std::isinf(exact.scale)) return 0;
-  if (std::isnan(got) || std::isnan(wanted)) return std::isnan(got) == std::isnan(wanted) ? 0 : wrong;
+  if (std::isnan(got) || std::isnan(wanted))
+    return std::isnan(got) == std::isnan(wanted) ? 0 : wrong;
   if (wanted == 0 && exact.scale == 0) {
     return got == 0 && std::signbit(got) == std::signbit(wanted) ? 0 : wrong;
   }
@@ -192,9 +193,10 @@ template <class T>
 REFERENCE_FUNCTION Exact<T> evaluate(Formula formula, T x, T y, T tiny) {
   switch (formula) {
 #define REFERENCE_CASE(name, ...) \
-  case Formula::name:          \
+  case Formula::name:             \
     return Exact<T>{__VA_ARGS__};
-    REFERENCE_FORMULAS(REFERENCE_CASE)  // NOLINT(bugprone-branch-clone): some agree on real numbers.
+    REFERENCE_FORMULAS(
+        REFERENCE_CASE)  // NOLINT(bugprone-branch-clone): some agree on real numbers.
   }
   return {T(NAN)};
 }

@@ -53,11 +53,10 @@ class Real {
   REFERENCE_UNARY(asinh) REFERENCE_UNARY(acosh) REFERENCE_UNARY(atanh)
   REFERENCE_BINARY(pow) REFERENCE_BINARY(hypot) REFERENCE_BINARY(atan2) REFERENCE_BINARY(fmod)
   REFERENCE_BINARY(copysign)
-  // clang-format on
+     // clang-format on
 
- private:
-  template <class Function, class... Operands>
-  static Real call(Function function, const Operands&... operands) {
+     private : template <class Function, class... Operands>
+               static Real call(Function function, const Operands&... operands) {
     Real result;
     function(result.number_, operands.number_..., MPFR_RNDN);
     return result;

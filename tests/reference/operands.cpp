@@ -18,10 +18,26 @@ std::vector<double> special_values() {
   // The float nearest to a multiple of pi / 2, for its size.
   const double hardest_angle = sizeof(Float) == 4 ? 0x1.f37c8ap95 : 0x1.6ac5b262ca1ffp849;
   std::vector<double> values{NAN};
-  for (const double x : std::initializer_list<double>{
-           0, Limits::denorm_min(), Limits::min(), Limits::epsilon(), 0.5, 1 - Limits::epsilon() / 2,
-           1, 1 + Limits::epsilon(), 1.5, 2, 2.5, 3, 10, 200, 1000, whole - 1, whole, hardest_angle,
-           Limits::max(), HUGE_VAL}) {
+  for (const double x : std::initializer_list<double>{0,
+                                                      Limits::denorm_min(),
+                                                      Limits::min(),
+                                                      Limits::epsilon(),
+                                                      0.5,
+                                                      1 - Limits::epsilon() / 2,
+                                                      1,
+                                                      1 + Limits::epsilon(),
+                                                      1.5,
+                                                      2,
+                                                      2.5,
+                                                      3,
+                                                      10,
+                                                      200,
+                                                      1000,
+                                                      whole - 1,
+                                                      whole,
+                                                      hardest_angle,
+                                                      Limits::max(),
+                                                      HUGE_VAL}) {
     values.insert(values.end(), {x, -x});
   }
   return values;
@@ -89,12 +105,24 @@ class Sampler {
   /// Where a function has a root or a pole, overflows, underflows, or changes its method.
   double hard_point() {
     const double log_min = (Limits::digits - Limits::min_exponent) * ln2;
-    const std::array points{1.0,         1.0,           0.5,
-                            sqrt2,       sqrt2 / 2,     sqrt2 - 1,
-                            1 - sqrt2 / 2, 0.75,        1.2785,
-                            3.0,         20.0,          0.99903,
-                            log_max,     log_min,       log_max / ln2,
-                            log_min / ln2, std::sqrt(log_min), std::sqrt(2 * log_min)};
+    const std::array points{1.0,
+                            1.0,
+                            0.5,
+                            sqrt2,
+                            sqrt2 / 2,
+                            sqrt2 - 1,
+                            1 - sqrt2 / 2,
+                            0.75,
+                            1.2785,
+                            3.0,
+                            20.0,
+                            0.99903,
+                            log_max,
+                            log_min,
+                            log_max / ln2,
+                            log_min / ln2,
+                            std::sqrt(log_min),
+                            std::sqrt(2 * log_min)};
     return points[pick(points.size())];
   }
 
@@ -116,7 +144,8 @@ Operands sample(std::size_t count, std::uint64_t seed) {
 }  // namespace
 
 Operands special_operands(fusewise::DType dtype) {
-  const auto values = dtype == fusewise::float32 ? special_values<float>() : special_values<double>();
+  const auto values =
+      dtype == fusewise::float32 ? special_values<float>() : special_values<double>();
   Operands operands;
   for (const double y : values) {
     operands.x.insert(operands.x.end(), values.begin(), values.end());
@@ -127,6 +156,14 @@ Operands special_operands(fusewise::DType dtype) {
 
 Operands random_operands(fusewise::DType dtype, std::size_t count, std::uint64_t seed) {
   return dtype == fusewise::float32 ? sample<float>(count, seed) : sample<double>(count, seed);
+}
+
+Operands hard_operands(fusewise::DType dtype, std::size_t count) {
+  Operands operands = special_operands(dtype);
+  const Operands random = random_operands(dtype, count - operands.x.size(), 1);
+  operands.x.insert(operands.x.end(), random.x.begin(), random.x.end());
+  operands.y.insert(operands.y.end(), random.y.begin(), random.y.end());
+  return operands;
 }
 
 }  // namespace reference

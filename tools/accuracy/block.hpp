@@ -23,7 +23,8 @@ struct Block {
 
   REFERENCE_FUNCTION Finding check(std::uint32_t i) const {
     const std::uint32_t bits = first + i * stride;
-    auto exact = reference::evaluate<double>(formula, std::bit_cast<float>(bits), parameter, 0x1p-126);
+    auto exact =
+        reference::evaluate<double>(formula, std::bit_cast<float>(bits), parameter, 0x1p-126);
     exact.scale = std::fmax(exact.scale, least_scale);
     const auto error = static_cast<float>(reference::ulps(results[i], exact));
     return Finding{std::bit_cast<std::uint32_t>(error)} << 32 | bits;

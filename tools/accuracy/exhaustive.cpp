@@ -29,7 +29,8 @@ Finding check(const Block& block, [[maybe_unused]] fw::Device device) {
   if (device != fw::cpu()) return check_on_gpu(block);
 #endif
   const auto check_range = [&](const tbb::blocked_range<std::uint32_t>& range, Finding worst) {
-    for (std::uint32_t i = range.begin(); i < range.end(); ++i) worst = std::max(worst, block.check(i));
+    for (std::uint32_t i = range.begin(); i < range.end(); ++i)
+      worst = std::max(worst, block.check(i));
     return worst;
   };
   return tbb::parallel_reduce(tbb::blocked_range<std::uint32_t>(0, block.count), Finding{0},
@@ -47,7 +48,7 @@ Function as_function(const fw::Operation& operation) {
 }
 
 reference::Worst worst_of_all(const fw::Operation& operation, fw::Device device,
-                           fw::Precision precision, std::uint32_t stride) {
+                              fw::Precision precision, std::uint32_t stride) {
   const fw::Tensor results = fw::empty({block_size}, fw::float32, device);
   const auto parameter = static_cast<float>(operation.default_parameter.value_or(0));
   Finding worst = 0;
@@ -62,7 +63,9 @@ reference::Worst worst_of_all(const fw::Operation& operation, fw::Device device,
                       .results = static_cast<const float*>(results.data())};
     worst = std::max(worst, check(block, device));
   });
-  const auto as_float = [](Finding bits) { return std::bit_cast<float>(static_cast<std::uint32_t>(bits)); };
+  const auto as_float = [](Finding bits) {
+    return std::bit_cast<float>(static_cast<std::uint32_t>(bits));
+  };
   return {as_float(worst >> 32), as_float(worst), parameter};
 }
 
@@ -71,10 +74,11 @@ std::uint64_t digest_of_all(const Function& function, fw::Device device, std::ui
   for_each_block(device, stride, [&](std::uint32_t /*first*/, const fw::Expr& x) {
     const fw::Expr result = function(x);
     const int width = bit_width(result.dtype());
-    const fw::Expr bits =
-        kind_of(result.dtype()) != fw::Kind::floating
-            ? result
-            : bitcast(result, width == 8 ? fw::uint8 : width == 16 ? fw::uint16 : fw::uint32);
+    const fw::Expr bits = kind_of(result.dtype()) != fw::Kind::floating
+                              ? result
+                              : bitcast(result, width == 8    ? fw::uint8
+                                                : width == 16 ? fw::uint16
+                                                              : fw::uint32);
     // Each step is a bijection of the state, so one wrong bit always changes the digest.
     const fw::Expr mixed = (state ^ astype(bits, fw::uint32)) * 0x9e3779b1U;
     eval(mixed ^ mixed >> 15, {.out = state});

@@ -17,7 +17,7 @@ Function as_function(const fw::Operation& operation);
 
 /// Against the double precision of the device's own math library.
 reference::Worst worst_of_all(const fw::Operation& operation, fw::Device device,
-                           fw::Precision precision, std::uint32_t stride);
+                              fw::Precision precision, std::uint32_t stride);
 
 /// A hash of the bits of every result.
 std::uint64_t digest_of_all(const Function& function, fw::Device device, std::uint32_t stride);

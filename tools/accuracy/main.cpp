@@ -1,4 +1,5 @@
-// `./dev accuracy`: the full proof of the catalogue's error bounds and of equal bits on each device.
+// `./dev accuracy`: the full proof of the catalogue's error bounds and of equal bits on each
+// device.
 
 #include <fmt/format.h>
 #include <tbb/parallel_for.h>
@@ -53,7 +54,8 @@ class Run {
       if (!names_.empty() && !names_.contains(operation.name)) continue;
       const bool takes_one_float = is_unary(operation) && supports(operation.name, fw::float32);
       if (takes_one_float && stages_.contains("exhaustive")) sweep(operation);
-      if (takes_one_float && stages_.contains("digests")) compare(operation.name, as_function(operation));
+      if (takes_one_float && stages_.contains("digests"))
+        compare(operation.name, as_function(operation));
       if (stages_.contains("sampled")) sample(operation);
     }
     if (names_.empty() && stages_.contains("digests")) compare_casts();
@@ -82,7 +84,8 @@ class Run {
     const auto worst = [&](fw::Precision precision) {
       return worst_of_all(operation, best_device_, precision, stride_);
     };
-    record(operation, "float32", worst(fw::Precision::reproducible), reference::bound_of(operation));
+    record(operation, "float32", worst(fw::Precision::reproducible),
+           reference::bound_of(operation));
     const std::optional<double> fast_bound = reference::fast_bound_of(operation);
     if (fast_bound && best_device_ != fw::cpu()) {
       record(operation, "fast", worst(fw::Precision::fast), *fast_bound);
@@ -91,7 +94,8 @@ class Run {
 
   void compare(std::string_view name, const Function& function) {
     const std::uint64_t on_cpu = digest_of_all(function, fw::cpu(), stride_);
-    if (best_device_ == fw::cpu()) return report(name, "digest", true, fmt::format("{:016x}", on_cpu));
+    if (best_device_ == fw::cpu())
+      return report(name, "digest", true, fmt::format("{:016x}", on_cpu));
     const std::uint64_t on_gpu = digest_of_all(function, best_device_, stride_);
     report(name, "digest", on_cpu == on_gpu, fmt::format("{:016x} {:016x}", on_cpu, on_gpu));
   }
@@ -119,16 +123,22 @@ class Run {
     for (const fw::DType dtype : {fw::float32, fw::float64}) {
       if (reference::formula_of(operation) && (dtype == fw::float64 || operation.arity > 1)) {
         const reference::Trial trial{dtype, best_device_, reference::Method::screened_mpfr};
-        const auto measure = [&](const auto& operands) { return worst_error(operation, operands, trial); };
+        const auto measure = [&](const auto& operands) {
+          return worst_error(operation, operands, trial);
+        };
         // The page shows the exhaustive stage's figure, for the parameter's default.
         const bool is_swept = dtype == fw::float32 && is_unary(operation);
-        record(operation, is_swept ? "any_parameter" : to_string(dtype), worst_of_sample(dtype, measure),
-               reference::bound_of(operation));
+        record(operation, is_swept ? "any_parameter" : to_string(dtype),
+               worst_of_sample(dtype, measure), reference::bound_of(operation));
       }
       if (reference::has_complex_reference(operation)) {
-        const reference::Trial trial{dtype == fw::float32 ? fw::complex64 : fw::complex128, best_device_};
-        const auto measure = [&](const auto& parts) { return worst_complex_error(operation, parts, trial); };
-        record(operation, to_string(trial.dtype), worst_of_sample(dtype, measure), reference::complex_bound);
+        const reference::Trial trial{dtype == fw::float32 ? fw::complex64 : fw::complex128,
+                                     best_device_};
+        const auto measure = [&](const auto& parts) {
+          return worst_complex_error(operation, parts, trial);
+        };
+        record(operation, to_string(trial.dtype), worst_of_sample(dtype, measure),
+               reference::complex_bound);
       }
     }
   }

@@ -98,12 +98,13 @@ std::string Measurements::page() const {
   for (const fw::Operation& operation : fw::operations()) {
     const std::string_view name = operation.name;
     const bool is_exact = operation.ulps == 0;
-    all += fmt::format("| `{}` | {} | {} | {} | {} | {} |\n", signature(operation),
-                       escaped(operation.formula), kinds(operation),
-                       is_exact ? "exact" : fmt::to_string(operation.ulps),
-                       is_exact ? "" : cell(name, "float32"), is_exact ? "" : cell(name, "float64"));
+    all += fmt::format(
+        "| `{}` | {} | {} | {} | {} | {} |\n", signature(operation), escaped(operation.formula),
+        kinds(operation), is_exact ? "exact" : fmt::to_string(operation.ulps),
+        is_exact ? "" : cell(name, "float32"), is_exact ? "" : cell(name, "float64"));
     if (reference::has_complex_reference(operation)) {
-      complex += fmt::format("| `{}` | {} | {} |\n", name, cell(name, "complex64"), cell(name, "complex128"));
+      complex += fmt::format("| `{}` | {} | {} |\n", name, cell(name, "complex64"),
+                             cell(name, "complex128"));
     }
     if (const auto bound = reference::fast_bound_of(operation)) {
       fast += fmt::format("| `{}` | {} | {} |\n", name, *bound, cell(name, "fast"));

@@ -51,6 +51,27 @@ Integer times(Integer a, Integer b) {
   return static_cast<Integer>(static_cast<Bits>(a) * static_cast<Bits>(b));
 }
 
+/// For an operation whose rule takes no floats.
+template <class OnIntegers>
+auto on_integers(OnIntegers function) {
+  return natively(FLOATS(T a) { return a; }, function);
+}
+
+Integer floored_quotient(Integer a, Integer b) {
+  return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
+}
+
+Integer power(Integer base, Integer exponent) {
+  if (exponent < 0) return base == 1 || base == -1 ? power(base, -exponent) : 0;
+  if (exponent == 0) return 1;
+  return times(power(times(base, base), exponent / 2), exponent % 2 == 1 ? base : 1);
+}
+
+/// A count that is negative or too large shifts everything out.
+int shift_count(Integer count) { return count < 0 || count > 64 ? 64 : static_cast<int>(count); }
+
+bool is_negative(Real x) { return std::signbit(x) && !std::isnan(x); }
+
 bool precedes(Real a, Real b) { return a < b || (a == b && std::signbit(a)); }
 Real lesser(Real a, Real b) { return std::isnan(a) || precedes(a, b) ? a : b; }
 Real greater_of(Real a, Real b) { return std::isnan(a) || precedes(b, a) ? a : b; }
@@ -85,6 +106,31 @@ const std::vector<Rule>& rules() {
     {"negative", same, natively(FLOATS(T a) { return -a; }, INTEGERS(-a)), true},
     {"abs", same, natively(FLOATS(T a) { return std::abs(a); }, INTEGERS(a < 0 ? -a : a))},
     {"sign", same, exactly([](Real a) { return a > 0 ? 1 : a < 0 ? -1 : a; })},
+    {"positive", same, [](const Operands& x, DType) { return x[0]; }, true},
+    {"reciprocal", floating, natively(FLOATS(T a) { return 1 / a; }, INTEGERS(0))},
+    {"fmod", same, natively(FLOATS(T a, T b) { return std::fmod(a, b); },
+                            INTEGERS(b == 0 ? 0 : a % b))},
+    {"floor_divide", same, on_integers(INTEGERS(floored_quotient(a, b))), false, false},
+    {"remainder", same, on_integers(INTEGERS(b == 0 ? 0 : a - b * floored_quotient(a, b))), false, false},
+    {"pow", same, on_integers(INTEGERS(power(a, b))), false, false},
+
+    {"logical_and", boolean, exactly([](Real a, Real b) { return a != 0 && b != 0; })},
+    {"logical_or", boolean, exactly([](Real a, Real b) { return a != 0 || b != 0; })},
+    {"logical_xor", boolean, exactly([](Real a, Real b) { return (a != 0) != (b != 0); })},
+    {"logical_not", boolean, exactly([](Real a) { return a == 0; })},
+    {"bitwise_and", same, on_integers(INTEGERS(a & b))},
+    {"bitwise_or", same, on_integers(INTEGERS(a | b))},
+    {"bitwise_xor", same, on_integers(INTEGERS(a ^ b))},
+    {"bitwise_invert", same, on_integers(INTEGERS(type == bool_ ? 1 - a : ~a))},
+    {"bitwise_left_shift", same, on_integers(INTEGERS(static_cast<Bits>(a) << shift_count(b)))},
+    {"bitwise_right_shift", same, on_integers(INTEGERS(a >> shift_count(b)))},
+
+    {"isnan", boolean, exactly([](Real a) { return std::isnan(a); })},
+    {"isinf", boolean, exactly([](Real a) { return std::isinf(a); })},
+    {"isfinite", boolean, exactly([](Real a) { return std::isfinite(a); })},
+    {"signbit", boolean, exactly(is_negative)},
+    {"copysign", floating, exactly([](Real a, Real b) { return is_negative(b) ? -std::abs(a) : std::abs(a); })},
+    {"conj", same, [](const Operands& x, DType) { return Number{x[0].real, -x[0].imag}; }, true},
 
     {"floor", same, exactly([](Real a) { return std::floor(a); })},
     {"ceil", same, exactly([](Real a) { return std::ceil(a); })},
@@ -107,6 +153,7 @@ const std::vector<Rule>& rules() {
 
     {"relu", same, exactly([](Real a) { return greater_of(a, 0); })},
     {"relu6", same, exactly([](Real a) { return clipped(a, 0, 6); })},
+    {"relu_grad", same, exactly([](Real a, Real b) { return a > 0 ? b : 0; })},
     {"leaky_relu", floating, natively(FLOATS(T a, T slope) {
        return a > 0 ? a : std::isinf(a) && slope == 0 ? -slope : a * slope;
      }, INTEGERS(0))},

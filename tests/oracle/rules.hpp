@@ -28,9 +28,11 @@ struct Rule {
   /// The operands have been converted to `type`, which is a dtype to compute in.
   std::function<Number(const Operands& operands, DType type)> compute;
   bool is_exact_on_complex = false;
+  bool is_exact_on_floats = true;
 
   bool is_exact_on(DType dtype) const {
-    return supports(name, dtype) && (kind_of(dtype) != Kind::complex || is_exact_on_complex);
+    return supports(name, dtype) && (kind_of(dtype) != Kind::complex || is_exact_on_complex) &&
+           (kind_of(dtype) != Kind::floating || is_exact_on_floats);
   }
 };
 

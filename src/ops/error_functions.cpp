@@ -41,10 +41,11 @@ Value erfc(Value x) {
 }
 
 Value erfinv(Value x) {
-  const Value w = -reproducible_log(fma(-x, x, 1));
+  const Value a = abs(x);
+  const Value w = -reproducible_log(fma(-a, a, 1));
   const Wide at_zero = constants::half_sqrt_pi.wide(x.type());
-  const Value central = fma(x, at_zero.high, x * fma(w, fits::erfinv(w), at_zero.low));
-  return rarely(w > 6.25, [&] { return x * erfinv_ratio_in_tail(w); }, central);
+  const Value central = fma(a, at_zero.high, a * fma(w, fits::erfinv(w), at_zero.low));
+  return flip_sign(rarely(w > 6.25, [&] { return a * erfinv_ratio_in_tail(w); }, central), x);
 }
 
 }  // namespace fusewise::ops

@@ -17,8 +17,9 @@ Value half_sum_of_exponentials(Value a, int sign) {
   const Value r = power.r, z = r * r;
   const Value mirror = power_of_two(-2 * minimum(power.exponent, precision(a)));
   const Value of_cosh = fma(mirror, sign, 1), of_sinh = fma(mirror, -sign, 1);
+  const Value lost = fma(mirror, sign, 1 - of_cosh);
   const Value sinh_tail = fma(r * z, fits::sinh(z), power.exact_r.low);
-  const Value tails = fma(of_sinh, sinh_tail, of_cosh * (z * fits::cosh(z)));
+  const Value tails = fma(of_sinh, sinh_tail, fma(of_cosh * z, fits::cosh(z), lost));
   return ldexp(fma(of_sinh, power.exact_r.high, of_cosh) + tails, power.exponent - 1);
 }
 

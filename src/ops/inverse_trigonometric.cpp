@@ -12,8 +12,8 @@ namespace {
 Value compose(Value right_angles, Value factor, const Polynomial& fit, Value t, Value z) {
   const Wide half_pi = constants::half_pi.wide(t.type());
   const Value signed_t = factor * t;
-  return fma(right_angles, half_pi.high, signed_t) +
-         fma(signed_t * z, fit(z), right_angles * half_pi.low);
+  const Wide leading = ordered_sum(right_angles * half_pi.high, signed_t);
+  return leading.high + fma(signed_t * z, fit(z), fma(right_angles, half_pi.low, leading.low));
 }
 
 Value choose(Value mask, double if_true, double if_false, DType type) {

@@ -1,0 +1,47 @@
+// The one place that knows which back ends there are.
+
+#include "core/fail.hpp"
+#include "cpu/cpu.hpp"
+#include "cuda/cuda.hpp"
+
+namespace fusewise {
+
+#ifdef FUSEWISE_HAS_CUDA
+
+int cuda_device_count() { return gpu::device_count(); }
+
+Runtime& runtime_of(Device device) {
+  return device.type == DeviceType::cpu ? host::runtime() : gpu::runtime(device.index);
+}
+
+const plan::Backend& plan::backend_of(Device device) {
+  return device.type == DeviceType::cpu ? host::backend() : gpu::backend(device.index);
+}
+
+#else
+
+namespace {
+
+void require_cpu(Device device) {
+  if (device.type == DeviceType::cpu) return;
+  fail<Error>("{}: this build of fusewise is CPU-only. Rebuild it with the CUDA toolkit installed.",
+              to_string(device));
+}
+
+}  // namespace
+
+int cuda_device_count() { return 0; }
+
+Runtime& runtime_of(Device device) {
+  require_cpu(device);
+  return host::runtime();
+}
+
+const plan::Backend& plan::backend_of(Device device) {
+  require_cpu(device);
+  return host::backend();
+}
+
+#endif
+
+}  // namespace fusewise

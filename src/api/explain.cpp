@@ -1,0 +1,74 @@
+#include <fmt/core.h>
+
+#include <fusewise/eval.hpp>
+#include <ostream>
+
+#include "core/float_mode.hpp"
+#include "plan/kernel.hpp"
+
+namespace fusewise {
+namespace {
+
+KernelReport report(const plan::Kernel& kernel, Device device) {
+  const plan::Loop& loop = kernel.schedule().loop();
+  KernelReport result{.device = device,
+                      .skeleton = kernel.schedule().describe(),
+                      .loops = loop.extents,
+                      .formula = kernel.draft().formula.to_string(),
+                      .source = kernel.source()};
+  for (const plan::Operand& operand : loop.operands) {
+    (operand.role == plan::Role::store ? result.bytes_written : result.bytes_read) +=
+        loop.bytes_of(operand);
+  }
+  return result;
+}
+
+std::string indented(std::string_view lines) {
+  std::string text;
+  for (const char character : lines) {
+    if (text.empty() || text.back() == '\n') text += "    ";
+    text += character;
+  }
+  return text;
+}
+
+}  // namespace
+
+Explanation explain(const OneOrMore<Expr>& exprs, const EvalOptions& options,
+                    std::optional<Device> target) {
+  const DefaultFloatMode mode;
+  std::pmr::monotonic_buffer_resource arena;
+  const plan::Assignment assignment =
+      plan::assign("explain", exprs, options.out, options.order, {}, arena);
+  const plan::Request request{assignment.roots, assignment.destinations,
+                              target.value_or(assignment.device), options.precision};
+  plan::Draft draft = plan::draft(request, arena);
+
+  Explanation explanation{{}, draft.scratch_bytes};
+  for_each_kernel(draft, request, [&](const plan::Kernel& kernel) {
+    explanation.kernels.push_back(report(kernel, request.device));
+  });
+  return explanation;
+}
+
+std::string to_string(const Explanation& explanation, bool with_source) {
+  const std::size_t count = explanation.kernels.size();
+  std::string text = fmt::format("{} kernel{}, {} bytes of scratch\n", count, count == 1 ? "" : "s",
+                                 explanation.scratch_bytes);
+  for (std::size_t i = 0; i < count; ++i) {
+    const KernelReport& kernel = explanation.kernels[i];
+    text += fmt::format(
+        "kernel {} on {}\n  loops: {}\n  skeleton: {}\n  bytes: {} read, {} written\n  "
+        "formula:\n{}",
+        i, to_string(kernel.device), to_string(kernel.loops), kernel.skeleton, kernel.bytes_read,
+        kernel.bytes_written, indented(kernel.formula));
+    if (with_source) text += "  source:\n" + indented(kernel.source);
+  }
+  return text;
+}
+
+std::ostream& operator<<(std::ostream& stream, const Explanation& explanation) {
+  return stream << to_string(explanation);
+}
+
+}  // namespace fusewise

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "core/layout.hpp"
+
+namespace fusewise {
+
+/// An address that counts bits, so that one kind of arithmetic serves 4-bit elements too.
+using BitAddress = std::int64_t;
+
+inline BitAddress bit_address(const void* pointer) {
+  return reinterpret_cast<std::intptr_t>(pointer) * 8;
+}
+
+struct BitRange {
+  BitAddress begin = 0;
+  BitAddress end = 0;
+
+  BitRange moved_by(std::int64_t bits) const { return {begin + bits, end + bits}; }
+  bool intersects(BitRange other) const { return begin < other.end && other.begin < end; }
+};
+
+/// The memory that a strided tensor's elements occupy.
+struct Footprint {
+  BitAddress first_element;
+  int element_bits;
+  const Shape& shape;
+  const Strides& strides;
+
+  /// From its lowest bit to its highest; empty if it has no elements.
+  BitRange range() const;
+};
+
+/// The question is NP-hard, so the search has a work limit.
+enum class Overlap : std::uint8_t { no, yes, undecided };
+
+Overlap overlap(const Footprint& a, const Footprint& b);
+
+/// Whether two indices reach the same element.
+Overlap self_overlap(const Footprint& footprint);
+
+}  // namespace fusewise

@@ -1,0 +1,105 @@
+// Making tensors, and what they know without running a kernel.
+
+#include <cstdlib>
+
+#include "core/fail.hpp"
+#include "core/tensor_data.hpp"
+
+namespace fusewise {
+namespace {
+
+void check_strides(const Shape& shape, const Strides& strides, DType dtype) {
+  if (strides.size() != shape.size()) {
+    fail<ValueError>("wrap: the shape {} needs {} strides, not {}.", to_string(shape), shape.size(),
+                     to_string(strides));
+  }
+  double bits = 0;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    bits += std::abs(static_cast<double>(strides[axis])) * static_cast<double>(shape[axis]) *
+            traits(dtype).bits;
+  }
+  if (bits > static_cast<double>(max_size)) {
+    fail<ValueError>("wrap: shape {} with strides {} spans more than any memory.", to_string(shape),
+                     to_string(strides));
+  }
+}
+
+void check_pointer(const void* data, DType dtype) {
+  if (data == nullptr) fail<ValueError>("wrap: the pointer is null, but the tensor has elements.");
+  const auto alignment = static_cast<std::uintptr_t>(ceil_divide(bit_width(real_dtype(dtype)), 8));
+  if (reinterpret_cast<std::uintptr_t>(data) % alignment != 0) {
+    fail<ValueError>("wrap: {} needs an address aligned to {} bytes, and {} is not. Copy the data.",
+                     to_string(dtype), alignment, data);
+  }
+}
+
+Tensor wrap_memory(void* data, bool is_read_only, const Shape& shape, DType dtype, Device device,
+                   WrapOptions options) {
+  check_shape("wrap", shape);
+  const Strides strides = options.strides ? *options.strides : row_major_strides(shape);
+  check_strides(shape, strides, dtype);
+  if (element_count(shape) != 0) check_pointer(data, dtype);
+
+  Runtime& runtime = runtime_of(device);
+  Memory memory{.base = static_cast<std::byte*>(data), .owner = std::move(options.owner)};
+  if (options.deleter) {
+    // Points at the runtime because a null owner means that there is nothing to release.
+    memory.owner = {&runtime, [deleter = std::move(options.deleter),
+                               owner = memory.owner](const void* /*unused*/) { deleter(); }};
+  }
+  return Tensor(
+      std::make_shared<TensorData>(TensorData{std::make_shared<Storage>(runtime, std::move(memory)),
+                                              dtype, is_read_only, Layout{shape, strides}}));
+}
+
+}  // namespace
+
+DType Tensor::dtype() const { return data_->dtype; }
+Device Tensor::device() const { return data_->device(); }
+const Shape& Tensor::shape() const { return data_->layout.shape; }
+const Strides& Tensor::strides() const { return data_->layout.strides; }
+std::int64_t Tensor::size() const { return element_count(shape()); }
+bool Tensor::is_contiguous() const { return is_row_major(data_->layout); }
+bool Tensor::is_read_only() const { return data_->is_read_only; }
+bool Tensor::starts_mid_byte() const { return data_->address() % 8 != 0; }
+
+const void* Tensor::data() const {
+  return data_->storage->memory().base + (data_->layout.offset * bit_width(dtype()) >> 3);
+}
+
+void* Tensor::mutable_data() const {
+  if (is_read_only()) fail<ValueError>("mutable_data: the tensor is read-only. Use data().");
+  return const_cast<void*>(data());
+}
+
+void Tensor::use_on(Stream stream) const {
+  data_->storage->runtime().submit(stream, std::array{data_->storage.get()}, [] {});
+}
+
+Tensor with_layout(const Tensor& tensor, const Layout& layout) {
+  const TensorData& data = tensor.internals();
+  return Tensor(std::make_shared<TensorData>(
+      TensorData{data.storage, data.dtype, data.is_read_only, layout}));
+}
+
+Tensor allocate_dense(const Shape& shape, const Strides& strides, DType dtype, Device device,
+                      Stream stream) {
+  const auto bytes = static_cast<std::size_t>(byte_count(shape, dtype));
+  return Tensor(std::make_shared<TensorData>(
+      TensorData{runtime_of(device).allocate(bytes, stream), dtype, false, {shape, strides}}));
+}
+
+Tensor empty(const Shape& shape, DType dtype, Device device, std::optional<Stream> stream) {
+  check_shape("empty", shape);
+  return allocate_dense(shape, row_major_strides(shape), dtype, device, resolve(stream));
+}
+
+Tensor wrap(void* data, const Shape& shape, DType dtype, Device device, WrapOptions options) {
+  return wrap_memory(data, false, shape, dtype, device, std::move(options));
+}
+
+Tensor wrap(const void* data, const Shape& shape, DType dtype, Device device, WrapOptions options) {
+  return wrap_memory(const_cast<void*>(data), true, shape, dtype, device, std::move(options));
+}
+
+}  // namespace fusewise

@@ -1,0 +1,47 @@
+#include "core/view.hpp"
+
+namespace fusewise {
+
+View View::broadcast(const Shape& from, const Shape& to) {
+  View view{to};
+  for (std::size_t axis = 0; axis < from.size(); ++axis) {
+    if (from[axis] != 1) view.follow(axis, axis + to.size() - from.size());
+  }
+  return view;
+}
+
+View View::range(const Shape& source, std::size_t axis, std::int64_t start, std::int64_t count,
+                 std::int64_t step) {
+  View view = identity(source);
+  view.shape[axis] = count;
+  view.follow(axis, axis, start, step);
+  return view;
+}
+
+// An index that cannot move is always written as fixed, so that equal maps compare equal.
+void View::follow(std::size_t source_axis, std::size_t axis, std::int64_t start,
+                  std::int64_t step) {
+  sources[source_axis] = step == 0 || shape[axis] <= 1 ? Source{start} : Source{start, step, axis};
+}
+
+View View::of(const View& inner) const {
+  View view{shape};
+  for (std::size_t axis = 0; axis < max_rank; ++axis) {
+    const Source &first = inner.sources[axis], &second = sources[first.axis];
+    view.follow(axis, second.axis, first.start + first.step * second.start,
+                first.step * second.step);
+  }
+  return view;
+}
+
+Layout View::of(const Layout& source) const {
+  Layout layout{shape, Strides::filled(shape.size(), 0), source.offset};
+  if (element_count(shape) == 0) return layout;
+  for (std::size_t axis = 0; axis < source.shape.size(); ++axis) {
+    layout.offset += sources[axis].start * source.strides[axis];
+    layout.strides[sources[axis].axis] += sources[axis].step * source.strides[axis];
+  }
+  return layout;
+}
+
+}  // namespace fusewise

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <array>
+
+#include "core/layout.hpp"
+
+namespace fusewise {
+
+/// A map from the indices of a view to those of its source. Every view but a reshape is one, and
+/// so is any composition of them.
+struct View {
+  /// One index of the source: `start + step * index[axis]`. With a step of 0 it is fixed.
+  struct Source {
+    std::int64_t start = 0;
+    std::int64_t step = 0;
+    std::size_t axis = 0;
+
+    friend bool operator==(const Source&, const Source&) = default;
+  };
+
+  Shape shape;
+  /// One for each axis of the source; the rest stay zero.
+  std::array<Source, max_rank> sources = {};
+
+  friend bool operator==(const View&, const View&) = default;
+
+  static View identity(const Shape& shape) { return broadcast(shape, shape); }
+  static View broadcast(const Shape& from, const Shape& to);
+  /// `count` indices of one axis, from `start` on.
+  static View range(const Shape& source, std::size_t axis, std::int64_t start, std::int64_t count,
+                    std::int64_t step = 1);
+
+  /// Makes source axis `source_axis` follow `axis` of the view, whose extent is already set.
+  void follow(std::size_t source_axis, std::size_t axis, std::int64_t start = 0,
+              std::int64_t step = 1);
+
+  /// The view that results when this one's source is itself `inner`.
+  View of(const View& inner) const;
+  Layout of(const Layout& source) const;
+};
+
+}  // namespace fusewise

@@ -1,0 +1,34 @@
+#include "cpu/blocks.hpp"
+#include "cpu/cpu.hpp"
+#include "cpu/target.hpp"
+
+namespace fusewise::host {
+namespace {
+
+class CpuBackend final : public plan::Backend {
+ public:
+  ir::Natives natives(Precision /*precision*/) const override {
+    if (!target().has_float16) return {};
+    return {ir::Primitive::from_float16, ir::Primitive::to_float16};
+  }
+
+  /// Kernels find the alignment of their outputs as they run.
+  std::int64_t alignment() const override { return 1; }
+
+  std::unique_ptr<plan::Schedule> schedule(plan::Loop loop) const override {
+    return std::make_unique<BlockSchedule>(std::move(loop));
+  }
+
+  std::shared_ptr<const plan::Code> compile(const std::string& source) const override {
+    return std::make_shared<MachineCode>(source);
+  }
+};
+
+}  // namespace
+
+const plan::Backend& backend() {
+  static const auto& instance = *new CpuBackend;
+  return instance;
+}
+
+}  // namespace fusewise::host

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <llvm-c/Orc.h>
+
+#include <string>
+
+#include "plan/backend.hpp"
+
+namespace fusewise::host {
+
+/// Runs a block of `rows` by `columns` positions. `steps` holds each operand's distance between
+/// rows, then each one's between columns. Bit i of `streaming` lets operand i bypass the cache.
+using BlockFunction = void(const std::uint64_t* addresses, const std::uint64_t* scalars,
+                           const std::int64_t* steps, std::int64_t rows, std::int64_t columns,
+                           std::uint64_t streaming);
+
+/// Machine code for LLVM IR that defines `@kernel`.
+class MachineCode final : public plan::Code {
+ public:
+  explicit MachineCode(const std::string& source);
+
+  BlockFunction* function() const { return function_; }
+
+ private:
+  struct Unload {
+    void operator()(LLVMOrcResourceTrackerRef tracker) const;
+  };
+
+  std::unique_ptr<LLVMOrcOpaqueResourceTracker, Unload> tracker_;
+  BlockFunction* function_ = nullptr;
+};
+
+}  // namespace fusewise::host

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "cpu/llvm_text.hpp"
+#include "plan/loop.hpp"
+
+namespace fusewise::host {
+
+/// How a row of an operand lies in memory.
+enum class Access : std::uint8_t {
+  contiguous,
+  broadcast,
+  reversed,
+  every_second,
+  every_third,
+  every_fourth,
+  strided,
+  /// Transposed into a buffer first, where it is contiguous.
+  staged,
+};
+
+inline constexpr int line_bytes = 64;
+
+/// The columns that one pass through a kernel's body covers.
+struct Columns {
+  Typed first;
+  int lanes;
+  /// How many of the lanes are there, if not all.
+  std::optional<Typed> count = {};
+};
+
+/// Prints the loads or stores of one operand within one row.
+class RowAccess {
+ public:
+  /// `row` is its i64 address at column 0, and `step` the distance between its columns.
+  RowAccess(LlvmText& text, const plan::Operand& operand, Access access, Typed row, Typed step);
+
+  /// Whether a vector of which only some lanes are there can be loaded or stored.
+  static bool can_mask(const plan::Operand& operand, Access access);
+
+  /// Lets whole vectors bypass the cache, if `wanted` and if from column `first` on they are
+  /// aligned.
+  void allow_streaming(const Typed& wanted, const Typed& first, int lanes);
+
+  void load(const Columns& columns, std::span<Typed> fields);
+  void store(const Columns& columns, std::span<const Typed> fields);
+
+ private:
+  int bytes_per_column() const { return operand_.bits / 8 * operand_.fields; }
+  int vector_alignment(int lanes) const;
+  bool is_nibbles() const { return operand_.bits == 4; }
+  std::string element() const { return integer_type(std::max(operand_.bits, 8)); }
+
+  Typed pointer_at(const Typed& column, int bytes_apart, int bytes_before = 0);
+  Typed lane_mask(const Columns& columns, int elements_per_lane);
+  Typed reverse(const Typed& vector, std::string_view element, int lanes);
+  void for_each_lane(const Columns& columns, const std::function<void(int, const Typed&)>& visit);
+
+  Typed load_one(const Typed& address);
+  Typed load_vector(const Typed& pointer, int count, const std::optional<Typed>& mask);
+  Typed load_index(const Columns& columns);
+  Typed load_stepped(const Columns& columns, int step);
+  Typed load_packed_nibbles(const Columns& columns);
+  Typed gather(const Columns& columns);
+
+  void store_one(const Typed& address, const Typed& value);
+  void store_vector(const Typed& pointer, const Typed& vector, const std::optional<Typed>& mask,
+                    int lanes);
+  void store_packed_nibbles(const Columns& columns, const Typed& nibbles);
+  Typed interleave(std::span<const Typed> fields, int lanes);
+
+  LlvmText& text_;
+  const plan::Operand& operand_;
+  Access access_;
+  Typed row_;
+  Typed step_;
+  /// `row_` as a pointer, or the value of a broadcast operand.
+  Typed start_;
+  std::optional<Typed> streams_;
+};
+
+}  // namespace fusewise::host

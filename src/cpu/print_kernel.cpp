@@ -1,0 +1,196 @@
+// The CPU's one skeleton. For each row it runs
+//
+//   a head, in parts, up to where the first output is aligned;
+//   whole vectors;
+//   a tail, in parts.
+//
+// A part is a masked vector where the processor has masks, and one element elsewhere.
+
+#include "cpu/print_kernel.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "cpu/print_program.hpp"
+#include "cpu/target.hpp"
+
+namespace fusewise::host {
+namespace {
+
+using plan::Operand;
+using plan::Role;
+
+class KernelPrinter {
+ public:
+  KernelPrinter(const ir::Program& program, std::span<const Operand> operands,
+                std::span<const Access> accesses)
+      : program_(program), operands_(operands), accesses_(accesses) {
+    choose_lanes();
+  }
+
+  std::string print(std::size_t scalar_words) {
+    text_.begin_block("entry");
+    scalars_ = load_words("%scalars", scalar_words);
+    const std::vector<Typed> addresses = load_words("%addresses", operands_.size());
+    const std::vector<Typed> steps = load_words("%steps", 2 * operands_.size());
+    text_.line("br label %row");
+
+    text_.begin_block("row");
+    const Typed row = text_.let("i64", "phi i64 [0, %entry], [%row.next, %row.end]");
+    for (std::size_t i = 0; i < operands_.size(); ++i) {
+      starts_.push_back(text_.binary("add", addresses[i], text_.binary("mul", row, steps[i])));
+      rows_.emplace_back(text_, operands_[i], accesses_[i], starts_[i],
+                         steps[operands_.size() + i]);
+    }
+    const Typed head = print_head_length();
+    allow_streaming(head);
+    print_parts(head);
+    print_whole_vectors();
+
+    text_.begin_block("row.end");
+    text_.line("%row.next = add {}, 1", row);
+    text_.line("br {}, label %row, label %done", text_.let("i1", "icmp slt i64 %row.next, %rows"));
+    text_.begin_block("done");
+    text_.line("ret void");
+
+    text_.declare(fmt::format(
+        R"(attributes #0 = {{ nounwind "prefer-vector-width"="{0}" "min-legal-vector-width"="{0}" }})",
+        target().vector_bits));
+    return text_.finish(
+        "define void @kernel(ptr %addresses, ptr %scalars, ptr %steps, i64 %rows, i64 %columns, "
+        "i64 %streaming) #0");
+  }
+
+ private:
+  void choose_lanes() {
+    int widest = 8;
+    for (const ir::Instruction& instruction : program_.instructions) {
+      widest = std::max(widest, traits(instruction.type).bits);
+    }
+    bool can_mask = true, gathers = false;
+    int most_fields = 1;
+    for (std::size_t i = 0; i < operands_.size(); ++i) {
+      can_mask = can_mask && RowAccess::can_mask(operands_[i], accesses_[i]);
+      gathers = gathers || (accesses_[i] == Access::strided && operands_[i].role != Role::index);
+      most_fields = std::max(most_fields, operands_[i].fields);
+    }
+    const int register_lanes = std::min(target().vector_bits / widest, gathers ? 16 : 64);
+    // Two registers at once hide the latency of a chain, while the values still fit in them.
+    const bool doubles =
+        widest >= 32 && !gathers && most_fields <= 2 && program_.instructions.size() <= 400;
+    lanes_ = doubles ? 2 * register_lanes : register_lanes;
+    part_lanes_ = can_mask ? register_lanes : 1;
+  }
+
+  std::vector<Typed> load_words(std::string_view array, std::size_t count) {
+    std::vector<Typed> words;
+    words.reserve(count);
+    for (std::size_t i = 0; i < count; ++i) {
+      const Typed pointer = text_.let("ptr", "getelementptr i64, ptr {}, i64 {}", array, i);
+      words.push_back(text_.let("i64", "load i64, {}", pointer));
+    }
+    return words;
+  }
+
+  Typed print_head_length() {
+    Typed no_head{"i64", "0"};
+    // Packed nibbles must start on a whole byte.
+    if (std::ranges::find(operands_, 4, &Operand::bits) != operands_.end()) return no_head;
+    for (std::size_t i = 0; i < operands_.size(); ++i) {
+      const auto bytes = static_cast<unsigned>(operands_[i].bits / 8 * operands_[i].fields);
+      if (operands_[i].role != Role::store || accesses_[i] != Access::contiguous ||
+          !std::has_single_bit(bytes)) {
+        continue;
+      }
+      const Typed gap =
+          text_.binary("and", text_.binary("sub", no_head, starts_[i]), line_bytes - 1);
+      const Typed is_long = text_.let("i1", "icmp sge i64 %columns, {}",
+                                      std::max<int>(2 * lanes_, 4 * line_bytes / bytes));
+      return text_.select(is_long, text_.binary("lshr", gap, std::countr_zero(bytes)), no_head);
+    }
+    return no_head;
+  }
+
+  void allow_streaming(const Typed& head) {
+    for (std::size_t i = 0; i < std::min<std::size_t>(operands_.size(), 64); ++i) {
+      if (operands_[i].role != Role::store) continue;
+      const Typed bit = text_.let("i64", "lshr i64 %streaming, {}", i);
+      rows_[i].allow_streaming(text_.cast("trunc", bit, "i1"), head, lanes_);
+    }
+  }
+
+  /// Runs from `%from` to `%to`: first for the head, and again for the tail.
+  void print_parts(const Typed& head) {
+    text_.line("br label %parts");
+    text_.begin_block("parts");
+    text_.line("%from = phi i64 [0, %row], [%part.next, %part.end], [%tail, %vectors.end]");
+    text_.line("%to = phi i64 [{}, %row], [%to, %part.end], [%columns, %vectors.end]", head.name);
+    const Typed left = text_.let("i64", "sub i64 %to, %from");
+    text_.line("br {}, label %part, label %vectors", text_.let("i1", "icmp sgt {}, 0", left));
+
+    text_.begin_block("part");
+    const Typed count = text_.call("i64", "smin", {left, {"i64", std::to_string(part_lanes_)}});
+    print_body(
+        {{"i64", "%from"}, part_lanes_, part_lanes_ > 1 ? std::optional(count) : std::nullopt});
+    text_.line("br label %part.end");
+    text_.begin_block("part.end");
+    text_.line("%part.next = add i64 %from, {}", count.name);
+    text_.line("br label %parts");
+  }
+
+  void print_whole_vectors() {
+    text_.begin_block("vectors");
+    const Typed last = text_.let("i64", "sub i64 %columns, {}", lanes_);
+    text_.line("br {}, label %vector, label %vectors.end",
+               text_.let("i1", "icmp sle i64 %from, {}", last.name));
+
+    text_.begin_block("vector");
+    text_.line("%column = phi i64 [%from, %vectors], [%column.next, %vector.end]");
+    print_body({{"i64", "%column"}, lanes_});
+    text_.line("br label %vector.end");
+    text_.begin_block("vector.end");
+    text_.line("%column.next = add nuw nsw i64 %column, {}", lanes_);
+    text_.line("br {}, label %vector, label %vectors.end",
+               text_.let("i1", "icmp sle i64 %column.next, {}", last.name));
+
+    text_.begin_block("vectors.end");
+    text_.line("%tail = phi i64 [%from, %vectors], [%column.next, %vector.end]");
+    text_.line("br {}, label %parts, label %row.end",
+               text_.let("i1", "icmp slt i64 %tail, %columns"));
+  }
+
+  void print_body(const Columns& columns) {
+    std::vector<Typed> ports;
+    for (std::size_t i = 0; i < operands_.size(); ++i) {
+      const auto fields = static_cast<std::size_t>(operands_[i].fields);
+      ports.resize(ports.size() + fields);
+      if (operands_[i].role != Role::store) rows_[i].load(columns, std::span(ports).last(fields));
+    }
+    print_program(text_, program_, columns.lanes, scalars_, ports);
+    std::span<const Typed> remaining = ports;
+    for (std::size_t i = 0; i < operands_.size(); ++i) {
+      const auto fields = static_cast<std::size_t>(operands_[i].fields);
+      if (operands_[i].role == Role::store) rows_[i].store(columns, remaining.first(fields));
+      remaining = remaining.subspan(fields);
+    }
+  }
+
+  const ir::Program& program_;
+  std::span<const Operand> operands_;
+  std::span<const Access> accesses_;
+  int lanes_ = 1;
+  int part_lanes_ = 1;
+  LlvmText text_;
+  std::vector<Typed> scalars_;
+  std::vector<Typed> starts_;
+  std::vector<RowAccess> rows_;
+};
+
+}  // namespace
+
+std::string print_kernel(const ir::Program& program, std::span<const Operand> operands,
+                         std::span<const Access> accesses, std::size_t scalar_words) {
+  return KernelPrinter(program, operands, accesses).print(scalar_words);
+}
+
+}  // namespace fusewise::host

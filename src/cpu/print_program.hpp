@@ -1,0 +1,15 @@
+#pragma once
+
+#include <span>
+
+#include "cpu/llvm_text.hpp"
+#include "ir/program.hpp"
+
+namespace fusewise::host {
+
+/// Prints a program's instructions on vectors of `lanes`. It reads the ports that the program
+/// loads, and sets those that it stores. `scalars` are i64 words.
+void print_program(LlvmText& text, const ir::Program& program, int lanes,
+                   std::span<const Typed> scalars, std::span<Typed> ports);
+
+}  // namespace fusewise::host

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+
+namespace fusewise::host {
+
+/// The instruction set that kernels are compiled for: the host's, or the level in `FUSEWISE_CPU`.
+struct Target {
+  std::string name;
+  /// In LLVM's form; empty for a level, whose name says it all.
+  std::string features;
+  int vector_bits = 128;
+  /// Whether loads and stores of every width can be masked.
+  bool has_masks = false;
+  bool has_float16 = false;
+};
+
+const Target& target();
+
+}  // namespace fusewise::host

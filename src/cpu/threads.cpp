@@ -1,0 +1,47 @@
+#include "cpu/threads.hpp"
+
+#include <oneapi/tbb/parallel_for.h>
+#include <oneapi/tbb/task_arena.h>
+
+#include <charconv>
+#include <cstdlib>
+#include <string_view>
+
+#include "core/fail.hpp"
+#include "core/float_mode.hpp"
+
+namespace fusewise::host {
+namespace {
+
+int read_thread_count() {
+  const int cores = tbb::info::default_concurrency();
+  const char* variable = std::getenv("FUSEWISE_THREADS");
+  const std::string_view text = variable != nullptr ? variable : "";
+  if (text.empty()) return cores;
+  int count = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
+  if (error != std::errc() || end != text.end() || count < 1) {
+    fail<ValueError>("FUSEWISE_THREADS is '{}'. Set it to a whole number of 1 or more.", text);
+  }
+  return std::min(count, cores);
+}
+
+}  // namespace
+
+int thread_count() {
+  static const int count = read_thread_count();
+  return count;
+}
+
+void run_in_parallel(std::int64_t count, int threads,
+                     const std::function<void(std::int64_t, std::int64_t)>& work) {
+  static auto& arena = *new tbb::task_arena(thread_count());
+  // One share for each thread, and the same one at each call, so that it is still in its cache.
+  const auto run_share = [&](int share) {
+    const DefaultFloatMode mode;
+    work(count * share / threads, count * (share + 1) / threads);
+  };
+  arena.execute([&] { tbb::parallel_for(0, threads, run_share, tbb::static_partitioner()); });
+}
+
+}  // namespace fusewise::host

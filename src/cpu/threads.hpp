@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace fusewise::host {
+
+/// `FUSEWISE_THREADS`, or else the cores that this process may use.
+int thread_count();
+
+/// Calls `work(begin, end)` on ranges that cover [0, count), on up to `threads` threads.
+void run_in_parallel(std::int64_t count, int threads,
+                     const std::function<void(std::int64_t, std::int64_t)>& work);
+
+}  // namespace fusewise::host

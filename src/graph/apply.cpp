@@ -1,0 +1,109 @@
+// Turns a row of the catalogue and its operands into a node.
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "core/fail.hpp"
+#include "core/scalar_bits.hpp"
+#include "graph/node.hpp"
+#include "graph/promotion.hpp"
+#include "ops/catalogue.hpp"
+
+namespace fusewise {
+namespace {
+
+using ops::Typing;
+
+bool is_weak(const Expr& x) { return node_of(x).is_weak; }
+
+[[noreturn]] void refuse_dtype(const ops::Row& row, DType dtype) {
+  std::vector<std::string_view> names;
+  for (const DType other : all_dtypes()) {
+    if (row.takes(other)) names.push_back(to_string(other));
+  }
+  fail<TypeError>("{}: does not take {}. It takes {}. Convert with astype.", row.operation.name,
+                  to_string(dtype), fmt::join(names, ", "));
+}
+
+void check_condition(const ops::Row& row, const Expr& condition) {
+  if (condition.dtype() == bool_) return;
+  fail<TypeError>("{}: the condition is {}, not bool. Compare it with 0.", row.operation.name,
+                  to_string(condition.dtype()));
+}
+
+DType common_dtype(const ops::Row& row, std::span<const Expr> operands) {
+  const DType promoted = promote(row.operation.name, operands);
+  if (!row.takes(promoted)) refuse_dtype(row, promoted);
+  return converts_to_float(row.typing) ? to_floating(promoted) : promoted;
+}
+
+Expr apply_row(const ops::Row& row, std::span<const Expr> operands) {
+  const std::string_view name = row.operation.name;
+  const std::size_t first = row.typing == Typing::selection ? 1 : 0;
+  if (first == 1) check_condition(row, operands[0]);
+  const DType common = common_dtype(row, operands.subspan(first));
+
+  const DType computed = traits(common).compute;
+  Node::Compute compute{&row.definition, 0, {}};
+  std::fill_n(&compute.operand_dtypes[first], operands.size() - first,
+              row.typing == Typing::rounded ? common : computed);
+
+  // Where a scalar must be rounded to 16 bits, the host does it once.
+  std::vector<Expr> adopted;
+  if (common != computed && (row.typing == Typing::predicate || row.typing == Typing::rounded)) {
+    for (const Expr& x : operands) adopted.push_back(is_weak(x) ? astype(x, common) : x);
+    operands = adopted;
+  }
+  for (const Expr& operand : operands) {
+    if (const Scalar* scalar = node_of(operand).as<Scalar>()) check_fits(name, *scalar, common);
+  }
+
+  const DType result = row.typing == Typing::predicate ? bool_
+                       : gives_real(row.typing)        ? real_dtype(common)
+                                                       : common;
+  if (!std::ranges::all_of(operands, is_weak)) return compute_node(compute, result, operands);
+  return compute_node(compute, result, operands, [](Node& node) { node.is_weak = true; });
+}
+
+/// A 0-d parameter, such as a slope, does not change the result's dtype.
+Expr as_parameter(const Expr& x) { return x.ndim() == 0 ? weak(x) : x; }
+
+template <class... Operands>
+Expr apply_code(ops::Code code, const Operands&... operands) {
+  return apply_row(ops::row(code), std::array{operands...});
+}
+
+}  // namespace
+
+Expr apply(const Operation& operation, std::span<const Expr> operands) {
+  const std::span<const Operation> all = operations();
+  const auto found = std::ranges::find(all, operation.name, &Operation::name);
+  if (found == all.end()) fail<ValueError>("apply: there is no operation '{}'.", operation.name);
+  const auto code = static_cast<ops::Code>(found - all.begin());
+  if (found->default_parameter && !operands.empty() && operands.size() <= 2) {
+    return apply_code(code, operands[0],
+                      operands.size() == 1 ? *found->default_parameter : as_parameter(operands[1]));
+  }
+  if (operands.size() != found->arity) {
+    fail<TypeError>("{}: takes {} operands, not {}.", found->name, found->arity, operands.size());
+  }
+  return apply_row(ops::row(code), operands);
+}
+
+#define FUSEWISE_UNARY(name, ...) \
+  Expr name(const Expr& x) { return apply_code(ops::Code::name, x); }
+#define FUSEWISE_BINARY(name, a, b, ...) \
+  Expr name(const Expr& a, const Expr& b) { return apply_code(ops::Code::name, a, b); }
+#define FUSEWISE_TERNARY(name, a, b, c, ...)               \
+  Expr name(const Expr& a, const Expr& b, const Expr& c) { \
+    return apply_code(ops::Code::name, a, b, c);           \
+  }
+#define FUSEWISE_PARAMETRIC(name, parameter, ...)                   \
+  Expr name(const Expr& x, const Expr& parameter) {                 \
+    return apply_code(ops::Code::name, x, as_parameter(parameter)); \
+  }
+#include <fusewise/operations.def>
+
+}  // namespace fusewise

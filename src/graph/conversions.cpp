@@ -1,0 +1,58 @@
+// Nodes that change a dtype.
+
+#include "core/fail.hpp"
+#include "core/scalar_bits.hpp"
+#include "graph/node.hpp"
+#include "ops/casts.hpp"
+
+namespace fusewise {
+namespace {
+
+Node::Compute cast_from(DType source, CastOptions options = {}) {
+  return {&ops::astype_definition, ops::astype_options(options), {traits(source).compute}};
+}
+
+}  // namespace
+
+Expr astype(const Expr& x, DType dtype, CastOptions options) {
+  if (is_complex(x.dtype()) && !is_complex(dtype) && dtype != bool_) {
+    fail<TypeError>("astype: {} to {} would drop the imaginary part. Take real(x) or abs(x) first.",
+                    to_string(x.dtype()), to_string(dtype));
+  }
+  return compute_node(cast_from(x.dtype(), options), dtype, {&x, 1});
+}
+
+Expr bitcast(const Expr& x, DType dtype) {
+  if (bit_width(x.dtype()) != bit_width(dtype)) {
+    fail<TypeError>("bitcast: {} has {} bits and {} has {}. To convert values, use astype.",
+                    to_string(x.dtype()), bit_width(x.dtype()), to_string(dtype), bit_width(dtype));
+  }
+  const bool keeps_bits = node_of(x).keeps_bits;
+  return compute_node(
+      {&ops::bitcast_definition, keeps_bits ? ops::bitcast_keeps_bits : 0, {x.dtype()}}, dtype,
+      {&x, 1}, [&](Node& node) { node.keeps_bits = keeps_bits; });
+}
+
+Expr weak(const Expr& scalar) {
+  if (node_of(scalar).is_weak) return scalar;
+  if (scalar.ndim() != 0) {
+    fail<ValueError>("weak: takes a 0-d value, not one of shape {}. Reshape it to ().",
+                     to_string(scalar.shape()));
+  }
+  // As wide as a host scalar, so that arithmetic between scalars is the same wherever they live.
+  return compute_node(cast_from(scalar.dtype()), widest_dtype(scalar.dtype()), {&scalar, 1},
+                      [](Node& node) { node.is_weak = true; });
+}
+
+Expr adopt_scalar(std::string_view operation, const Expr& x, DType dtype) {
+  if (kind_of(x.dtype()) > kind_of(dtype)) {
+    fail<TypeError>("{}: a {} scalar cannot become {}. Convert it with astype.", operation,
+                    to_string(x.dtype()), to_string(dtype));
+  }
+  if (const Scalar* scalar = node_of(x).as<Scalar>()) check_fits(operation, *scalar, dtype);
+  if (traits(dtype).compute != dtype) return astype(x, dtype);
+  // Bound as `dtype` itself, a traced integer is checked against it at each run.
+  return compute_node(cast_from(dtype), dtype, {&x, 1});
+}
+
+}  // namespace fusewise

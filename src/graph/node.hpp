@@ -1,0 +1,104 @@
+#pragma once
+
+#include <fusewise/expr.hpp>
+#include <memory>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "core/view.hpp"
+#include "ops/element.hpp"
+
+namespace fusewise {
+
+using NodePtr = std::shared_ptr<const Node>;
+
+/// One vertex of an expression.
+struct Node {
+  /// A positional parameter of `prepare`: a tensor, or a host scalar if the node is weak.
+  struct Parameter {
+    std::size_t position;
+    /// Tells the parameters of one call of `prepare` from those of another.
+    std::uint64_t trace;
+  };
+
+  /// Each element's row-major index, as int64. It has strides but no memory.
+  struct Index {
+    /// A power of two. Elements whose indices differ only below it share work, so the planner
+    /// tries to trace them together.
+    int group = 1;
+  };
+
+  struct Compute {
+    const ops::Definition* definition;
+    std::uint32_t options;
+    /// What each input is converted to first.
+    std::array<DType, ops::max_operands> operand_dtypes;
+  };
+
+  struct Reshape {};
+
+  struct Concat {
+    std::size_t axis;
+    /// Its parts, counting those of nested concats.
+    std::size_t pieces;
+  };
+
+  using Kind = std::variant<Reshape, Tensor, Scalar, Parameter, Index, Compute,
+                            std::unique_ptr<const View>, Concat>;
+
+  Node(Kind node_kind, DType node_dtype, const Shape& node_shape)
+      : kind(std::move(node_kind)), dtype(node_dtype), shape(node_shape) {}
+  ~Node();
+  Node(const Node&) = delete;
+  Node& operator=(const Node&) = delete;
+
+  template <class T>
+  const T* as() const {
+    return std::get_if<T>(&kind);
+  }
+
+  const View* as_view() const {
+    const auto* view = as<std::unique_ptr<const View>>();
+    return view != nullptr ? view->get() : nullptr;
+  }
+
+  /// A scalar that depends on host scalars alone. It reaches a kernel as an argument.
+  bool is_host_scalar() const { return !device && shape.empty() && !has_extent; }
+
+  /// Takes an input, with its device and its cost.
+  void add_input(std::string_view operation, NodePtr input);
+
+  Kind kind;
+  DType dtype;
+  /// It takes the dtype of the tensor it meets.
+  bool is_weak = false;
+  /// It only moves the elements of inputs, so even NaNs keep their bits.
+  bool keeps_bits = false;
+  /// It, or something beneath it, has an axis.
+  bool has_extent = false;
+  std::optional<Device> device;
+  /// The work for one element if nothing beneath it were shared or stored. It saturates.
+  int cost = 0;
+  Shape shape;
+  std::vector<NodePtr> inputs;
+};
+
+inline const Node& node_of(const Expr& expr) { return *expr.internals(); }
+
+/// A node that applies `compute` to operands, which broadcast to one shape. `customize` may change
+/// its flags or give it a device.
+Expr compute_node(const Node::Compute& compute, DType result, std::span<const Expr> operands,
+                  const std::function<void(Node&)>& customize = {});
+
+Expr index_node(const Shape& shape, Device device, int group = 1);
+Expr view_node(const Expr& source, const View& view);
+Expr reshape_node(const Expr& source, const Shape& shape);
+
+/// The parts have one dtype, and one shape apart from `axis`.
+Expr concat_node(std::span<const Expr> parts, std::size_t axis);
+
+/// `x` as a tensor of `dtype` would hold it, where `x` is weak and must fit.
+Expr adopt_scalar(std::string_view operation, const Expr& x, DType dtype);
+
+}  // namespace fusewise

@@ -1,0 +1,58 @@
+#pragma once
+
+// What a device must provide, beside its `Runtime`. It never sees an operation.
+
+#include <fusewise/eval.hpp>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "ir/program.hpp"
+#include "plan/key.hpp"
+#include "plan/loop.hpp"
+
+namespace fusewise::plan {
+
+/// A compiled kernel. Destroying it frees its code.
+class Code {
+ public:
+  virtual ~Code() = default;
+};
+
+/// One loop fitted to one of a device's skeletons.
+class Schedule {
+ public:
+  explicit Schedule(Loop loop) : loop_(std::move(loop)) {}
+  virtual ~Schedule() = default;
+
+  const Loop& loop() const { return loop_; }
+
+  /// Adds the layout class: all that `print` depends on, beside the program and the operands'
+  /// roles, widths and fields. Extents, strides and addresses are not part of it.
+  virtual void add_class(Key& key) const = 0;
+  virtual std::string describe() const = 0;
+  virtual std::string print(const ir::Program& program, std::size_t scalar_words) const = 0;
+
+  /// `words` holds each operand's address, then the scalars.
+  virtual void launch(const Code& code, std::span<const std::uint64_t> words,
+                      Stream stream) const = 0;
+
+ private:
+  Loop loop_;
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual ir::Natives natives(Precision precision) const = 0;
+  /// Addresses that are equal modulo this many bytes get the same schedule.
+  virtual std::int64_t alignment() const = 0;
+  virtual std::unique_ptr<Schedule> schedule(Loop loop) const = 0;
+  virtual std::shared_ptr<const Code> compile(const std::string& source) const = 0;
+};
+
+/// Only `compile` needs the device to be present.
+const Backend& backend_of(Device device);
+
+}  // namespace fusewise::plan

@@ -1,0 +1,69 @@
+#include "plan/dag.hpp"
+
+#include <unordered_map>
+
+namespace fusewise::plan {
+namespace {
+
+/// Two nodes of one tensor are one vertex.
+const void* identity(const Node& node) {
+  const Tensor* tensor = node.as<Tensor>();
+  return tensor != nullptr ? static_cast<const void*>(&tensor->internals()) : &node;
+}
+
+bool is_argument(const Node& node, const Request& request) {
+  return node.is_host_scalar() && (!request.computes_scalars || node.inputs.empty());
+}
+
+}  // namespace
+
+Dag::Dag(const Request& request, std::pmr::memory_resource& arena)
+    : vertices_(&arena), edges_(&arena) {
+  struct Visit {
+    const NodePtr* node;
+    std::size_t edge;
+    /// Set once its inputs are on the stack.
+    std::size_t first_edge = 0;
+  };
+  constexpr std::size_t typical = 16;
+  vertices_.reserve(typical);
+  edges_.reserve(2 * typical);
+  std::pmr::vector<Visit> stack(&arena);
+  stack.reserve(typical);
+  std::pmr::unordered_map<const void*, Handle> shared(&arena);
+
+  edges_.resize(request.roots.size(), none);
+  for (std::size_t i = request.roots.size(); i-- > 0;) {
+    if (element_count(request.destinations[i].layout.shape) == 0) continue;
+    stack.push_back({&request.roots[i].internals(), i});
+  }
+  while (!stack.empty()) {
+    Visit visit = stack.back();
+    stack.pop_back();
+    const Node& node = **visit.node;
+    if (is_argument(node, request)) continue;
+    const bool may_recur = visit.node->use_count() > 1 || node.inputs.empty();
+
+    if (visit.first_edge == 0) {
+      if (const auto seen = may_recur ? shared.find(identity(node)) : shared.end();
+          seen != shared.end()) {
+        edges_[visit.edge] = seen->second;
+        continue;
+      }
+      visit.first_edge = edges_.size();
+      if (!node.inputs.empty()) {
+        edges_.resize(edges_.size() + node.inputs.size(), none);
+        stack.push_back(visit);
+        for (std::size_t i = node.inputs.size(); i-- > 0;) {
+          stack.push_back({&node.inputs[i], visit.first_edge + i});
+        }
+        continue;
+      }
+    }
+    edges_[visit.edge] = size();
+    if (may_recur) shared.emplace(identity(node), size());
+    vertices_.push_back({&node, visit.first_edge});
+  }
+}
+
+}  // namespace fusewise::plan

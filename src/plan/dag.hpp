@@ -1,0 +1,39 @@
+#pragma once
+
+#include <memory_resource>
+#include <vector>
+
+#include "graph/node.hpp"
+#include "plan/request.hpp"
+
+namespace fusewise::plan {
+
+/// The position of something in a vector of the planner's.
+using Handle = std::int32_t;
+inline constexpr Handle none = -1;
+
+/// The distinct nodes under a request's roots, each after its inputs. Scalars that reach kernels as
+/// arguments are left out: their handle is `none`.
+class Dag {
+ public:
+  Dag(const Request& request, std::pmr::memory_resource& arena);
+
+  Handle size() const { return static_cast<Handle>(vertices_.size()); }
+  const Node& node(Handle vertex) const { return *vertices_[vertex].node; }
+  Handle input(Handle vertex, std::size_t position) const {
+    return edges_[vertices_[vertex].first_edge + position];
+  }
+  Handle root(std::size_t position) const { return edges_[position]; }
+
+ private:
+  struct Vertex {
+    const Node* node;
+    std::size_t first_edge;
+  };
+
+  std::pmr::vector<Vertex> vertices_;
+  /// The roots, then the inputs of each vertex.
+  std::pmr::vector<Handle> edges_;
+};
+
+}  // namespace fusewise::plan

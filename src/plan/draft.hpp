@@ -1,0 +1,66 @@
+#pragma once
+
+#include "core/runtime.hpp"
+#include "plan/formula.hpp"
+#include "plan/request.hpp"
+
+namespace fusewise::plan {
+
+/// Memory that kernels address relative to one base, which a run supplies.
+struct Buffer {
+  enum class Kind : std::uint8_t { scratch, output, argument, captured };
+
+  Kind kind;
+  /// Among the outputs or the arguments.
+  std::size_t position = 0;
+  /// The base while planning; absent for memory yet to be allocated.
+  std::optional<BitAddress> address = {};
+  /// If it is captured.
+  std::shared_ptr<Storage> storage = {};
+};
+
+struct ScalarUse {
+  /// A host scalar.
+  const NodePtr* node;
+  DType dtype;
+  std::uint16_t term;
+};
+
+/// One kernel before it is scheduled.
+struct KernelDraft {
+  /// Only level 0 writes outputs.
+  int level;
+  Formula formula;
+  /// In the shape of its outputs, with one operand for each part of each load and store.
+  Loop loop;
+  std::pmr::vector<ScalarUse> scalars;
+  std::uint32_t scalar_words = 0;
+};
+
+/// A request as kernels over buffers. It refers to the request's nodes.
+struct Draft {
+  /// The scratch, the outputs, the arguments, then the captured tensors.
+  std::vector<Buffer> buffers;
+  /// In the order they run.
+  std::pmr::vector<KernelDraft> kernels;
+  std::int64_t scratch_bytes = 0;
+};
+
+constexpr std::size_t scratch_buffer = 0;
+constexpr std::size_t output_buffer(std::size_t position) { return 1 + position; }
+
+/// Fuses a request into kernels such that its inputs act as if read before any output is written.
+Draft draft(const Request& request, std::pmr::memory_resource& arena);
+
+/// Whether a load and a store of one loop reach the same element at every position, given equal
+/// addresses. That is the one overlap that needs no copy.
+bool moves_in_step(const Loop& loop, const Operand& load, const Operand& store);
+
+inline Footprint footprint_of(const Loop& loop, const Operand& operand) {
+  return {operand.address, operand.bits, loop.extents, operand.strides};
+}
+
+/// A parameter's argument. Throws if the parameter belongs to another trace.
+const Argument& argument_of(const Node::Parameter& parameter, const Request& request);
+
+}  // namespace fusewise::plan

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <memory_resource>
+#include <string>
+#include <vector>
+
+#include "graph/node.hpp"
+#include "ir/program.hpp"
+#include "plan/key.hpp"
+#include "plan/wiring.hpp"
+
+namespace fusewise::plan {
+
+/// What one kernel computes, in operations, with no trace of shapes, addresses or scalar values.
+struct Formula {
+  enum class Kind : std::uint8_t { load, index, scalar, compute, store };
+
+  struct Term {
+    Kind kind;
+    DType dtype;
+    std::uint16_t arity = 0;
+    /// Its first operand in the loop, or first word among the scalars; a complex term has two.
+    std::uint32_t slot = 0;
+    /// Positions of earlier terms.
+    std::array<std::uint16_t, ops::max_operands> inputs = {};
+    const Node::Compute* compute = nullptr;
+  };
+
+  std::pmr::vector<Term> terms;
+
+  void add_to(Key& key) const;
+  ir::Program lower(const Wiring& wiring, ir::Natives natives) const;
+  std::string to_string() const;
+};
+
+constexpr std::uint32_t count_parts(DType dtype) { return is_complex(dtype) ? 2 : 1; }
+
+}  // namespace fusewise::plan

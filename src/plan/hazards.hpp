@@ -1,0 +1,31 @@
+#pragma once
+
+#include "plan/draft.hpp"
+
+namespace fusewise::plan {
+
+/// A quick test of whether a draft stays right when its arguments and outputs move. It may say no
+/// where the answer is yes; planning again then decides exactly.
+class Hazards {
+ public:
+  Hazards(const Request& request, const Draft& draft);
+
+  bool are_absent(std::span<const Argument> arguments, std::span<const Tensor> outputs) const;
+
+ private:
+  /// An input that is read while outputs are being written.
+  struct Read {
+    /// Absent for a captured tensor, which never moves.
+    std::optional<std::size_t> argument;
+    /// From the argument's address.
+    BitRange range;
+    /// The outputs that may have the argument's address: the update is then in place.
+    std::vector<std::size_t> twins;
+  };
+
+  std::vector<Read> reads_;
+  /// From each output's address.
+  std::vector<BitRange> outputs_;
+};
+
+}  // namespace fusewise::plan

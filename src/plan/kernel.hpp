@@ -1,0 +1,43 @@
+#pragma once
+
+#include "plan/backend.hpp"
+#include "plan/draft.hpp"
+
+namespace fusewise::plan {
+
+/// A formula with its loop wired and scheduled for a device.
+class Kernel {
+ public:
+  Kernel(const KernelDraft& draft, Loop loop, const Request& request)
+      : draft_(draft),
+        request_(request),
+        wiring_(wire(loop)),
+        schedule_(backend_of(request.device).schedule(std::move(loop))) {}
+
+  const KernelDraft& draft() const { return draft_; }
+  const Schedule& schedule() const { return *schedule_; }
+  std::unique_ptr<Schedule> take_schedule() { return std::move(schedule_); }
+
+  Key key() const;
+  /// Lowers and prints it, which only a cache miss needs.
+  std::string source() const;
+
+ private:
+  const KernelDraft& draft_;
+  const Request& request_;
+  Wiring wiring_;
+  std::unique_ptr<Schedule> schedule_;
+};
+
+/// Calls `visit` with each kernel of a draft, in the order they run. It takes the draft's loops.
+template <class Visit>
+void for_each_kernel(Draft& draft, const Request& request, const Visit& visit) {
+  for (KernelDraft& kernel : draft.kernels) {
+    simplify(kernel.loop);
+    std::vector<Loop> ends = cut_to_index_groups(kernel.loop);
+    visit(Kernel(kernel, std::move(kernel.loop), request));
+    for (Loop& end : ends) visit(Kernel(kernel, std::move(end), request));
+  }
+}
+
+}  // namespace fusewise::plan

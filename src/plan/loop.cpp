@@ -1,0 +1,117 @@
+#include "plan/loop.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace fusewise::plan {
+namespace {
+
+void reverse_axis(Loop& loop, std::size_t axis) {
+  for (Operand& operand : loop.operands) {
+    operand.address += (loop.extents[axis] - 1) * operand.strides[axis] * operand.address_step();
+    operand.strides[axis] = -operand.strides[axis];
+  }
+}
+
+void swap_axes(Loop& loop, std::size_t a, std::size_t b) {
+  std::swap(loop.extents[a], loop.extents[b]);
+  for (Operand& operand : loop.operands) std::swap(operand.strides[a], operand.strides[b]);
+}
+
+void order_axes(Loop& loop) {
+  const Strides& leading = loop.leader().strides;
+  for (std::size_t axis = 0; axis < loop.rank(); ++axis) {
+    if (leading[axis] < 0) reverse_axis(loop, axis);
+    for (std::size_t i = axis; i > 0 && leading[i - 1] < leading[i]; --i) swap_axes(loop, i - 1, i);
+  }
+}
+
+void merge_axes(Loop& loop) {
+  std::size_t rank = 0;
+  for (std::size_t axis = 0; axis < loop.rank(); ++axis) {
+    const std::int64_t extent = loop.extents[axis];
+    if (extent == 1) continue;
+    const bool merges = rank > 0 && std::ranges::all_of(loop.operands, [&](const Operand& operand) {
+                          return operand.strides[rank - 1] == operand.strides[axis] * extent;
+                        });
+    if (!merges) loop.extents[rank++] = 1;
+    loop.extents[rank - 1] *= extent;
+    for (Operand& operand : loop.operands) operand.strides[rank - 1] = operand.strides[axis];
+  }
+  if (rank == 0) {
+    loop.extents = {1};
+    for (Operand& operand : loop.operands) operand.strides = {1};
+    return;
+  }
+  while (loop.rank() > rank) {
+    loop.extents.pop_back();
+    for (Operand& operand : loop.operands) operand.strides.pop_back();
+  }
+}
+
+}  // namespace
+
+std::string describe(const Operand& operand, std::string_view access) {
+  if (operand.role == Role::index) return "index";
+  return fmt::format("{} {}{}-bit {}", operand.role == Role::load ? "load" : "store",
+                     operand.fields == 1 ? "" : fmt::format("{}x", operand.fields), operand.bits,
+                     access);
+}
+
+const Operand& Loop::leader() const {
+  return *std::ranges::max_element(operands, {}, [](const Operand& operand) {
+    return operand.role == Role::store ? operand.bits * operand.fields : 0;
+  });
+}
+
+std::int64_t Loop::bytes_of(const Operand& operand) const {
+  if (operand.role == Role::index) return 0;
+  std::int64_t count = operand.fields;
+  for (std::size_t axis = 0; axis < rank(); ++axis) {
+    if (operand.strides[axis] != 0) count *= extents[axis];
+  }
+  return operand.bits == 4 ? ceil_divide(count, 2) : count * (operand.bits / 8);
+}
+
+std::int64_t Loop::bytes() const {
+  std::int64_t total = 0;
+  for (const Operand& operand : operands) total += bytes_of(operand);
+  return total;
+}
+
+void Loop::narrow(std::size_t axis, std::int64_t start, std::int64_t count) {
+  extents[axis] = count;
+  for (Operand& operand : operands) {
+    operand.address += start * operand.strides[axis] * operand.address_step();
+  }
+}
+
+void simplify(Loop& loop) {
+  order_axes(loop);
+  merge_axes(loop);
+}
+
+std::optional<std::size_t> crossing_axis(const Loop& loop, const Operand& operand,
+                                         std::int64_t min_run_bytes) {
+  if (operand.role == Role::index) return std::nullopt;
+  const auto step = [&](std::size_t axis) { return std::abs(operand.strides[axis]); };
+  std::int64_t run_bits = std::int64_t{operand.bits} * operand.fields;
+  for (std::size_t axis = loop.inner(); axis > 0 && run_bits < 8 * min_run_bytes; --axis) {
+    std::size_t nearest = axis;
+    for (std::size_t outer = 0; outer < axis; ++outer) {
+      if (step(outer) != 0 && step(outer) < step(nearest)) nearest = outer;
+    }
+    // Elements a cache line apart share nothing, in whatever order they are read.
+    constexpr std::int64_t line_bits = 64 * 8;
+    if (nearest != axis) {
+      const bool shares_lines = step(nearest) * operand.bits < std::max(line_bits, 2 * run_bits);
+      return shares_lines ? std::optional(nearest) : std::nullopt;
+    }
+    run_bits *= loop.extents[axis];
+  }
+  return std::nullopt;
+}
+
+}  // namespace fusewise::plan

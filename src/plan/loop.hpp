@@ -1,0 +1,79 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/overlap.hpp"
+
+namespace fusewise::plan {
+
+enum class Role : std::uint8_t {
+  load,
+  store,
+  /// Reads its own address instead of memory.
+  index,
+};
+
+/// What a kernel reads or writes at each position of its loop.
+struct Operand {
+  Role role = Role::load;
+  /// Of one field: 4, 8, 16, 32 or 64.
+  int bits = 0;
+  /// Neighbours in memory that one position reaches, such as the colours of a pixel. Each is a port
+  /// of the program; ports are numbered through the operands in order.
+  int fields = 1;
+  /// Of the first position's first field; for an index, its value.
+  BitAddress address = 0;
+  /// In fields.
+  Strides strides;
+
+  std::size_t buffer = 0;
+  /// Operands of one region are as far apart at every run as they are now.
+  std::size_t region = 0;
+  /// `Node::Index::group`.
+  int index_group = 1;
+
+  /// What one field adds to `address`.
+  int address_step() const { return role == Role::index ? 1 : bits; }
+  /// A kernel's addresses count bytes, or halves of bytes for 4-bit fields.
+  int address_shift() const { return role == Role::index ? 0 : bits == 4 ? 2 : 3; }
+  /// What one field adds to a kernel's address.
+  int kernel_address_step() const { return address_step() >> address_shift(); }
+};
+
+/// For `explain`, with the back end's word for how it is reached: "load 3x8-bit contiguous".
+std::string describe(const Operand& operand, std::string_view access);
+
+/// A nest of loops, outermost first. Positions are independent, so any order gives the same result.
+struct Loop {
+  Shape extents;
+  std::vector<Operand> operands;
+  /// The work at one position, in the units of `ops::Definition::cost`.
+  int cost = 0;
+
+  std::size_t rank() const { return extents.size(); }
+  std::size_t inner() const { return extents.size() - 1; }
+  std::int64_t size() const { return element_count(extents); }
+
+  /// The store that the order of the axes follows.
+  const Operand& leader() const;
+  /// The distinct elements of an operand, in bytes.
+  std::int64_t bytes_of(const Operand& operand) const;
+  /// Of all operands.
+  std::int64_t bytes() const;
+
+  /// Keeps `count` positions of an axis, from `start` on.
+  void narrow(std::size_t axis, std::int64_t start, std::int64_t count);
+};
+
+/// Makes the leader's addresses rise, innermost fastest, and merges axes that every operand steps
+/// through evenly. At least one axis remains.
+void simplify(Loop& loop);
+
+/// The axis along which an operand's neighbours in memory lie, if the loop leaves them behind
+/// before it has used `min_run_bytes`: that is, if the operand needs transposing.
+std::optional<std::size_t> crossing_axis(const Loop& loop, const Operand& operand,
+                                         std::int64_t min_run_bytes);
+
+}  // namespace fusewise::plan

@@ -1,0 +1,256 @@
+#include "plan/partition.hpp"
+
+#include <algorithm>
+
+namespace fusewise::plan {
+namespace {
+
+// What one kernel holds. These keep compiling quick, and a launch within CUDA's parameter limit.
+constexpr int max_cost = 512;
+constexpr int max_operands = 40;
+constexpr int max_scalars = 128;
+/// A group with more operands takes no further output, so that those it has can still grow.
+constexpr int max_operands_to_join = 28;
+constexpr int max_reshapes = 4;
+
+// How much repeated work a temporary must save.
+constexpr int max_cost_shared_by_kernels = 4;
+constexpr int max_cost_of_repeats = 96;
+constexpr int max_repeats = 16;
+constexpr std::int64_t min_size_to_store_broadcast = 1 << 16;
+
+bool is_leaf(const Node& node) { return node.inputs.empty(); }
+
+/// A temporary holds unrounded values, so that splitting changes no result.
+DType temporary_dtype(const Node& node) {
+  return node.keeps_bits ? node.dtype : traits(node.dtype).compute;
+}
+
+template <class T>
+Handle append(std::pmr::vector<T>& all, const T& item) {
+  all.push_back(item);
+  return static_cast<Handle>(all.size() - 1);
+}
+
+}  // namespace
+
+Partition::Partition(const Request& request, const Dag& dag,
+                     const std::pmr::vector<bool>& must_store, std::pmr::memory_resource& arena)
+    : viewpoints(arena),
+      groups(&arena),
+      uses(&arena),
+      first_use(static_cast<std::size_t>(dag.size()), none, &arena),
+      stores(&arena),
+      temporaries(&arena),
+      dag_(dag),
+      writes_(&arena),
+      first_write_(first_use, &arena),
+      first_in_level_(&arena) {
+  uses.reserve(first_use.size());
+  for (std::size_t i = 0; i < request.roots.size(); ++i) {
+    const Destination& destination = request.destinations[i];
+    if (element_count(destination.layout.shape) == 0) continue;
+    request_write(dag.root(i), request.roots[i].internals(),
+                  {false, i, destination.dtype, destination.layout}, 0);
+  }
+
+  for (Handle vertex = dag.size(); vertex-- > 0;) {
+    for (Handle write = first_write_[vertex]; write != none; write = writes_[write].next) {
+      carry_out(vertex, Write(writes_[write]));
+    }
+    if (first_use[vertex] == none) continue;
+    if (must_store[vertex] || is_worth_storing(vertex)) store_for_uses(vertex, must_store[vertex]);
+    if (is_leaf(dag.node(vertex))) continue;
+    for (Handle use = first_use[vertex]; use != none; use = uses[use].next) {
+      if (uses[use].temporary == none) expand(vertex, use);
+    }
+  }
+}
+
+void Partition::request_write(Handle vertex, const NodePtr& node, const Target& target, int level) {
+  if (vertex == none) {
+    add_store(none, group_for(level, target.layout.shape), none, target);
+    stores.back().scalar = &node;
+  } else {
+    first_write_[vertex] = append(writes_, {target, level, first_write_[vertex]});
+  }
+}
+
+void Partition::carry_out(Handle vertex, const Write& write) {
+  const Node& node = dag_.node(vertex);
+  const Layout& layout = write.target.layout;
+  if (node.as<Node::Concat>() != nullptr && layout.shape == node.shape) {
+    write_parts(vertex, write.target, write.level);
+    return;
+  }
+  // Reshaping the target instead works even where the source's strides would not allow it.
+  if (node.as<Node::Reshape>() != nullptr && layout.shape == node.shape) {
+    if (const std::optional<Layout> reshaped = try_reshape(layout, node.inputs[0]->shape)) {
+      Target target = write.target;
+      target.layout = *reshaped;
+      request_write(dag_.input(vertex, 0), node.inputs[0], target, write.level);
+      return;
+    }
+  }
+  add_store(vertex, group_for(write.level, layout.shape),
+            viewpoints.through_broadcast(none, layout.shape, node.shape), write.target);
+}
+
+void Partition::write_parts(Handle vertex, const Target& target, int level) {
+  const Node& node = dag_.node(vertex);
+  const std::size_t axis = node.as<Node::Concat>()->axis;
+  Target part = target;
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+    part.layout.shape = node.inputs[i]->shape;
+    request_write(dag_.input(vertex, i), node.inputs[i], part, level);
+    part.layout.offset += part.layout.shape[axis] * part.layout.strides[axis];
+  }
+}
+
+Handle Partition::group_for(int level, const Shape& shape) {
+  while (level >= std::ssize(first_in_level_)) first_in_level_.push_back(none);
+  Handle& first = first_in_level_[level];
+  // Looking only at the latest groups keeps planning linear.
+  int tries = 16;
+  for (Handle id = first; id != none && tries-- > 0; id = groups[id].next_in_level) {
+    const Group& group = groups[id];
+    if (group.operands <= max_operands_to_join && group.cost <= max_cost * 3 / 4 &&
+        group.scalars <= max_scalars * 3 / 4 && group.shape == shape) {
+      return id;
+    }
+  }
+  return first = append(groups, {level, shape, first});
+}
+
+Handle Partition::find_use(Handle vertex, Handle group, Handle viewpoint) {
+  if (vertex == none) {
+    ++groups[group].scalars;
+    return none;
+  }
+  int tries = 4 * max_operands;
+  for (Handle use = first_use[vertex]; use != none && tries-- > 0; use = uses[use].next) {
+    if (uses[use].group == group && uses[use].temporary == none &&
+        viewpoints.same(uses[use].viewpoint, viewpoint)) {
+      return use;
+    }
+  }
+  ++groups[group].operands;  // Until it is expanded, a use may yet become a load.
+  return first_use[vertex] = append(uses, {group, viewpoint, first_use[vertex]});
+}
+
+void Partition::add_store(Handle vertex, Handle group, Handle viewpoint, const Target& target) {
+  ++groups[group].operands;
+  stores.push_back({group, target, find_use(vertex, group, viewpoint)});
+}
+
+bool Partition::has_room(const Use& use, const Node& node) const {
+  if (node.as<Node::Reshape>() != nullptr) {
+    return viewpoints.count_reshapes(use.viewpoint) < max_reshapes;
+  }
+  const Group& group = groups[use.group];
+  return node.as_view() != nullptr ||
+         (group.cost < max_cost && group.operands < max_operands && group.scalars < max_scalars);
+}
+
+bool Partition::is_worth_storing(Handle vertex) const {
+  const Node& node = dag_.node(vertex);
+  if (is_leaf(node)) return false;
+  if (node.as<Node::Concat>() != nullptr) return true;
+
+  const Handle group = uses[first_use[vertex]].group;
+  bool spans_kernels = false;
+  int count = 0;
+  std::int64_t evaluations = 0;
+  for (Handle id = first_use[vertex]; id != none; id = uses[id].next) {
+    if (!has_room(uses[id], node)) return true;
+    spans_kernels = spans_kernels || uses[id].group != group;
+    evaluations = std::min(evaluations + element_count(groups[uses[id].group].shape), max_size);
+    ++count;
+  }
+  // A view repeats nothing itself: its source decides.
+  if (node.as<Node::Compute>() == nullptr) return false;
+  if (count > max_repeats) return true;
+  if (evaluations <= element_count(node.shape)) return false;
+  if (spans_kernels && node.cost > max_cost_shared_by_kernels) return true;
+  return count * node.cost > max_cost_of_repeats &&
+         (count > 1 || evaluations >= min_size_to_store_broadcast);
+}
+
+/// The use, if any, that computes the whole node before all other uses run, and can store it for
+/// them.
+Handle Partition::find_producer(Handle vertex) const {
+  const Node& node = dag_.node(vertex);
+  if (node.as<Node::Compute>() == nullptr || uses[first_use[vertex]].next == none) return none;
+  Handle producer = none;
+  int deepest = -1;
+  for (Handle id = first_use[vertex]; id != none; id = uses[id].next) {
+    const int level = groups[uses[id].group].level;
+    if (level >= deepest) producer = level > deepest ? id : none;
+    deepest = std::max(deepest, level);
+  }
+  const bool fits =
+      producer != none && uses[producer].viewpoint == none && has_room(uses[producer], node);
+  return fits ? producer : none;
+}
+
+void Partition::store_for_uses(Handle vertex, bool is_forced) {
+  const Node& node = dag_.node(vertex);
+  const bool is_concat = node.as<Node::Concat>() != nullptr;
+  const Handle producer = find_producer(vertex);
+
+  // A lone use of a part of the node needs only that part stored.
+  Use& first = uses[first_use[vertex]];
+  const bool is_partial = !is_forced && first.next == none && node.as<Node::Compute>() != nullptr &&
+                          element_count(groups[first.group].shape) < element_count(node.shape);
+  const Handle viewpoint = is_partial ? std::exchange(first.viewpoint, none) : none;
+
+  Temporary temporary{temporary_dtype(node), is_partial ? groups[first.group].shape : node.shape, 0,
+                      std::numeric_limits<int>::max()};
+  for (Handle id = first_use[vertex]; id != none; id = uses[id].next) {
+    const int level = groups[uses[id].group].level;
+    temporary.written_at_level =
+        std::max(temporary.written_at_level, level + (id == producer ? 0 : 1));
+    temporary.last_read_at_level = std::min(temporary.last_read_at_level, level);
+    if (id != producer) uses[id].temporary = static_cast<Handle>(temporaries.size());
+  }
+  const Target target{true,
+                      temporaries.size(),
+                      temporary.dtype,
+                      {temporary.shape, row_major_strides(temporary.shape)}};
+  temporaries.push_back(temporary);
+
+  if (is_concat) {
+    write_parts(vertex, target, temporary.written_at_level);
+  } else {
+    const Handle group = producer != none ? uses[producer].group
+                                          : group_for(temporary.written_at_level, temporary.shape);
+    add_store(vertex, group, viewpoint, target);
+  }
+}
+
+void Partition::expand(Handle vertex, Handle use) {
+  const Node& node = dag_.node(vertex);
+  const Handle group = uses[use].group, viewpoint = uses[use].viewpoint;
+  --groups[group].operands;
+  if (const auto* compute = node.as<Node::Compute>()) {
+    groups[group].cost += compute->definition->cost;
+  }
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+    const Handle input = dag_.input(vertex, i);
+    const Shape& source = node.inputs[i]->shape;
+    Handle seen_from = none;
+    if (input == none) {
+      // A scalar looks the same from everywhere.
+    } else if (const View* view = node.as_view()) {
+      seen_from = viewpoints.through(viewpoint, *view, source);
+    } else if (node.as<Node::Reshape>() != nullptr) {
+      seen_from = viewpoints.through_reshape(viewpoint, node.shape, source, input);
+    } else {
+      seen_from = viewpoints.through_broadcast(viewpoint, node.shape, source);
+    }
+    const Handle found = find_use(input, group, seen_from);
+    uses[use].inputs[i] = found;
+  }
+}
+
+}  // namespace fusewise::plan

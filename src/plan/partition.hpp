@@ -1,0 +1,95 @@
+#pragma once
+
+#include "plan/dag.hpp"
+#include "plan/viewpoints.hpp"
+
+namespace fusewise::plan {
+
+/// Decides what fuses: which kernels there are, which nodes each computes, and which nodes are
+/// stored in between. It walks the graph once, from the roots down.
+class Partition {
+ public:
+  /// A future kernel. Those of level 0 write the outputs; the others write temporaries for lower
+  /// levels, and run before them.
+  struct Group {
+    int level;
+    Shape shape;
+    Handle next_in_level;
+    int cost = 0;
+    int operands = 0;
+    int scalars = 0;
+  };
+
+  /// A group's need for a node, seen from one viewpoint.
+  struct Use {
+    Handle group;
+    Handle viewpoint;
+    Handle next;
+    /// If not `none`, the group loads the node from here.
+    Handle temporary = none;
+    std::array<Handle, ops::max_operands> inputs = {};
+  };
+
+  /// Part of an output or of a temporary.
+  struct Target {
+    bool is_temporary;
+    std::size_t position;
+    DType dtype;
+    Layout layout;
+  };
+
+  struct Store {
+    Handle group;
+    Target target;
+    /// What to store: a use, or else a scalar argument.
+    Handle use;
+    const NodePtr* scalar = nullptr;
+  };
+
+  struct Temporary {
+    DType dtype;
+    Shape shape;
+    int written_at_level;
+    int last_read_at_level;
+  };
+
+  /// The nodes marked in `must_store` become temporaries.
+  Partition(const Request& request, const Dag& dag, const std::pmr::vector<bool>& must_store,
+            std::pmr::memory_resource& arena);
+
+  Viewpoints viewpoints;
+  std::pmr::vector<Group> groups;
+  std::pmr::vector<Use> uses;
+  /// For each vertex, the head of its list of uses.
+  std::pmr::vector<Handle> first_use;
+  std::pmr::vector<Store> stores;
+  std::pmr::vector<Temporary> temporaries;
+
+ private:
+  /// A node's duty to fill a target, until it has a group.
+  struct Write {
+    Target target;
+    int level;
+    Handle next;
+  };
+
+  void request_write(Handle vertex, const NodePtr& node, const Target& target, int level);
+  void carry_out(Handle vertex, const Write& write);
+  void write_parts(Handle vertex, const Target& target, int level);
+  Handle group_for(int level, const Shape& shape);
+  Handle find_use(Handle vertex, Handle group, Handle viewpoint);
+  void add_store(Handle vertex, Handle group, Handle viewpoint, const Target& target);
+
+  bool has_room(const Use& use, const Node& node) const;
+  bool is_worth_storing(Handle vertex) const;
+  Handle find_producer(Handle vertex) const;
+  void store_for_uses(Handle vertex, bool is_forced);
+  void expand(Handle vertex, Handle use);
+
+  const Dag& dag_;
+  std::pmr::vector<Write> writes_;
+  std::pmr::vector<Handle> first_write_;
+  std::pmr::vector<Handle> first_in_level_;
+};
+
+}  // namespace fusewise::plan

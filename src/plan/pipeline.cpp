@@ -1,0 +1,181 @@
+#include "plan/pipeline.hpp"
+
+#include <algorithm>
+
+#include "core/arena.hpp"
+#include "core/fail.hpp"
+#include "core/scalar_bits.hpp"
+#include "core/tensor_data.hpp"
+#include "plan/kernel.hpp"
+#include "plan/kernel_cache.hpp"
+
+namespace fusewise::plan {
+namespace {
+
+void write_scalar(std::span<std::uint64_t> words, const Scalar& scalar, DType dtype) {
+  std::copy_n(scalar_bits(scalar, dtype).begin(), count_parts(dtype), words.begin());
+}
+
+[[noreturn]] void refuse_to_compile() {
+  fail<ValueError>(
+      "run: the layout, alignment or overlap of these tensors needs another kernel than the "
+      "examples did, and a run never compiles. Prepare with examples like these, outputs "
+      "included.");
+}
+
+}  // namespace
+
+Pipeline::Pipeline(const Request& request, Draft draft, const Pipeline* model)
+    : runtime_(runtime_of(request.device)),
+      buffers_(std::move(draft.buffers)),
+      scratch_bytes_(draft.scratch_bytes) {
+  constexpr std::size_t typical_words = 12;
+  words_.reserve(typical_words);
+  std::vector<Expr> computed;
+  for_each_kernel(draft, request,
+                  [&](Kernel kernel) { add_step(kernel, request, model, computed); });
+  if (model != nullptr &&
+      (steps_.size() != model->steps_.size() || scratch_bytes_ > model->scratch_bytes_)) {
+    refuse_to_compile();
+  }
+  if (!computed.empty()) add_prelude(request, computed, model);
+}
+
+void Pipeline::add_step(Kernel& kernel, const Request& request, const Pipeline* model,
+                        std::vector<Expr>& computed) {
+  const std::size_t first_word = words_.size();
+  for (const Operand& operand : kernel.schedule().loop().operands) add_address(operand);
+  for (const ScalarUse& scalar : kernel.draft().scalars) add_scalar(scalar, request, computed);
+
+  Key key = kernel.key();
+  std::shared_ptr<const Code> code;
+  if (model == nullptr) {
+    code = find_or_build(key, [&] { return backend_of(request.device).compile(kernel.source()); });
+  } else if (steps_.size() < model->steps_.size() &&
+             model->steps_[steps_.size()].key.bytes() == key.bytes()) {
+    code = model->steps_[steps_.size()].code;
+  } else {
+    refuse_to_compile();
+  }
+  steps_.push_back({kernel.take_schedule(), std::move(code), std::move(key), first_word,
+                    words_.size() - first_word});
+}
+
+void Pipeline::add_address(const Operand& operand) {
+  const Buffer& buffer = buffers_[operand.buffer];
+  if (operand.role != Role::index && buffer.kind != Buffer::Kind::captured) {
+    address_patches_.push_back({words_.size(), operand.buffer,
+                                operand.address - buffer.address.value_or(0),
+                                operand.address_shift()});
+  }
+  words_.push_back(static_cast<std::uint64_t>(operand.address >> operand.address_shift()));
+}
+
+void Pipeline::add_scalar(const ScalarUse& scalar, const Request& request,
+                          std::vector<Expr>& computed) {
+  const Node& node = **scalar.node;
+  const std::size_t word = words_.size();
+  words_.resize(word + count_parts(scalar.dtype));
+  if (const auto* literal = node.as<Scalar>()) {
+    write_scalar(std::span(words_).subspan(word), *literal, scalar.dtype);
+  } else if (const auto* parameter = node.as<Node::Parameter>()) {
+    argument_of(*parameter, request);  // Refuses another trace's.
+    scalar_patches_.push_back({word, false, parameter->position, scalar.dtype});
+  } else {
+    scalar_patches_.push_back({word, true, computed.size(), scalar.dtype});
+    computed.emplace_back(*scalar.node);
+  }
+}
+
+void Pipeline::add_prelude(const Request& request, std::span<const Expr> computed,
+                           const Pipeline* model) {
+  std::vector<Destination> destinations;
+  for (const Expr& scalar : computed) {
+    computed_dtypes_.push_back(widest_dtype(scalar.dtype()));
+    destinations.push_back({computed_dtypes_.back(), {}});
+  }
+  const Request on_host{.roots = computed,
+                        .destinations = destinations,
+                        .device = cpu(),
+                        .arguments = request.arguments,
+                        .trace = request.trace,
+                        .computes_scalars = true};
+  Arena<4096> arena;
+  prelude_ = std::make_unique<Pipeline>(on_host, plan::draft(on_host, arena),
+                                        model != nullptr ? model->prelude_.get() : nullptr);
+}
+
+void Pipeline::run(std::span<const Argument> arguments, std::span<const Tensor> outputs,
+                   const Tensor* scratch, Stream stream) const {
+  std::optional<Tensor> own_scratch;
+  if (scratch == nullptr && scratch_bytes_ > 0) {
+    scratch = &own_scratch.emplace(empty({scratch_bytes_}, uint8, runtime_.device(), stream));
+  }
+
+  Arena<512> arena;
+  std::pmr::vector<BitAddress> bases(buffers_.size(), &arena);
+  std::pmr::vector<Storage*> used(&arena);
+  used.reserve(buffers_.size());
+  for (std::size_t i = 0; i < buffers_.size(); ++i) {
+    const Buffer& buffer = buffers_[i];
+    if (buffer.kind == Buffer::Kind::captured) {
+      used.push_back(buffer.storage.get());
+      continue;
+    }
+    const Tensor* tensor = buffer.kind == Buffer::Kind::scratch ? scratch
+                           : buffer.kind == Buffer::Kind::output
+                               ? &outputs[buffer.position]
+                               : std::get_if<Tensor>(&arguments[buffer.position]);
+    if (tensor == nullptr) continue;
+    bases[i] = tensor->internals().address();
+    if (tensor->internals().storage->runtime().device() == runtime_.device()) {
+      used.push_back(tensor->internals().storage.get());
+    }
+  }
+  launch(bases, used, arguments, stream);
+}
+
+void Pipeline::patch_scalars(std::span<std::uint64_t> words,
+                             std::span<const Argument> arguments) const {
+  Arena<512> arena;
+  std::pmr::vector<std::complex<double>> computed(computed_dtypes_.size(), &arena);
+  if (prelude_) {
+    std::pmr::vector<std::byte> scratch(static_cast<std::size_t>(prelude_->scratch_bytes_), &arena);
+    std::pmr::vector<BitAddress> bases(output_buffer(computed.size()), &arena);
+    bases[scratch_buffer] = bit_address(scratch.data());
+    for (std::size_t i = 0; i < computed.size(); ++i) {
+      bases[output_buffer(i)] = bit_address(&computed[i]);
+    }
+    prelude_->launch(bases, {}, arguments, {});
+  }
+  for (const ScalarPatch& patch : scalar_patches_) {
+    write_scalar(words.subspan(patch.word),
+                 patch.is_computed
+                     ? read_scalar(&computed[patch.position], computed_dtypes_[patch.position])
+                     : std::get<Scalar>(arguments[patch.position]),
+                 patch.dtype);
+  }
+}
+
+void Pipeline::launch(std::span<const BitAddress> bases, std::span<Storage* const> used,
+                      std::span<const Argument> arguments, Stream stream) const {
+  Arena<1024> arena;
+  std::pmr::vector<std::uint64_t> words(words_.begin(), words_.end(), &arena);
+  if (!scalar_patches_.empty()) patch_scalars(words, arguments);
+  for (const AddressPatch& patch : address_patches_) {
+    words[patch.word] =
+        static_cast<std::uint64_t>((bases[patch.buffer] + patch.offset) >> patch.shift);
+  }
+
+  const auto enqueue = [&] {
+    for (const Step& step : steps_) {
+      step.schedule->launch(*step.code, std::span(words).subspan(step.first_word, step.word_count),
+                            stream);
+    }
+  };
+  if (runtime_.submit(stream, used, std::cref(enqueue))) {
+    for (const Step& step : steps_) runtime_.keep_for_replays(stream, step.code);
+  }
+}
+
+}  // namespace fusewise::plan

@@ -1,0 +1,71 @@
+#pragma once
+
+#include "plan/backend.hpp"
+#include "plan/draft.hpp"
+
+namespace fusewise::plan {
+
+class Kernel;
+
+/// Compiled kernels, with their launch arguments filled in but for addresses and traced scalars.
+class Pipeline {
+ public:
+  /// With `model`, nothing is compiled: it throws unless it needs exactly the model's kernels.
+  Pipeline(const Request& request, Draft draft, const Pipeline* model = nullptr);
+
+  std::int64_t scratch_bytes() const { return scratch_bytes_; }
+
+  /// The tensors must be laid out and aligned as in the request, and overlap only as planned.
+  /// Without `scratch` it allocates what it needs.
+  void run(std::span<const Argument> arguments, std::span<const Tensor> outputs,
+           const Tensor* scratch, Stream stream) const;
+
+ private:
+  struct Step {
+    std::unique_ptr<Schedule> schedule;
+    std::shared_ptr<const Code> code;
+    Key key;
+    std::size_t first_word;
+    std::size_t word_count;
+  };
+
+  /// Sets a word to an address within a buffer.
+  struct AddressPatch {
+    std::size_t word;
+    std::size_t buffer;
+    BitAddress offset;
+    int shift;
+  };
+
+  /// Sets words to a scalar: an argument, or a result of the prelude.
+  struct ScalarPatch {
+    std::size_t word;
+    bool is_computed;
+    std::size_t position;
+    DType dtype;
+  };
+
+  void add_step(Kernel& kernel, const Request& request, const Pipeline* model,
+                std::vector<Expr>& computed);
+  void add_address(const Operand& operand);
+  void add_scalar(const ScalarUse& scalar, const Request& request, std::vector<Expr>& computed);
+  void add_prelude(const Request& request, std::span<const Expr> computed, const Pipeline* model);
+
+  void patch_scalars(std::span<std::uint64_t> words, std::span<const Argument> arguments) const;
+  void launch(std::span<const BitAddress> bases, std::span<Storage* const> used,
+              std::span<const Argument> arguments, Stream stream) const;
+
+  Runtime& runtime_;
+  std::vector<Buffer> buffers_;
+  std::int64_t scratch_bytes_;
+  std::vector<Step> steps_;
+  std::vector<std::uint64_t> words_;
+  std::vector<AddressPatch> address_patches_;
+  std::vector<ScalarPatch> scalar_patches_;
+
+  /// Computes, on the host and once a run, the scalars that are functions of other scalars.
+  std::unique_ptr<Pipeline> prelude_;
+  std::vector<DType> computed_dtypes_;
+};
+
+}  // namespace fusewise::plan

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <fusewise/prepare.hpp>
+#include <memory_resource>
+#include <span>
+#include <vector>
+
+#include "core/overlap.hpp"
+
+namespace fusewise::plan {
+
+/// Where an expression is to be written.
+struct Destination {
+  DType dtype;
+  Layout layout;
+  /// Of the element at index 0. Absent for a tensor yet to be allocated, which will be aligned and
+  /// will overlap nothing.
+  std::optional<BitAddress> address = {};
+};
+
+/// What to plan.
+struct Request {
+  std::span<const Expr> roots;
+  std::span<const Destination> destinations;
+  Device device;
+  Precision precision = Precision::reproducible;
+
+  /// The values of the parameters, and the call of `prepare` that they belong to; 0 for none.
+  std::span<const Argument> arguments = {};
+  std::uint64_t trace = 0;
+
+  /// Whether to compute host scalars in the kernels, rather than pass them in.
+  bool computes_scalars = false;
+};
+
+/// A request's expressions made ready for their outputs, which have been checked.
+struct Assignment {
+  std::pmr::vector<Expr> roots;
+  std::pmr::vector<Destination> destinations;
+  Device device;
+};
+
+/// Pairs `exprs` with `out`, or with new tensors if that is empty.
+Assignment assign(std::string_view operation, std::span<const Expr> exprs,
+                  std::span<const Tensor> out, Order order, std::span<const Argument> arguments,
+                  std::pmr::memory_resource& arena);
+
+}  // namespace fusewise::plan

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <vector>
+
+#include "plan/loop.hpp"
+
+namespace fusewise::plan {
+
+/// Connects the operands that a formula names to the ports of the loop that runs it.
+struct Wiring {
+  struct Wire {
+    std::uint16_t port;
+    /// If not negative, the port holds an index that is a multiple of `copies`, and this is to be
+    /// added to it.
+    std::int16_t index_residue = -1;
+  };
+
+  /// How many times the formula is traced at each position.
+  int copies = 1;
+  /// For each copy, one for each of the loop's original operands.
+  std::vector<Wire> wires;
+};
+
+/// Cuts off the ends of a loop that would keep `wire` from tracing whole groups of an index
+/// together. `loop` keeps the middle, and the ends are returned.
+std::vector<Loop> cut_to_index_groups(Loop& loop);
+
+/// Unrolls a tiny axis or a group of indices into copies of the formula, and joins operands that
+/// are the same or are neighbours in memory. This is how pixels, pairs and complex numbers all
+/// become plain vectors.
+Wiring wire(Loop& loop);
+
+}  // namespace fusewise::plan

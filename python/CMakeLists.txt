@@ -1,0 +1,40 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+# The build folder holds an importable package: the module, its stub, and links to the sources.
+set(package ${CMAKE_CURRENT_BINARY_DIR}/fusewise)
+file(MAKE_DIRECTORY ${package})
+file(GLOB package_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/fusewise
+     fusewise/*.py fusewise/py.typed)
+foreach(name IN LISTS package_files)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/fusewise/${name} ${package}/${name} SYMBOLIC)
+endforeach()
+
+file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
+target_compile_options(nanobind-static PRIVATE -Wno-shadow)
+target_link_libraries(_core PRIVATE fusewise)
+target_compile_definitions(_core PRIVATE FUSEWISE_VERSION="${PROJECT_VERSION}")
+set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN)
+
+nanobind_add_stub(fusewise_python INCLUDE_PRIVATE MODULE fusewise._core OUTPUT ${package}/_core.pyi
+  PYTHON_PATH ${CMAKE_CURRENT_BINARY_DIR} DEPENDS _core)
+
+if(FUSEWISE_TESTS)
+  add_test(NAME python COMMAND ${Python_EXECUTABLE} -m pytest -k "not cuda")
+  add_test(NAME python:gpu COMMAND ${Python_EXECUTABLE} -m pytest -k cuda)
+  set_tests_properties(python python:gpu PROPERTIES
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} ENVIRONMENT PYTHONPATH=${CMAKE_CURRENT_BINARY_DIR})
+  set_tests_properties(python:gpu PROPERTIES SKIP_REGULAR_EXPRESSION "No GPU is present")
+endif()
+
+if(SKBUILD)
+  # One file, since a wheel has no links. NVRTC and cuBLAS are opened by name, so this path finds
+  # the copies in NVIDIA's wheels.
+  set_property(TARGET fusewise PROPERTY SOVERSION)
+  set_property(TARGET fusewise PROPERTY INSTALL_RPATH $ORIGIN/../nvidia/cu13/lib)
+  install(TARGETS _core fusewise LIBRARY DESTINATION fusewise COMPONENT python)
+  install(FILES ${package}/_core.pyi DESTINATION fusewise COMPONENT python)
+endif()

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "casters.hpp"
+
+namespace fusewise::python {
+
+using namespace nb::literals;
+
+using ExprClass = nb::class_<ExprObject>;
+using TensorClass = nb::class_<TensorObject, ExprObject>;
+
+/// Any object, which the stub describes as a `T`.
+template <class T>
+using Typed = nb::typed<nb::object, T>;
+/// An `out=` argument, kept as it was passed so that the call can return it.
+using Out = Typed<OneOrMore<Tensor>>;
+
+// One function for each file. module.cpp calls them in this order.
+void bind_types(nb::module_& module);
+void bind_tensors(nb::module_& module, ExprClass& exprs, TensorClass& tensors);
+void bind_dlpack(nb::module_& module, TensorClass& tensors);
+void bind_operations(nb::module_& module, ExprClass& exprs, TensorClass& tensors);
+void bind_views(nb::module_& module, ExprClass& exprs, TensorClass& tensors);
+void bind_eval(nb::module_& module);
+void bind_prepare(nb::module_& module);
+void bind_fuse(nb::module_& module);
+void bind_scaled(nb::module_& module);
+void bind_runtime(nb::module_& module);
+
+/// An attribute of a Python module, which is never released.
+inline nb::handle package_attribute(const char* module, const char* name) {
+  return nb::getattr(nb::module_::import_(module), name).release();
+}
+
+/// Shares `object` with the library, which may let go of it on any thread.
+inline std::shared_ptr<PyObject> hold(nb::object object) {
+  return {object.release().ptr(), [](PyObject* held) {
+            if (const nb::gil_scoped_acquire gil; gil) Py_DECREF(held);
+          }};
+}
+
+}  // namespace fusewise::python

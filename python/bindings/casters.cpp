@@ -1,0 +1,138 @@
+#include "casters.hpp"
+
+#include <nanobind/stl/complex.h>
+
+#include "bindings.hpp"
+#include "foreign.hpp"
+
+namespace fusewise::python {
+namespace {
+
+[[noreturn]] void refuse(const char* expected, nb::handle object, const char* advice = "") {
+  throw TypeError(std::string("expected ") + expected + ", not " + nb::inst_name(object).c_str() +
+                  "." + advice);
+}
+
+bool is_numpy_scalar(nb::handle object) {
+  static const nb::handle type = package_attribute("numpy", "generic");
+  return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(type.ptr()));
+}
+
+Scalar load_integer(nb::handle object) {
+  if (std::int64_t value = 0; nb::try_cast(object, value)) return value;
+  if (std::uint64_t value = 0; nb::try_cast(object, value)) return value;
+  throw ValueError("an integer scalar must fit in 64 bits. Pass a larger one as a float.");
+}
+
+std::int64_t load_extent(nb::handle object) {
+  const Py_ssize_t extent = PyNumber_AsSsize_t(object.ptr(), PyExc_ValueError);
+  if (extent == -1 && PyErr_Occurred()) throw nb::python_error();
+  return extent;
+}
+
+}  // namespace
+
+bool Converter<Scalar>::accepts(nb::handle object) noexcept {
+  return PyFloat_Check(object.ptr()) || PyLong_Check(object.ptr()) ||
+         PyComplex_Check(object.ptr()) || is_numpy_scalar(object);
+}
+
+Scalar Converter<Scalar>::load(nb::handle object) {
+  if (PyFloat_Check(object.ptr())) return PyFloat_AS_DOUBLE(object.ptr());
+  if (PyBool_Check(object.ptr())) return object.ptr() == Py_True;
+  if (PyLong_Check(object.ptr())) return load_integer(object);
+  if (PyComplex_Check(object.ptr())) return nb::cast<std::complex<double>>(object);
+  if (is_numpy_scalar(object)) {
+    const nb::object item = object.attr("item")();
+    if (!is_numpy_scalar(item)) return load(item);
+  }
+  refuse("a number", object);
+}
+
+nb::object Converter<Scalar>::dump(const Scalar& value) {
+  return std::visit([](auto number) { return nb::cast(number); }, value.value());
+}
+
+bool Converter<Tensor>::accepts(nb::handle object) noexcept { return is_array(object); }
+
+Tensor Converter<Tensor>::load(nb::handle object) {
+  if (const auto* own = instance<TensorObject>(object)) return own->tensor;
+  if (const Library* library = Library::of(object)) return library->share(object);
+  refuse("a tensor or an array", object,
+         instance<ExprObject>(object) ? " Evaluate the expression first." : "");
+}
+
+nb::object Converter<Tensor>::dump(const Tensor& value) { return nb::cast(TensorObject(value)); }
+
+bool Converter<Expr>::accepts(nb::handle object) noexcept {
+  return instance<ExprObject>(object) || Converter<Scalar>::accepts(object) || is_array(object);
+}
+
+Expr Converter<Expr>::load(nb::handle object) {
+  if (const auto* own = instance<ExprObject>(object)) return own->expr;
+  if (Converter<Scalar>::accepts(object)) return Converter<Scalar>::load(object);
+  if (is_array(object)) return Converter<Tensor>::load(object);
+  refuse("an expression, an array or a number", object);
+}
+
+nb::object Converter<Expr>::dump(const Expr& value) { return nb::cast(ExprObject{value}); }
+
+bool Converter<Dims>::accepts(nb::handle object) noexcept {
+  return PyIndex_Check(object.ptr()) || PySequence_Check(object.ptr());
+}
+
+Dims Converter<Dims>::load(nb::handle object) {
+  if (!PySequence_Check(object.ptr())) return {load_extent(object)};
+  Dims dims;
+  for (const nb::handle item : object) dims.push_back(load_extent(item));
+  return dims;
+}
+
+nb::object Converter<Dims>::dump(const Dims& value) {
+  nb::list list;
+  for (const std::int64_t item : value) list.append(item);
+  return nb::tuple(list);
+}
+
+bool Converter<DType>::accepts(nb::handle object) noexcept { return !object.is_none(); }
+
+DType Converter<DType>::load(nb::handle object) {
+  if (const auto* own = instance<Boxed<DType>>(object)) return own->value;
+  static const nb::handle parse = package_attribute("fusewise._parsing", "parse_dtype");
+  return load(parse(object));
+}
+
+nb::object Converter<DType>::dump(const DType& value) {
+  // One object for each dtype, so that `is` compares them.
+  static const auto objects = [] {
+    std::vector<nb::handle> made(all_dtypes().size());
+    for (const DType dtype : all_dtypes()) {
+      made[static_cast<std::size_t>(dtype)] = nb::cast(Boxed<DType>{dtype}).release();
+    }
+    return made;
+  }();
+  return nb::borrow(objects[static_cast<std::size_t>(value)]);
+}
+
+bool Converter<Device>::accepts(nb::handle object) noexcept { return !object.is_none(); }
+
+Device Converter<Device>::load(nb::handle object) {
+  if (const auto* own = instance<Boxed<Device>>(object)) return own->value;
+  static const nb::handle parse = package_attribute("fusewise._parsing", "parse_device");
+  return load(parse(object));
+}
+
+nb::object Converter<Device>::dump(const Device& value) { return nb::cast(Boxed<Device>{value}); }
+
+bool Converter<Stream>::accepts(nb::handle object) noexcept { return !object.is_none(); }
+
+Stream Converter<Stream>::load(nb::handle object) {
+  static const nb::handle parse = package_attribute("fusewise._parsing", "parse_stream");
+  return reinterpret_cast<void*>(nb::cast<std::uintptr_t>(parse(object)));
+}
+
+nb::object Converter<Stream>::dump(const Stream& value) {
+  return nb::int_(reinterpret_cast<std::uintptr_t>(value.handle()));
+}
+
+}  // namespace fusewise::python

@@ -1,0 +1,167 @@
+#pragma once
+
+// Lets a function over the C++ API's types be bound as it stands: `Expr` takes expressions, numbers
+// and any library's arrays, `Dims` an integer or a sequence, `Device` a string, and so on.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <fusewise/fusewise.hpp>
+
+namespace fusewise::python {
+
+namespace nb = nanobind;
+
+// What the instances of the Python classes hold. In Python a tensor is an expression too.
+struct ExprObject {
+  Expr expr;
+};
+struct TensorObject : ExprObject {
+  explicit TensorObject(Tensor value) : ExprObject{value}, tensor(std::move(value)) {}
+  Tensor tensor;
+};
+template <class T>
+struct Boxed {
+  T value;
+};
+
+/// The contents of `object` if it is an instance of that class, or else null.
+template <class Object>
+const Object* instance(nb::handle object) {
+  static auto* const type = reinterpret_cast<PyTypeObject*>(nb::type<Object>().ptr());
+  const bool usable = PyObject_TypeCheck(object.ptr(), type) && nb::inst_ready(object);
+  return usable ? nb::inst_ptr<Object>(object) : nullptr;
+}
+
+inline bool is_list_or_tuple(nb::handle object) {
+  return PyTuple_Check(object.ptr()) || PyList_Check(object.ptr());
+}
+
+/// `accepts` looks only at an object's type, to choose an overload. `load` throws if its value is
+/// wrong, so that the user sees the cause and not just a list of signatures.
+template <class T>
+struct Converter;
+
+#define FUSEWISE_CONVERTER(Type, input_name, output_name)                      \
+  template <>                                                                  \
+  struct Converter<Type> {                                                     \
+    static constexpr auto name = nb::detail::io_name(input_name, output_name); \
+    static bool accepts(nb::handle object) noexcept;                           \
+    static Type load(nb::handle object);                                       \
+    static nb::object dump(const Type& value);                                 \
+  }
+
+FUSEWISE_CONVERTER(Scalar, "complex", "typing.Any");
+FUSEWISE_CONVERTER(Tensor, "fusewise._typing.Array", "fusewise._core.Tensor");
+FUSEWISE_CONVERTER(Expr, "fusewise._typing.Operand", "fusewise._core.Expr");
+FUSEWISE_CONVERTER(Dims, "fusewise._typing.Dims", "tuple[int, ...]");
+FUSEWISE_CONVERTER(DType, "fusewise._typing.DTypeLike", "fusewise._core.DType");
+FUSEWISE_CONVERTER(Device, "fusewise._typing.DeviceLike", "fusewise._core.Device");
+FUSEWISE_CONVERTER(Stream, "fusewise._typing.StreamLike", "int");
+#undef FUSEWISE_CONVERTER
+
+template <class T>
+concept Converted = requires { Converter<T>::name; };
+
+template <class T>
+T load(nb::handle object) {
+  return Converter<T>::load(object);
+}
+
+template <Converted T>
+struct Converter<std::optional<T>> {
+  static constexpr auto name = nb::detail::optional_name(Converter<T>::name);
+  static bool accepts(nb::handle object) noexcept {
+    return object.is_none() || Converter<T>::accepts(object);
+  }
+  static std::optional<T> load(nb::handle object) {
+    if (object.is_none()) return {};
+    return Converter<T>::load(object);
+  }
+  static nb::object dump(const std::optional<T>& value) {
+    return value ? Converter<T>::dump(*value) : nb::none();
+  }
+};
+
+template <Converted T>
+struct Converter<std::vector<T>> {
+  static constexpr auto name = nb::detail::io_name("collections.abc.Sequence[", "tuple[") +
+                               Converter<T>::name + nb::detail::io_name("]", ", ...]");
+  static bool accepts(nb::handle object) noexcept { return is_list_or_tuple(object); }
+  static std::vector<T> load(nb::handle object) {
+    std::vector<T> items;
+    for (const nb::handle item : object) items.push_back(Converter<T>::load(item));
+    return items;
+  }
+  static nb::object dump(const std::vector<T>& items) {
+    nb::list list;
+    for (const T& item : items) list.append(Converter<T>::dump(item));
+    return nb::tuple(list);
+  }
+};
+
+/// None, one item, or a list or tuple of them.
+template <Converted T>
+struct Converter<OneOrMore<T>> {
+  static constexpr auto name =
+      Converter<T>::name + nb::detail::const_name(" | ") + Converter<std::vector<T>>::name;
+  static bool accepts(nb::handle object) noexcept {
+    return object.is_none() || is_list_or_tuple(object) || Converter<T>::accepts(object);
+  }
+  static OneOrMore<T> load(nb::handle object) {
+    if (object.is_none()) return {};
+    if (is_list_or_tuple(object)) return Converter<std::vector<T>>::load(object);
+    return Converter<T>::load(object);
+  }
+  static nb::object dump(const OneOrMore<T>& items) {
+    return Converter<std::vector<T>>::dump(items);
+  }
+};
+
+/// nanobind's side of a converter. It loads at the call, where an exception may pass.
+template <class T>
+struct Caster {
+  using Value = T;
+  template <class>
+  using Cast = T;
+  static constexpr auto Name = Converter<T>::name;  // NOLINT(readability-identifier-naming)
+
+  bool from_python(nb::handle object, std::uint32_t, nb::detail::cleanup_list*) noexcept {
+    source = object;
+    return Converter<T>::accepts(object);
+  }
+  template <class>
+  static constexpr bool can_cast() {
+    return true;
+  }
+  explicit operator T() const { return Converter<T>::load(source); }
+
+  static nb::handle from_cpp(const T& value, nb::rv_policy, nb::detail::cleanup_list*) {
+    return Converter<T>::dump(value).release();
+  }
+
+  nb::handle source;
+};
+
+}  // namespace fusewise::python
+
+namespace nanobind::detail {
+
+#define FUSEWISE_CASTER(Type) \
+  struct type_caster<Type> : fusewise::python::Caster<Type> {}
+template <>
+FUSEWISE_CASTER(fusewise::DType);
+template <fusewise::python::Converted T>
+  requires std::is_class_v<T>
+FUSEWISE_CASTER(T);
+template <fusewise::python::Converted T>
+FUSEWISE_CASTER(std::optional<T>);
+template <fusewise::python::Converted T>
+FUSEWISE_CASTER(std::vector<T>);
+#undef FUSEWISE_CASTER
+
+}  // namespace nanobind::detail

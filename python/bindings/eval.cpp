@@ -1,0 +1,93 @@
+#include "execute.hpp"
+
+namespace fusewise::python {
+namespace {
+
+/// `f(a, b)` and `f([a, b])` mean the same.
+std::vector<Expr> load_exprs(const nb::args& exprs) {
+  const bool is_nested = exprs.size() == 1 && is_list_or_tuple(exprs[0]);
+  return load<std::vector<Expr>>(is_nested ? exprs[0] : nb::handle(exprs));
+}
+
+Typed<Tensor> eval_one(const Expr& expr, const Out& out, std::optional<Stream> stream, Order order,
+                       Precision precision) {
+  const EvalOptions options{load<OneOrMore<Tensor>>(out), {}, order, precision};
+  const Tensor result =
+      execute(device_of({&expr, 1}, options.out), stream, [&] { return eval(expr, options); });
+  if (options.out.empty()) return nb::cast(result);
+  return is_list_or_tuple(out) ? nb::object(out[0]) : nb::borrow(out);
+}
+
+Typed<std::vector<Tensor>> eval_many(const nb::args& arguments, const Out& out,
+                                     std::optional<Stream> stream, Order order,
+                                     Precision precision) {
+  const std::vector<Expr> exprs = load_exprs(arguments);
+  const EvalOptions options{load<OneOrMore<Tensor>>(out), {}, order, precision};
+  const std::vector<Tensor> results =
+      execute(device_of(exprs, options.out), stream, [&] { return eval(exprs, options); });
+  if (options.out.empty()) return nb::cast(results);
+  return nb::object(is_list_or_tuple(out) ? nb::tuple(out) : nb::make_tuple(out));
+}
+
+void bind_explain(nb::module_& module) {
+  nb::class_<KernelReport>(module, "KernelReport", "One kernel of an explanation.")
+      .def_ro("device", &KernelReport::device)
+      .def_ro("skeleton", &KernelReport::skeleton,
+              "The kind of loop, with its vector width and the way it reaches each operand.")
+      .def_ro("loops", &KernelReport::loops,
+              "The extents of its loops, outermost first, after ordering and merging.")
+      .def_ro("formula", &KernelReport::formula, "What it computes, one operation to a line.")
+      .def_ro("bytes_read", &KernelReport::bytes_read, "Each distinct element counts once.")
+      .def_ro("bytes_written", &KernelReport::bytes_written)
+      .def_ro("source", &KernelReport::source, "LLVM IR or CUDA C++ that compiles on its own.")
+      .def("__str__", [](const KernelReport& self) { return to_string(Explanation{{self}}); })
+      .def("__repr__",
+           [](const KernelReport& self) { return to_string(Explanation{{self}}, false); });
+  nb::class_<Explanation>(module, "Explanation", "What `eval` would do. `print` shows the source.")
+      .def_ro("kernels", &Explanation::kernels, nb::rv_policy::copy, "In the order they run.")
+      .def_ro("scratch_bytes", &Explanation::scratch_bytes, "Memory for temporaries.")
+      .def("__str__", [](const Explanation& self) { return to_string(self); })
+      .def("__repr__", [](const Explanation& self) { return to_string(self, false); });
+
+  module.def(
+      "explain",
+      [](const nb::args& arguments, OneOrMore<Tensor> out, Order order, Precision precision,
+         std::optional<Device> target) {
+        const OneOrMore<Expr> exprs = load_exprs(arguments);
+        const nb::gil_scoped_release unlocked;
+        return explain(exprs, {std::move(out), {}, order, precision}, target);
+      },
+      "exprs"_a, "out"_a = nb::none(), "order"_a = Order::row_major,
+      "precision"_a = Precision::reproducible, "target"_a = nb::none(),
+      "What `eval` would do; nothing is compiled or run.\n\n"
+      "With `target`, what it would do if the tensors were on that device, which need not be "
+      "present.");
+
+  nb::class_<CacheStats>(module, "CacheStats", "The state of the kernel cache.")
+      .def_ro("misses", &CacheStats::misses,
+              "Kernels built since the process began, by the compiler or from the disk cache.")
+      .def_ro("kernels", &CacheStats::kernels, "Kernels in memory now.")
+      .def("__repr__", [](const CacheStats& self) {
+        return nb::str("CacheStats(misses={}, kernels={})").format(self.misses, self.kernels);
+      });
+  module.def("cache_stats", &cache_stats, "How many kernels have been built, and are kept.");
+}
+
+}  // namespace
+
+void bind_eval(nb::module_& module) {
+  const auto define = [&](auto function, auto... rest) {
+    module.def("eval", function, rest..., "out"_a = nb::none(), "stream"_a = nb::none(),
+               "order"_a = Order::row_major, "precision"_a = Precision::reproducible);
+  };
+  define(&eval_one, nb::arg(), nb::kw_only(),
+         "Computes an expression, compiling its kernel if this is the first of its kind.\n\n"
+         "It returns a new tensor in the given `order`, or else writes and returns `out`. The "
+         "expression broadcasts to `out`, whose dtype is of the same kind or a higher one. Inputs "
+         "act as if read before any output is written.");
+  define(&eval_many, "exprs"_a,
+         "Computes several expressions, of any shapes, and what they share only once.");
+  bind_explain(module);
+}
+
+}  // namespace fusewise::python

@@ -1,0 +1,55 @@
+#pragma once
+
+// Other libraries' arrays and streams.
+
+#include "casters.hpp"
+#include "dlpack_abi.hpp"
+
+namespace fusewise::python {
+
+/// Whether `object` is a tensor of ours or another library's array.
+bool is_array(nb::handle object) noexcept;
+
+/// The stream of a call that names none: the thread's current one, unless that is the default and a
+/// library whose GPU arrays we have imported is on another.
+Stream default_stream(Device device);
+
+/// How to deal with one library's arrays. What differs by library is in fusewise/_libraries.py.
+class Library {
+ public:
+  /// The library of a foreign array, or null for any other object.
+  static const Library* of(nb::handle object);
+
+  /// A tensor that keeps the array's memory alive, ordered after the library's work on it.
+  Tensor share(nb::handle array) const;
+
+  /// A cheaper tensor, for use only while `array` lives and only on the library's current stream.
+  /// As with the library's own kernels, that stream's order protects the memory.
+  Tensor borrow(nb::handle array) const;
+
+  /// Absent if the library has no such notion.
+  std::optional<Stream> current_stream(Device device) const;
+
+  /// The `Adapter` of _libraries.py.
+  nb::handle adapter() const { return adapter_; }
+
+ private:
+  Library(nb::handle type, nb::object adapter);
+
+  Tensor share_through_table(nb::handle array) const;
+  Tensor share_through_capsule(nb::handle array) const;
+  void refuse_lazy_state(nb::handle array, const abi::Description& described) const;
+
+  nb::object adapter_;
+  /// Absent in a library that has only `__dlpack__`.
+  const abi::ExchangeTable* table_ = nullptr;
+  nb::object stream_getter_;
+  bool is_immutable_;
+  bool is_torch_;
+  bool is_numpy_;
+};
+
+/// Takes over the tensor in a capsule that `__dlpack__` returned.
+Tensor consume_capsule(nb::handle capsule, bool read_only = false);
+
+}  // namespace fusewise::python

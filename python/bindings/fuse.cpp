@@ -1,0 +1,127 @@
+// The call path of `@fuse`. fusewise/_fuse.py makes it look like the function it wraps.
+
+#include <nanobind/typing.h>
+
+#include "execute.hpp"
+#include "prepare.hpp"
+#include "signature.hpp"
+
+namespace fusewise::python {
+namespace {
+
+struct CachedTrace {
+  Traced traced;
+  /// For each result, a function that makes an array of the caller's library to hold it. Empty if
+  /// we allocate the results.
+  std::vector<nb::object> allocators;
+};
+
+struct Fused {
+  Order order;
+  Precision precision;
+  std::size_t capacity;
+};
+
+/// One call of a fused function.
+struct Call {
+  nb::handle function;
+  const nb::args& positional;
+  const nb::kwargs& named;
+};
+
+CachedTrace trace_call(const Fused& fused, const Call& call, const Signature& signature,
+                       const OneOrMore<Tensor>& out) {
+  const auto with_parameters = [&](std::span<const Expr> parameters) {
+    const nb::object positional = Signature::substitute(call.positional, parameters);
+    const nb::object named = Signature::substitute(call.named, parameters);
+    return call.function(*positional, **named);
+  };
+  const PrepareOptions options{
+      .out = out, .order = fused.order, .precision = fused.precision, .adaptive = true};
+  CachedTrace cached{trace(with_parameters, signature.arguments(), options), {}};
+
+  if (!signature.library() || !out.empty()) return cached;
+  const nb::object allocator = signature.library()->adapter().attr("allocator");
+  if (allocator.is_none()) return cached;
+  for (ResultType result : cached.traced.plan.results()) {
+    cached.allocators.push_back(allocator(std::move(result)));
+  }
+  return cached;
+}
+
+/// The cache is a dict on the instance, so that the collector sees the constants in its keys.
+nb::object find_trace(nb::pointer_and_handle<Fused> self, const nb::args& positional,
+                      const nb::kwargs& named, const Signature& signature,
+                      const OneOrMore<Tensor>& out) {
+  const auto cache = nb::cast<nb::dict>(self.h.attr("_traces"));
+  const nb::object key = signature.key();
+  if (PyObject* found = PyDict_GetItemWithError(cache.ptr(), key.ptr())) return nb::borrow(found);
+  if (PyErr_Occurred()) throw nb::python_error();
+
+  const nb::object function = self.h.attr("__wrapped__");
+  nb::object cached = nb::cast(trace_call(*self.p, {function, positional, named}, signature, out));
+  while (cache.size() >= self.p->capacity) {
+    const nb::object oldest = nb::borrow((*cache.begin()).first);
+    cache.attr("pop")(oldest, nb::none());
+  }
+  cache[key] = cached;
+  return cached;
+}
+
+/// Inside another traced function, or on expressions, a fused function is just its formula.
+nb::object call_lazily(nb::handle self, const nb::args& positional, const nb::kwargs& named,
+                       nb::handle out, std::optional<Stream> stream) {
+  nb::object results = self.attr("__wrapped__")(*positional, **named);
+  if (out.is_none()) return results;
+  const Fused& fused = nb::cast<const Fused&>(self);
+  static const nb::handle eval = package_attribute("fusewise._core", "eval");
+  eval(results, "out"_a = out, "stream"_a = stream, "precision"_a = fused.precision);
+  return nb::borrow(out);
+}
+
+nb::object call_fused(nb::pointer_and_handle<Fused> self, const nb::args& positional,
+                      const nb::any& out, std::optional<Stream> stream, const nb::kwargs& named) {
+  const bool may_borrow = !stream;
+  Signature signature(may_borrow);
+  signature.add_arguments(positional);
+  if (!named.empty()) signature.add_arguments(named);
+  if (signature.is_lazy()) return call_lazily(self.h, positional, named, out, stream);
+  RunOptions options{.out = signature.add_outputs(out)};
+  const bool has_out = !options.out.empty();
+
+  const nb::object holder = find_trace(self, positional, named, signature, options.out);
+  const auto& [traced, allocators] = *nb::inst_ptr<CachedTrace>(holder);
+  const Library* library = signature.library();
+  if (library && !stream) stream = library->current_stream(traced.device());
+
+  std::vector<nb::object> arrays;
+  for (const nb::object& allocate : allocators) {
+    const nb::object& array = arrays.emplace_back(allocate());
+    const Library* owner = Library::of(array);
+    options.out.push_back(may_borrow ? owner->borrow(array) : owner->share(array));
+  }
+  const std::vector<Tensor> results = execute(
+      traced.device(), stream, [&] { return traced.plan.run(signature.arguments(), options); });
+  if (has_out) return out;
+
+  for (std::size_t i = arrays.size(); i < results.size(); ++i) {
+    nb::object result = nb::cast(results[i]);
+    arrays.push_back(library ? library->adapter().attr("adopt")(result) : std::move(result));
+  }
+  return traced.is_single ? std::move(arrays.front()) : nb::tuple(nb::cast(arrays));
+}
+
+}  // namespace
+
+void bind_fuse(nb::module_& module) {
+  nb::class_<CachedTrace>(module, "_CachedTrace");  // NOLINT(bugprone-unused-raii)
+  nb::class_<Fused>(module, "_Fused")
+      .def(nb::init<Order, Precision, std::size_t>(), "order"_a, "precision"_a, "capacity"_a)
+      .def("__call__", &call_fused, "args"_a, "out"_a = nb::none(), "stream"_a = nb::none(),
+           "kwargs"_a,
+           nb::sig("def __call__(self, *args: typing.Any, out: typing.Any = None, stream: "
+                   "fusewise._typing.StreamLike | None = None, **kwargs: typing.Any) -> "
+                   "typing.Any"));
+}
+
+}  // namespace fusewise::python

@@ -1,0 +1,51 @@
+#include "bindings.hpp"
+
+namespace fusewise::python {
+namespace {
+
+/// The exceptions that NumPy would raise. nanobind makes any other `Error` a `RuntimeError`.
+void translate(const std::exception_ptr& exception, void*) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const ValueError& error) {
+    PyErr_SetString(PyExc_ValueError, error.what());
+  } catch (const TypeError& error) {
+    PyErr_SetString(PyExc_TypeError, error.what());
+  } catch (const IndexError& error) {
+    PyErr_SetString(PyExc_IndexError, error.what());
+  } catch (const MemoryError& error) {
+    PyErr_SetString(PyExc_MemoryError, error.what());
+  } catch (const FileError& error) {
+    // A path need not be UTF-8.
+    PyErr_SetObject(PyExc_OSError, nb::steal(PyUnicode_DecodeFSDefault(error.what())).ptr());
+  }
+}
+
+void bind(nb::module_& module) {
+  nb::register_exception_translator(translate);
+  nb::set_leak_warnings(false);  // The dtypes and the libraries' adapters live until exit.
+  module.attr("_version") = FUSEWISE_VERSION;
+
+  ExprClass exprs(module, "Expr", nb::pooled(),
+                  "An immutable recipe for a tensor.\n\n"
+                  "Building one checks shapes and dtypes and computes nothing. It keeps its inputs "
+                  "alive, and reads them each time it is evaluated.");
+  TensorClass tensors(module, "Tensor", nb::pooled(),
+                      "Strided elements on one device, and the expression that reads them.\n\n"
+                      "Views share the memory. Make one with `asarray`, `empty` or `eval`.");
+  bind_types(module);
+  bind_tensors(module, exprs, tensors);
+  bind_dlpack(module, tensors);
+  bind_operations(module, exprs, tensors);
+  bind_views(module, exprs, tensors);
+  bind_eval(module);
+  bind_prepare(module);
+  bind_fuse(module);
+  bind_scaled(module);
+  bind_runtime(module);
+}
+
+}  // namespace
+}  // namespace fusewise::python
+
+NB_MODULE(_core, module) { fusewise::python::bind(module); }

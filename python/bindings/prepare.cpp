@@ -1,0 +1,105 @@
+#include "prepare.hpp"
+
+#include <nanobind/typing.h>
+
+#include "execute.hpp"
+
+namespace fusewise::python {
+namespace {
+
+struct PlanObject {
+  Traced traced;
+};
+
+std::vector<Argument> load_arguments(const nb::args& objects) {
+  std::vector<Argument> arguments;
+  arguments.reserve(objects.size());
+  for (const nb::handle object : objects) {
+    if (Converter<Scalar>::accepts(object)) {
+      arguments.emplace_back(load<Scalar>(object));
+    } else {
+      arguments.emplace_back(load<Tensor>(object));
+    }
+  }
+  return arguments;
+}
+
+PlanObject prepare_function(const nb::callable& function, const nb::args& examples,
+                            OneOrMore<Tensor> out, Order order, Precision precision,
+                            bool own_scratch, bool adaptive) {
+  const auto call = [&](std::span<const Expr> parameters) {
+    return function(*nb::cast(std::vector<Expr>(parameters.begin(), parameters.end())));
+  };
+  return {trace(call, load_arguments(examples),
+                {std::move(out), order, precision, own_scratch, adaptive})};
+}
+
+nb::any run_plan(const PlanObject& self, const nb::args& objects, const Out& out,
+                 std::optional<Stream> stream, std::optional<Tensor> scratch) {
+  const std::vector<Argument> arguments = load_arguments(objects);
+  const RunOptions options{load<OneOrMore<Tensor>>(out), {}, std::move(scratch)};
+  const Traced& traced = self.traced;
+  const std::vector<Tensor> results =
+      execute(traced.device(), stream, [&] { return traced.plan.run(arguments, options); });
+  if (!options.out.empty()) return nb::borrow<nb::any>(out);
+  return nb::borrow<nb::any>(traced.is_single ? nb::cast(results.front()) : nb::cast(results));
+}
+
+}  // namespace
+
+Traced trace(const std::function<nb::object(std::span<const Expr>)>& function,
+             const std::vector<Argument>& examples, const PrepareOptions& options) {
+  bool is_single = false;
+  const auto traced = [&](std::span<const Expr> parameters) {
+    const nb::gil_scoped_acquire gil;
+    const nb::object results = function(parameters);
+    is_single = !is_list_or_tuple(results);
+    if (is_single ? !Converter<Expr>::accepts(results) : nb::len(results) == 0) {
+      throw TypeError(std::string("trace: the function returned ") + nb::repr(results).c_str() +
+                      ". It must return an expression or a tuple of them.");
+    }
+    return load<OneOrMore<Expr>>(results);
+  };
+  Device device = cpu();
+  for (const Argument& example : examples) {
+    const auto* tensor = std::get_if<Tensor>(&example);
+    if (tensor && device == cpu()) device = tensor->device();
+  }
+  Plan plan = execute(device, {}, [&] { return prepare(traced, examples, options); });
+  return {std::move(plan), is_single};
+}
+
+void bind_prepare(nb::module_& module) {
+  nb::class_<ResultType>(module, "ResultType", "The type of one result of a plan.")
+      .def_ro("shape", &ResultType::shape)
+      .def_ro("strides", &ResultType::strides)
+      .def_ro("dtype", &ResultType::dtype)
+      .def_ro("device", &ResultType::device)
+      .def("__repr__", [](const ResultType& self) {
+        return nb::str("ResultType(shape={}, strides={}, dtype={}, device={})")
+            .format(self.shape, self.strides, self.dtype, self.device);
+      });
+
+  nb::class_<PlanObject>(module, "Plan", "A traced and compiled function. Any thread may run it.")
+      .def(
+          "run", &run_plan, "arguments"_a, "out"_a = nb::none(), "stream"_a = nb::none(),
+          "scratch"_a = nb::none(),
+          "Launches the kernels on arguments with the examples' shapes, dtypes and device.\n\n"
+          "It returns `out`, or new tensors as the function returned its expressions. Given `out`, "
+          "it never compiles, allocates or synchronises: a layout or overlap that needs another "
+          "kernel is an error. `scratch` is a contiguous tensor of `scratch_bytes` or more.")
+      .def_prop_ro("results", [](const PlanObject& self) { return self.traced.plan.results(); })
+      .def_prop_ro("scratch_bytes",
+                   [](const PlanObject& self) { return self.traced.plan.scratch_bytes(); });
+
+  module.def("prepare", &prepare_function, "function"_a, "examples"_a, "out"_a = nb::none(),
+             "order"_a = Order::row_major, "precision"_a = Precision::reproducible,
+             "own_scratch"_a = true, "adaptive"_a = false,
+             "Calls `function` once, with an expression for each example array or number, and "
+             "compiles what it returns.\n\n"
+             "`out` holds examples of the outputs, for their layouts and their overlap with the "
+             "arguments; they are not written. Without `own_scratch`, each run brings its own. An "
+             "`adaptive` plan compiles and allocates where another would raise.");
+}
+
+}  // namespace fusewise::python

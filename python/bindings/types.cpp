@@ -1,0 +1,100 @@
+// Dtypes, devices and the enumerations.
+
+#include "bindings.hpp"
+
+namespace fusewise::python {
+namespace {
+
+/// An enumeration whose members are their names, so that callers may pass plain strings.
+template <class Enum>
+void bind_enum(nb::module_& module, const char* name, const char* doc,
+               std::initializer_list<std::pair<const char*, Enum>> members) {
+  nb::enum_<Enum> type(module, name, doc, nb::is_str());
+  for (const auto& [member, value] : members) type.str_value(member, value, member);
+}
+
+#define FUSEWISE_MEMBER(name) {#name, name}
+
+void bind_enums(nb::module_& module) {
+  {
+    using enum Kind;
+    bind_enum<Kind>(module, "Kind", "Families of dtypes, in the order of promotion.",
+                    {FUSEWISE_MEMBER(boolean), FUSEWISE_MEMBER(integer), FUSEWISE_MEMBER(floating),
+                     FUSEWISE_MEMBER(complex)});
+  }
+  using enum Rounding;
+  bind_enum<Rounding>(module, "Rounding",
+                      "How `astype` treats a value that the new dtype cannot hold exactly.",
+                      {FUSEWISE_MEMBER(nearest_even), FUSEWISE_MEMBER(toward_zero),
+                       FUSEWISE_MEMBER(up), FUSEWISE_MEMBER(down), FUSEWISE_MEMBER(nearest_away)});
+  using enum Order;
+  bind_enum<Order>(module, "Order", "The layout of new tensors: row-major, or the inputs' own.",
+                   {FUSEWISE_MEMBER(row_major), FUSEWISE_MEMBER(keep)});
+  using enum Precision;
+  bind_enum<Precision>(module, "Precision",
+                       "The same bits on every device, or the GPU's approximate instructions.",
+                       {FUSEWISE_MEMBER(reproducible), FUSEWISE_MEMBER(fast)});
+  using enum NanPolicy;
+  bind_enum<NanPolicy>(
+      module, "NanPolicy",
+      "Whether a maximum or minimum with a NaN gives the NaN or the other operand.",
+      {FUSEWISE_MEMBER(propagate), FUSEWISE_MEMBER(ignore)});
+}
+
+void bind_dtypes(nb::module_& module) {
+  // `bool` would hide the built-in from the stub's annotations, so __init__.py adds that name.
+  const auto attribute = [](DType dtype) {
+    return dtype == bool_ ? "bool_" : std::string(to_string(dtype));
+  };
+  using Self = const Boxed<DType>&;
+  nb::class_<Boxed<DType>>(module, "DType", "The type of a tensor's elements.")
+      .def_prop_ro("name", [](Self self) { return to_string(self.value); })
+      .def_prop_ro("bit_width", [](Self self) { return bit_width(self.value); })
+      .def_prop_ro("kind", [](Self self) { return kind_of(self.value); })
+      .def("__str__", [](Self self) { return to_string(self.value); })
+      .def("__repr__", [](Self self) { return "fusewise." + std::string(to_string(self.value)); })
+      .def("__reduce__", [attribute](Self self) { return attribute(self.value); });
+  for (const DType dtype : all_dtypes()) module.attr(attribute(dtype).c_str()) = dtype;
+
+  module.def(
+      "all_dtypes", [] { return std::vector<DType>(all_dtypes().begin(), all_dtypes().end()); },
+      "Every dtype.");
+  module.def("result_type", &result_type, "a"_a, "b"_a,
+             "The dtype of an operation on two tensors of these dtypes.");
+}
+
+void bind_devices(nb::module_& module) {
+  using Self = const Boxed<Device>&;
+  nb::class_<Boxed<Device>>(module, "Device", "The CPU or one GPU.")
+      .def(
+          "__init__", [](Boxed<Device>* self, Device device) { new (self) Boxed<Device>{device}; },
+          "name"_a, R"(From "cpu", "cuda", "cuda:1" or a torch.device.)")
+      .def_prop_ro("type", [](Self self) { return self.value == cpu() ? "cpu" : "cuda"; })
+      .def_prop_ro("index", [](Self self) { return self.value.index; })
+      .def("__str__", [](Self self) { return to_string(self.value); })
+      .def("__repr__", [](Self self) { return "Device('" + to_string(self.value) + "')"; })
+      .def("__hash__", [](Self self) { return self.value == cpu() ? 0 : self.value.index + 1; })
+      .def(
+          "__eq__", [](Self self, Self other) { return self.value == other.value; },
+          nb::is_operator(), nb::sig("def __eq__(self, other: object, /) -> bool"))
+      .def("__reduce__", [](Self self) {
+        return nb::make_tuple(nb::type<Boxed<Device>>(), nb::make_tuple(to_string(self.value)));
+      });
+
+  module.def("cpu", &cpu, "The CPU.");
+  module.def("cuda", &cuda, "index"_a = 0, "An NVIDIA GPU. It need not be present until used.");
+  module.def("cuda_device_count", &cuda_device_count, nb::call_guard<nb::gil_scoped_release>(),
+             "0 without a GPU, without its driver, or in a CPU-only build.");
+  module.def("describe", &describe, "device"_a,
+             "The GPU's product name, or the CPU's instruction set and thread count.");
+}
+
+}  // namespace
+
+void bind_types(nb::module_& module) {
+  bind_enums(module);
+  bind_dtypes(module);
+  bind_devices(module);
+}
+
+}  // namespace fusewise::python

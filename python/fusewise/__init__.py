@@ -1,0 +1,12 @@
+"""Write the formula; get one pass over memory and the same bits on every CPU and GPU."""
+
+from fusewise import _core
+from fusewise._core import *  # noqa: F403 (The catalogue decides which names there are.)
+from fusewise._creation import asarray as asarray
+from fusewise._creation import from_dlpack as from_dlpack
+from fusewise._fuse import Fused as Fused
+from fusewise._fuse import fuse as fuse
+from fusewise._streams import use_stream as use_stream
+
+__version__: str = _core._version
+bool = _core.bool_

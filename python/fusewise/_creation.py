@@ -1,0 +1,65 @@
+"""Tensors from other libraries' arrays and from Python values."""
+
+from typing import Any
+
+import numpy as np
+
+from fusewise import _core, _numpy
+from fusewise._core import Expr, Tensor
+from fusewise._parsing import parse_device, parse_dtype
+from fusewise._typing import DeviceLike, DTypeLike
+
+
+def asarray(
+    obj: Any,
+    /,
+    *,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+    copy: bool | None = None,
+) -> Tensor:
+    """A tensor with the elements of an array, an expression, a number or nested lists.
+
+    It shares an array's memory where it can. `copy=True` never does, and `copy=False` raises
+    `ValueError` where it cannot. Python values get NumPy's dtypes unless `dtype` is given.
+    """
+    tensor, is_new = _to_tensor(obj, dtype)
+    new_dtype = tensor.dtype if dtype is None else parse_dtype(dtype)
+    new_device = tensor.device if device is None else parse_device(device)
+    if copy is False and (is_new or new_dtype is not tensor.dtype or new_device != tensor.device):
+        raise ValueError(
+            f"asarray: making {new_dtype} on {new_device} from this {type(obj).__name__} needs a "
+            "copy, and copy is False."
+        )
+    if new_dtype is not tensor.dtype:
+        tensor = _core.eval(tensor.astype(new_dtype))
+    elif copy and not is_new and new_device == tensor.device:
+        tensor = _core.eval(tensor)
+    return tensor if new_device == tensor.device else tensor.to(new_device)
+
+
+def from_dlpack(x: Any, /, *, device: DeviceLike | None = None, copy: bool | None = None) -> Tensor:
+    """A tensor over the memory of an object with `__dlpack__`, or of a DLPack capsule.
+
+    Later work on it is ordered after the producer's. `device` and `copy` are as in `asarray`.
+    """
+    return asarray(_core._share(x), device=device, copy=copy)
+
+
+def _to_tensor(obj: Any, dtype: DTypeLike | None) -> tuple[Tensor, bool]:
+    """The object as a tensor, and whether that took a copy."""
+    if isinstance(obj, Tensor):
+        return obj, False
+    if isinstance(obj, Expr):
+        return _core.eval(obj), True
+    if hasattr(obj, "__dlpack__") and not isinstance(obj, np.ndarray):
+        return _core._share(obj), False
+
+    # NumPy refuses an integer that does not fit, where a later `astype` would wrap it.
+    target = None if dtype is None else parse_dtype(dtype)
+    is_literal = isinstance(obj, int | float | complex | list | tuple | range | np.generic)
+    checked = is_literal and target is not None and target.kind is _core.Kind.integer
+    array = np.asarray(obj, _numpy.numpy_dtype(target) if target and checked else None)
+    if _numpy.obstacle_to_sharing(array):
+        return _numpy.copy(array), True
+    return _core._share(array), is_literal

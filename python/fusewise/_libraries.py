@@ -1,0 +1,98 @@
+"""What differs between array libraries. None is imported before one of its arrays arrives."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fusewise import _numpy
+from fusewise._core import ResultType, Tensor
+
+
+@dataclass(frozen=True)
+class Adapter:
+    name: str
+    # Turns a result that we allocated into the library's type.
+    adopt: Callable[[Tensor], Any] = lambda tensor: tensor
+    # For a library that allocates its own results: a function that makes one of the given type.
+    allocator: Callable[[ResultType], Callable[[], Any]] | None = None
+    # The handle of the library's current stream on the GPU of this index.
+    current_stream: Callable[[int], int] | None = None
+    is_immutable: bool = False
+
+
+def _require_whole_bytes(result: ResultType, library: str) -> None:
+    if result.dtype.bit_width < 8:
+        raise TypeError(
+            f"fuse: {library} has no packed {result.dtype}. Pass a fusewise tensor as out."
+        )
+
+
+@functools.cache
+def _torch() -> Adapter:
+    import torch
+
+    def allocator(result: ResultType) -> Callable[[], Any]:
+        _require_whole_bytes(result, "torch")
+        dtype, device = getattr(torch, result.dtype.name), torch.device(str(result.device))
+        shape, strides, empty = result.shape, result.strides, torch.empty_strided
+        return lambda: empty(shape, strides, dtype=dtype, device=device)
+
+    return Adapter(
+        "torch",
+        allocator=allocator,
+        current_stream=lambda index: torch.cuda.current_stream(index).cuda_stream,
+    )
+
+
+@functools.cache
+def _cupy() -> Adapter:
+    import cupy
+
+    def allocator(result: ResultType) -> Callable[[], Any]:
+        _require_whole_bytes(result, "CuPy")
+        dtype, index = _numpy.numpy_dtype(result.dtype), result.device.index
+        memory_order = np.argsort([-stride for stride in result.strides], kind="stable")
+        shape = tuple(result.shape[axis] for axis in memory_order)
+        axes = np.argsort(memory_order).tolist()
+
+        def allocate() -> Any:
+            with cupy.cuda.Device(index):
+                return cupy.empty(shape, dtype).transpose(axes)
+
+        return allocate
+
+    return Adapter(
+        "cupy",
+        allocator=allocator,
+        current_stream=lambda index: cupy.cuda.get_current_stream(index).ptr,
+    )
+
+
+@functools.cache
+def _jax() -> Adapter:
+    import jax
+
+    return Adapter("jax", adopt=jax.dlpack.from_dlpack, is_immutable=True)
+
+
+_ADAPTERS: dict[str, Callable[[], Adapter]] = {
+    "numpy": lambda: Adapter("numpy", adopt=_numpy.view),
+    "torch": _torch,
+    "cupy": _cupy,
+    "jax": _jax,
+    "jaxlib": _jax,
+}
+
+
+def adapter_of(array: Any) -> Adapter:
+    """Called once for each type of array."""
+    packages = [base.__module__.partition(".")[0] for base in type(array).__mro__]
+    for package in packages:
+        if package in _ADAPTERS:
+            return _ADAPTERS[package]()
+    if hasattr(array, "__array_namespace__"):
+        return Adapter(packages[0], adopt=array.__array_namespace__().from_dlpack)
+    return Adapter(packages[0])

@@ -1,0 +1,101 @@
+"""Exchange with NumPy, including the dtypes of ml_dtypes, which its DLPack lacks."""
+
+from collections.abc import Callable
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from fusewise import _core
+from fusewise._core import DType, Expr, Tensor
+from fusewise._parsing import parse_dtype
+
+
+def numpy_dtype(dtype: DType) -> np.dtype[Any]:
+    return np.dtype(getattr(ml_dtypes, dtype.name, dtype.name))
+
+
+def obstacle_to_sharing(array: NDArray[Any]) -> str | None:
+    """Why no tensor can describe the array's memory, if none can."""
+    if parse_dtype(array.dtype).bit_width == 4:
+        return "ml_dtypes gives each 4-bit element a whole byte"
+    if not array.dtype.isnative:
+        return "its bytes are in the other order"
+    if not array.flags.aligned or any(stride % array.itemsize for stride in array.strides):
+        return "its elements are not aligned to their size"
+    return None
+
+
+def share(array: NDArray[Any]) -> Tensor:
+    """A tensor over the array's memory."""
+    if obstacle := obstacle_to_sharing(array):
+        raise ValueError(
+            f"asarray: the array's memory cannot be shared, because {obstacle}. "
+            "fusewise.asarray(array) makes a copy."
+        )
+    return _core.wrap(
+        array.ctypes.data,
+        array.shape,
+        array.dtype,
+        strides=[stride // array.itemsize for stride in array.strides],
+        owner=array,
+        read_only=not array.flags.writeable,
+    )
+
+
+def copy(array: NDArray[Any]) -> Tensor:
+    """A new tensor with the elements of an array that cannot be shared."""
+    dtype = parse_dtype(array.dtype)
+    if dtype.bit_width == 4:
+        return _core.eval(_core.astype(array.astype(np.int8), dtype))
+    return share(array.astype(numpy_dtype(dtype), order="C"))
+
+
+class _Exporter:
+    """The base of a NumPy view, which keeps the tensor alive."""
+
+    def __init__(self, tensor: Tensor, itemsize: int) -> None:
+        self.tensor = tensor
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (tensor.address, tensor.is_read_only),
+            "shape": tensor.shape,
+            "strides": tuple(stride * itemsize for stride in tensor.strides),
+            "typestr": f"|V{itemsize}",
+        }
+
+
+def view(tensor: Tensor) -> NDArray[Any]:
+    """A CPU tensor as an array: the same memory, except for the 4-bit dtypes."""
+    dtype = numpy_dtype(tensor.dtype)
+    if tensor.size == 0:
+        return np.empty(tensor.shape, dtype)
+    if tensor.dtype.bit_width == 4:
+        return view(_core.eval(tensor.astype(_core.int8))).astype(dtype)
+    return np.asarray(_Exporter(tensor, dtype.itemsize)).view(dtype)
+
+
+def to_numpy(x: Expr, dtype: Any, copy: bool | None) -> NDArray[Any]:
+    """`Expr.__array__`"""
+    if x.device not in (None, _core.cpu()):
+        first = "" if isinstance(x, Tensor) else "evaluate it and "
+        raise TypeError(
+            f'asarray: NumPy cannot read memory on {x.device}. First {first}call .to("cpu").'
+        )
+    if isinstance(x, Tensor) and x.dtype.bit_width != 4:
+        return np.array(view(x), dtype, copy=copy)
+    if copy is False:
+        raise ValueError(
+            "asarray: an expression or a 4-bit tensor needs a copy, and copy is False."
+        )
+    return np.asarray(view(x if isinstance(x, Tensor) else _core.eval(x)), dtype)
+
+
+def reduce(tensor: Tensor) -> tuple[Callable[..., Tensor], tuple[NDArray[Any], str]]:
+    """`Tensor.__reduce__`"""
+    return restore, (view(tensor.to("cpu")), str(tensor.device))
+
+
+def restore(array: NDArray[Any], device: str) -> Tensor:
+    return copy(array).to(device)

@@ -1,0 +1,45 @@
+import hypothesis
+import pytest
+
+import fusewise as fw
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", params=["cpu", "cuda"])
+def device(request):
+    """Runs a test on each device. Tests that need a GPU have "cuda" in their names."""
+    if request.param == "cuda" and fw.cuda_device_count() == 0:
+        pytest.skip("No GPU is present.")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    if fw.cuda_device_count() == 0:
+        pytest.skip("No GPU is present.")
+
+
+@pytest.fixture(scope="session")
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture(scope="session")
+def cupy(gpu):
+    return pytest.importorskip("cupy")
+
+
+@pytest.fixture(scope="session")
+def jax():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        yield pytest.importorskip("jax")

@@ -282,7 +282,11 @@ def literal(x: mpf) -> str:
 
 def wrapped(items: list[str]) -> str:
     return textwrap.fill(
-        ", ".join(items), 96, initial_indent=" " * 4, subsequent_indent=" " * 4, break_on_hyphens=False
+        ", ".join(items),
+        96,
+        initial_indent=" " * 4,
+        subsequent_indent=" " * 4,
+        break_on_hyphens=False,
     )
 
 

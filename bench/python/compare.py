@@ -1,0 +1,103 @@
+"""Measures fusewise, the floor and each installed peer in one process, and checks their outputs.
+
+The floor is each input read once and each output written once, at this run's copy bandwidth.
+A peer's column is its time over fusewise's. eager, compile and autotune are PyTorch's modes.
+"""
+
+import argparse
+import importlib.metadata
+import os
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import fusewise as fw
+import report
+from functions import run_functions
+from latency import first_calls, small_calls
+from peers import CONTENDERS, installed_peers
+from throughput import Row, Setting, run_workloads, warm_torch_compile
+from timing import best_device, copy_bandwidth
+from workloads import WORKLOADS
+
+PARTS = ("large", "in-cache", "functions", "small-call", "first-call")
+
+
+def parse_arguments() -> argparse.Namespace:
+    names = [workload.name for workload in WORKLOADS]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=("cpu", "cuda"), default=best_device())
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--workloads", nargs="+", choices=names, default=names)
+    parser.add_argument("--peers", nargs="*", choices=list(CONTENDERS)[1:])
+    parser.add_argument(
+        "--outputs",
+        choices=("given", "new"),
+        help="whether all write to given arrays (the CPU's default) or all allocate (the GPU's)",
+    )
+    parser.add_argument("--output", type=Path, default=report.RESULTS, help="the results' folder")
+    return parser.parse_args()
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    device, parts = arguments.device, arguments.parts
+    peers = installed_peers(device) if arguments.peers is None else arguments.peers
+    preallocated = arguments.outputs == "given" if arguments.outputs else device == "cpu"
+    # `fast` changes only what a GPU does.
+    workloads = [
+        workload
+        for workload in WORKLOADS
+        if workload.name in arguments.workloads
+        and (device == "cuda" or workload.precision == "reproducible")
+    ]
+    sizes = [False] * ("large" in parts) + [True] * ("in-cache" in parts and device == "cpu")
+    settings = [Setting(device, in_cache, preallocated) for in_cache in sizes]
+
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(report.RESULTS.parent / "torch-compile")
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # Its pool would start up during timings.
+    warm_torch_compile(workloads, settings, peers)
+
+    bandwidth = copy_bandwidth(device)
+    title = f"{fw.describe(device)}; a copy moves {bandwidth / 1e9:.0f} GB/s"
+    print(title)
+    tables: dict[str, list[Any]] = {}
+
+    def show(name: str, heading: str, rows: list[Any], table: Any) -> None:
+        tables[name] = rows
+        print(f"\n{heading}\n{table(rows)}", flush=True)
+
+    for setting in settings:
+        rows = list(run_workloads(workloads, setting, peers, bandwidth))
+        heading = f"{'In cache' if setting.in_cache else 'Large'}, into "
+        heading += "given outputs" if preallocated else "new outputs"
+        show(setting.name, heading, rows, report.throughput_table)
+        report.draw_chart(arguments.output / f"{setting.name}.png", f"{heading}. {title}", rows)
+    if "functions" in parts:
+        rows = list(run_functions(device, bandwidth))
+        show("functions", "Unary functions of float32", rows, report.throughput_table)
+    if "small-call" in parts:
+        heading = "relu(1.5a + 0.5b) on 1,024 elements"
+        show("small-call", heading, small_calls(device, peers), report.small_call_table)
+    if "first-call" in parts:
+        heading = "The first call of a new expression"
+        show("first-call", heading, first_calls(device, peers), report.first_call_table)
+
+    packages = {"torch", "numpy"} | {"jax", "numexpr"}.intersection(peers)
+    report.write_json(
+        arguments.output / f"compare-{device}.json",
+        {
+            "device": fw.describe(device),
+            "copy_bytes_per_second": bandwidth,
+            "preallocated": preallocated,
+            "versions": {name: importlib.metadata.version(name) for name in sorted(packages)},
+            **{name: list(map(asdict, rows)) for name, rows in tables.items()},
+        },
+    )
+    return any(isinstance(row, Row) and row.wrong for rows in tables.values() for row in rows)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,96 @@
+"""Tables, JSON and charts."""
+
+import json
+import statistics
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tabulate import tabulate
+
+if TYPE_CHECKING:
+    from latency import Latency
+    from throughput import Row
+
+RESULTS = Path(__file__).parents[2] / "build" / "results"
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(content, indent=1) + "\n")
+    print(f"Wrote {path}")
+
+
+def contenders_in(rows: list["Row"]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row.microseconds))
+
+
+def markdown(headers: list[str], lines: list[list[str]]) -> str:
+    alignment = ["left"] + ["right"] * (len(headers) - 1)
+    return tabulate(lines, headers, "pipe", disable_numparse=True, colalign=alignment)
+
+
+def throughput_table(rows: list["Row"]) -> str:
+    """A peer's column is its time over fusewise's, so above 1 means that fusewise is faster."""
+    peers = contenders_in(rows)[1:]
+    has_targets = any(row.target for row in rows)
+    lines, over_best = [], []
+    for row in rows:
+        ours = row.microseconds["fusewise"]
+        share = row.floor_us / ours
+        ratios = {peer: row.microseconds[peer] / ours for peer in peers if peer in row.microseconds}
+        line = [row.name, f"{row.floor_us:.1f}", f"{ours:.1f}", f"{share:.1%}"]
+        if has_targets:
+            line.append(
+                f"{row.target:.0%} {'met' if share >= row.target else 'MISSED'}"
+                if row.target
+                else ""
+            )
+        lines.append(line + [f"{ratios[peer]:.2f}x" if peer in ratios else "" for peer in peers])
+        if ratios:
+            over_best.append(min(ratios.values()))
+
+    headers = ["", "floor µs", "fusewise µs", "of floor", *["target"] * has_targets, *peers]
+    notes = [f"WRONG RESULT: {name} on {row.name}" for row in rows for name in row.wrong]
+    if over_best:
+        notes.append(
+            f"Speed over each row's best peer: geometric mean "
+            f"{statistics.geometric_mean(over_best):.2f}x, least {min(over_best):.2f}x."
+        )
+    return "\n".join([markdown(headers, lines), *notes])
+
+
+def small_call_table(rows: list["Latency"]) -> str:
+    eager = next(row.microseconds for row in rows if row.name == "eager")
+    lines = [
+        [row.name, f"{row.microseconds:.2f}", f"{eager / row.microseconds:.2f}x"] for row in rows
+    ]
+    return markdown(["", "µs", "speed over eager"], lines)
+
+
+def first_call_table(rows: list["Latency"]) -> str:
+    return markdown(["", "ms"], [[row.name, f"{row.microseconds / 1e3:.1f}"] for row in rows])
+
+
+def draw_chart(path: Path, title: str, rows: list["Row"]) -> None:
+    from matplotlib.figure import Figure
+
+    contenders = contenders_in(rows)
+    width = 0.8 / len(contenders)
+    figure = Figure(figsize=(11, 4), layout="constrained")
+    axes = figure.subplots()
+    for index, name in enumerate(contenders):
+        bars = [
+            (place - 0.4 + (index + 0.5) * width, 100 * row.floor_us / row.microseconds[name])
+            for place, row in enumerate(rows)
+            if name in row.microseconds
+        ]
+        places, heights = zip(*bars, strict=True)
+        axes.bar(places, heights, width, label=name)
+    axes.axhline(100, color="black", linewidth=0.8)
+    axes.set_xticks(range(len(rows)), [row.name for row in rows])
+    axes.set(title=title, ylabel="% of copy bandwidth")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside lower center", ncols=len(contenders), frameon=False)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path)
+    print(f"Wrote {path}")

@@ -1,0 +1,135 @@
+"""Runs the workloads on each contender, and checks what they return."""
+
+import multiprocessing
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from tqdm import tqdm
+
+import dialects
+import fusewise as fw
+from peers import CONTENDERS, Task, as_tuple
+from timing import CORES, copy_bandwidth, seconds_per_call, wait_for
+from workloads import WORKLOADS, Problem, Workload
+
+
+@dataclass(frozen=True)
+class Setting:
+    device: str
+    in_cache: bool
+    preallocated: bool
+
+    @property
+    def name(self) -> str:
+        return f"{self.device}-in-cache" if self.in_cache else self.device
+
+
+@dataclass
+class Row:
+    name: str
+    floor_us: float
+    # The share of the floor's speed to reach, if there is one.
+    target: float | None = None
+    microseconds: dict[str, float] = field(default_factory=dict)
+    wrong: list[str] = field(default_factory=list)
+
+
+def make_task(workload: Workload, setting: Setting) -> tuple[Task, list[Any]]:
+    """The task, and an example of each output."""
+    problem = workload.problem(setting.device, setting.in_cache)
+    examples = as_tuple(problem.formula(dialects.torch_dialect(), *problem.inputs))
+    outputs = tuple(map(torch.empty_like, examples)) if setting.preallocated else None
+    return Task(problem, outputs, workload.precision), list(examples)
+
+
+def reference(problem: Problem) -> tuple[Any, ...]:
+    """Eager's results with the 16-bit floats widened."""
+    wide = [x.float() if x.is_floating_point() else x for x in problem.inputs]
+    return as_tuple(problem.formula(dialects.torch_dialect(), *wide))
+
+
+def is_close(actual: Any, expected: Any, dtype: Any) -> bool:
+    """Loose enough for peers that round each step to 16 bits; the tests check accuracy."""
+    if actual.shape != expected.shape or not actual.is_contiguous():
+        return False
+    rtol, atol = (8 * torch.finfo(dtype).eps,) * 2 if dtype.is_floating_point else (0, 1)
+    return bool(torch.allclose(actual.float(), expected.float(), rtol, atol))
+
+
+def measure(workload: Workload, setting: Setting, contenders: list[str], bandwidth: float) -> Row:
+    task, examples = make_task(workload, setting)
+    problem, device = task.problem, setting.device
+    expected = reference(problem)
+    traffic = sum(tensor.nbytes for tensor in problem.inputs + examples)
+    if setting.in_cache:
+        bandwidth = copy_bandwidth(device, traffic)
+    row = Row(workload.name, traffic / bandwidth * 1e6)
+    row.target = workload.target if device == "cuda" else None
+    if "compile" in contenders or "autotune" in contenders:
+        torch.compiler.reset()  # It gives up on a function after a few compilations.
+
+    for name in contenders:
+        for output in task.outputs or ():
+            output.fill_(-100)
+        wait_for(None, device)
+        try:
+            call = CONTENDERS[name](task)
+            returned = call()
+        except NotImplementedError:
+            continue
+        wait_for(returned, device)
+        results = task.outputs or [torch.from_dlpack(fw.asarray(x)) for x in as_tuple(returned)]
+        if not all(
+            problem.check(result) if problem.check else is_close(result, truth, example.dtype)
+            for result, truth, example in zip(results, expected, examples, strict=True)
+        ):
+            row.wrong.append(name)
+        del returned, results
+        row.microseconds[name] = seconds_per_call(call, device) * 1e6
+    return row
+
+
+def _compile_once(job: tuple[int, Setting, str]) -> None:
+    index, setting, peer = job
+    torch.compiler.reset()
+    task, _ = make_task(WORKLOADS[index], setting)
+    wait_for(CONTENDERS[peer](task)(), setting.device)
+
+
+def warm_torch_compile(
+    workloads: list[Workload], settings: list[Setting], peers: list[str]
+) -> None:
+    """Fills torch.compile's disk cache on all cores. It forks, so it must come first."""
+    jobs = [
+        (WORKLOADS.index(workload), setting, peer)
+        for peer in ("autotune", "compile")
+        for setting in settings
+        for workload in workloads
+        if peer in peers
+    ]
+    if not jobs:
+        return
+    import torch._inductor.compile_fx
+    import torch._inductor.cpu_vec_isa
+
+    if settings[0].device == "cpu" and not torch._inductor.cpu_vec_isa.pick_vec_isa():
+        raise SystemExit("torch.compile finds no vector instructions here, so it is no fair peer.")
+    with multiprocessing.get_context("fork").Pool(min(CORES, len(jobs))) as pool:
+        for _ in tqdm(pool.imap_unordered(_compile_once, jobs), "torch.compile", len(jobs), False):
+            pass
+    # The workers tuned their kernels on a busy GPU, so their choices must be made again.
+    for choice in Path(os.environ["TORCHINDUCTOR_CACHE_DIR"]).rglob("*.best_config"):
+        choice.unlink()
+
+
+def run_workloads(
+    workloads: list[Workload], setting: Setting, peers: list[str], bandwidth: float
+) -> Iterator[Row]:
+    progress = tqdm(workloads, setting.name, leave=False)
+    for workload in progress:
+        progress.set_postfix_str(workload.name)
+        yield measure(workload, setting, ["fusewise", *peers], bandwidth)

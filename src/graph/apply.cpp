@@ -39,11 +39,25 @@ DType common_dtype(const ops::Row& row, std::span<const Expr> operands) {
   return converts_to_float(row.typing) ? to_floating(promoted) : promoted;
 }
 
+/// A host exponent of 1, 2 or 3 multiplies. `pow` is defined to give the same bits.
+std::optional<Expr> as_product(const Expr& x, const Expr& exponent, DType common) {
+  const Scalar* scalar = node_of(exponent).as<Scalar>();
+  if (scalar == nullptr || read_dtype(x.dtype()) != common) return std::nullopt;
+  const auto count = scalar->as<double>();
+  if (count == 1) return +x;
+  if (count == 2) return x * x;
+  if (count == 3) return x * x * x;
+  return std::nullopt;
+}
+
 Expr apply_row(const ops::Row& row, std::span<const Expr> operands) {
   const std::string_view name = row.operation.name;
   const std::size_t first = row.typing == Typing::selection ? 1 : 0;
   if (first == 1) check_condition(row, operands[0]);
   const DType common = common_dtype(row, operands.subspan(first));
+  if (&row == &ops::row(ops::Code::pow)) {
+    if (std::optional<Expr> product = as_product(operands[0], operands[1], common)) return *product;
+  }
 
   const DType computed = traits(common).compute;
   Node::Compute compute{&row.definition, 0, {}};

@@ -1,5 +1,6 @@
 // Complex numbers, as pairs of real ones. Special values follow C's Annex G.
 
+#include "ops/coefficients.hpp"
 #include "ops/definitions.hpp"
 #include "ops/exponential.hpp"
 #include "ops/floats.hpp"
@@ -61,7 +62,9 @@ Value imag(Value x) { return constant(x.type(), 0); }
 Value imag(Complex z) { return z.imag; }
 Value conj(Value x) { return x; }
 Complex conj(Complex z) { return {z.real, -z.imag}; }
-Value angle(Value x) { return atan2(imag(x), x); }
+Value angle(Value x) {
+  return select(isnan(x), x, select(signbit(x), 2 * constants::half_pi.first, imag(x)));
+}
 Value angle(Complex z) { return atan2(z.imag, z.real); }
 Value abs(Complex z) { return hypot(z.real, z.imag); }
 

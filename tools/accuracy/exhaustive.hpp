@@ -1,6 +1,6 @@
 #pragma once
 
-// Sweeps over every float32, or over every `stride`th. The stride is a power of two up to 1024.
+// Sweeps over every float32, or over every `stride`th.
 
 #include <functional>
 

@@ -23,7 +23,7 @@ Stages, by default all:
   sampled     10^7 inputs for float64, for complex numbers and for binary operations
   page        only rewrite docs/operations.md
 
-`quick` takes one input in 256, and leaves docs/operations.md as it is.
+`quick` takes one input in 257, and leaves docs/operations.md as it is.
 )";
 
 const std::set<std::string_view> stages = {"exhaustive", "digests", "sampled", "page"};
@@ -37,7 +37,7 @@ class Run {
   explicit Run(std::span<char*> words) {
     for (const std::string_view word : words) {
       if (word == "quick") {
-        stride_ = 256;
+        stride_ = 257;  // Odd, so that the low bits vary.
       } else if (stages.contains(word)) {
         stages_.insert(word);
       } else {

@@ -54,6 +54,7 @@ TEST_P(FastPrecision, IsWithinItsBound) {
   }
 }
 
+#ifdef FUSEWISE_HAS_CUDA
 TEST(FastPrecisionPlan, AloneUsesApproximateInstructions) {
   const auto source = [](DType dtype, Precision precision) {
     return explain(gelu(empty({8}, dtype)), {.precision = precision}, cuda(0)).kernels[0].source;
@@ -61,6 +62,7 @@ TEST(FastPrecisionPlan, AloneUsesApproximateInstructions) {
   EXPECT_NE(source(bfloat16, Precision::fast), source(bfloat16, Precision::reproducible));
   EXPECT_EQ(source(float64, Precision::fast), source(float64, Precision::reproducible));
 }
+#endif
 
 TEST(Catalogue, EveryInexactOperationHasAReference) {
   for (const Operation& operation : operations()) {

@@ -32,8 +32,32 @@ Value with_special_cases(Value x, Value logarithm) {
 
 /// `log(significand) * factor`.
 Value log_in_base(Value significand, const Constant& factor) {
-  const Wide natural = log1p_of_small(significand - 1), scale = factor.wide(significand.type());
-  return fma(natural.high, scale.high, fma(natural.low, scale.high, natural.high * scale.low));
+  const Wide in_e = log1p_of_small(significand - 1), scale = factor.wide(significand.type());
+  return fma(in_e.high, scale.high, fma(in_e.low, scale.high, in_e.high * scale.low));
+}
+
+Value natural(const Split& x) {
+  return plus_doublings(log1p_of_small(x.significand - 1), x.exponent_as_float());
+}
+
+Value binary(const Split& x) {
+  return x.exponent_as_float() + log_in_base(x.significand, constants::log2_e);
+}
+
+Value decimal(const Split& x) {
+  const Value count = x.exponent_as_float();
+  const Wide step = constants::log10_2.wide(count.type());
+  return fma(count, step.high,
+             fma(count, step.low, log_in_base(x.significand, constants::log10_e)));
+}
+
+/// The checks for all but positive, normal numbers would be a third of the work.
+Value of_parts(Value x, Value (*logarithm)(const Split&)) {
+  const std::uint64_t least_normal = 1ULL << x.format().fraction_bits;
+  const Value is_unusual = unsigned_bits(x) - least_normal >= x.format().overflow() - least_normal;
+  return rarely(
+      is_unusual, [&] { return with_special_cases(x, logarithm(split(x))); },
+      logarithm(split_normal(x)));
 }
 
 }  // namespace
@@ -60,29 +84,11 @@ Wide wide_log(Value x) {
   return ordered_sum(of_exponent, scaled(ordered_sum(s, s * z * series), 2));
 }
 
-Value reproducible_log(Value x) {
-  const Split parts = split(x);
-  const Wide of_significand = log1p_of_small(parts.significand - 1);
-  return with_special_cases(x, plus_doublings(of_significand, parts.exponent_as_float()));
-}
+Value reproducible_log(Value x) { return of_parts(x, natural); }
 
 Value log(Value x) { return fast::applies_to(x) ? fast::log(x) : reproducible_log(x); }
-
-Value log2(Value x) {
-  if (fast::applies_to(x)) return fast::log2(x);
-  const Split parts = split(x);
-  return with_special_cases(
-      x, parts.exponent_as_float() + log_in_base(parts.significand, constants::log2_e));
-}
-
-Value log10(Value x) {
-  const Split parts = split(x);
-  const Value count = parts.exponent_as_float();
-  const Wide step = constants::log10_2.wide(x.type());
-  const Value rest = fma(count, step.low, log_in_base(parts.significand, constants::log10_e));
-  return with_special_cases(x, fma(count, step.high, rest));
-}
-
+Value log2(Value x) { return fast::applies_to(x) ? fast::log2(x) : of_parts(x, binary); }
+Value log10(Value x) { return of_parts(x, decimal); }
 Value log1p(Value x) { return with_special_cases(1 + x, select(x == 0, x, finite_log1p({x}))); }
 
 }  // namespace fusewise::ops

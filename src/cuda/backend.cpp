@@ -1,0 +1,63 @@
+#include <map>
+#include <mutex>
+
+#include "cuda/compiler.hpp"
+#include "cuda/cuda.hpp"
+#include "cuda/skeleton.hpp"
+
+namespace fusewise::gpu {
+namespace {
+
+using ir::Primitive;
+
+class CudaBackend final : public plan::Backend {
+ public:
+  explicit CudaBackend(int index) : index_(index) {}
+
+  ir::Natives natives(Precision precision) const override {
+    // `explain` may ask about a GPU that is not there.
+    constexpr int hopper = 90, ampere = 80;
+    const int architecture = index_ < device_count() ? open_gpu(index_).architecture : hopper;
+    ir::Natives natives{Primitive::from_float16, Primitive::to_float16, Primitive::reciprocal};
+    if (architecture >= ampere) {
+      for (const Primitive primitive :
+           {Primitive::to_bfloat16, Primitive::minimum, Primitive::maximum}) {
+        natives.add(primitive);
+      }
+    }
+    if (precision == Precision::fast) {
+      for (const Primitive primitive :
+           {Primitive::approximate_exp2, Primitive::approximate_log2,
+            Primitive::approximate_reciprocal, Primitive::approximate_rsqrt,
+            Primitive::approximate_tanh}) {
+        natives.add(primitive);
+      }
+    }
+    return natives;
+  }
+
+  std::int64_t alignment() const override { return vector_bytes; }
+
+  std::unique_ptr<plan::Schedule> schedule(plan::Loop loop) const override {
+    return needs_tiles(loop) ? schedule_tiles(std::move(loop)) : schedule_sweep(std::move(loop));
+  }
+
+  std::shared_ptr<const plan::Code> compile(const std::string& source) const override {
+    const Gpu& gpu = open_gpu(index_);
+    return std::make_shared<Module>(gpu, compile_cubin(source, gpu.architecture));
+  }
+
+ private:
+  int index_;
+};
+
+}  // namespace
+
+const plan::Backend& backend(int index) {
+  static std::mutex mutex;
+  static auto& backends = *new std::map<int, CudaBackend>;
+  const std::scoped_lock lock(mutex);
+  return backends.try_emplace(index, index).first->second;
+}
+
+}  // namespace fusewise::gpu

@@ -1,0 +1,90 @@
+#include "cuda/compiler.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <nvrtc.h>
+
+#include <array>
+#include <memory>
+#include <span>
+
+#include "cuda/disk_cache.hpp"
+#include "cuda/library.hpp"
+
+namespace fusewise::gpu {
+namespace {
+
+struct Nvrtc {
+  void* library;
+  FUSEWISE_IMPORT(nvrtcCompileProgram);
+  FUSEWISE_IMPORT(nvrtcCreateProgram);
+  FUSEWISE_IMPORT(nvrtcDestroyProgram);
+  FUSEWISE_IMPORT(nvrtcGetCUBIN);
+  FUSEWISE_IMPORT(nvrtcGetCUBINSize);
+  FUSEWISE_IMPORT(nvrtcGetErrorString);
+  FUSEWISE_IMPORT(nvrtcGetProgramLog);
+  FUSEWISE_IMPORT(nvrtcGetProgramLogSize);
+  FUSEWISE_IMPORT(nvrtcVersion);
+};
+
+Nvrtc open_nvrtc() {
+  for (const char* folder : {"", FUSEWISE_CUDA_LIBRARY_DIR "/"}) {
+    for (const int major : {13, 12}) {
+      const std::string path = fmt::format("{}libnvrtc.so.{}", folder, major);
+      if (void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) return {library};
+    }
+  }
+  fail<Error>(
+      "cuda: NVRTC, which compiles the kernels, is missing. Put the folder of libnvrtc.so.13 or "
+      ".12 "
+      "in LD_LIBRARY_PATH, or in Python install fusewise[cuda].");
+}
+
+const Nvrtc& nvrtc() {
+  static const Nvrtc api = open_nvrtc();
+  return api;
+}
+
+void check(nvrtcResult result) {
+  if (result != NVRTC_SUCCESS) fail<Error>("NVRTC failed: {}", nvrtc().nvrtcGetErrorString(result));
+}
+
+std::string run_nvrtc(const std::string& source, std::span<const char* const> flags) {
+  const Nvrtc& api = nvrtc();
+  nvrtcProgram program = nullptr;
+  check(api.nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
+  const std::unique_ptr<nvrtcProgram, decltype(api.nvrtcDestroyProgram)> owner(
+      &program, api.nvrtcDestroyProgram);
+
+  std::size_t size = 0;
+  if (api.nvrtcCompileProgram(program, static_cast<int>(flags.size()), flags.data()) !=
+      NVRTC_SUCCESS) {
+    check(api.nvrtcGetProgramLogSize(program, &size));
+    std::string log(size, '\0');
+    check(api.nvrtcGetProgramLog(program, log.data()));
+    fail<Error>("NVRTC could not compile a kernel:\n{}", log);
+  }
+  check(api.nvrtcGetCUBINSize(program, &size));
+  std::string cubin(size, '\0');
+  check(api.nvrtcGetCUBIN(program, cubin.data()));
+  return cubin;
+}
+
+}  // namespace
+
+std::string compile_cubin(const std::string& source, int architecture) {
+  const std::string target = fmt::format("--gpu-architecture=sm_{}", architecture);
+  // A fused multiply-add that the program did not ask for would change the bits.
+  const std::array flags{target.c_str(), "--std=c++17", "--fmad=false"};
+  int major = 0, minor = 0;
+  check(nvrtc().nvrtcVersion(&major, &minor));
+
+  const CachedFile file(
+      fmt::format("NVRTC {}.{} {}\n{}", major, minor, fmt::join(flags, " "), source));
+  if (std::optional<std::string> cubin = file.read()) return std::move(*cubin);
+  std::string cubin = run_nvrtc(source, flags);
+  file.write(cubin);
+  return cubin;
+}
+
+}  // namespace fusewise::gpu

@@ -1,0 +1,99 @@
+#include "cuda/driver.hpp"
+
+#include <array>
+#include <map>
+#include <mutex>
+
+#include "cuda/cuda.hpp"
+
+namespace fusewise::gpu {
+namespace {
+
+std::string explain_result(const Driver& api, CUresult result) {
+  const char *name = "an unknown error", *meaning = "";
+  api.cuGetErrorName(result, &name);
+  api.cuGetErrorString(result, &meaning);
+  return fmt::format("{} ({})", name != nullptr ? name : "?", meaning != nullptr ? meaning : "?");
+}
+
+Driver open_driver() {
+  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) {
+    fail<Error>("cuda: NVIDIA's driver is missing ({}). Install it, or use the CPU.", dlerror());
+  }
+  const Driver api{library};
+  if (const CUresult result = api.cuInit(0); result != CUDA_SUCCESS) {
+    fail<Error>("cuda: NVIDIA's driver found no usable GPU: {}.", explain_result(api, result));
+  }
+  return api;
+}
+
+Gpu describe_gpu(int index) {
+  const Driver& api = driver();
+  if (const int count = device_count(); index < 0 || index >= count) {
+    fail<Error>("cuda:{}: there is no such GPU; this machine has {}.", index, count);
+  }
+  CUdevice device = 0;
+  std::array<char, 256> name{};
+  int major = 0, minor = 0;
+  CUcontext context = nullptr;
+  const char* action = "open the GPU";
+  check(api.cuDeviceGet(&device, index), action);
+  check(api.cuDeviceGetName(name.data(), name.size(), device), action);
+  check(api.cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device),
+        action);
+  check(api.cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device),
+        action);
+  check(api.cuDevicePrimaryCtxRetain(&context, device), action);
+  return {index, context, name.data(), 10 * major + minor};
+}
+
+}  // namespace
+
+const Driver& driver() {
+  static const Driver api = open_driver();
+  return api;
+}
+
+void fail_in_driver(CUresult result, const char* action) {
+  const std::string message =
+      fmt::format("cuda: could not {}: {}.", action, explain_result(driver(), result));
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) throw MemoryError(message);
+  throw Error(message);
+}
+
+int device_count() {
+  static const int count = [] {
+    int found = 0;
+    try {
+      check(driver().cuDeviceGetCount(&found), "count the GPUs");
+    } catch (const Error&) {
+      return 0;
+    }
+    return found;
+  }();
+  return count;
+}
+
+const Gpu& open_gpu(int index) {
+  static std::mutex mutex;
+  static auto& gpus = *new std::map<int, Gpu>;
+  const std::scoped_lock lock(mutex);
+  const auto found = gpus.find(index);
+  return found != gpus.end() ? found->second
+                             : gpus.emplace(index, describe_gpu(index)).first->second;
+}
+
+// Failures here show in the calls that follow, and destructors must be able to use it.
+ContextScope::ContextScope(const Gpu& gpu) {
+  CUcontext current = nullptr;
+  driver().cuCtxGetCurrent(&current);
+  pushed_ = current != gpu.context && driver().cuCtxPushCurrent(gpu.context) == CUDA_SUCCESS;
+}
+
+ContextScope::~ContextScope() {
+  CUcontext popped = nullptr;
+  if (pushed_) driver().cuCtxPopCurrent(&popped);
+}
+
+}  // namespace fusewise::gpu

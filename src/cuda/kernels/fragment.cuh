@@ -1,0 +1,181 @@
+// What every skeleton shares: dividing without a division, and moving an operand's elements between
+// memory and registers.
+
+template <bool condition, class A, class B>
+struct Choose {
+  using Type = A;
+};
+
+template <class A, class B>
+struct Choose<false, A, B> {
+  using Type = B;
+};
+
+template <int bits>
+using Unsigned = typename Choose<
+    (bits > 32), u64,
+    typename Choose<(bits > 16), u32, typename Choose<(bits > 8), u16, u8>::Type>::Type>::Type;
+
+struct Divisor {
+  i64 value;
+  u64 multiplier;
+  i64 shift;
+
+  FW_INLINE Index quotient(Index n) const {
+    if constexpr (sizeof(Index) == 4) {
+      return (__umulhi(n, u32(multiplier)) + u32(n)) >> int(shift);
+    } else {
+      return (__umul64hi(n, multiplier) + u64(n)) >> int(shift);
+    }
+  }
+
+  /// Divides `n` in place, and returns the remainder.
+  FW_INLINE Index peel(Index& n) const {
+    const Index whole = n;
+    n = quotient(whole);
+    return whole - n * Index(value);
+  }
+};
+
+/// Moves `bytes` in the widest accesses that their number divides, and to which they are aligned.
+template <int bytes>
+FW_INLINE void load_words(u32* words, const char* from) {
+  constexpr int width = bytes % 16 == 0 ? 16 : bytes & -bytes;
+#pragma unroll
+  for (int at = 0; at < bytes; at += width) {
+    u32* to = words + at / 4;
+    if constexpr (width == 16) {
+      const uint4 chunk = *reinterpret_cast<const uint4*>(from + at);
+      to[0] = chunk.x, to[1] = chunk.y, to[2] = chunk.z, to[3] = chunk.w;
+    } else if constexpr (width == 8) {
+      const uint2 chunk = *reinterpret_cast<const uint2*>(from + at);
+      to[0] = chunk.x, to[1] = chunk.y;
+    } else {
+      const u32 chunk = *reinterpret_cast<const Unsigned<8 * width>*>(from + at);
+      to[0] = at % 4 == 0 ? chunk : to[0] | chunk << at % 4 * 8;
+    }
+  }
+}
+
+template <int bytes>
+FW_INLINE void store_words(char* to, const u32* words) {
+  constexpr int width = bytes % 16 == 0 ? 16 : bytes & -bytes;
+#pragma unroll
+  for (int at = 0; at < bytes; at += width) {
+    const u32* from = words + at / 4;
+    if constexpr (width == 16) {
+      __stwb(reinterpret_cast<uint4*>(to + at), uint4{from[0], from[1], from[2], from[3]});
+    } else if constexpr (width == 8) {
+      __stwb(reinterpret_cast<uint2*>(to + at), uint2{from[0], from[1]});
+    } else {
+      *reinterpret_cast<Unsigned<8 * width>*>(to + at) = from[0] >> at % 4 * 8;
+    }
+  }
+}
+
+/// The elements of operand `id` at `lanes` consecutive positions, in registers. `offset` and
+/// `stride` count fields from the operand's address. What does not suit the operand's role does
+/// nothing.
+template <int id, int lanes>
+class Fragment {
+  static constexpr Role role = operands[id].role;
+  static constexpr Access access = operands[id].access;
+  static constexpr int bits = operands[id].bits;
+  static constexpr int fields = operands[id].fields;
+  static constexpr int first_port = operands[id].first_port;
+
+  static constexpr int count = access == Access::broadcast ? 1 : lanes * fields;
+  static constexpr bool is_reversed = access == Access::reversed_vector;
+  /// Packed, the elements lie in the registers as they do in memory.
+  static constexpr bool is_packed = (access == Access::vector || is_reversed) && count > 1;
+  static constexpr int slot_bits = is_packed || bits == 64 ? bits : 32;
+
+ public:
+  /// The distance between lanes, as a constant where the layout class fixes it.
+  static FW_INLINE Index lane_stride(i64 stride) {
+    if constexpr (access == Access::strided) return stride;
+    return access == Access::broadcast ? 0 : is_reversed ? -1 : fields;
+  }
+
+  FW_INLINE void load(const char* address, Index offset, Index stride) {
+    if constexpr (role == Role::load && is_packed) {
+      load_words<count * bits / 8>(words_,
+                                   pointer(address, is_reversed ? offset - (lanes - 1) : offset));
+    } else if constexpr (role != Role::store) {
+#pragma unroll
+      for (int i = 0; i < count; ++i)
+        put(i, load_one(address, offset + i / fields * stride + i % fields));
+    }
+  }
+
+  FW_INLINE void store(char* address, Index offset, Index stride) const {
+    if constexpr (role == Role::store && is_packed) {
+      store_words<count * bits / 8>(pointer(address, is_reversed ? offset - (lanes - 1) : offset),
+                                    words_);
+    } else if constexpr (role == Role::store) {
+#pragma unroll
+      for (int i = 0; i < count; ++i)
+        store_one(address, offset + i / fields * stride + i % fields, get(i));
+    }
+  }
+
+  FW_INLINE void to_ports(int lane, Port* ports) const {
+    if constexpr (role != Role::store) {
+#pragma unroll
+      for (int field = 0; field < fields; ++field)
+        ports[first_port + field] = get(slot(lane) + field);
+    }
+  }
+
+  FW_INLINE void from_ports(int lane, const Port* ports) {
+    if constexpr (role == Role::store) {
+#pragma unroll
+      for (int field = 0; field < fields; ++field)
+        put(slot(lane) + field, ports[first_port + field]);
+    }
+  }
+
+ private:
+  static FW_INLINE int slot(int lane) {
+    return access == Access::broadcast ? 0 : (is_reversed ? lanes - 1 - lane : lane) * fields;
+  }
+
+  FW_INLINE Port get(int i) const {
+    if constexpr (slot_bits == 64) return words_[2 * i] | u64(words_[2 * i + 1]) << 32;
+    return words_[i * slot_bits / 32] >> i * slot_bits % 32 & ~0ULL >> (64 - slot_bits);
+  }
+
+  FW_INLINE void put(int i, Port value) {
+    if constexpr (slot_bits == 64) {
+      words_[2 * i] = value, words_[2 * i + 1] = u64(value) >> 32;
+    } else {
+      words_[i * slot_bits / 32] |= u32(value) << i * slot_bits % 32;
+    }
+  }
+
+  /// The address of a 4-bit operand counts halves of bytes.
+  static FW_INLINE char* pointer(const char* address, Index offset) {
+    if constexpr (bits == 4) return reinterpret_cast<char*>(u64(address + offset) >> 1);
+    return reinterpret_cast<char*>(reinterpret_cast<Unsigned<bits>*>(const_cast<char*>(address)) +
+                                   offset);
+  }
+
+  static FW_INLINE Port load_one(const char* address, Index offset) {
+    if constexpr (role == Role::index) return u64(address) + offset;
+    const Unsigned<bits> value = *reinterpret_cast<const Unsigned<bits>*>(pointer(address, offset));
+    return bits == 4 ? value >> (u64(address) + offset) % 2 * 4 & 15 : value;
+  }
+
+  static FW_INLINE void store_one(char* address, Index offset, Port value) {
+    if constexpr (bits == 4) {
+      // Another thread may be writing the other half of the byte.
+      const u64 nibble = u64(address) + offset;
+      const u32 change = u32(load_one(address, offset) ^ value) << nibble % 8 * 4;
+      atomicXor(reinterpret_cast<u32*>(nibble / 8 * 4), change);
+    } else {
+      *reinterpret_cast<Unsigned<bits>*>(pointer(address, offset)) = value;
+    }
+  }
+
+  u32 words_[(count * slot_bits + 31) / 32] = {};
+};

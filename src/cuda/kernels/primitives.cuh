@@ -1,0 +1,54 @@
+// The types and the native primitives that generated code uses. It includes no header, because each
+// of the toolkit's would add tens of milliseconds to every compilation.
+
+#define FW_INLINE __device__ __forceinline__
+
+using i8 = signed char;
+using i16 = short;
+using i32 = int;
+using i64 = long long;
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+
+template <class To, class From>
+FW_INLINE To bit_cast(From from) {
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+#define FW_UNARY(To, name, From, instruction, to_register, from_register) \
+  FW_INLINE To name(From x) {                                             \
+    To y;                                                                 \
+    asm(instruction " %0, %1;" : "=" to_register(y) : from_register(x));  \
+    return y;                                                             \
+  }
+
+FW_UNARY(float, from_float16, u16, "cvt.f32.f16", "f", "h")
+FW_UNARY(u16, to_float16, float, "cvt.rn.f16.f32", "h", "f")
+FW_UNARY(u16, to_bfloat16, float, "cvt.rn.bf16.f32", "h", "f")
+FW_UNARY(float, approximate_exp2, float, "ex2.approx.ftz.f32", "f", "f")
+FW_UNARY(float, approximate_log2, float, "lg2.approx.ftz.f32", "f", "f")
+FW_UNARY(float, approximate_reciprocal, float, "rcp.approx.ftz.f32", "f", "f")
+FW_UNARY(float, approximate_rsqrt, float, "rsqrt.approx.ftz.f32", "f", "f")
+FW_UNARY(float, approximate_tanh, float, "tanh.approx.f32", "f", "f")
+
+FW_INLINE float minimum(float a, float b) {
+  float least;
+  asm("min.NaN.f32 %0, %1, %2;" : "=f"(least) : "f"(a), "f"(b));
+  return least;
+}
+
+FW_INLINE float maximum(float a, float b) {
+  float greatest;
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(greatest) : "f"(a), "f"(b));
+  return greatest;
+}
+
+/// One Newton step makes the hardware's estimate correctly rounded, away from the range's ends.
+FW_INLINE float reciprocal(float x) {
+  const float estimate = approximate_reciprocal(x);
+  return fma(estimate, fma(-x, estimate, 1.0F), estimate);
+}

@@ -1,0 +1,218 @@
+// The skeleton for operands in different orders. The loop's axes are dealt into two or three
+// groups, each flattened to one index; a block takes a box of those indices, so odd extents waste
+// nothing but the last tile. An operand's tag is the group that it is contiguous in. Threads run
+// along that group to read or write it, and unless it is group 0, its elements pass through shared
+// memory.
+
+struct Group {
+  i64 size;
+  /// Which tile along this group a block takes: its number over `period`, modulo `tiles`.
+  Divisor period;
+  Divisor tiles;
+};
+
+struct Arguments {
+  char* addresses[operand_count];
+  u64 scalars[scalar_words + 1];
+  Group groups[3];
+  /// Group by group, innermost first.
+  Divisor extents[rank];
+  i64 strides[operand_count][rank];
+};
+
+constexpr int volume = side0 * side1 * side2;
+
+template <int group>
+constexpr int side = group == 0   ? side0
+                     : group == 1 ? side1
+                                  : side2;
+template <int group>
+constexpr int width = group == 0   ? lanes0
+                      : group == 1 ? lanes1
+                                   : lanes2;
+template <int group>
+constexpr int first_axis = group == 0   ? 0
+                           : group == 1 ? first_axis1
+                           : group == 2 ? first_axis2
+                                        : rank;
+template <int group>
+constexpr int passes = volume / width<group> / block_threads;
+
+struct Point {
+  int x, y, z;
+};
+
+/// Where this thread works in its `pass` over the tile, when threads run along `group` first.
+template <int group>
+FW_INLINE Point point_at(int pass) {
+  constexpr u32 along = side<group> / width<group>, across = side < group == 0 ? 1 : 0 > ;
+  // The two parts share no bit, and apart the second is a constant.
+  const u32 thread = threadIdx.x % block_threads, start = pass * block_threads;
+  const int a = (thread % along + start % along) * width<group>;
+  const int b = thread / along % across + start / along % across;
+  const int c = thread / along / across + start / along / across;
+  return group == 0 ? Point{a, b, c} : group == 1 ? Point{b, a, c} : Point{b, c, a};
+}
+
+/// For each operand and each index in the tile, that index's share of the offset. Indices past a
+/// group's end repeat its last vector, so loads need no guard.
+struct Offsets {
+  Index x[operand_count][side0], y[operand_count][side1], z[operand_count][side2];
+
+  FW_INLINE Index at(int id, Point p) const {
+    return x[id][p.x] + y[id][p.y] + (side2 > 1 ? z[id][p.z] : 0);
+  }
+};
+
+/// Fills in one group's offsets, and returns how many of its indices from this tile's on exist.
+template <int group>
+FW_INLINE int find_offsets(const Arguments& arguments, Index (*offsets)[side<group>]) {
+  if constexpr (first_axis<group> == rank) return 1;
+  const Group& geometry = arguments.groups[group];
+  Index tile = geometry.period.quotient(blockIdx.x);
+  const Index start = geometry.tiles.peel(tile) * side<group>;
+  const Index size = geometry.size;
+  // Each group starts at another warp, so that they work side by side.
+  for (int i = (threadIdx.x + 96 * group) % block_threads; i < side<group>; i += block_threads) {
+    Index rest = min(start + i, size - width<group> + i % width<group>);
+    Index sums[operand_count] = {};
+#pragma unroll
+    for (int axis = first_axis<group>; axis < first_axis<group + 1>; ++axis) {
+      const Index index =
+          axis + 1 < first_axis<group + 1> ? arguments.extents[axis].peel(rest) : rest;
+#pragma unroll
+      for (int id = 0; id < operand_count; ++id)
+        sums[id] += index * Index(arguments.strides[id][axis]);
+    }
+#pragma unroll
+    for (int id = 0; id < operand_count; ++id) offsets[id][i] = sums[id];
+  }
+  return min(size - start, Index(side<group>));
+}
+
+/// One operand's way between memory and the program.
+template <int id>
+class Route {
+  static constexpr int group = operands[id].tag, lanes = width<group>;
+  static constexpr int bits = operands[id].bits, port = operands[id].first_port;
+  static constexpr bool is_staged = group != 0, is_store = operands[id].role == Role::store;
+
+ public:
+  FW_INLINE Route(const Arguments& arguments, const Offsets& offsets, Point room)
+      : offsets_(offsets),
+        room_(room),
+        address_(arguments.addresses[id]),
+        stride_(Fragment<id, lanes>::lane_stride(arguments.strides[id][first_axis<group>])) {}
+
+  FW_INLINE void load() {
+#pragma unroll
+    for (int pass = 0; pass < passes<group>; ++pass) {
+      fragments_[pass].load(address_, offsets_.at(id, point_at<group>(pass)), stride_);
+    }
+  }
+
+  FW_INLINE void stage() {
+    if constexpr (is_staged && !is_store) {
+#pragma unroll
+      for (int i = 0; i < passes<group> * lanes; ++i) {
+        Port ports[port_count];
+        fragments_[i / lanes].to_ports(i % lanes, ports);
+        staged<group>(i / lanes, i % lanes) = ports[port];
+      }
+    }
+  }
+
+  FW_INLINE void to_ports(int pass, int lane, Port* ports) {
+    if constexpr (!is_staged) fragments_[pass].to_ports(lane, ports);
+    if constexpr (is_staged && !is_store) ports[port] = staged<0>(pass, lane);
+  }
+
+  FW_INLINE void from_ports(int pass, int lane, const Port* ports) {
+    if constexpr (!is_staged) fragments_[pass].from_ports(lane, ports);
+    if constexpr (is_staged && is_store) staged<0>(pass, lane) = ports[port];
+  }
+
+  FW_INLINE void store_directly(int pass) {
+    if constexpr (!is_staged) store(pass);
+  }
+
+  FW_INLINE void unstage() {
+    if constexpr (is_staged && is_store) {
+      __syncthreads();
+#pragma unroll
+      for (int i = 0; i < passes<group> * lanes; ++i) {
+        Port ports[port_count];
+        ports[port] = staged<group>(i / lanes, i % lanes);
+        fragments_[i / lanes].from_ports(i % lanes, ports);
+        if (i % lanes == lanes - 1) store(i / lanes);
+      }
+    }
+  }
+
+ private:
+  /// The element in shared memory at a lane of this thread, when threads run along `order`.
+  template <int order>
+  static FW_INLINE Unsigned<bits>& staged(int pass, int lane) {
+    // The padding spreads a warp that runs along the operand's group over all 32 banks.
+    constexpr int padding = (side<group> < 32 ? 32 / side<group> : 1) * (bits < 32 ? 32 / bits : 1);
+    constexpr int pitch = side0 + (group == 1 ? padding : 0);
+    constexpr int plane = side1 * pitch + (group == 2 ? padding : 0);
+    const Point p = point_at<order>(pass);
+    return elements<side2 * plane>()[p.z * plane + p.y * pitch + p.x +
+                                     lane * (order == 0   ? 1
+                                             : order == 1 ? pitch
+                                                          : plane)];
+  }
+
+  template <int count>
+  static FW_INLINE Unsigned<bits>* elements() {
+    __shared__ __align__(16) Unsigned<bits> storage[count];
+    return storage;
+  }
+
+  FW_INLINE void store(int pass) {
+    const Point p = point_at<group>(pass);
+    if (is_store && p.x < room_.x && p.y < room_.y && p.z < room_.z) {
+      fragments_[pass].store(address_, offsets_.at(id, p), stride_);
+    }
+  }
+
+  const Offsets& offsets_;
+  Point room_;
+  char* address_;
+  Index stride_;
+  Fragment<id, lanes> fragments_[passes<group>];
+};
+
+template <class... Routes>
+FW_INLINE void run_tile(const Arguments& arguments, Routes... routes) {
+  (routes.load(), ...);
+  (routes.stage(), ...);
+  __syncthreads();
+#pragma unroll
+  for (int pass = 0; pass < passes<0>; ++pass) {
+#pragma unroll
+    for (int lane = 0; lane < lanes0; ++lane) {
+      Port ports[port_count];
+      (routes.to_ports(pass, lane, ports), ...);
+      compute(ports, arguments.scalars);
+      (routes.from_ports(pass, lane, ports), ...);
+    }
+    (routes.store_directly(pass), ...);
+  }
+  (routes.unstage(), ...);
+}
+
+template <int... id>
+FW_INLINE void run(const Arguments& arguments, Ids<id...>) {
+  __shared__ Offsets offsets;
+  const Point room{find_offsets<0>(arguments, offsets.x), find_offsets<1>(arguments, offsets.y),
+                   find_offsets<2>(arguments, offsets.z)};
+  __syncthreads();
+  run_tile(arguments, Route<id>(arguments, offsets, room)...);
+}
+
+extern "C" __global__ void __launch_bounds__(block_threads)
+    kernel(const __grid_constant__ Arguments arguments) {
+  run(arguments, OperandIds{});
+}

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <dlfcn.h>
+
+#include "core/fail.hpp"
+
+// NVIDIA's headers rename some functions with macros, so a name is expanded before it is quoted.
+#define FUSEWISE_QUOTE(name) #name
+/// A member that points to the function `name` of the member `library`.
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define FUSEWISE_IMPORT(name) \
+  decltype(&::name) name = find_function<decltype(&::name)>(library, FUSEWISE_QUOTE(name))
+
+namespace fusewise::gpu {
+
+template <class Function>
+Function find_function(void* library, const char* name) {
+  void* address = dlsym(library, name);
+  if (address == nullptr) {
+    fail<Error>("cuda: the installed CUDA lacks {}. fusewise needs CUDA 12.1 or later.", name);
+  }
+  return reinterpret_cast<Function>(address);
+}
+
+}  // namespace fusewise::gpu

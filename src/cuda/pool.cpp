@@ -1,0 +1,88 @@
+#include "cuda/pool.hpp"
+
+#include <algorithm>
+#include <limits>
+
+namespace fusewise::gpu {
+namespace {
+
+constexpr std::size_t max_idle_blocks = 64;
+
+std::size_t block_size(std::size_t bytes) {
+  constexpr std::size_t grain = 256;
+  return (bytes + grain - 1) / grain * grain;
+}
+
+}  // namespace
+
+Pool::Pool(const Gpu& gpu, Streams& streams) : streams_(streams) {
+  CUmemPoolProps properties{};
+  properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  properties.location.id = gpu.index;
+  check(driver().cuMemPoolCreate(&pool_, &properties), "create a memory pool");
+  // By default the driver empties a pool at every synchronisation.
+  cuuint64_t kept = std::numeric_limits<cuuint64_t>::max();
+  check(driver().cuMemPoolSetAttribute(pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept),
+        "create a memory pool");
+}
+
+void* Pool::allocate(std::size_t bytes, CUstream stream) {
+  bytes = block_size(bytes);
+  // A capture would record the allocation instead of making it.
+  if (Streams::is_capturing(stream)) {
+    const BesideCapture beside;
+    void* block = allocate_from_driver(bytes, streams_.idle_stream());
+    check(driver().cuStreamSynchronize(streams_.idle_stream()), "allocate memory");
+    return block;
+  }
+
+  const Mark& mark = streams_.mark_of(stream);
+  const auto latest = std::ranges::find_if(idle_.rbegin(), idle_.rend(), [&](const Block& block) {
+    return block.bytes == bytes && block.last_stream == mark;
+  });
+  if (latest != idle_.rend()) {
+    void* block = latest->base;
+    idle_.erase(std::prev(latest.base()));
+    return block;
+  }
+  const BesideCapture beside;
+  return_idle_blocks(stream, mark);
+  return allocate_from_driver(bytes, stream);
+}
+
+void* Pool::allocate_from_driver(std::size_t bytes, CUstream stream) {
+  CUdeviceptr block = 0;
+  const CUresult result = driver().cuMemAllocFromPoolAsync(&block, bytes, pool_, stream);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
+  check(result, "allocate memory");
+  return reinterpret_cast<void*>(block);  // NOLINT(performance-no-int-to-ptr)
+}
+
+void Pool::free(void* base, std::size_t bytes, Mark last_stream) {
+  if (idle_.size() >= max_idle_blocks) {
+    const BesideCapture beside;
+    return_idle_blocks(nullptr, streams_.mark_of(nullptr));
+  }
+  idle_.push_back({base, block_size(bytes), std::move(last_stream)});
+}
+
+void Pool::return_idle_blocks(CUstream stream, const Mark& mark) {
+  std::erase_if(idle_, [&](const Block& block) {
+    if (streams_.is_blocked(block.last_stream)) return false;
+    CUstream after = block.last_stream == mark ? stream : streams_.stream_after(block.last_stream);
+    driver().cuMemFreeAsync(reinterpret_cast<CUdeviceptr>(block.base), after);
+    return true;
+  });
+}
+
+void Pool::trim() {
+  return_idle_blocks(nullptr, streams_.mark_of(nullptr));
+  // The driver releases a block only once the host has seen its last use finish.
+  for (CUstream stream : {CUstream{nullptr}, streams_.side_stream()}) {
+    check(driver().cuStreamSynchronize(stream), "trim the memory pool");
+  }
+  check(driver().cuMemPoolTrimTo(pool_, 0), "trim the memory pool");
+}
+
+}  // namespace fusewise::gpu

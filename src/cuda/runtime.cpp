@@ -1,0 +1,199 @@
+// A GPU's memory and streams: what waits for what, and when the caller's memory may be let go.
+
+#include <deque>
+#include <map>
+
+#include "cuda/cuda.hpp"
+#include "cuda/pool.hpp"
+
+namespace fusewise::gpu {
+namespace {
+
+using Owner = std::shared_ptr<const void>;
+
+class CudaRuntime final : public Runtime {
+ public:
+  explicit CudaRuntime(const Gpu& gpu)
+      : Runtime(cuda(gpu.index)), gpu_(gpu), pool_(gpu, streams_) {}
+
+  std::string describe() const override { return gpu_.name; }
+
+  void trim() override {
+    const ContextScope scope(gpu_);
+    drop_finished();
+    const std::scoped_lock lock(mutex_);
+    pool_.trim();
+  }
+
+  bool submit(Stream stream, std::span<Storage* const> used,
+              const std::function<void()>& enqueue) override {
+    const ContextScope scope(gpu_);
+    CUstream handle = handle_of(stream);
+    if (Streams::is_capturing(handle)) {
+      enqueue();
+      return true;
+    }
+    if (has_leavers_) drop_finished();
+
+    // Held throughout, so that a stream's mark never precedes work that a storage counts on.
+    const std::scoped_lock lock(mutex_);
+    const Mark& mark = streams_.mark_of(handle);
+    for (Storage* storage : used) {
+      Mark& last = storage->memory().last_stream;
+      if (last == mark) continue;
+      if (last) streams_.wait(handle, last);
+      last = mark;
+    }
+    enqueue();
+    streams_.advance(mark, handle);
+    return false;
+  }
+
+  void synchronize(Stream stream) override {
+    const ContextScope scope(gpu_);
+    check(driver().cuStreamSynchronize(handle_of(stream)), "finish the queued work");
+    if (has_leavers_) drop_finished();
+  }
+
+  void copy(void* to, const void* from, std::size_t bytes, Stream stream) override {
+    const ContextScope scope(gpu_);
+    check(driver().cuMemcpyAsync(reinterpret_cast<CUdeviceptr>(to),
+                                 reinterpret_cast<CUdeviceptr>(from), bytes, handle_of(stream)),
+          "copy memory");
+  }
+
+  bool is_capturing(Stream stream) override {
+    const ContextScope scope(gpu_);
+    return Streams::is_capturing(handle_of(stream));
+  }
+
+  void keep_for_replays(Stream stream, const Owner& object) override {
+    const ContextScope scope(gpu_);
+    const char* action = "attach to the captured graph";
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUgraph graph = nullptr;
+    check(driver().capture_info(handle_of(stream), &status, nullptr, &graph, nullptr, nullptr),
+          action);
+    CUuserObject handle = nullptr;
+    check(driver().cuUserObjectCreate(&handle, new Keepsake{this, object}, &on_graph_destroyed, 1,
+                                      CU_USER_OBJECT_NO_DESTRUCTOR_SYNC),
+          action);
+    check(driver().cuGraphRetainUserObject(graph, handle, 1, CU_GRAPH_USER_OBJECT_MOVE), action);
+  }
+
+ private:
+  struct Keepsake {
+    CudaRuntime* runtime;
+    Owner object;
+  };
+
+  /// The caller's memory, which no tensor uses any more but queued work may.
+  struct Leaver {
+    Memory memory;
+    /// Follows that work. Its last stream's mark would not do: on a busy stream, it never stops.
+    std::unique_ptr<StreamMark> finish = {};
+  };
+
+  /// The driver calls this on a thread that may not call the driver.
+  static void on_graph_destroyed(void* pointer) {
+    const std::unique_ptr<Keepsake> keepsake(static_cast<Keepsake*>(pointer));
+    const std::scoped_lock lock(keepsake->runtime->keepsakes_mutex_);
+    keepsake->runtime->unwanted_keepsakes_.push_back(std::move(keepsake->object));
+    keepsake->runtime->has_leavers_ = true;
+  }
+
+  void* allocate_pooled(std::size_t bytes, Stream stream) override {
+    const ContextScope scope(gpu_);
+    const std::scoped_lock lock(mutex_);
+    return pool_.allocate(bytes, handle_of(stream));
+  }
+
+  void release(Memory memory) noexcept override {
+    if (memory.base == nullptr || (memory.bytes == 0 && !(memory.owner && memory.last_stream)))
+      return;
+    try {
+      const ContextScope scope(gpu_);
+      if (memory.bytes != 0 && !memory.allocator) {
+        const std::scoped_lock lock(mutex_);
+        pool_.free(memory.base, memory.bytes, std::move(memory.last_stream));
+      } else {
+        hand_back({std::move(memory)});
+      }
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+      // The driver has shut down or the context is lost, and no work is using the memory.
+    }
+  }
+
+  // Owners and allocators are the caller's code, which may call us: they run outside the lock.
+  void hand_back(Leaver leaver) {
+    const Memory& memory = leaver.memory;
+    std::unique_lock lock(mutex_);
+    std::optional<BesideCapture> beside(std::in_place);
+    const bool is_blocked = streams_.is_blocked(memory.last_stream);
+    if (memory.allocator && !is_blocked) {
+      CUstream stream = streams_.stream_after(memory.last_stream);
+      beside.reset();
+      lock.unlock();
+      memory.allocator->deallocate(memory.base, memory.bytes, stream);
+    } else if (is_blocked || !streams_.is_done(memory.last_stream)) {
+      if (!is_blocked) mark_finish(leaver);
+      leavers_.push_back(std::move(leaver));
+      has_leavers_ = true;
+    }
+  }
+
+  void mark_finish(Leaver& leaver) {
+    leaver.finish = std::make_unique<StreamMark>();
+    check(driver().cuEventRecord(leaver.finish->event,
+                                 streams_.stream_after(leaver.memory.last_stream)),
+          "record an event");
+  }
+
+  bool has_finished(Leaver& leaver) {
+    if (streams_.is_blocked(leaver.memory.last_stream)) return false;
+    if (streams_.is_done(leaver.memory.last_stream)) return true;
+    if (!leaver.finish) mark_finish(leaver);
+    return driver().cuEventQuery(leaver.finish->event) != CUDA_ERROR_NOT_READY;
+  }
+
+  void drop_finished() {
+    std::vector<Owner> keepsakes;
+    std::vector<Memory> finished;
+    {
+      const std::scoped_lock lock(mutex_, keepsakes_mutex_);
+      const BesideCapture beside;
+      keepsakes.swap(unwanted_keepsakes_);
+      for (; !leavers_.empty() && has_finished(leavers_.front()); leavers_.pop_front()) {
+        finished.push_back(std::move(leavers_.front().memory));
+      }
+      has_leavers_ = !leavers_.empty();
+    }
+    for (const Memory& memory : finished) {
+      if (memory.allocator) memory.allocator->deallocate(memory.base, memory.bytes, {});
+    }
+  }
+
+  const Gpu& gpu_;
+  std::mutex mutex_;
+  Streams streams_;
+  Pool pool_;
+  std::deque<Leaver> leavers_;
+  std::mutex keepsakes_mutex_;
+  std::vector<Owner> unwanted_keepsakes_;
+  std::atomic<bool> has_leavers_ = false;
+};
+
+}  // namespace
+
+Runtime& runtime(int index) {
+  static std::mutex mutex;
+  static auto& runtimes = *new std::map<int, CudaRuntime>;
+  const std::scoped_lock lock(mutex);
+  if (const auto found = runtimes.find(index); found != runtimes.end()) return found->second;
+  const Gpu& gpu = open_gpu(index);
+  const ContextScope scope(gpu);
+  const BesideCapture beside;
+  return runtimes.try_emplace(index, gpu).first->second;
+}
+
+}  // namespace fusewise::gpu

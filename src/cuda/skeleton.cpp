@@ -1,0 +1,152 @@
+#include "cuda/skeleton.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "cuda/print_program.hpp"
+
+namespace fusewise::gpu {
+namespace {
+
+using plan::Operand;
+using plan::Role;
+
+constexpr std::string_view primitives_source =
+#include "primitives.cuh.inc"
+    ;
+constexpr std::string_view operand_source =
+#include "operand.cuh.inc"
+    ;
+constexpr std::string_view fragment_source =
+#include "fragment.cuh.inc"
+    ;
+
+constexpr std::array<std::string_view, 3> role_names{"load", "store", "index"};
+constexpr std::array<std::string_view, 5> access_names{"vector", "reversed_vector", "adjacent",
+                                                       "broadcast", "strided"};
+
+/// Leaves room for the steps that a thread works out but does not take.
+constexpr std::int64_t max_narrow_index = (std::int64_t{1} << 31) - (1 << 16);
+
+std::int64_t reach(const plan::Loop& loop, const Operand& operand) {
+  std::int64_t fields = 0;
+  for (std::size_t axis = 0; axis < loop.rank(); ++axis) {
+    fields += (loop.extents[axis] - 1) * std::abs(operand.strides[axis]);
+  }
+  return fields;
+}
+
+}  // namespace
+
+Access choose_access(const plan::Loop& loop, const Operand& operand, std::size_t axis, int lanes) {
+  const std::int64_t stride = operand.strides[axis];
+  if (stride == 0) return Access::broadcast;
+  const bool is_reversed = stride == -1 && lanes > 1;
+  if (stride != operand.fields && !is_reversed) return Access::strided;
+
+  const int alignment = std::gcd(lanes * operand.fields * operand.bits, 8 * vector_bytes);
+  const BitAddress first =
+      is_reversed ? operand.address - (lanes - 1) * operand.bits : operand.address;
+  bool is_aligned = operand.role != Role::index && first % alignment == 0;
+  for (std::size_t other = 0; other < loop.rank(); ++other) {
+    is_aligned =
+        is_aligned && (other == axis || operand.strides[other] * operand.bits % alignment == 0);
+  }
+  if (is_aligned) return is_reversed ? Access::reversed_vector : Access::vector;
+  return is_reversed ? Access::strided : Access::adjacent;
+}
+
+bool is_bulk(const plan::Loop& loop, const Operand& operand) {
+  return operand.role == Role::store || 16 * loop.bytes_of(operand) >= loop.bytes();
+}
+
+int widest_lanes(const Operand& operand) {
+  return std::max(8 * vector_bytes / (operand.bits * (operand.fields & -operand.fields)), 1);
+}
+
+Skeleton::Skeleton(plan::Loop loop, std::string_view name, std::string_view source)
+    : Schedule(std::move(loop)), name_(name), source_(source) {
+  const std::size_t rank = this->loop().rank(), count = this->loop().operands.size();
+  constants_.reserve(10);
+  operands_.reserve(count);
+  geometry_.reserve(24 + rank * (3 + count));
+  define("rank", static_cast<std::int64_t>(rank));
+  pass(0);  // C++ has no empty arrays, so the kernel's array of scalars has a spare element.
+}
+
+void Skeleton::define(const char* name, std::int64_t value) {
+  constants_.emplace_back(name, static_cast<int>(value));
+}
+
+void Skeleton::set_grid(std::int64_t blocks, std::int64_t positions) {
+  blocks_ = blocks;
+  for (const Operand& operand : loop().operands)
+    positions = std::max(positions, reach(loop(), operand));
+  has_wide_indices_ = positions > max_narrow_index;
+}
+
+// Granlund and Montgomery's division by an invariant: n / d = (high(n * multiplier) + n) >> shift.
+void Skeleton::pass_divisor(std::int64_t value) {
+  const auto divisor = static_cast<std::uint64_t>(value);
+  const int shift = static_cast<int>(std::bit_width(divisor - 1));
+  const __uint128_t excess = (std::uint64_t{1} << shift) - divisor;
+  pass(value);
+  pass(static_cast<std::int64_t>((excess << (has_wide_indices_ ? 64 : 32)) / divisor + 1));
+  pass(shift);
+}
+
+void Skeleton::add_class(plan::Key& key) const {
+  key.add(source_.data(), has_wide_indices_);
+  for (const auto& [name, value] : constants_) key.add(value);
+  for (const auto& [access, tag] : operands_) key.add(access, tag);
+}
+
+std::string Skeleton::describe() const {
+  std::string text = fmt::format("{}, {}-bit indices", name_, has_wide_indices_ ? 64 : 32);
+  for (const auto& [name, value] : constants_) text += fmt::format(", {} {}", name, value);
+  for (std::size_t i = 0; i < operands_.size(); ++i) {
+    const auto access = static_cast<std::size_t>(operands_[i].first);
+    text += (i == 0 ? "; " : ", ") + plan::describe(loop().operands[i], access_names[access]);
+  }
+  return text;
+}
+
+std::string Skeleton::print(const ir::Program& program, std::size_t scalar_words) const {
+  std::string table, ids;
+  int ports = 0, widest = 32;
+  for (std::size_t i = 0; i < operands_.size(); ++i) {
+    const Operand& operand = loop().operands[i];
+    table += fmt::format(
+        "    {{Role::{}, {}, {}, {}, Access::{}, {}}},\n",
+        role_names[static_cast<std::size_t>(operand.role)], operand.bits, operand.fields, ports,
+        access_names[static_cast<std::size_t>(operands_[i].first)], operands_[i].second);
+    ids += fmt::format("{}{}", i == 0 ? "" : ", ", i);
+    ports += operand.fields;
+    widest = std::max(widest, operand.bits);
+  }
+
+  std::string generated = fmt::format(
+      "using Index = i{};\nusing Port = u{};\nusing OperandIds = Ids<{}>;\n"
+      "constexpr Operand operands[] = {{\n{}}};\n",
+      has_wide_indices_ ? 64 : 32, widest, ids, table);
+  auto constants = constants_;
+  constants.insert(constants.end(), {{"block_threads", block_threads},
+                                     {"operand_count", static_cast<int>(operands_.size())},
+                                     {"port_count", ports},
+                                     {"scalar_words", static_cast<int>(scalar_words)}});
+  for (const auto& [name, value] : constants) {
+    generated += fmt::format("constexpr int {} = {};\n", name, value);
+  }
+  return fmt::format("{}\n{}\n{}{}\n{}\n{}", primitives_source, operand_source, generated,
+                     print_program(program), fragment_source, source_);
+}
+
+void Skeleton::launch(const plan::Code& code, std::span<const std::uint64_t> words,
+                      Stream stream) const {
+  static_cast<const Module&>(code).launch(blocks_, words, geometry_, stream);
+}
+
+}  // namespace fusewise::gpu

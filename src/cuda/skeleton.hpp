@@ -1,0 +1,75 @@
+#pragma once
+
+#include <string_view>
+#include <utility>
+
+#include "cuda/module.hpp"
+
+namespace fusewise::gpu {
+
+inline long knob(const char* name, long value) {
+  const char* v = getenv(name);
+  return v ? atol(v) : value;
+}
+
+/// How the lanes of a thread reach an operand. The kernels' twin is in kernels/operand.cuh.
+enum class Access : std::uint8_t {
+  /// Contiguous and aligned, so in accesses of up to 16 bytes.
+  vector,
+  reversed_vector,
+  /// Contiguous, but one field at a time.
+  adjacent,
+  broadcast,
+  strided,
+};
+
+inline constexpr int vector_bytes = 16;
+
+/// For `lanes` consecutive positions along `axis`, starting at any multiple of `lanes`.
+Access choose_access(const plan::Loop& loop, const plan::Operand& operand, std::size_t axis,
+                     int lanes);
+
+/// Whether an operand is a sizeable share of a loop's traffic.
+bool is_bulk(const plan::Loop& loop, const plan::Operand& operand);
+
+/// The most lanes whose fields fit in 16-byte accesses.
+int widest_lanes(const plan::Operand& operand);
+
+/// What the skeletons share on the host. Each fills in the layout class and the geometry.
+class Skeleton : public plan::Schedule {
+ public:
+  void add_class(plan::Key& key) const final;
+  std::string describe() const final;
+  std::string print(const ir::Program& program, std::size_t scalar_words) const final;
+  void launch(const plan::Code& code, std::span<const std::uint64_t> words,
+              Stream stream) const final;
+
+ protected:
+  Skeleton(plan::Loop loop, std::string_view name, std::string_view source);
+
+  /// Defines a constant for the skeleton's source.
+  void define(const char* name, std::int64_t value);
+  void add_operand(Access access, int tag) { operands_.emplace_back(access, tag); }
+
+  /// Must come before the divisors. `positions` bounds what the kernel counts up to.
+  void set_grid(std::int64_t blocks, std::int64_t positions);
+  /// These append to the kernel's `Arguments`, after the scalars.
+  void pass(std::int64_t value) { geometry_.push_back(value); }
+  void pass_divisor(std::int64_t value);
+
+ private:
+  std::string_view name_;
+  std::string_view source_;
+  std::vector<std::pair<const char*, int>> constants_;
+  std::vector<std::pair<Access, std::uint8_t>> operands_;
+  bool has_wide_indices_ = false;
+  std::int64_t blocks_ = 0;
+  std::vector<std::int64_t> geometry_;
+};
+
+std::unique_ptr<Skeleton> schedule_sweep(plan::Loop loop);
+
+bool needs_tiles(const plan::Loop& loop);
+std::unique_ptr<Skeleton> schedule_tiles(plan::Loop loop);
+
+}  // namespace fusewise::gpu

@@ -13,7 +13,7 @@ foreach(name IN LISTS package_files)
 endforeach()
 
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP ${sources})
 target_compile_options(nanobind-static PRIVATE -Wno-shadow)
 target_link_libraries(_core PRIVATE fusewise)
 target_compile_definitions(_core PRIVATE FUSEWISE_VERSION="${PROJECT_VERSION}")

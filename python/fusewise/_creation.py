@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 
 from fusewise import _core, _numpy
-from fusewise._core import Expr, Tensor
+from fusewise._core import DType, Expr, Tensor
 from fusewise._parsing import parse_device, parse_dtype
 from fusewise._typing import DeviceLike, DTypeLike
+
+_LITERALS = (int, float, complex, list, tuple, range, np.generic)
 
 
 def asarray(
@@ -23,8 +25,9 @@ def asarray(
     It shares an array's memory where it can. `copy=True` never does, and `copy=False` raises
     `ValueError` where it cannot. Python values get NumPy's dtypes unless `dtype` is given.
     """
-    tensor, is_new = _to_tensor(obj, dtype)
-    new_dtype = tensor.dtype if dtype is None else parse_dtype(dtype)
+    wanted_dtype = None if dtype is None else parse_dtype(dtype)
+    tensor, is_new = _to_tensor(obj, wanted_dtype)
+    new_dtype = wanted_dtype or tensor.dtype
     new_device = tensor.device if device is None else parse_device(device)
     if copy is False and (is_new or new_dtype is not tensor.dtype or new_device != tensor.device):
         raise ValueError(
@@ -46,7 +49,7 @@ def from_dlpack(x: Any, /, *, device: DeviceLike | None = None, copy: bool | Non
     return asarray(_core._share(x), device=device, copy=copy)
 
 
-def _to_tensor(obj: Any, dtype: DTypeLike | None) -> tuple[Tensor, bool]:
+def _to_tensor(obj: Any, dtype: DType | None) -> tuple[Tensor, bool]:
     """The object as a tensor, and whether that took a copy."""
     if isinstance(obj, Tensor):
         return obj, False
@@ -55,11 +58,12 @@ def _to_tensor(obj: Any, dtype: DTypeLike | None) -> tuple[Tensor, bool]:
     if hasattr(obj, "__dlpack__") and not isinstance(obj, np.ndarray):
         return _core._share(obj), False
 
-    # NumPy refuses an integer that does not fit, where a later `astype` would wrap it.
-    target = None if dtype is None else parse_dtype(dtype)
-    is_literal = isinstance(obj, int | float | complex | list | tuple | range | np.generic)
-    checked = is_literal and target is not None and target.kind is _core.Kind.integer
-    array = np.asarray(obj, _numpy.numpy_dtype(target) if target and checked else None)
+    is_literal = isinstance(obj, _LITERALS)
+    if is_literal and dtype is not None and dtype.kind is _core.Kind.integer:
+        # NumPy refuses an integer that does not fit, where a later `astype` would wrap it.
+        array = np.asarray(obj, _numpy.numpy_dtype(dtype))
+    else:
+        array = np.asarray(obj)
     if _numpy.obstacle_to_sharing(array):
         return _numpy.copy(array), True
     return _core._share(array), is_literal

@@ -1,5 +1,6 @@
 """Exchange with NumPy, including the dtypes of ml_dtypes, which its DLPack lacks."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from fusewise._core import DType, Expr, Tensor
 from fusewise._parsing import parse_dtype
 
 
+@functools.cache
 def numpy_dtype(dtype: DType) -> np.dtype[Any]:
     return np.dtype(getattr(ml_dtypes, dtype.name, dtype.name))
 
@@ -61,7 +63,7 @@ class _Exporter:
             "version": 3,
             "data": (tensor.address, tensor.is_read_only),
             "shape": tensor.shape,
-            "strides": tuple(stride * itemsize for stride in tensor.strides),
+            "strides": tuple([stride * itemsize for stride in tensor.strides]),
             "typestr": f"|V{itemsize}",
         }
 

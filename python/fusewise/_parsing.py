@@ -1,5 +1,6 @@
 """Reads the other ways to name a dtype, a device or a stream."""
 
+import functools
 import re
 from typing import Any
 
@@ -10,6 +11,7 @@ from fusewise import _core
 _DTYPES = {dtype.name: dtype for dtype in _core.all_dtypes()}
 
 
+@functools.lru_cache  # NumPy takes microseconds to name a dtype.
 def parse_dtype(dtype: Any) -> _core.DType:
     name = str(dtype).removeprefix("torch.")
     if not isinstance(dtype, str) and name not in _DTYPES:

@@ -76,7 +76,7 @@ def main() -> int:
         show(setting.name, heading, rows, report.throughput_table)
         report.draw_chart(arguments.output / f"{setting.name}.png", f"{heading}. {title}", rows)
     if "functions" in parts:
-        rows = list(run_functions(device, bandwidth))
+        rows = run_functions(device, bandwidth)
         show("functions", "Unary functions of float32", rows, report.throughput_table)
     if "small-call" in parts:
         heading = "relu(1.5a + 0.5b) on 1,024 elements"

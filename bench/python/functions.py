@@ -1,8 +1,10 @@
-"""Every unary function of the catalogue on float32: large on the GPU, in cache on the CPU."""
+"""Every unary function of the catalogue on float32: large on the GPU, in cache on one CPU core."""
 
 import functools
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+import multiprocessing
+import os
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -12,8 +14,7 @@ import fusewise as fw
 from throughput import Row
 from timing import CORES, copy_bandwidth, seconds_per_call
 
-# On the CPU this is too few elements for either library to use a second thread.
-SIZES = {"cuda": 2**27, "cpu": 2**14}
+SIZES = {"cuda": 2**27, "cpu": 2**16}
 DOMAINS = dict.fromkeys(("asin", "acos", "atanh", "erfinv"), (-0.999, 0.999)) | dict.fromkeys(
     ("sqrt", "rsqrt", "log", "log2", "log10", "log1p", "acosh"), (1.001, 100.0)
 )
@@ -33,7 +34,20 @@ def eager_function(name: str) -> Callable[[Any], Any] | None:
     return getattr(torch, name, None) or getattr(torch.nn.functional, name, None)
 
 
-def run_functions(device: str, bandwidth: float) -> Iterator[Row]:
+def use_one_thread() -> None:
+    os.environ["FUSEWISE_THREADS"] = "1"
+    torch.set_num_threads(1)
+
+
+def run_functions(device: str, bandwidth: float) -> list[Row]:
+    if device == "cuda":
+        return sweep(device, bandwidth)
+    # A process fixes its number of threads at its first kernel.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), use_one_thread) as process:
+        return process.submit(sweep, device).result()
+
+
+def sweep(device: str, bandwidth: float | None = None) -> list[Row]:
     """Both libraries allocate their results, as some of torch's functions take no `out`."""
     x = torch.empty(SIZES[device], device=device)
     shared = fw.asarray(x)
@@ -45,11 +59,9 @@ def run_functions(device: str, bandwidth: float) -> Iterator[Row]:
     ]
     with ThreadPoolExecutor(CORES) as threads:
         plans = list(threads.map(lambda name: fw.prepare(getattr(fw, name), shared), names))
-    if device == "cpu":
-        bandwidth = copy_bandwidth(device, 2 * x.nbytes)
-    torch_threads = torch.get_num_threads()
-    torch.set_num_threads(1)
+    bandwidth = bandwidth or copy_bandwidth(device, 2 * x.nbytes)
 
+    rows = []
     for name, plan in zip(tqdm(names, "functions", leave=False), plans, strict=True):
         x.uniform_(*DOMAINS.get(name, (-6, 6)))
         calls: dict[str, Callable[[], Any]] = {"fusewise": functools.partial(plan.run, shared)}
@@ -62,5 +74,5 @@ def run_functions(device: str, bandwidth: float) -> Iterator[Row]:
                 row.wrong.append("fusewise")
         for contender, call in calls.items():
             row.microseconds[contender] = seconds_per_call(call, device, 0.004) * 1e6
-        yield row
-    torch.set_num_threads(torch_threads)
+        rows.append(row)
+    return rows

@@ -135,6 +135,20 @@ def test_jax_waits_for_us_and_we_wait_for_jax(torch, jax, x):
     assert values(fw.eval(fw.asarray(doubled) + 1, stream=torch.cuda.Stream())) == {3}
 
 
+def test_a_result_that_jax_still_reads_is_not_reused(jax):
+    @jax.jit
+    def read_late(matrix, late):
+        matrix = jax.lax.fori_loop(0, 50, lambda _, m: m @ m, matrix, unroll=True)
+        return late + matrix[0, 0]
+
+    matrix, zeros = jax.numpy.zeros((4096, 4096)), jax.numpy.zeros(SIZE)
+    fives = zeros + 5
+    read_late(matrix, add_one(zeros)).block_until_ready()
+    total = read_late(matrix, add_one(zeros))
+    reusers = [add_one(fives) for _ in range(4)]
+    assert (values(total), values(reusers[0])) == ({1}, {6})
+
+
 def test_a_fused_function_replays_in_a_torch_graph(torch, x):
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):

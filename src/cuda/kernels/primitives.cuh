@@ -30,9 +30,9 @@ FW_UNARY(float, from_float16, u16, "cvt.f32.f16", "f", "h")
 FW_UNARY(u16, to_float16, float, "cvt.rn.f16.f32", "h", "f")
 FW_UNARY(u16, to_bfloat16, float, "cvt.rn.bf16.f32", "h", "f")
 FW_UNARY(float, approximate_exp2, float, "ex2.approx.ftz.f32", "f", "f")
-FW_UNARY(float, approximate_log2, float, "lg2.approx.ftz.f32", "f", "f")
+FW_UNARY(float, approximate_log2, float, "lg2.approx.f32", "f", "f")
 FW_UNARY(float, approximate_reciprocal, float, "rcp.approx.ftz.f32", "f", "f")
-FW_UNARY(float, approximate_rsqrt, float, "rsqrt.approx.ftz.f32", "f", "f")
+FW_UNARY(float, approximate_rsqrt, float, "rsqrt.approx.f32", "f", "f")
 FW_UNARY(float, approximate_tanh, float, "tanh.approx.f32", "f", "f")
 
 FW_INLINE float minimum(float a, float b) {

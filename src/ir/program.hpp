@@ -64,7 +64,8 @@ enum class Primitive : std::uint8_t {
   to_bfloat16,
   minimum,  ///< float32; propagates NaN and orders -0 below +0.
   maximum,
-  reciprocal,  ///< float32; correctly rounded if the magnitude is between 2^-125 and 2^125.
+  reciprocal,     ///< float32; correctly rounded if the magnitude is between 2^-125 and 2^125.
+  moderate_sqrt,  ///< float32; `sqrt` of +0, of a normal negative, and from 2^-100 to 2^125.
 
   // Optional and not reproducible: offered for `Precision::fast` alone, in float32.
   approximate_exp2,

@@ -42,11 +42,16 @@ Value moderate_reciprocal(Value x) {
   return is_native(Primitive::reciprocal, x) ? emit(Primitive::reciprocal, x) : 1 / x;
 }
 
-Whole nearest_whole(Value a, Value b) {
+Value moderate_sqrt(Value x) {
+  return is_native(Primitive::moderate_sqrt, x) ? emit(Primitive::moderate_sqrt, x) : sqrt(x);
+}
+
+Whole nearest_whole(Value a, Value b, int offset) {
   // Floats of this magnitude are one apart, and so are their bits.
-  const Value shifter = constant(a.type(), 1.5 * two_to(precision(a) - 1));
-  const Value shifted = fma(a, b, shifter);
-  return {shifted - shifter, signed_bits(shifted) - signed_bits(shifter)};
+  const double origin = 1.5 * two_to(precision(a) - 1);
+  const Value shifted = fma(a, b, origin + offset);
+  return {shifted - (origin + offset),
+          signed_bits(shifted) - signed_bits(constant(a.type(), origin))};
 }
 
 Value power_of_two(Value exponent) { return from_exponent_field(exponent + bias(exponent)); }

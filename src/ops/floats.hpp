@@ -34,14 +34,18 @@ Value flip_sign(Value x, Value source);
 /// devices differ, so the value must not reach a result.
 Value moderate_reciprocal(Value x);
 
+/// The same for `sqrt(x)`, if `x` is zero, negative, or between 2^-100 and 2^125.
+Value moderate_sqrt(Value x);
+
 struct Whole {
   Value as_float;
   Value as_integer;
 };
 
 /// The whole number nearest to `a * b`, which is below 2^(precision - 2) in magnitude. It avoids
-/// the rounding and conversion instructions, which a GPU runs slowly.
-Whole nearest_whole(Value a, Value b);
+/// the rounding and conversion instructions, which a GPU runs slowly. `offset` is added to the
+/// integer alone, at no cost.
+Whole nearest_whole(Value a, Value b, int offset = 0);
 
 /// `exponent` is that of a normal float.
 Value power_of_two(Value exponent);

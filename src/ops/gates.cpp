@@ -61,9 +61,9 @@ Value normal_tail_float32(Value a) {
   // The first coefficient has few bits, which makes the subtraction exact.
   const Value line_error = fma(a, steepness, fits::gelu.for_float32.coefficients[0] - line);
   const Value remainder = fits::gelu(a, line_error);
-  const Whole k = nearest_whole(a, line + remainder);
+  const Whole k = nearest_whole(a, line + remainder, headroom(a) - 1);
   const Value r = fma(a, remainder, fma(a, line, -k.as_float));
-  return add_to_exponent(fma(fits::exp2(r), r, 1), k.as_integer + (headroom(a) - 1));
+  return add_to_exponent(fma(fits::exp2(r), r, 1), k.as_integer);
 }
 
 /// The argument of the sigmoid in gelu's tanh form: `a (linear + cubic a^2)`.

@@ -25,7 +25,7 @@ struct ArcsineArgument {
   explicit ArcsineArgument(Value a)
       : is_folded(a > 0.5),
         z(select(is_folded, fma(a, -0.5, 0.5), a * a)),
-        t(select(is_folded, sqrt(fma(a, -0.5, 0.5)), a)) {}
+        t(select(is_folded, moderate_sqrt(fma(a, -0.5, 0.5)), a)) {}
 
   Value is_folded;
   Value z;

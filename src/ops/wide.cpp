@@ -57,7 +57,7 @@ Wide operator/(Wide a, Wide b) {
 }
 
 Wide sqrt(Wide x) {
-  const Value root = sqrt(x.high);
+  const Value root = moderate_sqrt(x.high);
   const Value remainder = plus(fma(-root, root, x.high), x.low);
   return {root, remainder * moderate_reciprocal(fma(root, 2, 0x1p-100))};
 }

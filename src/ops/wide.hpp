@@ -28,7 +28,7 @@ Wide ordered_sum(Wide larger, Wide smaller);
 Wide operator*(Wide a, Wide b);
 /// `b.high` must suit `moderate_reciprocal`.
 Wide operator/(Wide a, Wide b);
-/// `x` is zero or of moderate magnitude.
+/// `x.high` must suit `moderate_sqrt`.
 Wide sqrt(Wide x);
 
 /// `x` times a power of two.

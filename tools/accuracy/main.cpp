@@ -107,16 +107,26 @@ class Run {
     }
   }
 
-  /// `measure` takes the operands of one batch.
-  template <class Measure>
-  reference::Worst worst_of_sample(fw::DType dtype, Measure measure) const {
-    constexpr std::size_t batch_size = 40'000;
-    std::vector<reference::Worst> batches(10'000'000 / batch_size / stride_ + 2);
+  /// Every operation gets the same ones.
+  const std::vector<reference::Operands>& batches_of(fw::DType dtype) {
+    constexpr std::size_t batch_size = 100'000;
+    std::vector<reference::Operands>& batches = batches_[dtype];
+    if (!batches.empty()) return batches;
+    batches.resize(std::max<std::size_t>(10'000'000 / batch_size / stride_, 1));
     tbb::parallel_for(std::size_t{0}, batches.size(), [&](std::size_t seed) {
-      batches[seed] = measure(seed == 0 ? reference::special_operands(dtype)
-                                        : reference::random_operands(dtype, batch_size, seed));
+      batches[seed] = reference::random_operands(dtype, batch_size, seed);
     });
-    return std::ranges::max(batches, {}, &reference::Worst::ulps);
+    batches.push_back(reference::special_operands(dtype));
+    return batches;
+  }
+
+  template <class Measure>
+  reference::Worst worst_of_sample(fw::DType dtype, Measure measure) {
+    const std::vector<reference::Operands>& batches = batches_of(dtype);
+    std::vector<reference::Worst> worst(batches.size());
+    tbb::parallel_for(std::size_t{0}, batches.size(),
+                      [&](std::size_t i) { worst[i] = measure(batches[i]); });
+    return std::ranges::max(worst, {}, &reference::Worst::ulps);
   }
 
   void sample(const fw::Operation& operation) {
@@ -147,6 +157,7 @@ class Run {
   std::set<std::string_view> names_;
   std::uint32_t stride_ = 1;
   fw::Device best_device_ = fw::cuda_device_count() > 0 ? fw::cuda(0) : fw::cpu();
+  std::map<fw::DType, std::vector<reference::Operands>> batches_;
   Measurements measurements_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   int failures_ = 0;

@@ -33,6 +33,7 @@ FW_UNARY(float, approximate_exp2, float, "ex2.approx.ftz.f32", "f", "f")
 FW_UNARY(float, approximate_log2, float, "lg2.approx.f32", "f", "f")
 FW_UNARY(float, approximate_reciprocal, float, "rcp.approx.ftz.f32", "f", "f")
 FW_UNARY(float, approximate_rsqrt, float, "rsqrt.approx.f32", "f", "f")
+FW_UNARY(float, rsqrt_of_normal, float, "rsqrt.approx.ftz.f32", "f", "f")
 FW_UNARY(float, approximate_tanh, float, "tanh.approx.f32", "f", "f")
 
 FW_INLINE float minimum(float a, float b) {
@@ -51,4 +52,10 @@ FW_INLINE float maximum(float a, float b) {
 FW_INLINE float reciprocal(float x) {
   const float estimate = approximate_reciprocal(x);
   return fma(estimate, fma(-x, estimate, 1.0F), estimate);
+}
+
+/// The steps of `sqrt.rn` without its check of the range. The tiny addend keeps 0 from giving NaN.
+FW_INLINE float moderate_sqrt(float x) {
+  const float inverse = rsqrt_of_normal(x + 0x1p-126F), estimate = x * inverse;
+  return fma(fma(-estimate, estimate, x), 0.5F * inverse, estimate);
 }

@@ -64,18 +64,17 @@ FW_INLINE void store_words(char* to, const u32* words) {
   for (int at = 0; at < bytes; at += width) {
     const u32* from = words + at / 4;
     if constexpr (width == 16) {
-      __stwb(reinterpret_cast<uint4*>(to + at), uint4{from[0], from[1], from[2], from[3]});
+      *reinterpret_cast<uint4*>(to + at) = {from[0], from[1], from[2], from[3]};
     } else if constexpr (width == 8) {
-      __stwb(reinterpret_cast<uint2*>(to + at), uint2{from[0], from[1]});
+      *reinterpret_cast<uint2*>(to + at) = {from[0], from[1]};
     } else {
       *reinterpret_cast<Unsigned<8 * width>*>(to + at) = from[0] >> at % 4 * 8;
     }
   }
 }
 
-/// The elements of operand `id` at `lanes` consecutive positions, in registers. `offset` and
-/// `stride` count fields from the operand's address. What does not suit the operand's role does
-/// nothing.
+/// The elements of operand `id` at `lanes` consecutive positions, in registers. Strides count
+/// fields. What does not suit the operand's role does nothing.
 template <int id, int lanes>
 class Fragment {
   static constexpr Role role = operands[id].role;
@@ -97,25 +96,28 @@ class Fragment {
     return access == Access::broadcast ? 0 : is_reversed ? -1 : fields;
   }
 
-  FW_INLINE void load(const char* address, Index offset, Index stride) {
+  /// The address of a 4-bit operand counts halves of bytes, and that of an index is its value.
+  static FW_INLINE char* advance(char* address, i64 fields_on) {
+    return address + fields_on * (role == Role::index || bits == 4 ? 1 : bits / 8);
+  }
+
+  FW_INLINE void load(char* address, Index stride) {
     if constexpr (role == Role::load && is_packed) {
-      load_words<count * bits / 8>(words_,
-                                   pointer(address, is_reversed ? offset - (lanes - 1) : offset));
+      load_words<count * bits / 8>(words_, lowest_byte(address));
     } else if constexpr (role != Role::store) {
 #pragma unroll
       for (int i = 0; i < count; ++i)
-        put(i, load_one(address, offset + i / fields * stride + i % fields));
+        put(i, load_one(address_of(i, address, stride)));
     }
   }
 
-  FW_INLINE void store(char* address, Index offset, Index stride) const {
+  FW_INLINE void store(char* address, Index stride) const {
     if constexpr (role == Role::store && is_packed) {
-      store_words<count * bits / 8>(pointer(address, is_reversed ? offset - (lanes - 1) : offset),
-                                    words_);
+      store_words<count * bits / 8>(lowest_byte(address), words_);
     } else if constexpr (role == Role::store) {
 #pragma unroll
       for (int i = 0; i < count; ++i)
-        store_one(address, offset + i / fields * stride + i % fields, get(i));
+        store_one(address_of(i, address, stride), get(i));
     }
   }
 
@@ -153,27 +155,32 @@ class Fragment {
     }
   }
 
-  /// The address of a 4-bit operand counts halves of bytes.
-  static FW_INLINE char* pointer(const char* address, Index offset) {
-    if constexpr (bits == 4) return reinterpret_cast<char*>(u64(address + offset) >> 1);
-    return reinterpret_cast<char*>(reinterpret_cast<Unsigned<bits>*>(const_cast<char*>(address)) +
-                                   offset);
+  static FW_INLINE char* byte_at(char* address) {
+    return bits == 4 ? reinterpret_cast<char*>(u64(address) >> 1) : address;
   }
 
-  static FW_INLINE Port load_one(const char* address, Index offset) {
-    if constexpr (role == Role::index) return u64(address) + offset;
-    const Unsigned<bits> value = *reinterpret_cast<const Unsigned<bits>*>(pointer(address, offset));
-    return bits == 4 ? value >> (u64(address) + offset) % 2 * 4 & 15 : value;
+  static FW_INLINE char* lowest_byte(char* address) {
+    return byte_at(advance(address, is_reversed ? 1 - lanes : 0));
   }
 
-  static FW_INLINE void store_one(char* address, Index offset, Port value) {
+  static FW_INLINE char* address_of(int i, char* address, Index stride) {
+    return advance(address, i64(stride) * (i / fields) + i % fields);
+  }
+
+  static FW_INLINE Port load_one(char* address) {
+    if constexpr (role == Role::index) return u64(address);
+    const Unsigned<bits> value = *reinterpret_cast<const Unsigned<bits>*>(byte_at(address));
+ return bits == 4 ? value >> u64(address) % 2 * 4 & 15 : value;
+  }
+
+  static FW_INLINE void store_one(char* address, Port value) {
     if constexpr (bits == 4) {
       // Another thread may be writing the other half of the byte.
-      const u64 nibble = u64(address) + offset;
-      const u32 change = u32(load_one(address, offset) ^ value) << nibble % 8 * 4;
+      const u64 nibble = u64(address);
+      const u32 change = u32(load_one(address) ^ value) << nibble % 8 * 4;
       atomicXor(reinterpret_cast<u32*>(nibble / 8 * 4), change);
     } else {
-      *reinterpret_cast<Unsigned<bits>*>(pointer(address, offset)) = value;
+      *reinterpret_cast<Unsigned<bits>*>(address) = value;
     }
   }
 

@@ -23,8 +23,10 @@ struct Arguments {
 
 template <int id, int width, int length>
 struct Stream {
-  Fragment<id, width> fragments[length];
-  Index offset = 0;
+  using Piece = Fragment<id, width>;
+
+Piece fragments[length];
+char* address;
   Index lane_stride;
   Index step_stride;
 
@@ -32,23 +34,25 @@ struct Stream {
 
   FW_INLINE Stream(const Arguments& arguments, const Index* position) {
     const i64* strides = arguments.strides[id];
-    lane_stride = Fragment<id, width>::lane_stride(strides[inner]);
+    lane_stride = Piece::lane_stride(strides[inner]);
     step_stride =
         sweep_axis == inner ? lane_stride * step_length * width : Index(strides[sweep_axis]);
+Index offset = position[inner] * lane_stride;
 #pragma unroll
     for (int axis = 0; axis < inner; ++axis) offset += position[axis] * Index(strides[axis]);
-    offset += position[inner] * lane_stride;
+    address = Piece::advance(arguments.addresses[id], offset);
   }
 
-  FW_INLINE Fragment<id, width>& at(int step) { return fragments[is_still ? 0 : step]; }
+  FW_INLINE Piece& at(int step) { return fragments[is_still ? 0 : step]; }
+FW_INLINE char* address_at(int step) { return Piece::advance(address, i64(step_stride) * step); }
 
-  FW_INLINE void load(const Arguments& arguments, int step) {
+  FW_INLINE void load(int step) {
     if (step == 0 || !is_still)
-      at(step).load(arguments.addresses[id], offset + step * step_stride, lane_stride);
+      at(step).load(address_at(step), lane_stride);
   }
 
-  FW_INLINE void store(const Arguments& arguments, int step) {
-    at(step).store(arguments.addresses[id], offset + step * step_stride, lane_stride);
+  FW_INLINE void store(int step) {
+    at(step).store(address_at(step), lane_stride);
   }
 };
 
@@ -58,7 +62,7 @@ template <int width, int length, class... Streams>
 FW_INLINE void take_steps(const Arguments& arguments, Index room, Streams... streams) {
 #pragma unroll
   for (int step = 0; step < length; ++step) {
-    if (step == 0 || step * step_length < room) (streams.load(arguments, step), ...);
+    if (step == 0 || step * step_length < room) (streams.load(step), ...);
   }
 #pragma unroll
   for (int step = 0; step < length; ++step) {
@@ -69,7 +73,7 @@ FW_INLINE void take_steps(const Arguments& arguments, Index room, Streams... str
       compute(ports, arguments.scalars);
       (streams.at(step).from_ports(lane, ports), ...);
     }
-    if (step == 0 || step * step_length < room) (streams.store(arguments, step), ...);
+    if (step == 0 || step * step_length < room) (streams.store(step), ...);
   }
 }
 

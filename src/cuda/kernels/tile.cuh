@@ -42,16 +42,20 @@ struct Point {
   int x, y, z;
 };
 
-/// Where this thread works in its `pass` over the tile, when threads run along `group` first.
+/// Where the vector numbered `slot` starts, when they are numbered along `group` first.
+template <int group>
+FW_INLINE Point point_of(u32 slot) {
+  constexpr u32 along = side<group> / width<group>, across = side<(group == 0 ? 1 : 0)>;
+  const int a = slot % along * width<group>, b = slot / along % across, c = slot / along / across;
+  return group == 0 ? Point{a, b, c} : group == 1 ? Point{b, a, c} : Point{b, c, a};
+}
+
+/// Where this thread works in a pass over the tile. The two parts of its slot share no bit, and
+/// taken apart the second is a constant.
 template <int group>
 FW_INLINE Point point_at(int pass) {
-  constexpr u32 along = side<group> / width<group>, across = side < group == 0 ? 1 : 0 > ;
-  // The two parts share no bit, and apart the second is a constant.
-  const u32 thread = threadIdx.x % block_threads, start = pass * block_threads;
-  const int a = (thread % along + start % along) * width<group>;
-  const int b = thread / along % across + start / along % across;
-  const int c = thread / along / across + start / along / across;
-  return group == 0 ? Point{a, b, c} : group == 1 ? Point{b, a, c} : Point{b, c, a};
+  const Point own = point_of<group>(threadIdx.x % block_threads), start = point_of<group>(pass * block_threads);
+  return {own.x + start.x, own.y + start.y, own.z + start.z};
 }
 
 /// For each operand and each index in the tile, that index's share of the offset. Indices past a
@@ -59,9 +63,7 @@ FW_INLINE Point point_at(int pass) {
 struct Offsets {
   Index x[operand_count][side0], y[operand_count][side1], z[operand_count][side2];
 
-  FW_INLINE Index at(int id, Point p) const {
-    return x[id][p.x] + y[id][p.y] + (side2 > 1 ? z[id][p.z] : 0);
-  }
+  
 };
 
 /// Fills in one group's offsets, and returns how many of its indices from this tile's on exist.
@@ -101,13 +103,13 @@ class Route {
   FW_INLINE Route(const Arguments& arguments, const Offsets& offsets, Point room)
       : offsets_(offsets),
         room_(room),
-        address_(arguments.addresses[id]),
+        address_(Fragment<id, lanes>::advance(arguments.addresses[id], offset<true>(0))),
         stride_(Fragment<id, lanes>::lane_stride(arguments.strides[id][first_axis<group>])) {}
 
   FW_INLINE void load() {
 #pragma unroll
     for (int pass = 0; pass < passes<group>; ++pass) {
-      fragments_[pass].load(address_, offsets_.at(id, point_at<group>(pass)), stride_);
+      fragments_[pass].load(address_at(pass), stride_);
     }
   }
 
@@ -172,10 +174,19 @@ class Route {
 
   FW_INLINE void store(int pass) {
     const Point p = point_at<group>(pass);
-    if (is_store && p.x < room_.x && p.y < room_.y && p.z < room_.z) {
-      fragments_[pass].store(address_, offsets_.at(id, p), stride_);
-    }
+    char* address = address_at(pass);
+    if (p.x < room_.x & p.y < room_.y & p.z < room_.z) fragments_[pass].store(address, stride_);
   }
+
+  /// The share of the offset from the groups in which a thread stays put, or from the others.
+  template <bool stays>
+  FW_INLINE Index offset(int pass) const {
+    const Point p = point_at<group>(pass), moved = point_of<group>(block_threads * (passes<group> - 1));
+    return ((moved.x == 0) == stays ? offsets_.x[id][p.x] : 0) + ((moved.y == 0) == stays ? offsets_.y[id][p.y] : 0) +
+           ((moved.z == 0) == stays && side2 > 1 ? offsets_.z[id][p.z] : 0);
+  }
+
+  FW_INLINE char* address_at(int pass) const { return Fragment<id, lanes>::advance(address_, offset<false>(pass)); }
 
   const Offsets& offsets_;
   Point room_;

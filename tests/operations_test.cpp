@@ -12,6 +12,7 @@ namespace {
 using testing::Each;
 using testing::FloatEq;
 using testing::IsNan;
+using testing::Not;
 
 SUITE_ON_EACH_DEVICE(Operations);
 
@@ -53,8 +54,8 @@ TEST_P(Operations, MultiplyForASmallHostExponentAndGiveTheSameBits) {
   for (const int exponent : {1, 2, 3}) {
     const Tensor on_device = eval(0 * x + exponent);
     EXPECT_TRUE(same_bits(eval(pow(x, exponent)), eval(pow(x, on_device))));
-    EXPECT_LT(2 * explain(pow(x, exponent)).kernels[0].source.size(),
-              explain(pow(x, on_device)).kernels[0].source.size());
+    EXPECT_THAT(explain(pow(x, exponent)).kernels[0].formula, Not(HasSubstr("pow")));
+    EXPECT_THAT(explain(pow(x, on_device)).kernels[0].formula, HasSubstr("pow"));
   }
   EXPECT_EQ(pow(counting({3}, int32), 2.0).dtype(), float32);
   EXPECT_EQ(pow(counting({3}, bool_), 2).dtype(), pow(counting({3}, bool_), 5).dtype());

@@ -33,7 +33,7 @@ std::string_view pattern(Primitive primitive) {
     case Primitive::multiply:      return "{4}({0}) * {4}({1})";
     case Primitive::divide:        return "{0} / {1}";
     case Primitive::remainder:     return "{0} % {1}";
-    case Primitive::negate:        return "-{4}({0})";
+    case Primitive::negate:        return "negate({4}({0}))";
     case Primitive::fma:           return "fma({0}, {1}, {2})";
     case Primitive::sqrt:          return "sqrt({0})";
     case Primitive::abs:           return "fabs({0})";

@@ -28,6 +28,10 @@ constexpr std::array<std::string_view, 3> role_names{"load", "store", "index"};
 constexpr std::array<std::string_view, 5> access_names{"vector", "reversed_vector", "adjacent",
                                                        "broadcast", "strided"};
 
+/// Bounds the code of a thread, and so the time to compile it.
+constexpr int max_cost_per_thread = 768;
+constexpr int max_fields_per_thread = 96;
+
 /// Leaves room for the steps that a thread works out but does not take.
 constexpr std::int64_t max_narrow_index = (std::int64_t{1} << 31) - (1 << 16);
 
@@ -61,6 +65,15 @@ Access choose_access(const plan::Loop& loop, const Operand& operand, std::size_t
 
 bool is_bulk(const plan::Loop& loop, const Operand& operand) {
   return operand.role == Role::store || 16 * loop.bytes_of(operand) >= loop.bytes();
+}
+
+int max_positions_per_thread(const plan::Loop& loop) {
+  int fields = 0;
+  for (const Operand& operand : loop.operands)
+    fields += operand.fields * std::max(operand.bits / 32, 1);
+  const int most =
+      std::min(max_cost_per_thread / std::max(loop.cost, 1), max_fields_per_thread / fields);
+  return static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max(most, 1))));
 }
 
 int widest_lanes(const Operand& operand) {

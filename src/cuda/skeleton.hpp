@@ -25,6 +25,8 @@ enum class Access : std::uint8_t {
 
 inline constexpr int vector_bytes = 16;
 
+constexpr bool is_vector(Access access) { return access <= Access::reversed_vector; }
+
 /// For `lanes` consecutive positions along `axis`, starting at any multiple of `lanes`.
 Access choose_access(const plan::Loop& loop, const plan::Operand& operand, std::size_t axis,
                      int lanes);
@@ -34,6 +36,9 @@ bool is_bulk(const plan::Loop& loop, const plan::Operand& operand);
 
 /// The most lanes whose fields fit in 16-byte accesses.
 int widest_lanes(const plan::Operand& operand);
+
+/// A power of two.
+int max_positions_per_thread(const plan::Loop& loop);
 
 /// What the skeletons share on the host. Each fills in the layout class and the geometry.
 class Skeleton : public plan::Schedule {

@@ -17,18 +17,6 @@ constexpr std::string_view source =
     ;
 
 constexpr int warp_threads = 32;
-/// Bounds the code of a thread, and so the time to compile it.
-constexpr int max_cost_per_thread = 768;
-constexpr int max_fields_per_thread = 96;
-
-int max_positions_per_thread(const Loop& loop) {
-  int fields = 0;
-  for (const Operand& operand : loop.operands)
-    fields += operand.fields * std::max(operand.bits / 32, 1);
-  const int most =
-      std::min(max_cost_per_thread / std::max(loop.cost, 1), max_fields_per_thread / fields);
-  return static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max(most, 1))));
-}
 
 /// The widest vectors in which every bulk operand can move.
 int choose_lanes(const Loop& loop) {
@@ -42,7 +30,7 @@ int choose_lanes(const Loop& loop) {
   for (; lanes > 1; lanes /= 2) {
     const auto suits = [&](const Operand& operand) {
       const Access access = choose_access(loop, operand, loop.inner(), lanes);
-      return !is_bulk(loop, operand) || (access != Access::adjacent && access != Access::strided);
+      return !is_bulk(loop, operand) || is_vector(access) || access == Access::broadcast;
     };
     // Each element after a row's last whole vector takes a thread of its own.
     const bool has_few_spares = loop.rank() == 1 || 8 * lanes * (extent % lanes) <= extent;
@@ -59,7 +47,9 @@ int choose_steps(const Loop& loop, int lanes) {
     (operand.role == Role::store ? stored_bits : loaded_bits) +=
         lanes * operand.fields * operand.bits;
   }
-  const int bits_in_flight = 8 * knob("FW_FLIGHT", 32);
+  // Where arithmetic is the limit, more steps spread the cost of finding a position.
+const bool is_heavy = 8 * lanes * loop.cost >= knob("FW_HEAVY", 5) * (loaded_bits + stored_bits);
+const int bits_in_flight = 8 * (is_heavy ? knob("FW_HFLIGHT", 64) : knob("FW_FLIGHT", 16));
   const auto wanted = static_cast<unsigned>(
       ceil_divide(bits_in_flight, loaded_bits != 0 ? loaded_bits : stored_bits));
   if (knob("FW_STEPS", 0)) return knob("FW_STEPS", 0);

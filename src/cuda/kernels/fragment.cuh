@@ -83,7 +83,8 @@ class Fragment {
   static constexpr int fields = operands[id].fields;
   static constexpr int first_port = operands[id].first_port;
 
-  static constexpr int count = access == Access::broadcast ? 1 : lanes * fields;
+  static constexpr int field_size = role == Role::index || bits == 4 ? 1 : bits / 8;
+static constexpr int count = access == Access::broadcast ? 1 : lanes * fields;
   static constexpr bool is_reversed = access == Access::reversed_vector;
   /// Packed, the elements lie in the registers as they do in memory.
   static constexpr bool is_packed = (access == Access::vector || is_reversed) && count > 1;
@@ -97,8 +98,16 @@ class Fragment {
   }
 
   /// The address of a 4-bit operand counts halves of bytes, and that of an index is its value.
-  static FW_INLINE char* advance(char* address, i64 fields_on) {
-    return address + fields_on * (role == Role::index || bits == 4 ? 1 : bits / 8);
+  static FW_INLINE char* advance(char* address, i64 fields_on) { return address + fields_on * field_size; }
+
+  /// The same for `times` a distance that is not a constant. The compiler would spend three
+  /// instructions on it, which for 8-bit elements is most of what they may cost.
+  static FW_INLINE char* advance(char* address, Index distance, int times) {
+    if (sizeof(Index) == 8 || times == 0) return advance(address, i64(distance) * times);
+    char* moved;
+    asm("mad.wide.s32 %0, %1, %2, %3;" : "=l"(moved) : "r"(i32(distance)), "r"(times * field_size), "l"(address));
+    if constexpr (role != Role::index && bits != 4) __builtin_assume(__isGlobal(moved));
+    return moved;
   }
 
   FW_INLINE void load(char* address, Index stride) {
@@ -164,7 +173,7 @@ class Fragment {
   }
 
   static FW_INLINE char* address_of(int i, char* address, Index stride) {
-    return advance(address, i64(stride) * (i / fields) + i % fields);
+    return access == Access::strided ? advance(address, stride, i) : advance(address, is_reversed ? -i : i);
   }
 
   static FW_INLINE Port load_one(char* address) {

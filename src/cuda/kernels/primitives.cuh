@@ -59,3 +59,16 @@ FW_INLINE float moderate_sqrt(float x) {
   const float inverse = rsqrt_of_normal(x + 0x1p-126F), estimate = x * inverse;
   return fma(fma(-estimate, estimate, x), 0.5F * inverse, estimate);
 }
+
+template <class T>
+FW_INLINE T negate(T x) {
+  return -x;
+}
+
+/// Hidden from the compiler, which would narrow it to 16 bits for a 16-bit integer. CUDA 13.0's
+/// assembler then negates -32768 to 32768 wherever the result is widened again.
+FW_INLINE u32 negate(u32 x) {
+  u32 negated;
+  asm("neg.s32 %0, %1;" : "=r"(negated) : "r"(x));
+  return negated;
+}

@@ -44,7 +44,8 @@ Index offset = position[inner] * lane_stride;
   }
 
   FW_INLINE Piece& at(int step) { return fragments[is_still ? 0 : step]; }
-FW_INLINE char* address_at(int step) { return Piece::advance(address, i64(step_stride) * step); }
+FW_INLINE char* address_at(int step) { constexpr bool is_constant = sweep_axis == inner && operands[id].access != Access::strided;
+return is_constant ? Piece::advance(address, step_stride * step) : Piece::advance(address, step_stride, step); }
 
   FW_INLINE void load(int step) {
     if (step == 0 || !is_still)

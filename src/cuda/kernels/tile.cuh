@@ -4,17 +4,16 @@
 // along that group to read or write it, and unless it is group 0, its elements pass through shared
 // memory.
 
-struct Group {
-  i64 size;
-  /// Which tile along this group a block takes: its number over `period`, modulo `tiles`.
-  Divisor period;
-  Divisor tiles;
-};
+
 
 struct Arguments {
   char* addresses[operand_count];
   u64 scalars[scalar_words + 1];
-  Group groups[3];
+  i64 group_sizes[3];
+/// The digits of a block's number: its tile within a patch along each group, then its patch. The
+/// blocks that run together so cover long runs of every operand.
+Divisor patch_tiles[3];
+Divisor patches[2];
   /// Group by group, innermost first.
   Divisor extents[rank];
   i64 strides[operand_count][rank];
@@ -66,14 +65,19 @@ struct Offsets {
   
 };
 
+/// The part of a tile that is to be stored.
+struct Bounds {
+  Point end;
+  /// The first tile of a row also takes the sectors that start up to this far before it.
+int lead;
+};
+
 /// Fills in one group's offsets, and returns how many of its indices from this tile's on exist.
 template <int group>
-FW_INLINE int find_offsets(const Arguments& arguments, Index (*offsets)[side<group>]) {
+FW_INLINE int find_offsets(const Arguments& arguments, Index tile, Index (*offsets)[side<group>]) {
   if constexpr (first_axis<group> == rank) return 1;
-  const Group& geometry = arguments.groups[group];
-  Index tile = geometry.period.quotient(blockIdx.x);
-  const Index start = geometry.tiles.peel(tile) * side<group>;
-  const Index size = geometry.size;
+  const Index start = tile * (side<group> - (group == 0 ? halo : 0));
+  const Index size = arguments.group_sizes[group];
   // Each group starts at another warp, so that they work side by side.
   for (int i = (threadIdx.x + 96 * group) % block_threads; i < side<group>; i += block_threads) {
     Index rest = min(start + i, size - width<group> + i % width<group>);
@@ -100,10 +104,8 @@ class Route {
   static constexpr bool is_staged = group != 0, is_store = operands[id].role == Role::store;
 
  public:
-  FW_INLINE Route(const Arguments& arguments, const Offsets& offsets, Point room)
-      : offsets_(offsets),
-        room_(room),
-        address_(Fragment<id, lanes>::advance(arguments.addresses[id], offset<true>(0))),
+  FW_INLINE Route(const Arguments& arguments, const Offsets& offsets) : offsets_(offsets),
+        address_(Fragment<id, lanes>::advance(arguments.addresses[id], offset<true>(0), 1)),
         stride_(Fragment<id, lanes>::lane_stride(arguments.strides[id][first_axis<group>])) {}
 
   FW_INLINE void load() {
@@ -134,11 +136,11 @@ class Route {
     if constexpr (is_staged && is_store) staged<0>(pass, lane) = ports[port];
   }
 
-  FW_INLINE void store_directly(int pass) {
-    if constexpr (!is_staged) store(pass);
+  FW_INLINE void store_directly(int pass, const Bounds& bounds) {
+    if constexpr (!is_staged && is_store) store(pass, bounds);
   }
 
-  FW_INLINE void unstage() {
+  FW_INLINE void unstage(const Bounds& bounds) {
     if constexpr (is_staged && is_store) {
       __syncthreads();
 #pragma unroll
@@ -146,7 +148,7 @@ class Route {
         Port ports[port_count];
         ports[port] = staged<group>(i / lanes, i % lanes);
         fragments_[i / lanes].from_ports(i % lanes, ports);
-        if (i % lanes == lanes - 1) store(i / lanes);
+        if (i % lanes == lanes - 1) store(i / lanes, bounds);
       }
     }
   }
@@ -172,10 +174,18 @@ class Route {
     return storage;
   }
 
-  FW_INLINE void store(int pass) {
+  FW_INLINE void store(int pass, const Bounds& bounds) {
     const Point p = point_at<group>(pass);
     char* address = address_at(pass);
-    if (p.x < room_.x & p.y < room_.y & p.z < room_.z) fragments_[pass].store(address, stride_);
+    bool is_mine = p.x < bounds.end.x & p.y < bounds.end.y & p.z < bounds.end.z;
+    if constexpr (halo > 0) {
+      // Memory is slow to take a sector in two halves. So tiles overlap, and the one that holds the
+      // start of a sector writes all of it.
+      constexpr int bytes = bits / 8 * operands[id].fields;
+      const u32 sector_start = (bounds.lead + p.x) * bytes - u32(u64(address)) % 32;
+      is_mine &= sector_start < (bounds.lead + side0 - halo) * bytes;
+    }
+    if (is_mine) fragments_[pass].store(address, stride_);
   }
 
   /// The share of the offset from the groups in which a thread stays put, or from the others.
@@ -183,20 +193,20 @@ class Route {
   FW_INLINE Index offset(int pass) const {
     const Point p = point_at<group>(pass), moved = point_of<group>(block_threads * (passes<group> - 1));
     return ((moved.x == 0) == stays ? offsets_.x[id][p.x] : 0) + ((moved.y == 0) == stays ? offsets_.y[id][p.y] : 0) +
-           ((moved.z == 0) == stays && side2 > 1 ? offsets_.z[id][p.z] : 0);
+           ((moved.z == 0) == stays && first_axis2 < rank ? offsets_.z[id][p.z] : 0);
   }
 
-  FW_INLINE char* address_at(int pass) const { return Fragment<id, lanes>::advance(address_, offset<false>(pass)); }
+  FW_INLINE char* address_at(int pass) const { return Fragment<id, lanes>::advance(address_, offset<false>(pass), 1); }
 
   const Offsets& offsets_;
-  Point room_;
+  
   char* address_;
   Index stride_;
   Fragment<id, lanes> fragments_[passes<group>];
 };
 
 template <class... Routes>
-FW_INLINE void run_tile(const Arguments& arguments, Routes... routes) {
+FW_INLINE void run_tile(const Arguments& arguments, const Bounds& bounds, Routes... routes) {
   (routes.load(), ...);
   (routes.stage(), ...);
   __syncthreads();
@@ -209,18 +219,27 @@ FW_INLINE void run_tile(const Arguments& arguments, Routes... routes) {
       compute(ports, arguments.scalars);
       (routes.from_ports(pass, lane, ports), ...);
     }
-    (routes.store_directly(pass), ...);
+    (routes.store_directly(pass, bounds), ...);
   }
-  (routes.unstage(), ...);
+  (routes.unstage(bounds), ...);
 }
 
 template <int... id>
 FW_INLINE void run(const Arguments& arguments, Ids<id...>) {
+  Index block = blockIdx.x, tile[3];
+#pragma unroll
+  for (int g = 0; g < 3; ++g) tile[g] = arguments.patch_tiles[g].peel(block);
+#pragma unroll
+  for (int g = 0; g < 3; ++g) {
+    tile[g] += (g < 2 ? arguments.patches[g].peel(block) : block) * Index(arguments.patch_tiles[g].value);
+  }
+
   __shared__ Offsets offsets;
-  const Point room{find_offsets<0>(arguments, offsets.x), find_offsets<1>(arguments, offsets.y),
-                   find_offsets<2>(arguments, offsets.z)};
+  const Bounds bounds{{find_offsets<0>(arguments, tile[0], offsets.x), find_offsets<1>(arguments, tile[1], offsets.y),
+                   find_offsets<2>(arguments, tile[2], offsets.z)}, tile[0] == 0 ? halo : 0};
+  if (bounds.end.x <= 0 || bounds.end.y <= 0 || bounds.end.z <= 0) return;
   __syncthreads();
-  run_tile(arguments, Route<id>(arguments, offsets, room)...);
+  run_tile(arguments, bounds, Route<id>(arguments, offsets)...);
 }
 
 extern "C" __global__ void __launch_bounds__(block_threads)

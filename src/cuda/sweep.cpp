@@ -48,8 +48,8 @@ int choose_steps(const Loop& loop, int lanes) {
         lanes * operand.fields * operand.bits;
   }
   // Where arithmetic is the limit, more steps spread the cost of finding a position.
-const bool is_heavy = 8 * lanes * loop.cost >= knob("FW_HEAVY", 5) * (loaded_bits + stored_bits);
-const int bits_in_flight = 8 * (is_heavy ? knob("FW_HFLIGHT", 64) : knob("FW_FLIGHT", 16));
+  const bool is_heavy = 8 * lanes * loop.cost >= knob("FW_HEAVY", 5) * (loaded_bits + stored_bits);
+  const int bits_in_flight = 8 * (is_heavy ? knob("FW_HFLIGHT", 64) : knob("FW_FLIGHT", 16));
   const auto wanted = static_cast<unsigned>(
       ceil_divide(bits_in_flight, loaded_bits != 0 ? loaded_bits : stored_bits));
   if (knob("FW_STEPS", 0)) return knob("FW_STEPS", 0);

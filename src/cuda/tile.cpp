@@ -25,11 +25,14 @@ constexpr int max_shared_bytes = 46 << 10;
 constexpr int max_staged_bytes = 40;
 constexpr std::int64_t min_tiled_size = 1024;
 
-int bytes_of_fields(const Operand& operand) { return std::max(operand.bits * operand.fields / 8, 1); }
+int bytes_of_fields(const Operand& operand) {
+  return std::max(operand.bits * operand.fields / 8, 1);
+}
 
 std::optional<std::size_t> transposed_axis(const Loop& loop, const Operand& operand) {
   // Runs of a whole sector are read as well where they are.
-  return operand.fields == 1 ? crossing_axis(loop, operand, knob("FW_RUN", sector_bytes)) : std::nullopt;
+  return operand.fields == 1 ? crossing_axis(loop, operand, knob("FW_RUN", sector_bytes))
+                             : std::nullopt;
 }
 
 struct Group {
@@ -119,8 +122,8 @@ class Tiles final : public Skeleton {
       const std::optional<std::size_t> axis = next_axis(group);
       if (!axis || !is_free(*axis)) return 0.0;
       // A broken run costs a store more than a load.
-      return (&group == groups_.data() ? double(knob("FW_GREED", 4)) : 1.0) / static_cast<double>(group.size) /
-             group.guide->bits;
+      return (&group == groups_.data() ? double(knob("FW_GREED", 4)) : 1.0) /
+             static_cast<double>(group.size) / group.guide->bits;
     };
     for (;;) {
       Group& neediest = *std::ranges::max_element(guided_groups(), {}, need);
@@ -141,7 +144,8 @@ class Tiles final : public Skeleton {
     Group& group = groups_[g];
     const auto suits_all = [&] {
       for (std::size_t i = 0; i < tags_.size(); ++i) {
-        if (tags_[i] != g || !is_bulk(loop(), operand(i)) || access_of(i) == Access::broadcast) continue;
+        if (tags_[i] != g || !is_bulk(loop(), operand(i)) || access_of(i) == Access::broadcast)
+          continue;
         if (!is_vector(access_of(i)) || group.lanes > widest_lanes(operand(i))) return false;
       }
       return loop().extents[group.first_axis()] % group.lanes == 0;
@@ -156,7 +160,8 @@ class Tiles final : public Skeleton {
     for (std::size_t i = 0; i < tags_.size(); ++i) {
       if (operand(i).role == Role::store) continue;
       const int width = operand(i).bits * operand(i).fields, lanes = groups_[tags_[i]].lanes;
-      bits += is_vector(access_of(i)) ? std::max(width, 32 / lanes) : std::max(operand(i).bits, 32) * operand(i).fields;
+      bits += is_vector(access_of(i)) ? std::max(width, 32 / lanes)
+                                      : std::max(operand(i).bits, 32) * operand(i).fields;
     }
     return tile.volume() / block_threads * bits / 32;
   }
@@ -168,7 +173,8 @@ class Tiles final : public Skeleton {
     for (std::size_t i = 0; i < tags_.size(); ++i) {
       if (tags_[i] == 0) continue;
       const int padded_rows = tags_[i] == 1 ? z * std::max(y, 32) : std::max(z, 32);
-      bytes += tile.volume() * bytes_of_fields(operand(i)) + 16 + padded_rows * std::max(bytes_of_fields(operand(i)), 4);
+      bytes += tile.volume() * bytes_of_fields(operand(i)) + 16 +
+               padded_rows * std::max(bytes_of_fields(operand(i)), 4);
     }
     return bytes;
   }
@@ -178,12 +184,15 @@ class Tiles final : public Skeleton {
     const Operand& leader = loop().leader();
     const int bytes = bytes_of_fields(leader);
     const auto stores = std::ranges::count(loop().operands, Role::store, &Operand::role);
-    if (stores > 1 || leader.bits == 4 || leader.strides.back() != leader.fields || sector_bytes % bytes != 0 || !knob("FW_HALO", 1)) return 0;
+    if (stores > 1 || leader.bits == 4 || leader.strides.back() != leader.fields ||
+        sector_bytes % bytes != 0 || !knob("FW_HALO", 1))
+      return 0;
     BitAddress misalignment = leader.address;
     std::int64_t dense_stride = leader.fields;
     for (std::size_t axis = loop().rank(); axis-- > 0;) {
-      const bool continues_run = leader.strides[axis] == dense_stride &&
-                                 std::ranges::count(groups_[0].axes, static_cast<std::int64_t>(axis)) != 0;
+      const bool continues_run =
+          leader.strides[axis] == dense_stride &&
+          std::ranges::count(groups_[0].axes, static_cast<std::int64_t>(axis)) != 0;
       if (continues_run) dense_stride *= loop().extents[axis];
       if (!continues_run) misalignment |= leader.strides[axis] * leader.bits;
     }
@@ -199,10 +208,14 @@ class Tiles final : public Skeleton {
     double slots = 1, waste = 1;
     for (std::size_t g = 0; g < groups_.size(); ++g) {
       const Group& group = groups_[g];
-      slots *= static_cast<double>(count_tiles(tile, g) * tile.sides[g]) / static_cast<double>(group.size);
+      slots *= static_cast<double>(count_tiles(tile, g) * tile.sides[g]) /
+               static_cast<double>(group.size);
       if (group.guide == nullptr || count_tiles(tile, g) == 1) continue;
       const double run_bytes = tile.advance(g) * bytes_of_fields(*group.guide);
-      waste += (g != 0 ? knob("FW_RBIAS", 32) : splits_sectors ? knob("FW_SPLIT", 192) : knob("FW_WBIAS", 40)) / run_bytes;
+      waste += (g != 0           ? knob("FW_RBIAS", 32)
+                : splits_sectors ? knob("FW_SPLIT", 96)
+                                 : knob("FW_WBIAS", 40)) /
+               run_bytes;
     }
     return waste * (1 + (slots - 1) * knob("FW_IDLE", 50) / 100);
   }
@@ -218,26 +231,46 @@ class Tiles final : public Skeleton {
   Tile choose_tile() {
     const int halo = useful_halo();
     int narrowest = 8;
-    for (const Group& group : guided_groups()) narrowest = std::min(narrowest, bytes_of_fields(*group.guide));
-    const int wanted = knob(narrowest == 1 ? "FW_PER1" : narrowest == 2 ? "FW_PER2" : narrowest <= 4 ? "FW_PER4" : "FW_PER8", knob("FW_PER", narrowest <= 2 ? 32 : narrowest <= 4 ? 16 : 8));
-    const int most = static_cast<int>(std::bit_floor(unsigned(std::max(768 / std::max(loop().cost, 1), 1))));
+    for (const Group& group : guided_groups())
+      narrowest = std::min(narrowest, bytes_of_fields(*group.guide));
+    const int wanted = knob(narrowest == 1   ? "FW_PER1"
+                            : narrowest == 2 ? "FW_PER2"
+                            : narrowest <= 4 ? "FW_PER4"
+                                             : "FW_PER8",
+                            knob("FW_PER", narrowest <= 2   ? 32
+                                           : narrowest <= 4 ? 16
+                                                            : 8));
+    const int most =
+        static_cast<int>(std::bit_floor(unsigned(std::max(768 / std::max(loop().cost, 1), 1))));
     for (int volume = block_threads * std::min(wanted, most);; volume /= 2) {
       const bool is_last = volume == block_threads;
       for (Group& group : groups_) group.lanes = std::min(group.lanes, volume / block_threads);
       if (!is_last && loaded_words({{volume, 1, 1}}) > knob("FW_TREG", 64)) continue;
-      std::optional<Tile> best;
-      double best_time = 0;
+      std::vector<std::pair<double, Tile>> all;
       for (int x = 2; x <= volume; x *= 2) {
         for (int y = 2; x * y <= volume; y *= 2) {
-          for (const int overlap : {0, halo}) {
+          for (int overlap = 0; overlap <= halo; overlap += std::max(halo, 1)) {
             const Tile tile{{x, y, volume / (x * y)}, overlap};
             if (!is_valid(tile) || shared_bytes(tile) > max_shared_bytes) continue;
             const double time = estimate_time(tile, overlap != halo);
-            if (!best || time < best_time) best = tile, best_time = time;
+            all.emplace_back(time, tile);
           }
         }
       }
-      if (best || is_last) return best.value_or(Tile{{16, 16, 1}});
+      std::ranges::stable_sort(all, {}, &std::pair<double, Tile>::first);
+      if (knob("FW_DEBUG", 0) && !all.empty()) {
+        define("D_halo", halo);
+        define("D_guided", guided_);
+        define("D_s0", groups_[0].size);
+        define("D_s1", groups_[1].size);
+        define("D_s2", groups_[2].size);
+        int t = 0;
+        for (auto g : tags_) t = t * 10 + int(g) + 1;
+        define("D_tags", t);
+      }
+      if (!all.empty())
+        return all[std::min<std::size_t>(knob("FW_PICK", 0), all.size() - 1)].second;
+      if (is_last) return Tile{{16, 16, 1}};
     }
   }
 
@@ -248,7 +281,8 @@ class Tiles final : public Skeleton {
     define("halo", tile.halo);
     define("first_axis1", std::ssize(groups_[0].axes));
     define("first_axis2", std::ssize(groups_[0].axes) + std::ssize(groups_[1].axes));
-    for (std::size_t i = 0; i < tags_.size(); ++i) add_operand(access_of(i), static_cast<int>(tags_[i]));
+    for (std::size_t i = 0; i < tags_.size(); ++i)
+      add_operand(access_of(i), static_cast<int>(tags_[i]));
   }
 
   void pass_geometry(const Tile& tile) {
@@ -258,14 +292,17 @@ class Tiles final : public Skeleton {
     std::int64_t blocks = 1;
     for (std::size_t g = 0; g < groups_.size(); ++g) {
       const std::int64_t tiles = count_tiles(tile, g);
-      patches[g] = g < guided_ ? ceil_divide(tiles, g == 1 && guided_ == 2 ? knob("FW_PATCH1", 32) : patch_side) : tiles;
+      patches[g] = g < guided_ ? ceil_divide(tiles, g == 1 && guided_ == 2 ? knob("FW_PATCH1", 32)
+                                                                           : patch_side)
+                               : tiles;
       patch_tiles[g] = ceil_divide(tiles, patches[g]);
       blocks *= patches[g] * patch_tiles[g];
     }
 
     set_grid(blocks, 2 * loop().size());
     for (const Group& group : groups_) pass(group.size);
-    for (const std::int64_t divisor : {patch_tiles[0], patch_tiles[1], patch_tiles[2], patches[0], patches[1]}) {
+    for (const std::int64_t divisor :
+         {patch_tiles[0], patch_tiles[1], patch_tiles[2], patches[0], patches[1]}) {
       pass_divisor(divisor);
     }
     for (const Group& group : groups_) {
@@ -294,6 +331,8 @@ bool needs_tiles(const Loop& loop) {
          });
 }
 
-std::unique_ptr<Skeleton> schedule_tiles(Loop loop) { return std::make_unique<Tiles>(std::move(loop)); }
+std::unique_ptr<Skeleton> schedule_tiles(Loop loop) {
+  return std::make_unique<Tiles>(std::move(loop));
+}
 
 }  // namespace fusewise::gpu

@@ -84,7 +84,7 @@ class Fragment {
   static constexpr int first_port = operands[id].first_port;
 
   static constexpr int field_size = role == Role::index || bits == 4 ? 1 : bits / 8;
-static constexpr int count = access == Access::broadcast ? 1 : lanes * fields;
+  static constexpr int count = access == Access::broadcast ? 1 : lanes * fields;
   static constexpr bool is_reversed = access == Access::reversed_vector;
   /// Packed, the elements lie in the registers as they do in memory.
   static constexpr bool is_packed = (access == Access::vector || is_reversed) && count > 1;
@@ -98,16 +98,8 @@ static constexpr int count = access == Access::broadcast ? 1 : lanes * fields;
   }
 
   /// The address of a 4-bit operand counts halves of bytes, and that of an index is its value.
-  static FW_INLINE char* advance(char* address, i64 fields_on) { return address + fields_on * field_size; }
-
-  /// The same for `times` a distance that is not a constant. The compiler would spend three
-  /// instructions on it, which for 8-bit elements is most of what they may cost.
-  static FW_INLINE char* advance(char* address, Index distance, int times) {
-    if (sizeof(Index) == 8 || times == 0) return advance(address, i64(distance) * times);
-    char* moved;
-    asm("mad.wide.s32 %0, %1, %2, %3;" : "=l"(moved) : "r"(i32(distance)), "r"(times * field_size), "l"(address));
-    if constexpr (role != Role::index && bits != 4) __builtin_assume(__isGlobal(moved));
-    return moved;
+  static FW_INLINE char* advance(char* address, i64 fields_on) {
+    return address + fields_on * field_size;
   }
 
   FW_INLINE void load(char* address, Index stride) {
@@ -115,8 +107,7 @@ static constexpr int count = access == Access::broadcast ? 1 : lanes * fields;
       load_words<count * bits / 8>(words_, lowest_byte(address));
     } else if constexpr (role != Role::store) {
 #pragma unroll
-      for (int i = 0; i < count; ++i)
-        put(i, load_one(address_of(i, address, stride)));
+      for (int i = 0; i < count; ++i) put(i, load_one(address_of(i, address, stride)));
     }
   }
 
@@ -125,8 +116,7 @@ static constexpr int count = access == Access::broadcast ? 1 : lanes * fields;
       store_words<count * bits / 8>(lowest_byte(address), words_);
     } else if constexpr (role == Role::store) {
 #pragma unroll
-      for (int i = 0; i < count; ++i)
-        store_one(address_of(i, address, stride), get(i));
+      for (int i = 0; i < count; ++i) store_one(address_of(i, address, stride), get(i));
     }
   }
 
@@ -160,7 +150,12 @@ static constexpr int count = access == Access::broadcast ? 1 : lanes * fields;
     if constexpr (slot_bits == 64) {
       words_[2 * i] = value, words_[2 * i + 1] = u64(value) >> 32;
     } else {
-      words_[i * slot_bits / 32] |= u32(value) << i * slot_bits % 32;
+      u32& word = words_[i * slot_bits / 32];
+      const int shift = i * slot_bits % 32;
+      // Lanes arrive in order, so a reversed word fills from the top.
+      const bool is_first =
+          is_reversed && is_packed ? shift + slot_bits == 32 || i == count - 1 : shift == 0;
+      word = (is_first ? 0 : word) | u32(value) << shift;
     }
   }
 
@@ -173,13 +168,13 @@ static constexpr int count = access == Access::broadcast ? 1 : lanes * fields;
   }
 
   static FW_INLINE char* address_of(int i, char* address, Index stride) {
-    return access == Access::strided ? advance(address, stride, i) : advance(address, is_reversed ? -i : i);
+    return advance(address, i64(stride) * (i / fields) + i % fields);
   }
 
   static FW_INLINE Port load_one(char* address) {
     if constexpr (role == Role::index) return u64(address);
     const Unsigned<bits> value = *reinterpret_cast<const Unsigned<bits>*>(byte_at(address));
- return bits == 4 ? value >> u64(address) % 2 * 4 & 15 : value;
+    return bits == 4 ? value >> u64(address) % 2 * 4 & 15 : value;
   }
 
   static FW_INLINE void store_one(char* address, Port value) {
@@ -193,5 +188,5 @@ static constexpr int count = access == Access::broadcast ? 1 : lanes * fields;
     }
   }
 
-  u32 words_[(count * slot_bits + 31) / 32] = {};
+  u32 words_[(count * slot_bits + 31) / 32];
 };

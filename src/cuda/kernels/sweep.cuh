@@ -25,35 +25,38 @@ template <int id, int width, int length>
 struct Stream {
   using Piece = Fragment<id, width>;
 
-Piece fragments[length];
-char* address;
+  Piece fragments[length];
+  char* address;
   Index lane_stride;
   Index step_stride;
 
-  static constexpr bool is_still = operands[id].tag == 1 && operands[id].role != Role::store;
+  static constexpr bool is_store = operands[id].role == Role::store;
+  static constexpr bool is_still = operands[id].tag == 1;
 
   FW_INLINE Stream(const Arguments& arguments, const Index* position) {
     const i64* strides = arguments.strides[id];
     lane_stride = Piece::lane_stride(strides[inner]);
     step_stride =
         sweep_axis == inner ? lane_stride * step_length * width : Index(strides[sweep_axis]);
-Index offset = position[inner] * lane_stride;
+    Index offset = position[inner] * lane_stride;
 #pragma unroll
     for (int axis = 0; axis < inner; ++axis) offset += position[axis] * Index(strides[axis]);
     address = Piece::advance(arguments.addresses[id], offset);
   }
 
   FW_INLINE Piece& at(int step) { return fragments[is_still ? 0 : step]; }
-FW_INLINE char* address_at(int step) { constexpr bool is_constant = sweep_axis == inner && operands[id].access != Access::strided;
-return is_constant ? Piece::advance(address, step_stride * step) : Piece::advance(address, step_stride, step); }
+  /// An operand is only loaded or only stored, so one address serves either walk.
+  FW_INLINE void move_on() { address = Piece::advance(address, step_stride); }
 
-  FW_INLINE void load(int step) {
-    if (step == 0 || !is_still)
-      at(step).load(address_at(step), lane_stride);
+  FW_INLINE void load(int step, bool exists) {
+    if (is_store || (is_still && step > 0)) return;
+    if (exists) at(step).load(address, lane_stride);
+    move_on();
   }
 
-  FW_INLINE void store(int step) {
-    at(step).store(address_at(step), lane_stride);
+  FW_INLINE void store(int step, bool exists) {
+    if (exists) at(step).store(address, lane_stride);
+    if (is_store) move_on();
   }
 };
 
@@ -63,7 +66,7 @@ template <int width, int length, class... Streams>
 FW_INLINE void take_steps(const Arguments& arguments, Index room, Streams... streams) {
 #pragma unroll
   for (int step = 0; step < length; ++step) {
-    if (step == 0 || step * step_length < room) (streams.load(step), ...);
+    (streams.load(step, step == 0 || step * step_length < room), ...);
   }
 #pragma unroll
   for (int step = 0; step < length; ++step) {
@@ -74,7 +77,7 @@ FW_INLINE void take_steps(const Arguments& arguments, Index room, Streams... str
       compute(ports, arguments.scalars);
       (streams.at(step).from_ports(lane, ports), ...);
     }
-    if (step == 0 || step * step_length < room) (streams.store(step), ...);
+    (streams.store(step, step == 0 || step * step_length < room), ...);
   }
 }
 

@@ -4,16 +4,14 @@
 // along that group to read or write it, and unless it is group 0, its elements pass through shared
 // memory.
 
-
-
 struct Arguments {
   char* addresses[operand_count];
   u64 scalars[scalar_words + 1];
   i64 group_sizes[3];
-/// The digits of a block's number: its tile within a patch along each group, then its patch. The
-/// blocks that run together so cover long runs of every operand.
-Divisor patch_tiles[3];
-Divisor patches[2];
+  /// The digits of a block's number: its tile within a patch along each group, then its patch. The
+  /// blocks that run together so cover long runs of every operand.
+  Divisor patch_tiles[3];
+  Divisor patches[2];
   /// Group by group, innermost first.
   Divisor extents[rank];
   i64 strides[operand_count][rank];
@@ -49,27 +47,37 @@ FW_INLINE Point point_of(u32 slot) {
   return group == 0 ? Point{a, b, c} : group == 1 ? Point{b, a, c} : Point{b, c, a};
 }
 
-/// Where this thread works in a pass over the tile. The two parts of its slot share no bit, and
-/// taken apart the second is a constant.
+/// Threads that lie side by side in every pass. A thread's passes then take consecutive rows, so it
+/// reads their offsets as a vector, and a warp beyond the tile's end has nothing to do at all.
+template <int group>
+constexpr u32 abreast = side<group> / width<group> < 32              ? 32
+                        : side<group> / width<group> < block_threads ? side<group> / width<group>
+                                                                     : block_threads;
+
+/// Where this thread works in a pass over the tile. The parts of its slot share no bit, and taken
+/// apart the middle one is a constant.
 template <int group>
 FW_INLINE Point point_at(int pass) {
-  const Point own = point_of<group>(threadIdx.x % block_threads), start = point_of<group>(pass * block_threads);
-  return {own.x + start.x, own.y + start.y, own.z + start.z};
+  constexpr u32 row = abreast<group>;
+  const u32 thread = threadIdx.x % block_threads;
+  const Point a = point_of<group>(thread % row), b = point_of<group>(pass * row);
+  const Point c = point_of<group>(thread / row * row * passes<group>);
+  return {a.x + b.x + c.x, a.y + b.y + c.y, a.z + b.z + c.z};
 }
 
 /// For each operand and each index in the tile, that index's share of the offset. Indices past a
 /// group's end repeat its last vector, so loads need no guard.
-struct Offsets {
+struct __align__(16) Offsets {
   Index x[operand_count][side0], y[operand_count][side1], z[operand_count][side2];
-
-  
 };
 
 /// The part of a tile that is to be stored.
 struct Bounds {
   Point end;
   /// The first tile of a row also takes the sectors that start up to this far before it.
-int lead;
+  int lead;
+
+  FW_INLINE bool contain(Point p) const { return p.x < end.x & p.y < end.y & p.z < end.z; }
 };
 
 /// Fills in one group's offsets, and returns how many of its indices from this tile's on exist.
@@ -104,19 +112,23 @@ class Route {
   static constexpr bool is_staged = group != 0, is_store = operands[id].role == Role::store;
 
  public:
-  FW_INLINE Route(const Arguments& arguments, const Offsets& offsets) : offsets_(offsets),
-        address_(Fragment<id, lanes>::advance(arguments.addresses[id], offset<true>(0), 1)),
+  FW_INLINE Route(const Arguments& arguments, const Offsets& offsets)
+      : offsets_(offsets),
+        address_(arguments.addresses[id]),
         stride_(Fragment<id, lanes>::lane_stride(arguments.strides[id][first_axis<group>])) {}
 
-  FW_INLINE void load() {
+  FW_INLINE void load(const Bounds& bounds) {
+    if (is_store || !bounds.contain(point_at<group>(0))) return;
+    find_own_offsets();
 #pragma unroll
     for (int pass = 0; pass < passes<group>; ++pass) {
       fragments_[pass].load(address_at(pass), stride_);
     }
   }
 
-  FW_INLINE void stage() {
+  FW_INLINE void stage(const Bounds& bounds) {
     if constexpr (is_staged && !is_store) {
+      if (!bounds.contain(point_at<group>(0))) return;
 #pragma unroll
       for (int i = 0; i < passes<group> * lanes; ++i) {
         Port ports[port_count];
@@ -175,9 +187,10 @@ class Route {
   }
 
   FW_INLINE void store(int pass, const Bounds& bounds) {
+    if (pass == 0) find_own_offsets();
     const Point p = point_at<group>(pass);
     char* address = address_at(pass);
-    bool is_mine = p.x < bounds.end.x & p.y < bounds.end.y & p.z < bounds.end.z;
+    bool is_mine = bounds.contain(p);
     if constexpr (halo > 0) {
       // Memory is slow to take a sector in two halves. So tiles overlap, and the one that holds the
       // start of a sector writes all of it.
@@ -188,38 +201,45 @@ class Route {
     if (is_mine) fragments_[pass].store(address, stride_);
   }
 
-  /// The share of the offset from the groups in which a thread stays put, or from the others.
-  template <bool stays>
-  FW_INLINE Index offset(int pass) const {
-    const Point p = point_at<group>(pass), moved = point_of<group>(block_threads * (passes<group> - 1));
-    return ((moved.x == 0) == stays ? offsets_.x[id][p.x] : 0) + ((moved.y == 0) == stays ? offsets_.y[id][p.y] : 0) +
-           ((moved.z == 0) == stays && first_axis2 < rank ? offsets_.z[id][p.z] : 0);
+  /// All at once, so that the reads of shared memory merge into vectors.
+  FW_INLINE void find_own_offsets() {
+#pragma unroll
+    for (int pass = 0; pass < passes<group>; ++pass) {
+      const Point p = point_at<group>(pass);
+      own_offsets_[pass] = offsets_.x[id][p.x] + offsets_.y[id][p.y] +
+                           (first_axis2 < rank ? offsets_.z[id][p.z] : 0);
+    }
   }
 
-  FW_INLINE char* address_at(int pass) const { return Fragment<id, lanes>::advance(address_, offset<false>(pass), 1); }
+  FW_INLINE char* address_at(int pass) const {
+    return Fragment<id, lanes>::advance(address_, own_offsets_[pass]);
+  }
 
   const Offsets& offsets_;
-  
+
   char* address_;
   Index stride_;
+  Index own_offsets_[passes<group>];
   Fragment<id, lanes> fragments_[passes<group>];
 };
 
 template <class... Routes>
 FW_INLINE void run_tile(const Arguments& arguments, const Bounds& bounds, Routes... routes) {
-  (routes.load(), ...);
-  (routes.stage(), ...);
+  (routes.load(bounds), ...);
+  (routes.stage(bounds), ...);
   __syncthreads();
+  if (bounds.contain(point_at<0>(0))) {
 #pragma unroll
-  for (int pass = 0; pass < passes<0>; ++pass) {
+    for (int pass = 0; pass < passes<0>; ++pass) {
 #pragma unroll
-    for (int lane = 0; lane < lanes0; ++lane) {
-      Port ports[port_count];
-      (routes.to_ports(pass, lane, ports), ...);
-      compute(ports, arguments.scalars);
-      (routes.from_ports(pass, lane, ports), ...);
+      for (int lane = 0; lane < lanes0; ++lane) {
+        Port ports[port_count];
+        (routes.to_ports(pass, lane, ports), ...);
+        compute(ports, arguments.scalars);
+        (routes.from_ports(pass, lane, ports), ...);
+      }
+      (routes.store_directly(pass, bounds), ...);
     }
-    (routes.store_directly(pass, bounds), ...);
   }
   (routes.unstage(bounds), ...);
 }
@@ -231,12 +251,15 @@ FW_INLINE void run(const Arguments& arguments, Ids<id...>) {
   for (int g = 0; g < 3; ++g) tile[g] = arguments.patch_tiles[g].peel(block);
 #pragma unroll
   for (int g = 0; g < 3; ++g) {
-    tile[g] += (g < 2 ? arguments.patches[g].peel(block) : block) * Index(arguments.patch_tiles[g].value);
+    tile[g] +=
+        (g < 2 ? arguments.patches[g].peel(block) : block) * Index(arguments.patch_tiles[g].value);
   }
 
   __shared__ Offsets offsets;
-  const Bounds bounds{{find_offsets<0>(arguments, tile[0], offsets.x), find_offsets<1>(arguments, tile[1], offsets.y),
-                   find_offsets<2>(arguments, tile[2], offsets.z)}, tile[0] == 0 ? halo : 0};
+  const Bounds bounds{{find_offsets<0>(arguments, tile[0], offsets.x),
+                       find_offsets<1>(arguments, tile[1], offsets.y),
+                       find_offsets<2>(arguments, tile[2], offsets.z)},
+                      tile[0] == 0 ? halo : 0};
   if (bounds.end.x <= 0 || bounds.end.y <= 0 || bounds.end.z <= 0) return;
   __syncthreads();
   run_tile(arguments, bounds, Route<id>(arguments, offsets)...);

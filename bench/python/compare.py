@@ -58,6 +58,7 @@ def main() -> int:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(report.RESULTS.parent / "torch-compile")
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # Its pool would start up during timings.
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # The other check leaves forks without CUDA.
     warm_torch_compile(workloads, settings, peers)
 
     bandwidth = copy_bandwidth(device)

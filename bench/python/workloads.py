@@ -138,7 +138,9 @@ def nchw_nhwc(shape: Shape, device: str) -> Problem:
 
 def image(shape: Shape, device: str) -> Problem:
     def formula(xp: Any, x: Any, mean: Any, scale: Any, out: Any = None) -> Any:
-        return xp.cast(xp.permute((x - mean) * scale, (0, 3, 1, 2)), "float16", out=out)
+        # Permuting last would cost torch.compile a temporary.
+        planes = xp.permute(x, (0, 3, 1, 2))
+        return xp.cast((planes - mean[:, None, None]) * scale[:, None, None], "float16", out=out)
 
     pixels = torch.randint(256, shape, dtype=torch.uint8, device=device)
     mean = torch.tensor([123.7, 116.3, 103.5], device=device)

@@ -18,7 +18,7 @@ Slice load_slice(nb::handle object) {
   return {start, stop, step};
 }
 
-std::int64_t load_position(nb::handle object) {
+std::int64_t load_position(nb::handle object, const Shape& shape, std::size_t axis) {
   const bool has_axes = is_array(object) && nb::cast<int>(object.attr("ndim")) != 0;
   if (PyBool_Check(object.ptr()) || !PyIndex_Check(object.ptr()) || has_axes) {
     throw IndexError(std::string("index: only integers, slices, None and ... are indices, not ") +
@@ -26,6 +26,10 @@ std::int64_t load_position(nb::handle object) {
   }
   const Py_ssize_t position = PyNumber_AsSsize_t(object.ptr(), PyExc_IndexError);
   if (position == -1 && PyErr_Occurred()) throw nb::python_error();
+  if (position < -shape[axis] || position >= shape[axis]) {
+    throw IndexError("index: " + std::to_string(position) + " is out of range for axis " +
+                     std::to_string(axis) + " of shape " + to_string(shape) + ".");
+  }
   return position;
 }
 
@@ -46,6 +50,7 @@ T subscript(T x, nb::handle key) {
   }
   const auto skipped_axes = static_cast<std::int64_t>(x.ndim() - indexed_axes);
 
+  const Shape shape = x.shape();
   std::int64_t axis = 0;
   for (const nb::handle item : items) {
     if (item.is(Py_Ellipsis)) {
@@ -55,7 +60,8 @@ T subscript(T x, nb::handle key) {
     } else if (PySlice_Check(item.ptr())) {
       x = slice(x, axis++, load_slice(item));
     } else {
-      x = select(x, axis, load_position(item));
+      const std::size_t original_axis = shape.size() - (x.ndim() - axis);
+      x = select(x, axis, load_position(item, shape, original_axis));
     }
   }
   return x;

@@ -36,7 +36,7 @@ def test_devices():
     assert {fw.cuda(1): "found"}[pickle.loads(pickle.dumps(fw.Device("cuda:1")))] == "found"
     with pytest.raises(ValueError, match="'gpu' is not"):
         fw.empty(1, device="gpu")
-    with pytest.raises((RuntimeError, ValueError), match="cuda:99"):
+    with pytest.raises(RuntimeError, match="cuda"):
         fw.empty(1, device="cuda:99")
 
 
@@ -158,6 +158,8 @@ def test_bad_indices():
     for key in (2, (0, -4), (0, 0, 0), (..., ...), 1.0, True, [0], np.array([0]), x > 0, 2**70):
         with pytest.raises(IndexError):
             x[key]
+    with pytest.raises(IndexError, match=r"3 is out of range for axis 1 of shape \(2, 3\)"):
+        x[None, None, 0, 3]
     with pytest.raises(ValueError, match="zero"):
         x[::0]
     with pytest.raises(TypeError, match="0-d"):

@@ -18,6 +18,14 @@ bool is_numpy_scalar(nb::handle object) {
   return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(type.ptr()));
 }
 
+template <class Object>
+nb::object make_instance(const auto& value) {
+  nb::object object = nb::inst_alloc(python_type<Object>());
+  new (nb::inst_ptr<Object>(object)) Object{value};
+  nb::inst_mark_ready(object);
+  return object;
+}
+
 Scalar load_integer(nb::handle object) {
   if (std::int64_t value = 0; nb::try_cast(object, value)) return value;
   if (std::uint64_t value = 0; nb::try_cast(object, value)) return value;
@@ -62,7 +70,9 @@ Tensor Converter<Tensor>::load(nb::handle object) {
          instance<ExprObject>(object) ? " Evaluate the expression first." : "");
 }
 
-nb::object Converter<Tensor>::dump(const Tensor& value) { return nb::cast(TensorObject(value)); }
+nb::object Converter<Tensor>::dump(const Tensor& value) {
+  return make_instance<TensorObject>(value);
+}
 
 bool Converter<Expr>::accepts(nb::handle object) noexcept {
   return instance<ExprObject>(object) || Converter<Scalar>::accepts(object) || is_array(object);
@@ -75,7 +85,7 @@ Expr Converter<Expr>::load(nb::handle object) {
   refuse("an expression, an array or a number", object);
 }
 
-nb::object Converter<Expr>::dump(const Expr& value) { return nb::cast(ExprObject{value}); }
+nb::object Converter<Expr>::dump(const Expr& value) { return make_instance<ExprObject>(value); }
 
 bool Converter<Dims>::accepts(nb::handle object) noexcept {
   return PyIndex_Check(object.ptr()) || PySequence_Check(object.ptr());
@@ -107,7 +117,7 @@ nb::object Converter<DType>::dump(const DType& value) {
   static const auto objects = [] {
     std::vector<nb::handle> made(all_dtypes().size());
     for (const DType dtype : all_dtypes()) {
-      made[static_cast<std::size_t>(dtype)] = nb::cast(Boxed<DType>{dtype}).release();
+      made[static_cast<std::size_t>(dtype)] = make_instance<Boxed<DType>>(dtype).release();
     }
     return made;
   }();
@@ -122,7 +132,9 @@ Device Converter<Device>::load(nb::handle object) {
   return load(parse(object));
 }
 
-nb::object Converter<Device>::dump(const Device& value) { return nb::cast(Boxed<Device>{value}); }
+nb::object Converter<Device>::dump(const Device& value) {
+  return make_instance<Boxed<Device>>(value);
+}
 
 bool Converter<Stream>::accepts(nb::handle object) noexcept { return !object.is_none(); }
 

@@ -29,10 +29,17 @@ struct Boxed {
   T value;
 };
 
+/// Looked up once, where nanobind would search a table at every conversion.
+template <class Object>
+nb::handle python_type() {
+  static const nb::handle type = nb::type<Object>();
+  return type;
+}
+
 /// The contents of `object` if it is an instance of that class, or else null.
 template <class Object>
 const Object* instance(nb::handle object) {
-  static auto* const type = reinterpret_cast<PyTypeObject*>(nb::type<Object>().ptr());
+  auto* const type = reinterpret_cast<PyTypeObject*>(python_type<Object>().ptr());
   const bool usable = PyObject_TypeCheck(object.ptr(), type) && nb::inst_ready(object);
   return usable ? nb::inst_ptr<Object>(object) : nullptr;
 }

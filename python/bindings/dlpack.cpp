@@ -45,6 +45,14 @@ std::optional<Stream> consumer_stream(Device device, std::optional<std::intptr_t
   return reinterpret_cast<void*>(*code);
 }
 
+/// torch 2.11 aborts the process when it is given a negative stride.
+bool would_abort_torch(const Tensor& tensor) {
+  PyObject* const callers_globals = PyEval_GetGlobals();
+  return std::ranges::any_of(tensor.strides(), [](auto stride) { return stride < 0; }) &&
+         callers_globals &&
+         nb::handle(callers_globals).attr("get")("__name__").equal(nb::str("torch.utils.dlpack"));
+}
+
 nb::object export_capsule(const TensorObject& self, std::optional<std::intptr_t> stream_code,
                           std::optional<IntPair> max_version, std::optional<IntPair> dl_device,
                           std::optional<bool> copy) {
@@ -56,6 +64,9 @@ nb::object export_capsule(const TensorObject& self, std::optional<std::intptr_t>
   }
   const auto consumer = consumer_stream(target, stream_code);
   const bool is_copy = target != source || copy == true;
+  if (!is_copy && would_abort_torch(self.tensor)) {
+    throw nb::buffer_error("__dlpack__: torch has no negative strides. Pass copy=True.");
+  }
   const Tensor tensor = execute(source == cpu() ? target : source, consumer, [&] {
     Tensor result = self.tensor;
     if (is_copy) result = target == source ? eval(self.expr) : result.to(target);

@@ -30,10 +30,25 @@ void release(Managed* managed) {
   if (const nb::gil_scoped_acquire gil; gil && managed->deleter) managed->deleter(managed);
 }
 
+/// CuPy 14 divides a negative byte stride by the element's size as if it were unsigned. Going back
+/// to bytes restores the sign, and leaves a sound stride as it is.
+Strides signed_strides(const abi::Description& described) {
+  const std::int64_t size = std::max(described.dtype.bits / 8, 1);
+  Strides strides;
+  for (int axis = 0; axis < described.ndim; ++axis) {
+    const auto bytes = static_cast<std::uint64_t>(described.strides[axis]) * size;
+    strides.push_back(static_cast<std::int64_t>(bytes) / size);
+  }
+  return strides;
+}
+
 template <class Managed>
 Tensor adopt(Managed* managed, bool read_only) {
   read_only |= dlpack::check_read_only(*managed);
-  return wrap_dlpack(managed->dl_tensor, {.deleter = [managed] { release(managed); }}, read_only);
+  abi::Description described = managed->dl_tensor;
+  Strides strides;
+  if (described.strides) described.strides = (strides = signed_strides(described)).begin();
+  return wrap_dlpack(described, {.deleter = [managed] { release(managed); }}, read_only);
 }
 
 template <class Managed>
@@ -130,6 +145,7 @@ Tensor Library::share(nb::handle array) const {
     }
   }
   Tensor tensor = table_ ? share_through_table(array) : share_through_capsule(array);
+  refuse_lazy_state(array, tensor.dtype());
   if (const auto stream = current_stream(tensor.device())) {
     tensor.use_on(*stream);
     follow(this);
@@ -141,7 +157,6 @@ Tensor Library::share_through_table(nb::handle array) const {
   abi::VersionedTensor* managed = nullptr;
   check(table_->share(array.ptr(), &managed));
   try {
-    refuse_lazy_state(array, managed->dl_tensor);
     return adopt(managed, is_immutable_);
   } catch (...) {
     release(managed);
@@ -164,25 +179,28 @@ Tensor Library::share_through_capsule(nb::handle array) const {
 }
 
 Tensor Library::borrow(nb::handle array) const {
-  if (!table_ || !table_->describe) return share(array);
-  abi::Description described{};
-  check(table_->describe(array.ptr(), &described));
-  Tensor tensor = wrap_dlpack(described, {}, is_immutable_);
-  refuse_lazy_state(array, described);
+  Tensor tensor = borrow_new(array);
+  refuse_lazy_state(array, tensor.dtype());
   return tensor;
 }
 
+Tensor Library::borrow_new(nb::handle array) const {
+  if (!table_ || !table_->describe) return share(array);
+  abi::Description described{};
+  check(table_->describe(array.ptr(), &described));
+  return wrap_dlpack(described, {}, is_immutable_);
+}
+
 /// torch's exchange table passes over what its tensors hold besides their elements.
-void Library::refuse_lazy_state(nb::handle array, const abi::Description& described) const {
+void Library::refuse_lazy_state(nb::handle array, DType dtype) const {
   if (!is_torch_) return;
   if (array.attr("requires_grad").is(Py_True)) {
     throw ValueError(
         "asarray: the tensor requires grad, and fusewise records no gradients. Pass "
         "tensor.detach(), or call fusewise inside a torch.autograd.Function.");
   }
-  constexpr int complex_code = 5;
   if (array.attr("is_neg")().is(Py_True) ||
-      (described.dtype.code == complex_code && array.attr("is_conj")().is(Py_True))) {
+      (kind_of(dtype) == Kind::complex && array.attr("is_conj")().is(Py_True))) {
     throw ValueError(
         "asarray: the tensor's memory does not hold its values, because torch has put off "
         "conjugating or negating them. Pass tensor.resolve_conj().resolve_neg().");

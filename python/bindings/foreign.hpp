@@ -26,6 +26,8 @@ class Library {
   /// A cheaper tensor, for use only while `array` lives and only on the library's current stream.
   /// As with the library's own kernels, that stream's order protects the memory.
   Tensor borrow(nb::handle array) const;
+  /// The same for an array that the library has just allocated, which needs no checks.
+  Tensor borrow_new(nb::handle array) const;
 
   /// Absent if the library has no such notion.
   std::optional<Stream> current_stream(Device device) const;
@@ -38,7 +40,7 @@ class Library {
 
   Tensor share_through_table(nb::handle array) const;
   Tensor share_through_capsule(nb::handle array) const;
-  void refuse_lazy_state(nb::handle array, const abi::Description& described) const;
+  void refuse_lazy_state(nb::handle array, DType dtype) const;
 
   nb::object adapter_;
   /// Absent in a library that has only `__dlpack__`.

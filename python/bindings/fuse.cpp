@@ -43,8 +43,8 @@ CachedTrace trace_call(const Fused& fused, const Call& call, const Signature& si
   if (!signature.library() || !out.empty()) return cached;
   const nb::object allocator = signature.library()->adapter().attr("allocator");
   if (allocator.is_none()) return cached;
-  for (ResultType result : cached.traced.plan.results()) {
-    cached.allocators.push_back(allocator(std::move(result)));
+  for (const ResultType& result : cached.traced.plan.results()) {
+    cached.allocators.push_back(allocator(nb::cast(result, nb::rv_policy::copy)));
   }
   return cached;
 }
@@ -98,7 +98,7 @@ nb::object call_fused(nb::pointer_and_handle<Fused> self, const nb::args& positi
   for (const nb::object& allocate : allocators) {
     const nb::object& array = arrays.emplace_back(allocate());
     const Library* owner = Library::of(array);
-    options.out.push_back(may_borrow ? owner->borrow(array) : owner->share(array));
+    options.out.push_back(may_borrow ? owner->borrow_new(array) : owner->share(array));
   }
   const std::vector<Tensor> results = execute(
       traced.device(), stream, [&] { return traced.plan.run(signature.arguments(), options); });

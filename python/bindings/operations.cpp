@@ -40,7 +40,7 @@ void bind_function(nb::module_& module, const Operation* operation) {
   const std::array<std::string, 3> operands{std::string(names[0]), std::string(names[1]),
                                             std::string(names[2])};
   const auto argument = [&](std::size_t i) { return nb::arg(operands[i].c_str()); };
-  const auto define = [&](auto function, auto... arguments) {
+  const auto define = [&](auto function, const auto&... arguments) {
     module.def(name.c_str(), function, arguments..., doc.c_str());
   };
   const auto unary = [operation](Expr x) { return call(operation, std::move(x)); };

@@ -110,7 +110,8 @@ def test_imported_memory_is_released_in_the_end(cupy):
 
 def test_cupys_current_stream_is_followed(torch, cupy, x):
     array = cupy.from_dlpack(x)
-    array.fill(0)
+    array.fill(1)  # CuPy compiles a kernel for any value but 0.
+    add_one(array)
     stream = slow_stream(torch)
     with cupy.cuda.Stream.from_external(stream):
         array.fill(5)

@@ -33,7 +33,7 @@ def field(capsule, offset, ctype):
     return ctype.from_address(get_pointer(capsule, b"dltensor_versioned") + offset)
 
 
-MAJOR, FLAGS, DATA, DEVICE_TYPE, BYTE_OFFSET = 0, 24, 32, 40, 72
+MAJOR, FLAGS, DATA, DEVICE_TYPE, STRIDES, BYTE_OFFSET = 0, 24, 32, 40, 64, 72
 
 
 @pytest.mark.parametrize("wrap", [lambda x: x, Legacy], ids=["versioned", "legacy"])
@@ -60,6 +60,12 @@ def test_a_byte_offset():
     assert fw.from_dlpack(capsule).tolist() == [2, 3, 4]
     with pytest.raises(TypeError, match="has not been used"):
         fw.from_dlpack(capsule)
+
+
+def test_a_negative_stride_as_cupy_14_writes_it():
+    capsule = counting(3)[::-1].__dlpack__(max_version=(1, 0))
+    field(capsule, STRIDES, ctypes.POINTER(ctypes.c_int64))[0] = (2**64 - 4) // 4
+    assert fw.from_dlpack(capsule).tolist() == [2, 1, 0]
 
 
 def test_read_only_arrays_stay_so():

@@ -64,6 +64,13 @@ def test_torch_tensors_without_strided_memory_are_refused(torch):
                 call(tensor)
 
 
+def test_torch_is_not_given_negative_strides(torch):
+    backwards = fw.asarray([1, 2, 3])[::-1]
+    with pytest.raises(BufferError, match="copy=True"):
+        torch.from_dlpack(backwards)
+    assert torch.from_dlpack(backwards, copy=True).tolist() == [3, 2, 1]
+
+
 def test_pinned_cuda_memory_is_on_the_cpu(torch, gpu):
     tensor = fw.asarray(torch.ones(2).pin_memory())
     assert (tensor.device, tensor.tolist()) == (fw.cpu(), [1, 1])

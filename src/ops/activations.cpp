@@ -30,7 +30,8 @@ Value elu(Value x, Value alpha) { return select(x > 0, x, alpha * expm1(x)); }
 
 Value celu(Value x, Value alpha) {
   const Value ratio = x / alpha;
-  const Value curved = alpha * expm1(Wide{ratio, fma(-ratio, alpha, x) / alpha});
+  const Value inverse = at_most(1 / alpha, two_to(x.format().bias()));
+  const Value curved = alpha * expm1(Wide{ratio, fma(-ratio, alpha, x) * inverse});
   // A tiny ratio may have lost bits to underflow, and leaves `x` as it is anyway.
   return select((x > 0) | (abs(ratio) < two_to(-precision(x))), x, curved);
 }

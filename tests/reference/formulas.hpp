@@ -12,6 +12,7 @@
 #define REFERENCE_FUNCTION
 #endif
 
+// NOLINTBEGIN(performance-unnecessary-value-param): most of these numbers are doubles.
 namespace reference {
 
 using std::abs, std::acos, std::acosh, std::asin, std::asinh, std::atan, std::atan2, std::atanh,
@@ -202,3 +203,4 @@ REFERENCE_FUNCTION Exact<T> evaluate(Formula formula, T x, T y, T tiny) {
 }
 
 }  // namespace reference
+// NOLINTEND(performance-unnecessary-value-param)

@@ -9,7 +9,9 @@ class CpuBackend final : public plan::Backend {
  public:
   ir::Natives natives(Precision /*precision*/) const override {
     if (!target().has_float16) return {};
-    return {ir::Primitive::from_float16, ir::Primitive::to_float16};
+    ir::Natives natives{ir::Primitive::from_float16, ir::Primitive::to_float16};
+    if (target().vector_bits == 512) natives.add(ir::Primitive::ldexp);
+    return natives;
   }
 
   /// Kernels find the alignment of their outputs as they run.

@@ -4,9 +4,11 @@
 #include <llvm-c/Error.h>
 #include <llvm-c/IRReader.h>
 #include <llvm-c/LLJIT.h>
+#include <llvm-c/Support.h>
 #include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
 
+#include <array>
 #include <atomic>
 #include <mutex>
 
@@ -41,6 +43,9 @@ struct Linker {
   LLVMOrcLLJITRef jit = nullptr;
 
   Linker() {
+    // This scheduler saves registers by undoing the interleaving that hides a long chain's latency.
+    const std::array options{"fusewise", "-enable-misched=false"};
+    LLVMParseCommandLineOptions(options.size(), options.data(), "");
     LLVMInitializeNativeTarget();
     LLVMInitializeNativeAsmPrinter();
     check(LLVMOrcCreateLLJIT(&jit, nullptr));

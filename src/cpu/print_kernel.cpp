@@ -78,7 +78,11 @@ class KernelPrinter {
     // Two registers at once hide the latency of a chain, while the values still fit in them.
     const bool doubles =
         widest >= 32 && !gathers && most_fields <= 2 && program_.instructions.size() <= 400;
-    lanes_ = doubles ? 2 * register_lanes : register_lanes;
+    // A polynomial is one long chain, and AVX-512 has the registers to run four at once.
+    const bool quadruples = doubles && target().vector_bits == 512 && operands_.size() <= 3 &&
+                            program_.instructions.size() >= 24 &&
+                            program_.instructions.size() <= 200;
+    lanes_ = (quadruples ? 4 : doubles ? 2 : 1) * register_lanes;
     part_lanes_ = can_mask ? register_lanes : 1;
   }
 

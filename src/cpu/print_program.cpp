@@ -102,6 +102,7 @@ class ProgramPrinter {
       case Primitive::end_rare:    return end_rare(input(0), input(1), input(2));
       case Primitive::from_float16: return from_float16(input(0));
       case Primitive::to_float16:  return to_float16(input(0));
+      case Primitive::ldexp:       return ldexp(input(0), input(1));
       // clang-format on
       default:
         fail<std::logic_error>("the CPU lacks primitive {}",
@@ -161,6 +162,29 @@ class ProgramPrinter {
         text_.select(is_nan, constant(float32, traits(float32).format.canonical_nan()), x);
     return text_.cast("bitcast", text_.cast("fptrunc", canonical, vector_type(lanes_, "half")),
                       vector_of(uint16));
+  }
+
+  /// LLVM would split its own `ldexp` into library calls, so this uses AVX-512's, a register at a
+  /// time.
+  Typed ldexp(const Typed& x, const Typed& exponent) {
+    constexpr int register_lanes = 16;
+    const std::string type = vector_type(register_lanes, "float");
+    const std::string callee = type + " @llvm.x86.avx512.mask.scalef.ps.512";
+    text_.declare(fmt::format("declare {0}({1}, {1}, {1}, i16, i32)", callee, type));
+    Typed result = x;
+    for (int first = 0; first < lanes_; first += register_lanes) {
+      const auto part = [&](const Typed& whole) {
+        return text_.shuffle(whole, whole, "float", register_lanes,
+                             [&](int i) { return (first + i) % lanes_; });
+      };
+      const Typed scaled = text_.let(type, "call {}({}, {}, {} poison, i16 -1, i32 4)", callee,
+                                     part(x), part(exponent), type);
+      const Typed spread =
+          text_.shuffle(scaled, scaled, "float", lanes_, [&](int i) { return i % register_lanes; });
+      result = text_.shuffle(result, spread, "float", lanes_,
+                             [&](int i) { return i < first ? i : lanes_ + i; });
+    }
+    return result;
   }
 
   Typed begin_rare(const Typed& mask) {

@@ -66,6 +66,7 @@ enum class Primitive : std::uint8_t {
   maximum,
   reciprocal,     ///< float32; correctly rounded if the magnitude is between 2^-125 and 2^125.
   moderate_sqrt,  ///< float32; `sqrt` of +0, of a normal negative, and from 2^-100 to 2^125.
+  ldexp,          ///< float32; `a * 2^b` rounded once, for a whole float `b`.
 
   // Optional and not reproducible: offered for `Precision::fast` alone, in float32.
   approximate_exp2,

@@ -114,7 +114,7 @@ Complex exp(Complex z) {
   // A tiny sine can bring back a modulus that has overflowed.
   const Exponential modulus({at_most_magnitude(x, 2 * exp_limit(x))});
   const auto part = [&](Value wave) {
-    return ldexp_any(modulus.fraction() * wave, modulus.exponent);
+    return ldexp_any(modulus.fraction() * wave, modulus.exponent.as_integer);
   };
   const Complex usual{part(cos(y)), select(y == 0, y, part(sin(y)))};
   const Complex without_phase{at_least(x, -0.0) + 0,

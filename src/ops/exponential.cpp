@@ -24,7 +24,7 @@ double exp_limit(Value x) { return exp2_limit(x) * constants::ln2.first; }
 Exponential::Exponential(Wide x) {
   const Whole k = nearest_whole(x.high, constants::log2_e.first);
   const Wide minus_ln2 = -constants::ln2.wide(x.high.type());
-  exponent = k.as_integer;
+  exponent = k;
   exact_r.high = fma(k.as_float, minus_ln2.high, x.high);
   if (x.low.exists()) {
     exact_r.low = fma(k.as_float, minus_ln2.low, x.low);
@@ -38,7 +38,7 @@ Exponential::Exponential(Wide x) {
 Value Exponential::fraction() const { return fma(fma(fits::exp(r), r, 1), r, 1); }
 
 Wide Exponential::fraction_of_expm1() const {
-  const Value one = power_of_two(-minimum(exponent, 2 * precision(r)));
+  const Value one = power_of_two(-minimum(exponent.as_integer, 2 * precision(r)));
   return {(1 - one) + exact_r.high, fma(r * r, fits::expm1(r), exact_r.low)};
 }
 
@@ -57,7 +57,7 @@ Value without_headroom(Value x) { return x * two_to(-headroom(x)); }
 
 Value exp_with_headroom(Wide x) {
   const Exponential power(x);
-  return power.fraction() * power_of_two(power.exponent + headroom(x.high));
+  return power.fraction() * power_of_two(power.exponent.as_integer + headroom(x.high));
 }
 
 Value exp(Value x) { return fast::applies_to(x) ? fast::exp(x) : exp(Wide{x}); }
@@ -67,7 +67,7 @@ Value exp2(Value x) {
   const Value bounded = at_most_magnitude(x, exp2_limit(x));
   const Whole k = nearest_whole(bounded, 1);
   const Value r = bounded - k.as_float;
-  return ldexp(fma(fits::exp2(r), r, 1), k.as_integer);
+  return ldexp(fma(fits::exp2(r), r, 1), k);
 }
 
 Value exp10(Value x) { return exp(Wide{x} * constants::ln10.wide(x.type())); }

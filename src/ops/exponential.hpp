@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ops/floats.hpp"
 #include "ops/wide.hpp"
 
 namespace fusewise::ops {
@@ -17,7 +18,7 @@ struct Exponential {
   /// `expm1(x) / 2^exponent`, not normalized. `x` is at least -precision.
   Wide fraction_of_expm1() const;
 
-  Value exponent;
+  Whole exponent;
   Value r;
   /// `r` before its rounding.
   Wide exact_r;

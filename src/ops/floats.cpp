@@ -66,6 +66,11 @@ Value ldexp(Value x, Value exponent) {
   return x * from_exponent_field(first) * from_exponent_field(both_fields - first);
 }
 
+Value ldexp(Value x, Whole exponent) {
+  return is_native(Primitive::ldexp, x) ? emit(Primitive::ldexp, x, exponent.as_float)
+                                        : ldexp(x, exponent.as_integer);
+}
+
 Value ldexp_any(Value x, Value exponent) {
   const int normal = bias(exponent) - 1;
   const Value most = clip(exponent, -2 * normal, 2 * normal);

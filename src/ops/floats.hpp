@@ -53,6 +53,7 @@ Value power_of_two(Value exponent);
 Value add_to_exponent(Value x, Value exponent);
 /// `x * 2^exponent`, for an exponent of up to twice the normal range and `x` near 1.
 Value ldexp(Value x, Value exponent);
+Value ldexp(Value x, Whole exponent);
 /// The same for any exponent.
 Value ldexp_any(Value x, Value exponent);
 

@@ -15,12 +15,12 @@ namespace {
 Value half_sum_of_exponentials(Value a, int sign) {
   const Exponential power({at_most(a, exp_limit(a))});
   const Value r = power.r, z = r * r;
-  const Value mirror = power_of_two(-2 * minimum(power.exponent, precision(a)));
+  const Value mirror = power_of_two(-2 * minimum(power.exponent.as_integer, precision(a)));
   const Value of_cosh = fma(mirror, sign, 1), of_sinh = fma(mirror, -sign, 1);
   const Value lost = fma(mirror, sign, 1 - of_cosh);
   const Value sinh_tail = fma(r * z, fits::sinh(z), power.exact_r.low);
   const Value tails = fma(of_sinh, sinh_tail, fma(of_cosh * z, fits::cosh(z), lost));
-  return ldexp(fma(of_sinh, power.exact_r.high, of_cosh) + tails, power.exponent - 1);
+  return ldexp(fma(of_sinh, power.exact_r.high, of_cosh) + tails, power.exponent.as_integer - 1);
 }
 
 /// `log1p(argument)`, or `log(2a)` where `a` is so large that they agree.
@@ -42,7 +42,7 @@ Value tanh(Value x) {
   if (fast::applies_to(x)) return fast::tanh(x);
   const Exponential power({at_most(2 * abs(x), precision(x))});
   const Wide numerator = power.fraction_of_expm1().normalized();
-  const Wide denominator = numerator + Wide{power_of_two(1 - power.exponent)};
+  const Wide denominator = numerator + Wide{power_of_two(1 - power.exponent.as_integer)};
   return flip_sign((numerator / denominator).rounded(), x);
 }
 

@@ -25,7 +25,7 @@ int choose_lanes(const Loop& loop) {
     if (is_bulk(loop, operand) && operand.strides.back() != 0)
       lanes = std::min(lanes, widest_lanes(operand));
   }
-  if (knob("FW_LANES", 0)) return std::min<int>(lanes, knob("FW_LANES", 0));
+
   const std::int64_t extent = loop.extents.back();
   for (; lanes > 1; lanes /= 2) {
     const auto suits = [&](const Operand& operand) {
@@ -48,11 +48,11 @@ int choose_steps(const Loop& loop, int lanes) {
         lanes * operand.fields * operand.bits;
   }
   // Where arithmetic is the limit, more steps spread the cost of finding a position.
-  const bool is_heavy = 8 * lanes * loop.cost >= knob("FW_HEAVY", 5) * (loaded_bits + stored_bits);
-  const int bits_in_flight = 8 * (is_heavy ? knob("FW_HFLIGHT", 64) : knob("FW_FLIGHT", 16));
+  const bool is_heavy = 8 * lanes * loop.cost >= 5 * (loaded_bits + stored_bits);
+  const int bits_in_flight = 8 * (is_heavy ? 64 : 16);
   const auto wanted = static_cast<unsigned>(
       ceil_divide(bits_in_flight, loaded_bits != 0 ? loaded_bits : stored_bits));
-  if (knob("FW_STEPS", 0)) return knob("FW_STEPS", 0);
+
   return std::min(
       {static_cast<int>(std::bit_ceil(wanted)), max_positions_per_thread(loop) / lanes, 16});
 }
@@ -77,7 +77,7 @@ std::size_t choose_sweep_axis(const Loop& loop, int lanes, int steps) {
     // An outer axis must be clearly better, since it spreads a block over more of the memory.
     if (score > best_score * 1.05) best = axis, best_score = score;
   }
-  if (knob("FW_OUTER", 0) && loop.rank() > 1) return loop.inner() - 1;
+
   return best;
 }
 

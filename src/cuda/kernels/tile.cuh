@@ -65,44 +65,102 @@ FW_INLINE Point point_at(int pass) {
   return {a.x + b.x + c.x, a.y + b.y + c.y, a.z + b.z + c.z};
 }
 
-/// For each operand and each index in the tile, that index's share of the offset. Indices past a
-/// group's end repeat its last vector, so loads need no guard.
+/// For each operand and each index in the tile, that index's share of the offset. Indices outside a
+/// group repeat its nearest vector, so loads need no guard.
 struct __align__(16) Offsets {
   Index x[operand_count][side0], y[operand_count][side1], z[operand_count][side2];
 };
 
-/// The part of a tile that is to be stored.
-struct Bounds {
-  Point end;
-  /// The first tile of a row also takes the sectors that start up to this far before it.
-  int lead;
-
-  FW_INLINE bool contain(Point p) const { return p.x < end.x & p.y < end.y & p.z < end.z; }
-};
-
-/// Fills in one group's offsets, and returns how many of its indices from this tile's on exist.
-template <int group>
-FW_INLINE int find_offsets(const Arguments& arguments, Index tile, Index (*offsets)[side<group>]) {
-  if constexpr (first_axis<group> == rank) return 1;
-  const Index start = tile * (side<group> - (group == 0 ? halo : 0));
-  const Index size = arguments.group_sizes[group];
-  // Each group starts at another warp, so that they work side by side.
-  for (int i = (threadIdx.x + 96 * group) % block_threads; i < side<group>; i += block_threads) {
-    Index rest = min(start + i, size - width<group> + i % width<group>);
-    Index sums[operand_count] = {};
+/// The box of indices that this block takes.
+class Tile {
+ public:
+  FW_INLINE Tile(const Arguments& arguments, Offsets& offsets)
+      : arguments_(arguments), offsets_(offsets) {
+    Index block = blockIdx.x, number[3];
 #pragma unroll
-    for (int axis = first_axis<group>; axis < first_axis<group + 1>; ++axis) {
-      const Index index =
-          axis + 1 < first_axis<group + 1> ? arguments.extents[axis].peel(rest) : rest;
+    for (int g = 0; g < 3; ++g) number[g] = arguments.patch_tiles[g].peel(block);
 #pragma unroll
-      for (int id = 0; id < operand_count; ++id)
-        sums[id] += index * Index(arguments.strides[id][axis]);
+    for (int g = 0; g < 3; ++g) {
+      const Index patch = g < 2 ? arguments.patches[g].peel(block) : block;
+      number[g] += patch * Index(arguments.patch_tiles[g].value);
     }
-#pragma unroll
-    for (int id = 0; id < operand_count; ++id) offsets[id][i] = sums[id];
+    start_ = number[0] * (side0 - halo) - halo;
+    end_ = {find_offsets<0>(start_, offsets.x), find_offsets<1>(number[1] * side1, offsets.y),
+            find_offsets<2>(number[2] * side2, offsets.z)};
+    __syncthreads();
   }
-  return min(size - start, Index(side<group>));
-}
+
+  /// Whether this thread has work when threads run along `group`.
+  template <int group>
+  FW_INLINE bool employs() const {
+    const Point first = point_at<group>(0);
+    const int end = group == 0 ? min(end_.x, side0 - halo) : end_.x;
+return first.x < end & first.y < end_.y & first.z < end_.z;
+  }
+
+  /// Memory is slow to take a sector in two halves. So where the output's rows are misaligned,
+  /// tiles overlap by a `halo` of one sector, and in each row the threads move up to a sector's
+  /// start.
+  template <int group>
+  FW_INLINE Point point(int pass) const {
+    Point p = point_at<group>(pass);
+    if constexpr (group == 0 && halo > 0) {
+      constexpr u32 field_bytes = operands[leader].bits / 8, fields = operands[leader].fields;
+const u32 first_field = u64(arguments_.addresses[leader]) / field_bytes;
+p.x += (-first_field - row_offset(leader, p)) % (halo * fields) / fields;
+    }
+    return p;
+  }
+
+  FW_INLINE bool contains(Point p) const {
+    const int begin = start_ < 0 ? halo : 0;
+return u32(p.x - begin) < u32(end_.x - begin) & p.y < end_.y & p.z < end_.z;
+  }
+
+  template <int id>
+  FW_INLINE Index offset(Point p) const {
+    constexpr int fields = operands[id].fields;
+    return row_offset(id, p) +
+           (halo > 0 && id == leader ? (start_ + p.x) * fields : offsets_.x[id][p.x]);
+  }
+
+ private:
+  
+
+  FW_INLINE Index row_offset(int id, Point p) const {
+    return offsets_.y[id][p.y] + (first_axis2 < rank ? offsets_.z[id][p.z] : 0);
+  }
+
+  /// Fills in one group's offsets, and returns where in the tile the group ends.
+  template <int group>
+  FW_INLINE int find_offsets(Index start, Index (*offsets)[side<group>]) const {
+    if constexpr (first_axis<group> == rank) return 1;
+    const Index size = arguments_.group_sizes[group];
+    // Each group starts at another warp, so that they work side by side.
+    for (int i = (threadIdx.x + 96 * group) % block_threads; i < side<group>; i += block_threads) {
+      const Index lane = i % width<group>;
+      Index rest = min(max(start + i, lane), size - width<group> + lane);
+      Index sums[operand_count] = {};
+#pragma unroll
+      for (int axis = first_axis<group>; axis < first_axis<group + 1>; ++axis) {
+        const Index index =
+            axis + 1 < first_axis<group + 1> ? arguments_.extents[axis].peel(rest) : rest;
+#pragma unroll
+        for (int id = 0; id < operand_count; ++id)
+          sums[id] += index * Index(arguments_.strides[id][axis]);
+      }
+#pragma unroll
+      for (int id = 0; id < operand_count; ++id) offsets[id][i] = sums[id];
+    }
+    return max(min(size - start, Index(side<group>)), Index(0));
+  }
+
+  const Arguments& arguments_;
+  const Offsets& offsets_;
+  /// Along group 0.
+  Index start_;
+  Point end_;
+};
 
 /// One operand's way between memory and the program.
 template <int id>
@@ -110,70 +168,88 @@ class Route {
   static constexpr int group = operands[id].tag, lanes = width<group>;
   static constexpr int bits = operands[id].bits, port = operands[id].first_port;
   static constexpr bool is_staged = group != 0, is_store = operands[id].role == Role::store;
+  using Piece = Fragment<id, lanes>;
 
  public:
-  FW_INLINE Route(const Arguments& arguments, const Offsets& offsets)
-      : offsets_(offsets),
+  FW_INLINE Route(const Arguments& arguments, const Tile& tile)
+      : tile_(tile),
         address_(arguments.addresses[id]),
-        stride_(Fragment<id, lanes>::lane_stride(arguments.strides[id][first_axis<group>])) {}
+        stride_(Piece::lane_stride(arguments.strides[id][first_axis<group>])) {}
 
-  FW_INLINE void load(const Bounds& bounds) {
-    if (is_store || !bounds.contain(point_at<group>(0))) return;
-    find_own_offsets();
+  FW_INLINE void load() {
+    if (is_store || !tile_.employs<group>()) return;
+    find_points();
 #pragma unroll
     for (int pass = 0; pass < passes<group>; ++pass) {
-      fragments_[pass].load(address_at(pass), stride_);
+      fragments_[pass].load(Piece::advance(address_, offsets_[pass]), stride_);
     }
   }
 
-  FW_INLINE void stage(const Bounds& bounds) {
+  FW_INLINE void stage() {
     if constexpr (is_staged && !is_store) {
-      if (!bounds.contain(point_at<group>(0))) return;
+      if (!tile_.employs<group>()) return;
 #pragma unroll
       for (int i = 0; i < passes<group> * lanes; ++i) {
         Port ports[port_count];
         fragments_[i / lanes].to_ports(i % lanes, ports);
-        staged<group>(i / lanes, i % lanes) = ports[port];
+        staged<group>(points_[i / lanes], i % lanes) = ports[port];
       }
     }
   }
 
-  FW_INLINE void to_ports(int pass, int lane, Port* ports) {
+  FW_INLINE void to_ports(int pass, Point p, int lane, Port* ports) {
     if constexpr (!is_staged) fragments_[pass].to_ports(lane, ports);
-    if constexpr (is_staged && !is_store) ports[port] = staged<0>(pass, lane);
+    if constexpr (is_staged && !is_store) ports[port] = staged<0>(p, lane);
   }
 
-  FW_INLINE void from_ports(int pass, int lane, const Port* ports) {
+  FW_INLINE void from_ports(int pass, Point p, int lane, const Port* ports) {
     if constexpr (!is_staged) fragments_[pass].from_ports(lane, ports);
-    if constexpr (is_staged && is_store) staged<0>(pass, lane) = ports[port];
+    if constexpr (is_staged && is_store) staged<0>(p, lane) = ports[port];
   }
 
-  FW_INLINE void store_directly(int pass, const Bounds& bounds) {
-    if constexpr (!is_staged && is_store) store(pass, bounds);
+  FW_INLINE void store_directly(int pass) {
+    if constexpr (!is_staged && is_store) {
+      if (pass == 0) find_points();
+      store(pass);
+    }
   }
 
-  FW_INLINE void unstage(const Bounds& bounds) {
+  FW_INLINE void unstage() {
     if constexpr (is_staged && is_store) {
       __syncthreads();
+      find_points();
 #pragma unroll
       for (int i = 0; i < passes<group> * lanes; ++i) {
         Port ports[port_count];
-        ports[port] = staged<group>(i / lanes, i % lanes);
+        ports[port] = staged<group>(points_[i / lanes], i % lanes);
         fragments_[i / lanes].from_ports(i % lanes, ports);
-        if (i % lanes == lanes - 1) store(i / lanes, bounds);
+        if (i % lanes == lanes - 1) store(i / lanes);
       }
     }
   }
 
  private:
-  /// The element in shared memory at a lane of this thread, when threads run along `order`.
+  /// For all passes at once, so that the reads of the offsets merge into vectors.
+  FW_INLINE void find_points() {
+#pragma unroll
+    for (int pass = 0; pass < passes<group>; ++pass) {
+      points_[pass] = tile_.point<group>(pass);
+      offsets_[pass] = tile_.offset<id>(points_[pass]);
+    }
+  }
+
+  FW_INLINE void store(int pass) {
+    char* address = Piece::advance(address_, offsets_[pass]);
+    if (tile_.contains(points_[pass])) fragments_[pass].store(address, stride_);
+  }
+
+  /// The element in shared memory that is `lane` after `p` along group `order`.
   template <int order>
-  static FW_INLINE Unsigned<bits>& staged(int pass, int lane) {
+  static FW_INLINE Unsigned<bits>& staged(Point p, int lane) {
     // The padding spreads a warp that runs along the operand's group over all 32 banks.
     constexpr int padding = (side<group> < 32 ? 32 / side<group> : 1) * (bits < 32 ? 32 / bits : 1);
     constexpr int pitch = side0 + (group == 1 ? padding : 0);
     constexpr int plane = side1 * pitch + (group == 2 ? padding : 0);
-    const Point p = point_at<order>(pass);
     return elements<side2 * plane>()[p.z * plane + p.y * pitch + p.x +
                                      lane * (order == 0   ? 1
                                              : order == 1 ? pitch
@@ -186,83 +262,41 @@ class Route {
     return storage;
   }
 
-  FW_INLINE void store(int pass, const Bounds& bounds) {
-    if (pass == 0) find_own_offsets();
-    const Point p = point_at<group>(pass);
-    char* address = address_at(pass);
-    bool is_mine = bounds.contain(p);
-    if constexpr (halo > 0) {
-      // Memory is slow to take a sector in two halves. So tiles overlap, and the one that holds the
-      // start of a sector writes all of it.
-      constexpr int bytes = bits / 8 * operands[id].fields;
-      const u32 sector_start = (bounds.lead + p.x) * bytes - u32(u64(address)) % 32;
-      is_mine &= sector_start < (bounds.lead + side0 - halo) * bytes;
-    }
-    if (is_mine) fragments_[pass].store(address, stride_);
-  }
-
-  /// All at once, so that the reads of shared memory merge into vectors.
-  FW_INLINE void find_own_offsets() {
-#pragma unroll
-    for (int pass = 0; pass < passes<group>; ++pass) {
-      const Point p = point_at<group>(pass);
-      own_offsets_[pass] = offsets_.x[id][p.x] + offsets_.y[id][p.y] +
-                           (first_axis2 < rank ? offsets_.z[id][p.z] : 0);
-    }
-  }
-
-  FW_INLINE char* address_at(int pass) const {
-    return Fragment<id, lanes>::advance(address_, own_offsets_[pass]);
-  }
-
-  const Offsets& offsets_;
-
+  const Tile& tile_;
   char* address_;
   Index stride_;
-  Index own_offsets_[passes<group>];
-  Fragment<id, lanes> fragments_[passes<group>];
+  Point points_[passes<group>];
+  Index offsets_[passes<group>];
+  Piece fragments_[passes<group>];
 };
 
 template <class... Routes>
-FW_INLINE void run_tile(const Arguments& arguments, const Bounds& bounds, Routes... routes) {
-  (routes.load(bounds), ...);
-  (routes.stage(bounds), ...);
+FW_INLINE void run_tile(const Arguments& arguments, const Tile& tile, Routes... routes) {
+  (routes.load(), ...);
+  (routes.stage(), ...);
   __syncthreads();
-  if (bounds.contain(point_at<0>(0))) {
+  if (tile.employs<0>()) {
 #pragma unroll
     for (int pass = 0; pass < passes<0>; ++pass) {
+      const Point p = tile.point<0>(pass);
 #pragma unroll
       for (int lane = 0; lane < lanes0; ++lane) {
         Port ports[port_count];
-        (routes.to_ports(pass, lane, ports), ...);
+        (routes.to_ports(pass, p, lane, ports), ...);
         compute(ports, arguments.scalars);
-        (routes.from_ports(pass, lane, ports), ...);
+        (routes.from_ports(pass, p, lane, ports), ...);
       }
-      (routes.store_directly(pass, bounds), ...);
+      (routes.store_directly(pass), ...);
     }
   }
-  (routes.unstage(bounds), ...);
+  (routes.unstage(), ...);
 }
 
 template <int... id>
 FW_INLINE void run(const Arguments& arguments, Ids<id...>) {
-  Index block = blockIdx.x, tile[3];
-#pragma unroll
-  for (int g = 0; g < 3; ++g) tile[g] = arguments.patch_tiles[g].peel(block);
-#pragma unroll
-  for (int g = 0; g < 3; ++g) {
-    tile[g] +=
-        (g < 2 ? arguments.patches[g].peel(block) : block) * Index(arguments.patch_tiles[g].value);
-  }
-
   __shared__ Offsets offsets;
-  const Bounds bounds{{find_offsets<0>(arguments, tile[0], offsets.x),
-                       find_offsets<1>(arguments, tile[1], offsets.y),
-                       find_offsets<2>(arguments, tile[2], offsets.z)},
-                      tile[0] == 0 ? halo : 0};
-  if (bounds.end.x <= 0 || bounds.end.y <= 0 || bounds.end.z <= 0) return;
-  __syncthreads();
-  run_tile(arguments, bounds, Route<id>(arguments, offsets)...);
+  const Tile tile(arguments, offsets);
+  run_tile(arguments, tile, Route<id>(arguments, tile)...);
 }
 
 extern "C" __global__ void __launch_bounds__(block_threads)

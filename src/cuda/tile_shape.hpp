@@ -1,0 +1,48 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+
+namespace fusewise::gpu {
+
+inline constexpr int sector_bytes = 32;
+
+/// What the choice of a tile depends on.
+struct TileProblem {
+  struct Group {
+    std::int64_t size = 1;
+    int lanes = 1;
+    /// The operands that are contiguous along it.
+    int loads = 0;
+    int stores = 0;
+    /// Those of them that pass through shared memory, and their bytes at one position.
+    int staged = 0;
+    int staged_bytes = 0;
+  };
+
+  std::array<Group, 3> groups;
+  int operands = 0;
+  /// At one position: the bytes that move, and the registers that the loads fill.
+  int bytes = 0;
+  double loaded_words = 0;
+  int max_positions_per_thread = 1;
+  /// Whether tiles would cut the output's sectors in two, and the overlap that prevents it, if any.
+  bool splits_sectors = false;
+  int halo = 0;
+};
+
+/// A tile's extent along each group, and how far neighbours along group 0 overlap.
+struct TileShape {
+  std::array<int, 3> sides = {1, 1, 1};
+  int halo = 0;
+
+  int volume() const { return sides[0] * sides[1] * sides[2]; }
+  int advance(std::size_t group) const { return sides[group] - (group == 0 ? halo : 0); }
+  std::int64_t count(std::size_t group, std::int64_t size) const;
+};
+
+/// Absent if no tile holds vectors as wide as the groups' lanes.
+std::optional<TileShape> choose_tile_shape(const TileProblem& problem);
+
+}  // namespace fusewise::gpu

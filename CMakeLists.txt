@@ -15,7 +15,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off)
 
 if(FUSEWISE_CUDA)
-  find_package(CUDAToolkit 12.1)
+  find_package(CUDAToolkit 12.4)
 endif()
 
 add_subdirectory(src)

@@ -75,7 +75,7 @@ std::string run_nvrtc(const std::string& source, std::span<const char* const> fl
 std::string compile_cubin(const std::string& source, int architecture) {
   const std::string target = fmt::format("--gpu-architecture=sm_{}", architecture);
   // A fused multiply-add that the program did not ask for would change the bits.
-  const std::array flags{target.c_str(), "--std=c++17", "--fmad=false"};
+  const std::array flags{target.c_str(), "--std=c++17", "--fmad=false", "--minimal"};
   int major = 0, minor = 0;
   check(nvrtc().nvrtcVersion(&major, &minor));
 

@@ -17,7 +17,7 @@ template <class Function>
 Function find_function(void* library, const char* name) {
   void* address = dlsym(library, name);
   if (address == nullptr) {
-    fail<Error>("cuda: the installed CUDA lacks {}. fusewise needs CUDA 12.1 or later.", name);
+    fail<Error>("cuda: the installed CUDA lacks {}. fusewise needs CUDA 12.4 or later.", name);
   }
   return reinterpret_cast<Function>(address);
 }

@@ -87,6 +87,7 @@ Skeleton::Skeleton(plan::Loop loop, std::string_view name, std::string_view sour
   operands_.reserve(count);
   geometry_.reserve(24 + rank * (3 + count));
   define("rank", static_cast<std::int64_t>(rank));
+  define("hint", knob("FW_HINT", 1));  // HINT
   pass(0);  // C++ has no empty arrays, so the kernel's array of scalars has a spare element.
 }
 
@@ -114,14 +115,14 @@ void Skeleton::pass_divisor(std::int64_t value) {
 void Skeleton::add_class(plan::Key& key) const {
   key.add(source_.data(), has_wide_indices_);
   for (const auto& [name, value] : constants_) key.add(value);
-  for (const auto& [access, tag] : operands_) key.add(access, tag);
+  for (const OperandClass operand : operands_) key.add(operand);
 }
 
 std::string Skeleton::describe() const {
   std::string text = fmt::format("{}, {}-bit indices", name_, has_wide_indices_ ? 64 : 32);
   for (const auto& [name, value] : constants_) text += fmt::format(", {} {}", name, value);
   for (std::size_t i = 0; i < operands_.size(); ++i) {
-    const auto access = static_cast<std::size_t>(operands_[i].first);
+    const auto access = static_cast<std::size_t>(operands_[i].access);
     text += (i == 0 ? "; " : ", ") + plan::describe(loop().operands[i], access_names[access]);
   }
   return text;
@@ -132,10 +133,11 @@ std::string Skeleton::print(const ir::Program& program, std::size_t scalar_words
   int ports = 0, widest = 32;
   for (std::size_t i = 0; i < operands_.size(); ++i) {
     const Operand& operand = loop().operands[i];
-    table += fmt::format(
-        "    {{Role::{}, {}, {}, {}, Access::{}, {}}},\n",
-        role_names[static_cast<std::size_t>(operand.role)], operand.bits, operand.fields, ports,
-        access_names[static_cast<std::size_t>(operands_[i].first)], operands_[i].second);
+    table += fmt::format("    {{Role::{}, {}, {}, {}, Access::{}, {}, {}}},\n",
+                         role_names[static_cast<std::size_t>(operand.role)], operand.bits,
+                         operand.fields, ports,
+                         access_names[static_cast<std::size_t>(operands_[i].access)],
+                         operands_[i].group, operands_[i].still);
     ids += fmt::format("{}{}", i == 0 ? "" : ", ", i);
     ports += operand.fields;
     widest = std::max(widest, operand.bits);

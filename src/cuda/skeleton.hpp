@@ -23,6 +23,13 @@ enum class Access : std::uint8_t {
   strided,
 };
 
+/// An operand's part of the layout class, as kernels/operand.cuh explains it.
+struct OperandClass {
+  Access access;
+  std::uint8_t group = 0;
+  std::uint8_t still = 0;
+};
+
 inline constexpr int vector_bytes = 16;
 
 constexpr bool is_vector(Access access) { return access <= Access::reversed_vector; }
@@ -54,7 +61,7 @@ class Skeleton : public plan::Schedule {
 
   /// Defines a constant for the skeleton's source.
   void define(const char* name, std::int64_t value);
-  void add_operand(Access access, int tag) { operands_.emplace_back(access, tag); }
+  void add_operand(OperandClass operand) { operands_.push_back(operand); }
 
   /// Must come before the divisors. `positions` bounds what the kernel counts up to.
   void set_grid(std::int64_t blocks, std::int64_t positions);
@@ -66,7 +73,7 @@ class Skeleton : public plan::Schedule {
   std::string_view name_;
   std::string_view source_;
   std::vector<std::pair<const char*, int>> constants_;
-  std::vector<std::pair<Access, std::uint8_t>> operands_;
+  std::vector<OperandClass> operands_;
   bool has_wide_indices_ = false;
   std::int64_t blocks_ = 0;
   std::vector<std::int64_t> geometry_;

@@ -91,8 +91,8 @@ class Sweep final : public Skeleton {
     define("steps", steps);
     define("sweep_axis", static_cast<std::int64_t>(sweep_axis));
     for (const Operand& operand : loop().operands) {
-      add_operand(choose_access(loop(), operand, loop().inner(), lanes),
-                  operand.strides[sweep_axis] == 0 ? 1 : 0);
+      add_operand({.access = choose_access(loop(), operand, loop().inner(), lanes),
+                   .still = static_cast<std::uint8_t>(operand.strides[sweep_axis] == 0)});
     }
 
     Shape threads = loop().extents;

@@ -62,13 +62,13 @@ class Tiles final : public Skeleton {
   std::span<Group> guided_groups() { return std::span(groups_).first(guided_); }
   const Operand& operand(std::size_t i) const { return loop().operands[i]; }
 
-  /// Starts a group for each of the orders in which most bytes move, and tags the operands.
+  /// Starts a group for each of the orders in which most bytes move, and assigns the operands.
   void seed_groups() {
     groups_[0].guide = &loop().leader();
     groups_[0].take(loop(), loop().inner());
 
-    tags_.resize(loop().operands.size());
-    std::vector<std::size_t> largest_first(tags_.size());
+    group_of_.resize(loop().operands.size());
+    std::vector<std::size_t> largest_first(group_of_.size());
     std::iota(largest_first.begin(), largest_first.end(), 0);
     std::ranges::stable_sort(largest_first, std::greater(),
                              [&](std::size_t i) { return loop().bytes_of(operand(i)); });
@@ -83,7 +83,7 @@ class Tiles final : public Skeleton {
         groups_[guided_++].guide = &operand(i);
         groups_[g].take(loop(), *axis);
       }
-      tags_[i] = g;
+      group_of_[i] = g;
       staged_bytes += bytes_of_fields(operand(i));
     }
   }
@@ -124,15 +124,15 @@ class Tiles final : public Skeleton {
   }
 
   Access access_of(std::size_t i) const {
-    const Group& group = groups_[tags_[i]];
+    const Group& group = groups_[group_of_[i]];
     return choose_access(loop(), operand(i), group.first_axis(), group.lanes);
   }
 
   void choose_lanes(std::size_t g) {
     Group& group = groups_[g];
     const auto suits_all = [&] {
-      for (std::size_t i = 0; i < tags_.size(); ++i) {
-        if (tags_[i] != g || !is_bulk(loop(), operand(i)) || access_of(i) == Access::broadcast)
+      for (std::size_t i = 0; i < group_of_.size(); ++i) {
+        if (group_of_[i] != g || !is_bulk(loop(), operand(i)) || access_of(i) == Access::broadcast)
           continue;
         if (!is_vector(access_of(i)) || group.lanes > widest_lanes(operand(i))) return false;
       }
@@ -146,12 +146,6 @@ class Tiles final : public Skeleton {
   void find_halo(TileProblem& problem) const {
     const Operand& leader = loop().leader();
     BitAddress misalignment = leader.address;
-    std::int64_t run = leader.fields;
-    bool is_one_run = true;
-    for (const std::size_t axis : groups_[0].axes) {
-      is_one_run = is_one_run && leader.strides[axis] == run;
-      run *= loop().extents[axis];
-    }
     for (const Group& group : std::span(groups_).subspan(1)) {
       for (const std::size_t axis : group.axes) misalignment |= leader.strides[axis] * leader.bits;
     }
@@ -159,23 +153,24 @@ class Tiles final : public Skeleton {
 
     const int bits = leader.bits * leader.fields;
     const bool is_alone = std::ranges::count(loop().operands, Role::store, &Operand::role) == 1;
-    if (problem.splits_sectors && is_one_run && is_alone && leader.bits != 4 &&
-        std::has_single_bit(static_cast<unsigned>(bits)) &&
-        misalignment % (bits * groups_[0].lanes) == 0) {
+    if (problem.splits_sectors && leader.strides.back() == leader.fields && is_alone &&
+        leader.bits != 4 && std::has_single_bit(static_cast<unsigned>(bits)) &&
+        bits < 8 * sector_bytes) {
       problem.halo = 8 * sector_bytes / bits;
     }
   }
 
   TileProblem pose_problem() const {
     TileProblem problem;
-    problem.operands = static_cast<int>(tags_.size());
+    problem.operands = static_cast<int>(group_of_.size());
+    problem.cost = loop().cost;
     problem.max_positions_per_thread = std::min(max_positions_per_thread(loop()), 32);
     for (std::size_t g = 0; g < groups_.size(); ++g)
       problem.groups[g] = {groups_[g].size, groups_[g].lanes};
-    for (std::size_t i = 0; i < tags_.size(); ++i) {
-      TileProblem::Group& group = problem.groups[tags_[i]];
+    for (std::size_t i = 0; i < group_of_.size(); ++i) {
+      TileProblem::Group& group = problem.groups[group_of_[i]];
       const int bytes = bytes_of_fields(operand(i));
-      if (tags_[i] != 0) group.staged += 1, group.staged_bytes += bytes;
+      if (group_of_[i] != 0) group.staged += 1, group.staged_bytes += bytes;
       if (operand(i).role == Role::index || access_of(i) == Access::broadcast) continue;
       problem.bytes += bytes;
       (operand(i).role == Role::store ? group.stores : group.loads) += 1;
@@ -198,11 +193,18 @@ class Tiles final : public Skeleton {
     for (std::size_t g = 0; g < groups_.size(); ++g) define(sides[g], tile.sides[g]);
     for (std::size_t g = 0; g < groups_.size(); ++g) define(lanes[g], groups_[g].lanes);
     define("halo", tile.halo);
-    define("leader", &loop().leader() - loop().operands.data());
+    define("resident_blocks", tile.resident_blocks);
+
     define("first_axis1", std::ssize(groups_[0].axes));
     define("first_axis2", std::ssize(groups_[0].axes) + std::ssize(groups_[1].axes));
-    for (std::size_t i = 0; i < tags_.size(); ++i)
-      add_operand(access_of(i), static_cast<int>(tags_[i]));
+    for (std::size_t i = 0; i < group_of_.size(); ++i) {
+      OperandClass kind{access_of(i), static_cast<std::uint8_t>(group_of_[i])};
+      for (std::size_t g = 0; g < groups_.size(); ++g) {
+        const auto stays = [&](std::size_t axis) { return operand(i).strides[axis] == 0; };
+        if (std::ranges::all_of(groups_[g].axes, stays)) kind.still |= 1U << g;
+      }
+      add_operand(kind);
+    }
   }
 
   void pass_geometry(const TileShape& tile) {
@@ -237,7 +239,7 @@ class Tiles final : public Skeleton {
   /// How many groups have a guide.
   std::size_t guided_ = 1;
   /// For each operand, its group.
-  std::vector<std::size_t> tags_;
+  std::vector<std::size_t> group_of_;
 };
 
 }  // namespace

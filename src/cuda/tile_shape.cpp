@@ -17,7 +17,7 @@ int shared_bytes(const TileProblem& problem, const TileShape& tile) {
   int bytes = problem.operands * (x + y + z) * 8;
   for (std::size_t g = 1; g < 3; ++g) {
     const TileProblem::Group& group = problem.groups[g];
-    bytes += tile.volume() * group.staged_bytes + (padded_rows[g] + 2) * 8 * group.staged;
+    bytes += tile.volume() * group.staged_bytes + (padded_rows[g] + 2) * 12 * group.staged;
   }
   return bytes;
 }
@@ -32,8 +32,7 @@ bool is_valid(const TileProblem& problem, const TileShape& tile) {
       return false;
     }
   }
-  const bool fits_halo = 2 * tile.halo <= tile.sides[0] && tile.sides[0] <= block_threads;
-  return (tile.halo == 0 || fits_halo) && shared_bytes(problem, tile) <= max_shared_bytes;
+  return 2 * tile.halo <= tile.sides[0] && shared_bytes(problem, tile) <= max_shared_bytes;
 }
 
 /// Time lost, as a share of the least possible. The weights are fitted to the cliff finder's cases
@@ -41,7 +40,7 @@ bool is_valid(const TileProblem& problem, const TileShape& tile) {
 double estimate_loss(const TileProblem& problem, const TileShape& tile) {
   // The bytes that each end of a run wastes.
   constexpr double per_load = 16, per_store = 32, per_split_store = 72;
-  constexpr double per_idle_slot = 0.03, setup_bytes_per_thread = 1.5, per_register = 0.007;
+  constexpr double per_idle_slot = 0.03, setup_bytes_per_thread = 1.5, per_register = 0.004;
 
   double slots = 1, wasted_bytes = 0;
   for (std::size_t g = 0; g < 3; ++g) {
@@ -59,10 +58,20 @@ double estimate_loss(const TileProblem& problem, const TileShape& tile) {
          (slots - 1) * per_idle_slot + positions * problem.loaded_words * per_register;
 }
 
+int count_resident_blocks(const TileProblem& problem, const TileShape& tile) {
+  constexpr int multiprocessor_registers = 64 << 10, multiprocessor_shared_bytes = 227 << 10;
+  const double loaded = problem.loaded_words * tile.volume() / block_threads;
+  const int registers = knob("FW_REG", 16) + static_cast<int>(loaded) + std::min(problem.cost, 64);
+  return std::clamp(
+      std::min(multiprocessor_registers / block_threads / round_up(registers, 8),
+               std::int64_t{multiprocessor_shared_bytes / shared_bytes(problem, tile)}),
+      std::int64_t{1}, std::int64_t{8});
+}
+
 }  // namespace
 
 std::int64_t TileShape::count(std::size_t group, std::int64_t size) const {
-  return ceil_divide(size + (group == 0 ? halo : 0), advance(group));
+  return ceil_divide(size, advance(group));
 }
 
 std::optional<TileShape> choose_tile_shape(const TileProblem& problem) {
@@ -94,8 +103,9 @@ std::optional<TileShape> choose_tile_shape(const TileProblem& problem) {
   }
   if (knob("FW_PICK", 0) && best) {
     std::ranges::stable_sort(all, {}, &std::pair<double, TileShape>::first);
-    return all[std::min<std::size_t>(knob("FW_PICK", 0), all.size() - 1)].second;
+    best = all[std::min<std::size_t>(knob("FW_PICK", 0), all.size() - 1)].second;
   }
+  if (best) best->resident_blocks = count_resident_blocks(problem, *best);
   return best;
 }
 

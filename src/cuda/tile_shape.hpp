@@ -26,6 +26,7 @@ struct TileProblem {
   /// At one position: the bytes that move, and the registers that the loads fill.
   int bytes = 0;
   double loaded_words = 0;
+  int cost = 0;
   int max_positions_per_thread = 1;
   /// Whether tiles would cut the output's sectors in two, and the overlap that prevents it, if any.
   bool splits_sectors = false;
@@ -36,6 +37,8 @@ struct TileProblem {
 struct TileShape {
   std::array<int, 3> sides = {1, 1, 1};
   int halo = 0;
+  /// For the compiler, which would otherwise save registers by waiting for a few loads at a time.
+  int resident_blocks = 1;
 
   int volume() const { return sides[0] * sides[1] * sides[2]; }
   int advance(std::size_t group) const { return sides[group] - (group == 0 ? halo : 0); }

@@ -37,6 +37,10 @@ struct Divisor {
   }
 };
 
+FW_INLINE u64 join_halves(u32 low, u32 high) {
+  return __double_as_longlong(__hiloint2double(high, low));
+}
+
 /// Moves `bytes` in the widest accesses that their number divides, and to which they are aligned.
 template <int bytes>
 FW_INLINE void load_words(u32* words, const char* from) {
@@ -73,9 +77,24 @@ FW_INLINE void store_words(char* to, const u32* words) {
   }
 }
 
+/// Has L2 fetch the whole 128-byte line, whose other part a neighbouring block is about to read.
+template <int bits>
+FW_INLINE Port load_with_line(const char* address) {
+  Unsigned<(bits < 32 ? 32 : bits)> value;
+  if constexpr (bits == 8)
+    asm volatile("ld.global.L2::128B.u8 %0, [%1];" : "=r"(value) : "l"(address));
+  if constexpr (bits == 16)
+    asm volatile("ld.global.L2::128B.u16 %0, [%1];" : "=r"(value) : "l"(address));
+  if constexpr (bits == 32)
+    asm volatile("ld.global.L2::128B.u32 %0, [%1];" : "=r"(value) : "l"(address));
+  if constexpr (bits == 64)
+    asm volatile("ld.global.L2::128B.u64 %0, [%1];" : "=l"(value) : "l"(address));
+  return value;
+}
+
 /// The elements of operand `id` at `lanes` consecutive positions, in registers. Strides count
 /// fields. What does not suit the operand's role does nothing.
-template <int id, int lanes>
+template <int id, int lanes, bool fetches_lines = false>
 class Fragment {
   static constexpr Role role = operands[id].role;
   static constexpr Access access = operands[id].access;
@@ -142,7 +161,7 @@ class Fragment {
   }
 
   FW_INLINE Port get(int i) const {
-    if constexpr (slot_bits == 64) return words_[2 * i] | u64(words_[2 * i + 1]) << 32;
+    if constexpr (slot_bits == 64) return join_halves(words_[2 * i], words_[2 * i + 1]);
     return words_[i * slot_bits / 32] >> i * slot_bits % 32 & ~0ULL >> (64 - slot_bits);
   }
 
@@ -150,12 +169,7 @@ class Fragment {
     if constexpr (slot_bits == 64) {
       words_[2 * i] = value, words_[2 * i + 1] = u64(value) >> 32;
     } else {
-      u32& word = words_[i * slot_bits / 32];
-      const int shift = i * slot_bits % 32;
-      // Lanes arrive in order, so a reversed word fills from the top.
-      const bool is_first =
-          is_reversed && is_packed ? shift + slot_bits == 32 || i == count - 1 : shift == 0;
-      word = (is_first ? 0 : word) | u32(value) << shift;
+      words_[i * slot_bits / 32] |= u32(value) << i * slot_bits % 32;
     }
   }
 
@@ -173,6 +187,7 @@ class Fragment {
 
   static FW_INLINE Port load_one(char* address) {
     if constexpr (role == Role::index) return u64(address);
+    if constexpr (fetches_lines && bits >= 8) return load_with_line<bits>(address);
     const Unsigned<bits> value = *reinterpret_cast<const Unsigned<bits>*>(byte_at(address));
     return bits == 4 ? value >> u64(address) % 2 * 4 & 15 : value;
   }
@@ -188,5 +203,5 @@ class Fragment {
     }
   }
 
-  u32 words_[(count * slot_bits + 31) / 32];
+  u32 words_[(count * slot_bits + 31) / 32] = {};
 };

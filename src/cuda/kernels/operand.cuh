@@ -9,8 +9,10 @@ struct Operand {
   int fields;
   int first_port;
   Access access;
-  /// Its meaning is the skeleton's.
-  int tag;
+  /// For tiles: the group that it is contiguous in.
+  int group;
+  /// Bit i is set if it does not move along group i; for a sweep, bit 0 along the sweep axis.
+  int still;
 };
 
 template <int... id>

@@ -1,7 +1,6 @@
 // The skeleton for operands that all lie in about the same order. Threads are numbered through the
 // loop's axes, so that neighbours touch neighbouring memory whatever the extents. Each finds its
 // position once, then takes `steps` steps along `sweep_axis`, with `lanes` elements at each.
-// An operand's tag is 1 if it does not move along that axis.
 
 constexpr int inner = rank - 1;
 /// Along the inner axis a warp's steps interleave, so that each is one unbroken access.
@@ -31,7 +30,7 @@ struct Stream {
   Index step_stride;
 
   static constexpr bool is_store = operands[id].role == Role::store;
-  static constexpr bool is_still = operands[id].tag == 1;
+  static constexpr bool is_still = operands[id].still != 0;
 
   FW_INLINE Stream(const Arguments& arguments, const Index* position) {
     const i64* strides = arguments.strides[id];
@@ -68,6 +67,7 @@ FW_INLINE void take_steps(const Arguments& arguments, Index room, Streams... str
   for (int step = 0; step < length; ++step) {
     (streams.load(step, step == 0 || step * step_length < room), ...);
   }
+
 #pragma unroll
   for (int step = 0; step < length; ++step) {
 #pragma unroll

@@ -65,8 +65,8 @@ FW_INLINE Point point_at(int pass) {
   return {a.x + b.x + c.x, a.y + b.y + c.y, a.z + b.z + c.z};
 }
 
-/// For each operand and each index in the tile, that index's share of the offset. Indices outside a
-/// group repeat its nearest vector, so loads need no guard.
+/// For each operand and each index in the tile, that index's share of the offset. Indices past a
+/// group's end repeat its last vector, so loads need no guard.
 struct __align__(16) Offsets {
   Index x[operand_count][side0], y[operand_count][side1], z[operand_count][side2];
 };
@@ -84,53 +84,39 @@ class Tile {
       const Index patch = g < 2 ? arguments.patches[g].peel(block) : block;
       number[g] += patch * Index(arguments.patch_tiles[g].value);
     }
-    start_ = number[0] * (side0 - halo) - halo;
-    end_ = {find_offsets<0>(start_, offsets.x), find_offsets<1>(number[1] * side1, offsets.y),
+    lead_ = number[0] == 0 ? halo : 0;
+    end_ = {find_offsets<0>(number[0] * (side0 - halo), offsets.x),
+            find_offsets<1>(number[1] * side1, offsets.y),
             find_offsets<2>(number[2] * side2, offsets.z)};
     __syncthreads();
   }
 
+  FW_INLINE bool contains(Point p) const { return p.x < end_.x & p.y < end_.y & p.z < end_.z; }
+
   /// Whether this thread has work when threads run along `group`.
   template <int group>
   FW_INLINE bool employs() const {
-    const Point first = point_at<group>(0);
-    const int end = group == 0 ? min(end_.x, side0 - halo) : end_.x;
-return first.x < end & first.y < end_.y & first.z < end_.z;
+    return contains(point_at<group>(0));
   }
 
   /// Memory is slow to take a sector in two halves. So where the output's rows are misaligned,
-  /// tiles overlap by a `halo` of one sector, and in each row the threads move up to a sector's
-  /// start.
-  template <int group>
-  FW_INLINE Point point(int pass) const {
-    Point p = point_at<group>(pass);
-    if constexpr (group == 0 && halo > 0) {
-      constexpr u32 field_bytes = operands[leader].bits / 8, fields = operands[leader].fields;
-const u32 first_field = u64(arguments_.addresses[leader]) / field_bytes;
-p.x += (-first_field - row_offset(leader, p)) % (halo * fields) / fields;
-    }
-    return p;
-  }
-
-  FW_INLINE bool contains(Point p) const {
-    const int begin = start_ < 0 ? halo : 0;
-return u32(p.x - begin) < u32(end_.x - begin) & p.y < end_.y & p.z < end_.z;
+  /// tiles overlap by a `halo` of one sector, and the tile that holds a sector's start writes all
+  /// of it.
+  FW_INLINE bool owns(Point p, const char* address) const {
+    if constexpr (halo == 0) return contains(p);
+    constexpr int bytes = 32 / (halo > 0 ? halo : 1);
+    const u32 sector_start = (lead_ + p.x) * bytes - u32(u64(address)) % 32;
+    return contains(p) & sector_start < (lead_ + side0 - halo) * bytes;
   }
 
   template <int id>
   FW_INLINE Index offset(Point p) const {
-    constexpr int fields = operands[id].fields;
-    return row_offset(id, p) +
-           (halo > 0 && id == leader ? (start_ + p.x) * fields : offsets_.x[id][p.x]);
+    constexpr int still = operands[id].still;
+    return (still & 1 ? 0 : offsets_.x[id][p.x]) + (still & 2 ? 0 : offsets_.y[id][p.y]) +
+           (still & 4 ? 0 : offsets_.z[id][p.z]);
   }
 
  private:
-  
-
-  FW_INLINE Index row_offset(int id, Point p) const {
-    return offsets_.y[id][p.y] + (first_axis2 < rank ? offsets_.z[id][p.z] : 0);
-  }
-
   /// Fills in one group's offsets, and returns where in the tile the group ends.
   template <int group>
   FW_INLINE int find_offsets(Index start, Index (*offsets)[side<group>]) const {
@@ -138,8 +124,7 @@ return u32(p.x - begin) < u32(end_.x - begin) & p.y < end_.y & p.z < end_.z;
     const Index size = arguments_.group_sizes[group];
     // Each group starts at another warp, so that they work side by side.
     for (int i = (threadIdx.x + 96 * group) % block_threads; i < side<group>; i += block_threads) {
-      const Index lane = i % width<group>;
-      Index rest = min(max(start + i, lane), size - width<group> + lane);
+      Index rest = min(start + i, size - width<group> + i % width<group>);
       Index sums[operand_count] = {};
 #pragma unroll
       for (int axis = first_axis<group>; axis < first_axis<group + 1>; ++axis) {
@@ -152,23 +137,23 @@ return u32(p.x - begin) < u32(end_.x - begin) & p.y < end_.y & p.z < end_.z;
 #pragma unroll
       for (int id = 0; id < operand_count; ++id) offsets[id][i] = sums[id];
     }
-    return max(min(size - start, Index(side<group>)), Index(0));
+    return min(size - start, Index(side<group>));
   }
 
   const Arguments& arguments_;
   const Offsets& offsets_;
-  /// Along group 0.
-  Index start_;
+  /// The first tile of a row also owns the sectors that start up to this far before it.
+  int lead_;
   Point end_;
 };
 
 /// One operand's way between memory and the program.
 template <int id>
 class Route {
-  static constexpr int group = operands[id].tag, lanes = width<group>;
+  static constexpr int group = operands[id].group, lanes = width<group>;
   static constexpr int bits = operands[id].bits, port = operands[id].first_port;
   static constexpr bool is_staged = group != 0, is_store = operands[id].role == Role::store;
-  using Piece = Fragment<id, lanes>;
+  using Piece = Fragment<id, lanes, is_staged && hint>;
 
  public:
   FW_INLINE Route(const Arguments& arguments, const Tile& tile)
@@ -176,40 +161,45 @@ class Route {
         address_(arguments.addresses[id]),
         stride_(Piece::lane_stride(arguments.strides[id][first_axis<group>])) {}
 
+  /// Those that pass through shared memory, or the others.
+  template <bool if_staged>
   FW_INLINE void load() {
-    if (is_store || !tile_.employs<group>()) return;
-    find_points();
+    if (is_store || is_staged != if_staged) return;
+    find_offsets();
 #pragma unroll
     for (int pass = 0; pass < passes<group>; ++pass) {
       fragments_[pass].load(Piece::advance(address_, offsets_[pass]), stride_);
     }
   }
 
+  FW_INLINE bool has_work_to_stage() const {
+    return is_staged && !is_store && tile_.employs<group>();
+  }
+
   FW_INLINE void stage() {
     if constexpr (is_staged && !is_store) {
-      if (!tile_.employs<group>()) return;
 #pragma unroll
       for (int i = 0; i < passes<group> * lanes; ++i) {
         Port ports[port_count];
         fragments_[i / lanes].to_ports(i % lanes, ports);
-        staged<group>(points_[i / lanes], i % lanes) = ports[port];
+        staged<group>(i / lanes, i % lanes) = ports[port];
       }
     }
   }
 
-  FW_INLINE void to_ports(int pass, Point p, int lane, Port* ports) {
+  FW_INLINE void to_ports(int pass, int lane, Port* ports) {
     if constexpr (!is_staged) fragments_[pass].to_ports(lane, ports);
-    if constexpr (is_staged && !is_store) ports[port] = staged<0>(p, lane);
+    if constexpr (is_staged && !is_store) ports[port] = staged<0>(pass, lane);
   }
 
-  FW_INLINE void from_ports(int pass, Point p, int lane, const Port* ports) {
+  FW_INLINE void from_ports(int pass, int lane, const Port* ports) {
     if constexpr (!is_staged) fragments_[pass].from_ports(lane, ports);
-    if constexpr (is_staged && is_store) staged<0>(p, lane) = ports[port];
+    if constexpr (is_staged && is_store) staged<0>(pass, lane) = ports[port];
   }
 
   FW_INLINE void store_directly(int pass) {
     if constexpr (!is_staged && is_store) {
-      if (pass == 0) find_points();
+      if (pass == 0) find_offsets();
       store(pass);
     }
   }
@@ -217,11 +207,11 @@ class Route {
   FW_INLINE void unstage() {
     if constexpr (is_staged && is_store) {
       __syncthreads();
-      find_points();
+      find_offsets();
 #pragma unroll
       for (int i = 0; i < passes<group> * lanes; ++i) {
         Port ports[port_count];
-        ports[port] = staged<group>(points_[i / lanes], i % lanes);
+        ports[port] = staged<group>(i / lanes, i % lanes);
         fragments_[i / lanes].from_ports(i % lanes, ports);
         if (i % lanes == lanes - 1) store(i / lanes);
       }
@@ -230,30 +220,34 @@ class Route {
 
  private:
   /// For all passes at once, so that the reads of the offsets merge into vectors.
-  FW_INLINE void find_points() {
+  FW_INLINE void find_offsets() {
 #pragma unroll
-    for (int pass = 0; pass < passes<group>; ++pass) {
-      points_[pass] = tile_.point<group>(pass);
-      offsets_[pass] = tile_.offset<id>(points_[pass]);
-    }
+    for (int pass = 0; pass < passes<group>; ++pass)
+      offsets_[pass] = tile_.offset<id>(point_at<group>(pass));
   }
 
   FW_INLINE void store(int pass) {
     char* address = Piece::advance(address_, offsets_[pass]);
-    if (tile_.contains(points_[pass])) fragments_[pass].store(address, stride_);
+    if (tile_.owns(point_at<group>(pass), address)) fragments_[pass].store(address, stride_);
   }
 
-  /// The element in shared memory that is `lane` after `p` along group `order`.
+  /// The element in shared memory at a lane of this thread, when threads run along group `order`.
   template <int order>
-  static FW_INLINE Unsigned<bits>& staged(Point p, int lane) {
+  static FW_INLINE Unsigned<bits>& staged(int pass, int lane) {
     // The padding spreads a warp that runs along the operand's group over all 32 banks.
-    constexpr int padding = (side<group> < 32 ? 32 / side<group> : 1) * (bits < 32 ? 32 / bits : 1);
+    constexpr int per_word = bits <= 8 ? 4 : bits == 16 ? 2 : 1;
+    constexpr int padding = (side<group> < 32 ? 32 / side<group> : 1) * per_word;
+    // With vectors the warp's rows are `lanes` apart, which takes one more word for each thread.
+    constexpr int skew = lanes > 1 && bits < 32 ? per_word : 0;
     constexpr int pitch = side0 + (group == 1 ? padding : 0);
-    constexpr int plane = side1 * pitch + (group == 2 ? padding : 0);
-    return elements<side2 * plane>()[p.z * plane + p.y * pitch + p.x +
-                                     lane * (order == 0   ? 1
-                                             : order == 1 ? pitch
-                                                          : plane)];
+    constexpr int plane = side1 * pitch + (group == 2 ? padding : side1 / lanes * skew);
+    const Point p = point_at<order>(pass);
+    return elements<side2 * plane + side2 / lanes * skew>()[p.z * plane + p.y * pitch + p.x +
+                                                            u32(group == 1 ? p.y : p.z) / lanes *
+                                                                skew +
+                                                            lane * (order == 0   ? 1
+                                                                    : order == 1 ? pitch
+                                                                                 : plane)];
   }
 
   template <int count>
@@ -265,26 +259,29 @@ class Route {
   const Tile& tile_;
   char* address_;
   Index stride_;
-  Point points_[passes<group>];
+
   Index offsets_[passes<group>];
   Piece fragments_[passes<group>];
 };
 
 template <class... Routes>
 FW_INLINE void run_tile(const Arguments& arguments, const Tile& tile, Routes... routes) {
-  (routes.load(), ...);
-  (routes.stage(), ...);
+  (routes.template load<false>(), ...);
+  // One branch for them all: loads wait for their data at the end of a branch.
+  if ((routes.has_work_to_stage() | ...)) {
+    (routes.template load<true>(), ...);
+    (routes.stage(), ...);
+  }
   __syncthreads();
   if (tile.employs<0>()) {
 #pragma unroll
     for (int pass = 0; pass < passes<0>; ++pass) {
-      const Point p = tile.point<0>(pass);
 #pragma unroll
       for (int lane = 0; lane < lanes0; ++lane) {
         Port ports[port_count];
-        (routes.to_ports(pass, p, lane, ports), ...);
+        (routes.to_ports(pass, lane, ports), ...);
         compute(ports, arguments.scalars);
-        (routes.from_ports(pass, p, lane, ports), ...);
+        (routes.from_ports(pass, lane, ports), ...);
       }
       (routes.store_directly(pass), ...);
     }
@@ -299,7 +296,7 @@ FW_INLINE void run(const Arguments& arguments, Ids<id...>) {
   run_tile(arguments, tile, Route<id>(arguments, tile)...);
 }
 
-extern "C" __global__ void __launch_bounds__(block_threads)
+extern "C" __global__ void __launch_bounds__(block_threads, resident_blocks)
     kernel(const __grid_constant__ Arguments arguments) {
   run(arguments, OperandIds{});
 }

@@ -1,6 +1,6 @@
 """The functions that the workloads' formulas call, in each library's own best form.
 
-`cast` gives a row-major array. Only the eager libraries are ever given an `out`.
+`cast` gives a row-major array. Only torch and NumPy are ever given an `out`.
 """
 
 from collections.abc import Callable

@@ -51,18 +51,13 @@ def eager(task: Task) -> Call:
 
 def compiled(task: Task, mode: str = "default") -> Call:
     dialect, formula = dialects.torch_dialect(), task.problem.formula
+    inputs, out = task.arguments(lambda tensor: tensor)
 
-    def allocating(*inputs: Any) -> Any:
-        return formula(dialect, *inputs)
-
-    def writing(outputs: tuple[Any, ...], *inputs: Any) -> None:
-        for output, result in zip(outputs, as_tuple(formula(dialect, *inputs)), strict=True):
-            output.copy_(result)
+    def call(out: Any, *inputs: Any) -> Any:
+        return formula(dialect, *inputs, out=out)
 
     optimise = torch.compile(mode=mode, fullgraph=True, dynamic=False)
-    if task.outputs is None:
-        return functools.partial(optimise(allocating), *task.problem.inputs)
-    return functools.partial(optimise(writing), task.outputs, *task.problem.inputs)
+    return functools.partial(optimise(call), out, *inputs)
 
 
 def autotuned(task: Task) -> Call:

@@ -1,6 +1,6 @@
 """The standard workloads. Each formula is written once, over the functions of dialects.py.
 
-A formula's last operations pass on `out`, so that eager peers write straight into a given output.
+A formula's last operations pass on `out`, so that peers write straight into a given output.
 """
 
 from collections.abc import Callable

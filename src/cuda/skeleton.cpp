@@ -87,7 +87,6 @@ Skeleton::Skeleton(plan::Loop loop, std::string_view name, std::string_view sour
   operands_.reserve(count);
   geometry_.reserve(24 + rank * (3 + count));
   define("rank", static_cast<std::int64_t>(rank));
-  define("hint", knob("FW_HINT", 1));  // HINT
   pass(0);  // C++ has no empty arrays, so the kernel's array of scalars has a spare element.
 }
 

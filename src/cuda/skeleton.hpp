@@ -7,11 +7,6 @@
 
 namespace fusewise::gpu {
 
-inline long knob(const char* name, long value) {
-  const char* v = getenv(name);
-  return v ? atol(v) : value;
-}
-
 /// How the lanes of a thread reach an operand. The kernels' twin is in kernels/operand.cuh.
 enum class Access : std::uint8_t {
   /// Contiguous and aligned, so in accesses of up to 16 bytes.

@@ -149,13 +149,16 @@ class Tiles final : public Skeleton {
     for (const Group& group : std::span(groups_).subspan(1)) {
       for (const std::size_t axis : group.axes) misalignment |= leader.strides[axis] * leader.bits;
     }
-    problem.splits_sectors = misalignment % (8 * sector_bytes) != 0;
+    problem.has_misaligned_rows = misalignment % (8 * sector_bytes) != 0;
+
+    problem.output_bytes = bytes_of_fields(leader);
 
     const int bits = leader.bits * leader.fields;
     const bool is_alone = std::ranges::count(loop().operands, Role::store, &Operand::role) == 1;
-    if (problem.splits_sectors && leader.strides.back() == leader.fields && is_alone &&
-        leader.bits != 4 && std::has_single_bit(static_cast<unsigned>(bits)) &&
-        bits < 8 * sector_bytes) {
+    // Single bytes are limited by instructions, which a halo would only add to.
+    if (problem.has_misaligned_rows && bits * groups_[0].lanes > 8 &&
+        leader.strides.back() == leader.fields && is_alone && leader.bits != 4 &&
+        std::has_single_bit(static_cast<unsigned>(bits)) && bits < 8 * sector_bytes) {
       problem.halo = 8 * sector_bytes / bits;
     }
   }
@@ -209,9 +212,7 @@ class Tiles final : public Skeleton {
 
   void pass_geometry(const TileShape& tile) {
     // A patch holds about as many tiles as the GPU runs at once, and most along the output.
-    const std::array<std::int64_t, 3> most =
-        guided_ == 2 ? std::array<std::int64_t, 3>{knob("FW_PATCH", 160), knob("FW_PATCH1", 8), 1}
-                     : std::array<std::int64_t, 3>{knob("FW_PATCH3", 16), 8, 8};
+    const std::array most = guided_ == 2 ? std::array{160, 8, 1} : std::array{16, 8, 8};
     std::array<std::int64_t, 3> patches{}, patch_tiles{};
     std::int64_t blocks = 1;
     for (std::size_t g = 0; g < groups_.size(); ++g) {

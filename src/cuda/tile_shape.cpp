@@ -39,19 +39,22 @@ bool is_valid(const TileProblem& problem, const TileShape& tile) {
 /// on an H100.
 double estimate_loss(const TileProblem& problem, const TileShape& tile) {
   // The bytes that each end of a run wastes.
-  constexpr double per_load = 16, per_store = 32, per_split_store = 72;
-  constexpr double per_idle_slot = 0.03, setup_bytes_per_thread = 1.5, per_register = 0.004;
+  constexpr double per_run = 20, per_overlapped_store = 28, per_split_store = 72;
+  constexpr double per_idle_slot = 0.06, setup_bytes_per_thread = 1.5, per_register = 0.0065;
 
+  const bool splits =
+      problem.has_misaligned_rows || tile.sides[0] * problem.output_bytes % sector_bytes != 0;
+  const double per_store = tile.halo != 0 ? per_overlapped_store
+                           : splits       ? per_split_store
+                                          : per_run;
   double slots = 1, wasted_bytes = 0;
   for (std::size_t g = 0; g < 3; ++g) {
     const TileProblem::Group& group = problem.groups[g];
     const std::int64_t tiles = tile.count(g, group.size);
     slots *= static_cast<double>(tiles * tile.sides[g]) / static_cast<double>(group.size);
     if (tiles == 1) continue;
-    const bool splits = problem.splits_sectors && tile.halo == 0;
-    wasted_bytes +=
-        (group.loads * per_load + group.stores * (splits ? per_split_store : per_store)) /
-        tile.advance(g);
+
+    wasted_bytes += (group.loads * per_run + group.stores * per_store) / tile.advance(g);
   }
   const double positions = static_cast<double>(tile.volume()) / block_threads;
   return (wasted_bytes + slots * setup_bytes_per_thread / positions) / problem.bytes +
@@ -60,12 +63,12 @@ double estimate_loss(const TileProblem& problem, const TileShape& tile) {
 
 int count_resident_blocks(const TileProblem& problem, const TileShape& tile) {
   constexpr int multiprocessor_registers = 64 << 10, multiprocessor_shared_bytes = 227 << 10;
+  constexpr int base_registers = 32;
   const double loaded = problem.loaded_words * tile.volume() / block_threads;
-  const int registers = knob("FW_REG", 16) + static_cast<int>(loaded) + std::min(problem.cost, 64);
-  return std::clamp(
-      std::min(multiprocessor_registers / block_threads / round_up(registers, 8),
-               std::int64_t{multiprocessor_shared_bytes / shared_bytes(problem, tile)}),
-      std::int64_t{1}, std::int64_t{8});
+  const int registers = base_registers + static_cast<int>(loaded) + std::min(problem.cost, 64);
+  const int by_registers = multiprocessor_registers / block_threads / registers;
+  return std::max(std::min(by_registers, multiprocessor_shared_bytes / shared_bytes(problem, tile)),
+                  1);
 }
 
 }  // namespace
@@ -75,13 +78,12 @@ std::int64_t TileShape::count(std::size_t group, std::int64_t size) const {
 }
 
 std::optional<TileShape> choose_tile_shape(const TileProblem& problem) {
-  std::vector<std::pair<double, TileShape>> all;
   std::optional<TileShape> best;
   double least_loss = 0;
   const auto consider = [&](const TileShape& tile) {
     if (!is_valid(problem, tile)) return;
     const double loss = estimate_loss(problem, tile);
-    all.emplace_back(loss, tile);
+
     if (!best || loss < least_loss) best = tile, least_loss = loss;
   };
   const TileProblem::Group &second = problem.groups[1], &third = problem.groups[2];
@@ -100,10 +102,6 @@ std::optional<TileShape> choose_tile_shape(const TileProblem& problem) {
         if (problem.halo != 0) consider({sides, problem.halo});
       }
     }
-  }
-  if (knob("FW_PICK", 0) && best) {
-    std::ranges::stable_sort(all, {}, &std::pair<double, TileShape>::first);
-    best = all[std::min<std::size_t>(knob("FW_PICK", 0), all.size() - 1)].second;
   }
   if (best) best->resident_blocks = count_resident_blocks(problem, *best);
   return best;

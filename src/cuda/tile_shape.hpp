@@ -28,8 +28,11 @@ struct TileProblem {
   double loaded_words = 0;
   int cost = 0;
   int max_positions_per_thread = 1;
-  /// Whether tiles would cut the output's sectors in two, and the overlap that prevents it, if any.
-  bool splits_sectors = false;
+  /// Of the widest output: its bytes at one position, whether its rows start within sectors, and
+  /// the
+  /// overlap that would keep tiles from cutting those sectors in two, if any.
+  int output_bytes = 0;
+  bool has_misaligned_rows = false;
   int halo = 0;
 };
 

@@ -153,7 +153,7 @@ class Route {
   static constexpr int group = operands[id].group, lanes = width<group>;
   static constexpr int bits = operands[id].bits, port = operands[id].first_port;
   static constexpr bool is_staged = group != 0, is_store = operands[id].role == Role::store;
-  using Piece = Fragment<id, lanes, is_staged && hint>;
+  using Piece = Fragment<id, lanes, is_staged>;
 
  public:
   FW_INLINE Route(const Arguments& arguments, const Tile& tile)

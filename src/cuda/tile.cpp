@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <numeric>
 
 #include "cuda/skeleton.hpp"
@@ -132,8 +131,8 @@ class Tiles final : public Skeleton {
     Group& group = groups_[g];
     const auto suits_all = [&] {
       for (std::size_t i = 0; i < group_of_.size(); ++i) {
-        if (group_of_[i] != g || !is_bulk(loop(), operand(i)) || access_of(i) == Access::broadcast)
-          continue;
+        if (group_of_[i] != g || !is_bulk(loop(), operand(i))) continue;
+        if (access_of(i) == Access::broadcast) continue;
         if (!is_vector(access_of(i)) || group.lanes > widest_lanes(operand(i))) return false;
       }
       return loop().extents[group.first_axis()] % group.lanes == 0;
@@ -151,16 +150,13 @@ class Tiles final : public Skeleton {
     }
     problem.has_misaligned_rows = misalignment % (8 * sector_bytes) != 0;
 
-    problem.output_bytes = bytes_of_fields(leader);
-
-    const int bits = leader.bits * leader.fields;
+    const int bytes = problem.output_bytes = bytes_of_fields(leader);
+    const bool fills_sectors = leader.bits != 4 && leader.strides.back() == leader.fields &&
+                               bytes < sector_bytes && sector_bytes % bytes == 0;
     const bool is_alone = std::ranges::count(loop().operands, Role::store, &Operand::role) == 1;
-    // Single bytes are limited by instructions, which a halo would only add to.
-    if (problem.has_misaligned_rows && bits * groups_[0].lanes > 8 &&
-        leader.strides.back() == leader.fields && is_alone && leader.bits != 4 &&
-        std::has_single_bit(static_cast<unsigned>(bits)) && bits < 8 * sector_bytes) {
-      problem.halo = 8 * sector_bytes / bits;
-    }
+    // Storing single bytes is limited by instructions, which a halo would only add to.
+    const bool is_worthwhile = problem.has_misaligned_rows && bytes * groups_[0].lanes > 1;
+    if (fills_sectors && is_alone && is_worthwhile) problem.halo = sector_bytes / bytes;
   }
 
   TileProblem pose_problem() const {
@@ -168,8 +164,9 @@ class Tiles final : public Skeleton {
     problem.operands = static_cast<int>(group_of_.size());
     problem.cost = loop().cost;
     problem.max_positions_per_thread = std::min(max_positions_per_thread(loop()), 32);
-    for (std::size_t g = 0; g < groups_.size(); ++g)
+    for (std::size_t g = 0; g < groups_.size(); ++g) {
       problem.groups[g] = {groups_[g].size, groups_[g].lanes};
+    }
     for (std::size_t i = 0; i < group_of_.size(); ++i) {
       TileProblem::Group& group = problem.groups[group_of_[i]];
       const int bytes = bytes_of_fields(operand(i));
@@ -177,8 +174,9 @@ class Tiles final : public Skeleton {
       if (operand(i).role == Role::index || access_of(i) == Access::broadcast) continue;
       problem.bytes += bytes;
       (operand(i).role == Role::store ? group.stores : group.loads) += 1;
-      if (operand(i).role == Role::load)
+      if (operand(i).role == Role::load) {
         problem.loaded_words += std::max(bytes / 4.0, 1.0 / group.lanes);
+      }
     }
     find_halo(problem);
     return problem;

@@ -39,7 +39,7 @@ bool is_valid(const TileProblem& problem, const TileShape& tile) {
 /// on an H100.
 double estimate_loss(const TileProblem& problem, const TileShape& tile) {
   // The bytes that each end of a run wastes.
-  constexpr double per_run = 20, per_overlapped_store = 28, per_split_store = 72;
+  constexpr double per_run = 20, per_overlapped_store = 24, per_split_store = 72;
   constexpr double per_idle_slot = 0.06, setup_bytes_per_thread = 1.5, per_register = 0.0065;
 
   const bool splits =

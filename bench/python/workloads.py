@@ -138,7 +138,7 @@ def nchw_nhwc(shape: Shape, device: str) -> Problem:
 
 def image(shape: Shape, device: str) -> Problem:
     def formula(xp: Any, x: Any, mean: Any, scale: Any, out: Any = None) -> Any:
-        # Permuting last would cost torch.compile a temporary.
+        # Given an output, torch.compile makes a temporary here; `--outputs new` spares it that.
         planes = xp.permute(x, (0, 3, 1, 2))
         return xp.cast((planes - mean[:, None, None]) * scale[:, None, None], "float16", out=out)
 

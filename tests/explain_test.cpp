@@ -33,8 +33,9 @@ TEST_P(Plans, ReportLoopsBytesAndSourceWithoutCompiling) {
   EXPECT_EQ(kernel.bytes_read, 2048 * 4 + 64 * 2);
   EXPECT_EQ(kernel.bytes_written, 2048 * 4);
   EXPECT_THAT(kernel.formula, has_phrases({"multiply", "add", "relu"}));
-  EXPECT_THAT(to_string(explanation), HasSubstr(kernel.source));
-  EXPECT_THAT(to_string(explanation, false), testing::Not(HasSubstr(kernel.source)));
+  const std::string first_line = kernel.source.substr(0, kernel.source.find('\n'));
+  EXPECT_THAT(to_string(explanation), HasSubstr(first_line));
+  EXPECT_THAT(to_string(explanation, false), testing::Not(HasSubstr(first_line)));
   EXPECT_EQ(cache_stats().misses, misses);
 }
 

@@ -124,8 +124,9 @@ TEST_P(Prepared, RunsOnSeveralThreadsAtOnce) {
 TEST(Parameters, MeanNothingOutsideTheirFunction) {
   std::optional<Expr> escaped;
   prepare([&](const Expr& x) { return *(escaped = x + 1); }, empty({2}));
-  EXPECT_ERROR(eval(*escaped), Error, "prepare");
-  EXPECT_ERROR(prepare([&](const Expr& x) { return x + *escaped; }, empty({2})), Error, "prepare");
+  EXPECT_ERROR(eval(*escaped), Error, "traced parameter");
+  EXPECT_ERROR(prepare([&](const Expr& x) { return x + *escaped; }, empty({2})), Error,
+               "traced parameter");
 }
 
 }  // namespace

@@ -72,6 +72,11 @@ TEST_P(Joins, ConcatenateAndPromote) {
   EXPECT_THAT(joined.to_vector<float>(), ElementsAre(0, 0, 0.5, 1, 1, 1.5));
 }
 
+TEST_P(Joins, PromoteWithoutRoundingTo16Bits) {
+  EXPECT_THAT(values(concat({tensor<int>({2049}), counting({1}, float16)}) - 2048),
+              ElementsAre(1, -2048));
+}
+
 TEST_P(Joins, Stack) {
   const Tensor x = counting({3}, int32);
   EXPECT_THAT(values<int>(stack({x, -x})), ElementsAre(0, 1, 2, 0, -1, -2));

@@ -32,9 +32,13 @@ Tensor select_element(std::string_view operation, Tensor tensor, const Dims& ind
     fail<IndexError>("{}: one element of shape {} needs {} indices, not {}.", operation,
                      to_string(tensor.shape()), tensor.ndim(), to_string(index));
   }
-  for (std::size_t axis = index.size(); axis-- > 0;) {
-    tensor = select(tensor, static_cast<std::int64_t>(axis), index[axis]);
+  for (std::size_t axis = 0; axis < index.size(); ++axis) {
+    if (index[axis] < -tensor.shape()[axis] || index[axis] >= tensor.shape()[axis]) {
+      fail<IndexError>("{}: index {} is out of range for shape {}.", operation, to_string(index),
+                       to_string(tensor.shape()));
+    }
   }
+  for (const std::int64_t position : index) tensor = select(tensor, 0, position);
   return tensor;
 }
 

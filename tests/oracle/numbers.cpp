@@ -164,6 +164,7 @@ Integer wrapped(Integer x, DType integer) {
 }
 
 Number convert(Number x, DType from, DType to, CastOptions options) {
+  if (kind_of(from) != Kind::complex) x.imag = 0;
   switch (kind_of(to)) {
     case Kind::boolean:
       return {x.real != 0 || x.imag != 0 ? 1.0L : 0.0L};

@@ -7,11 +7,13 @@
 #include <fusewise/error.hpp>
 #include <fusewise/eval.hpp>
 #include <fusewise/expr.hpp>
+#include <fusewise/fills.hpp>
 #include <fusewise/joins.hpp>
 #include <fusewise/memory.hpp>
 #include <fusewise/npy.hpp>
 #include <fusewise/operations.hpp>
 #include <fusewise/prepare.hpp>
+#include <fusewise/random.hpp>
 #include <fusewise/scaled.hpp>
 #include <fusewise/tensor.hpp>
 #include <fusewise/views.hpp>

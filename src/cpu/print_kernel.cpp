@@ -82,7 +82,12 @@ class KernelPrinter {
     const bool quadruples = doubles && target().vector_bits == 512 && operands_.size() <= 3 &&
                             program_.instructions.size() >= 24 &&
                             program_.instructions.size() <= 200;
-    lanes_ = (quadruples ? 4 : doubles ? 2 : 1) * register_lanes;
+    // So is a block of random bits, and it has few enough values for any instruction set.
+    const bool draws = !gathers && program_.instructions.size() <= 600 &&
+                       std::ranges::any_of(operands_, [](const Operand& operand) {
+                         return operand.index_group > 1;
+                       });
+    lanes_ = (quadruples || draws ? 4 : doubles ? 2 : 1) * register_lanes;
     part_lanes_ = can_mask ? register_lanes : 1;
   }
 

@@ -19,7 +19,7 @@ class CudaBackend final : public plan::Backend {
     constexpr int hopper = 90, ampere = 80;
     const int architecture = index_ < device_count() ? open_gpu(index_).architecture : hopper;
     ir::Natives natives{Primitive::from_float16, Primitive::to_float16, Primitive::reciprocal,
-                        Primitive::moderate_sqrt};
+                        Primitive::moderate_sqrt, Primitive::multiply_low_halves};
     if (architecture >= ampere) {
       for (const Primitive primitive :
            {Primitive::to_bfloat16, Primitive::minimum, Primitive::maximum}) {

@@ -60,6 +60,7 @@ std::string_view pattern(Primitive primitive) {
     case Primitive::maximum:       return "maximum({0}, {1})";
     case Primitive::reciprocal:    return "reciprocal({0})";
     case Primitive::moderate_sqrt: return "moderate_sqrt({0})";
+    case Primitive::multiply_low_halves: return "multiply_low_halves({0}, {1})";
     case Primitive::approximate_exp2:       return "approximate_exp2({0})";
     case Primitive::approximate_log2:       return "approximate_log2({0})";
     case Primitive::approximate_reciprocal: return "approximate_reciprocal({0})";

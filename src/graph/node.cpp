@@ -106,9 +106,10 @@ Expr compute_node(const Node::Compute& compute, DType result, std::span<const Ex
   return Expr(std::move(node));
 }
 
-Expr index_node(const Shape& shape, Device device, int group) {
+Expr index_node(const Shape& shape, std::optional<Device> device, int group) {
   auto node = std::make_shared<Node>(Node::Index{group}, int64, shape);
   node->device = device;
+  node->has_extent = true;  // Even without axes, it is no host scalar.
   return Expr(std::move(node));
 }
 

@@ -91,7 +91,8 @@ inline const Node& node_of(const Expr& expr) { return *expr.internals(); }
 Expr compute_node(const Node::Compute& compute, DType result, std::span<const Expr> operands,
                   const std::function<void(Node&)>& customize = {});
 
-Expr index_node(const Shape& shape, Device device, int group = 1);
+/// Without a device, it is evaluated wherever the rest of its expression is.
+Expr index_node(const Shape& shape, std::optional<Device> device, int group = 1);
 Expr view_node(const Expr& source, const View& view);
 Expr reshape_node(const Expr& source, const Shape& shape);
 

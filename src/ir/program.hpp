@@ -62,11 +62,12 @@ enum class Primitive : std::uint8_t {
   from_float16,
   to_float16,
   to_bfloat16,
-  minimum,  ///< float32; propagates NaN and orders -0 below +0.
+  minimum,  ///< float32; gives the canonical NaN for any NaN, and orders -0 below +0.
   maximum,
   reciprocal,     ///< float32; correctly rounded if the magnitude is between 2^-125 and 2^125.
   moderate_sqrt,  ///< float32; `sqrt` of +0, of a normal negative, and from 2^-100 to 2^125.
   ldexp,          ///< float32; `a * 2^b` rounded once, for a whole float `b`.
+  multiply_low_halves,  ///< uint64; the whole product of the low 32 bits of each.
 
   // Optional and not reproducible: offered for `Precision::fast` alone, in float32.
   approximate_exp2,

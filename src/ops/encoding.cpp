@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "ir/builder.hpp"
 #include "ops/definitions.hpp"
 
 namespace fusewise::ops {
@@ -14,6 +15,8 @@ using ir::Primitive;
 constexpr FloatFormat single = traits(float32).format;
 
 Value with_canonical_nan(Value x) {
+  const Primitive source = ir::Builder::current()[x.id()].primitive;
+  if (source == Primitive::minimum || source == Primitive::maximum) return unsigned_bits(x);
   return select(x != x, x.format().canonical_nan(), unsigned_bits(x));
 }
 

@@ -37,6 +37,18 @@ TEST_F(GraphCapture, RecordsAPlanThatReadsItsDeviceScalarAtEachReplay_cuda) {
   EXPECT_THAT(x.to_vector<float>(), all_equal(15));
 }
 
+TEST_F(GraphCapture, DrawsNewRandomValuesAtEachReplay_cuda) {
+  const auto draw = [](const Expr& sequence) { return random::normal({length}, {1, sequence}); };
+  const Tensor noise = filled(0), counter = from_vector<std::int64_t>({0}, Shape{}, cuda(0));
+  const Plan drawing = prepare(draw, counter);
+  const Plan counting = prepare({.out = counter}, [](const Expr& n) { return n + 1; }, counter);
+  capture_and_replay(3, [&](Stream stream) {
+    drawing.run({counter}, {.out = noise, .stream = stream});
+    counting.run({counter}, {.out = counter, .stream = stream});
+  });
+  EXPECT_TRUE(same_bits(noise, eval(draw(2))));
+}
+
 TEST_F(GraphCapture, RecordsAPlanWithScratch_cuda) {
   const Tensor x = reshape(filled(1), {64, 64});
   const Plan plan = prepare({.out = x}, [](const Expr& a) { return a + matrix_transpose(a); }, x);

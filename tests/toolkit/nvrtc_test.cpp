@@ -52,6 +52,15 @@ TEST(Kernels, OfEveryOperationCompile) {
   }
 }
 
+TEST(Kernels, OfFillsCompile) {
+  for (const DType dtype : {int4, uint64, float16, float32, float64, complex64}) {
+    const Expr noise = random::normal({64, 66}, {.seed = 1, .dtype = dtype});
+    expect_compiles(explain(
+        {noise, random::uniform({64, 66}, {.seed = 2, .high = 5, .dtype = dtype})}, {}, cuda(0)));
+    expect_compiles(explain(tril(slice(matrix_transpose(noise), 0, {1})), {}, cuda(0)));
+  }
+}
+
 TEST(Kernels, WithWideIndicesCompile) {
   // Planning never touches the memory.
   float unused = 0;

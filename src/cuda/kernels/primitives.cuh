@@ -48,6 +48,13 @@ FW_INLINE float maximum(float a, float b) {
   return greatest;
 }
 
+/// Written as a product of two u64, it would cost a second instruction that adds 0.
+FW_INLINE u64 multiply_low_halves(u64 a, u64 b) {
+  u64 product;
+  asm("mul.wide.u32 %0, %1, %2;" : "=l"(product) : "r"(u32(a)), "r"(u32(b)));
+  return product;
+}
+
 /// One Newton step makes the hardware's estimate correctly rounded, away from the range's ends.
 FW_INLINE float reciprocal(float x) {
   const float estimate = approximate_reciprocal(x);

@@ -17,11 +17,12 @@ import report
 from functions import run_functions
 from latency import first_calls, small_calls
 from peers import CONTENDERS, installed_peers
+from random_fills import run_random_fills
 from throughput import Row, Setting, run_workloads, warm_torch_compile
 from timing import best_device, copy_bandwidth
 from workloads import WORKLOADS
 
-PARTS = ("large", "in-cache", "functions", "small-call", "first-call")
+PARTS = ("large", "in-cache", "functions", "random", "small-call", "first-call")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -79,6 +80,9 @@ def main() -> int:
     if "functions" in parts:
         rows = run_functions(device, bandwidth)
         show("functions", "Unary functions of float32", rows, report.throughput_table)
+    if "random" in parts:
+        rows = list(run_random_fills(device, peers, bandwidth))
+        show("random", "Random fills of float32", rows, report.throughput_table)
     if "small-call" in parts:
         heading = "relu(1.5a + 0.5b) on 1,024 elements"
         show("small-call", heading, small_calls(device, peers), report.small_call_table)

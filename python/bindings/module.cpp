@@ -38,6 +38,7 @@ void bind(nb::module_& module) {
   bind_dlpack(module, tensors);
   bind_operations(module, exprs, tensors);
   bind_views(module, exprs, tensors);
+  bind_fills(module);
   bind_eval(module);
   bind_prepare(module);
   bind_fuse(module);

@@ -1,6 +1,7 @@
 """Write the formula; get one pass over memory and the same bits on every CPU and GPU."""
 
 from fusewise import _core
+from fusewise import random as random
 from fusewise._core import *  # noqa: F403 (The catalogue decides which names there are.)
 from fusewise._creation import asarray as asarray
 from fusewise._creation import from_dlpack as from_dlpack

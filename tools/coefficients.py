@@ -126,6 +126,7 @@ def exponential_fits(precision: int) -> Iterator[Fit]:
     )
     yield odd("sinh", mp.sinh, limit, 0.1)
     yield even("cosh", mp.cosh, limit)
+    yield odd("tanh", mp.tanh, 0.625, 0.15)
 
     low, high = 0.5**0.5, 2**0.5
     yield Fit(

@@ -107,6 +107,18 @@ inline constexpr Polynomial cosh = {
     0x1.28af83096fa1cp-22}},
 };
 
+/// tanh(x) = x + x^3 P(x^2)
+inline constexpr Polynomial tanh = {
+  // 5 terms on [0, 0.3906], within 0.076 * 2^-24.
+  .for_float32 = {0, {
+    -0x1.555532p-2, 0x1.110704p-3, -0x1.b838ap-5, 0x1.5211c4p-6, -0x1.758facp-8}},
+  // 11 terms on [0, 0.3906], within 0.092 * 2^-53.
+  .for_float64 = {0, {
+    -0x1.55555555554ffp-2, 0x1.111111110aca3p-3, -0x1.ba1ba1b504c03p-5, 0x1.664f477a9f98fp-6,
+    -0x1.226e1626bd83p-7, 0x1.d6cf277a1fa3cp-9, -0x1.7d689dd82e906p-10, 0x1.3365f3239e115p-11,
+    -0x1.df548e3ab795p-13, 0x1.438f322d0d8bbp-14, -0x1.0da3a1bc60dadp-16}},
+};
+
 /// log(1 + x) = x - x^2 / 2 + x^3 P(x)
 inline constexpr Polynomial log = {
   // 8 terms on [-0.2929, 0.4142], within 0.099 * 2^-24.

@@ -17,12 +17,15 @@ Value erfinv_ratio_in_tail(Value w) {
   return select(w < infinity, s + excess, w);
 }
 
+/// `(1 + 2x) exp(x^2) erfc(x) - 1`, which is below 0.3.
+Value erfc_excess(Value x) {
+  const Value q = x * moderate_reciprocal(x + 3);
+  return q * fits::erfc(q);
+}
+
 }  // namespace
 
-Wide scaled_erfc(Wide x) {
-  const Value q = x.high * moderate_reciprocal(x.high + 3);
-  return ordered_sum(1, q * fits::erfc(q)) / (scaled(x, 2) + Wide{1});
-}
+Wide scaled_erfc(Wide x) { return ordered_sum(1, erfc_excess(x.high)) / (scaled(x, 2) + Wide{1}); }
 
 Value erf(Value x) {
   const Value a = at_most(abs(x), x.type() == float32 ? 4 : 6);  // There it has reached 1.
@@ -36,7 +39,11 @@ Value erf(Value x) {
 Value erfc(Value x) {
   const Value a = at_most(abs(x), x.type() == float32 ? 10.25 : 27.375);  // There it underflows.
   const Value gaussian = exp_with_headroom(-exact_product(a, a));
-  const Value tail = without_headroom(rounded_product(gaussian, scaled_erfc({a})));
+  // The plain quotient's roundings are affordable only in float32, where every input has been
+  // tried.
+  const Value tail =
+      without_headroom(x.type() == float32 ? fma(gaussian, erfc_excess(a), gaussian) / fma(a, 2, 1)
+                                           : rounded_product(gaussian, scaled_erfc({a})));
   return select(x < 0, 2 - tail, tail);
 }
 

@@ -37,11 +37,6 @@ Exponential::Exponential(Wide x) {
 
 Value Exponential::fraction() const { return fma(fma(fits::exp(r), r, 1), r, 1); }
 
-Wide Exponential::fraction_of_expm1() const {
-  const Value one = power_of_two(-minimum(exponent.as_integer, 2 * precision(r)));
-  return {(1 - one) + exact_r.high, fma(r * r, fits::expm1(r), exact_r.low)};
-}
-
 Value exp(Wide x) {
   const Exponential power(clamped(x, -exp_limit(x.high)));
   return ldexp(power.fraction(), power.exponent);
@@ -49,7 +44,11 @@ Value exp(Wide x) {
 
 Value expm1(Wide x) {
   const Exponential power(clamped(x, -precision(x.high)));  // Below that, the result is -1.
-  return select(x.high == 0, x.high, ldexp(power.fraction_of_expm1().rounded(), power.exponent));
+  const Value r = power.r;
+  const Value one = power_of_two(-minimum(power.exponent.as_integer, 2 * precision(r)));
+  const Value fraction =
+      ((1 - one) + power.exact_r.high) + fma(r * r, fits::expm1(r), power.exact_r.low);
+  return select(x.high == 0, x.high, ldexp(fraction, power.exponent));
 }
 
 int headroom(Value x) { return 2 * precision(x); }

@@ -15,8 +15,6 @@ struct Exponential {
 
   /// `exp(r)`.
   Value fraction() const;
-  /// `expm1(x) / 2^exponent`, not normalized. `x` is at least -precision.
-  Wide fraction_of_expm1() const;
 
   Whole exponent;
   Value r;

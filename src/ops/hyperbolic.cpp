@@ -23,6 +23,14 @@ Value half_sum_of_exponentials(Value a, int sign) {
   return ldexp(fma(of_sinh, power.exact_r.high, of_cosh) + tails, power.exponent.as_integer - 1);
 }
 
+/// Newton's step for a square root, `remainder / (2 root)`. The step is so small that a reciprocal
+/// within an eighth will do, and negating the bits gives one, exact at powers of two.
+Value root_correction(Value root, Value remainder) {
+  const Value origin =
+      unsigned_bits(constant(root.type(), 1)) + unsigned_bits(constant(root.type(), 0.5));
+  return remainder * reinterpret(origin - unsigned_bits(root), root.type());
+}
+
 /// `log1p(argument)`, or `log(2a)` where `a` is so large that they agree.
 Value log1p_or_log_of_double(Wide argument, Value a) {
   const Value is_large = a > two_to(precision(a));
@@ -37,27 +45,31 @@ Value log1p_or_log_of_double(Wide argument, Value a) {
 Value sinh(Value x) { return flip_sign(half_sum_of_exponentials(abs(x), -1), x); }
 Value cosh(Value x) { return half_sum_of_exponentials(abs(x), 1); }
 
-// expm1(2a) / (expm1(2a) + 2), with both sides divided by the power of two.
+// Away from zero, 1 - 2 / (exp(2a) + 1).
 Value tanh(Value x) {
   if (fast::applies_to(x)) return fast::tanh(x);
-  const Exponential power({at_most(2 * abs(x), precision(x))});
-  const Wide numerator = power.fraction_of_expm1().normalized();
-  const Wide denominator = numerator + Wide{power_of_two(1 - power.exponent.as_integer)};
-  return flip_sign((numerator / denominator).rounded(), x);
+  constexpr double rate = 2 * constants::log2_e.first;
+  const Value a = at_most(abs(x), 20), z = a * a;
+  const Whole k = nearest_whole(a, rate);
+  const Value r = fma(a, rate, -k.as_float);
+  const Value sum = fma(fma(fits::exp2(r), r, 1), power_of_two(k.as_integer), 1);
+  const Value far = fma(moderate_reciprocal(sum), -2, 1);
+  return flip_sign(select(a > 0.625, far, fma(a * z, fits::tanh(z), a)), x);
 }
 
 // log1p(a + (sqrt(a^2 + 1) - 1))
 Value asinh(Value x) {
-  const Value a = abs(x);
-  const Wide root = sqrt(exact_product(a, a) + Wide{1});
-  return flip_sign(log1p_or_log_of_double(ordered_sum(Wide{a}, {root.high - 1, root.low}), a), x);
+  const Value a = abs(x), root = moderate_sqrt(fma(a, a, 1));
+  const Value correction = root_correction(root, fma(a, a, fma(-root, root, 1)));
+  return flip_sign(log1p_or_log_of_double(ordered_sum(Wide{a}, {root - 1, correction}), a), x);
 }
 
-// log1p(sqrt(x^2 - 1) + (x - 1))
+// log1p(sqrt(d^2 + 2d) + d), where d = x - 1.
 Value acosh(Value x) {
-  const Wide squared = exact_product(x, x);
-  const Wide root = sqrt(ordered_sum(squared.high - 1, squared.low));
-  return select(x < 1, not_a_number, log1p_or_log_of_double(ordered_sum(root, {x - 1}), x));
+  const Value d = x - 1, root = moderate_sqrt(fma(x, x, -1));
+  const Value correction = root_correction(root, fma(d, d, fma(-root, root, 2 * d)));
+  return select(x < 1, not_a_number,
+                log1p_or_log_of_double(ordered_sum({root, correction}, Wide{d}), x));
 }
 
 // log1p(2a / (1 - a)) / 2

@@ -56,12 +56,6 @@ Wide operator/(Wide a, Wide b) {
   return {quotient, plus_product(remainder, -quotient, b.low) * inverse};
 }
 
-Wide sqrt(Wide x) {
-  const Value root = moderate_sqrt(x.high);
-  const Value remainder = plus(fma(-root, root, x.high), x.low);
-  return {root, remainder * moderate_reciprocal(fma(root, 2, 0x1p-100))};
-}
-
 Wide scaled(Wide x, Value factor) {
   return {x.high * factor, x.low.exists() ? x.low * factor : x.low};
 }

@@ -28,8 +28,6 @@ Wide ordered_sum(Wide larger, Wide smaller);
 Wide operator*(Wide a, Wide b);
 /// `b.high` must suit `moderate_reciprocal`.
 Wide operator/(Wide a, Wide b);
-/// `x.high` must suit `moderate_sqrt`.
-Wide sqrt(Wide x);
 
 /// `x` times a power of two.
 Wide scaled(Wide x, Value factor);

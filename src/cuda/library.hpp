@@ -7,9 +7,10 @@
 // NVIDIA's headers rename some functions with macros, so a name is expanded before it is quoted.
 #define FUSEWISE_QUOTE(name) #name
 /// A member that points to the function `name` of the member `library`.
-// NOLINTNEXTLINE(bugprone-macro-parentheses)
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define FUSEWISE_IMPORT(name) \
   decltype(&::name) name = find_function<decltype(&::name)>(library, FUSEWISE_QUOTE(name))
+// NOLINTEND(bugprone-macro-parentheses)
 
 namespace fusewise::gpu {
 

@@ -12,19 +12,21 @@ namespace {
 void report_beside_eigen(std::string_view title,
                          const std::function<Shape(const Workload&)>& shape_of) {
   const int cores = tbb::info::default_concurrency();
-  fmt::print("\n{}, in us. fusewise: {} at most.\n\n", title, describe(cpu()));
   fmt::print(
-      "| Workload   | fusewise |  GB/s | Eigen, 1 thread | Eigen, split {:2} ways | Speed-up |\n"
-      "|------------|---------:|------:|----------------:|---------------------:|---------:|\n",
-      cores);
+      "\n{}, in us. fusewise ({}) uses as many threads as pay.\n"
+      "Eigen runs on one, and split among all. Speed-ups are the prepared plan's.\n\n"
+      "| Workload   |    eval | Prepared | Eigen, one | Eigen, all | Over one | Over all |\n"
+      "|------------|--------:|---------:|-----------:|-----------:|---------:|---------:|\n",
+      title, describe(cpu()));
   double product = 1;
   for (const Workload& workload : workloads()) {
     const Trial trial(workload, shape_of(workload));
-    const double ours = trial.fusewise_seconds(), alone = trial.eigen_seconds(1),
-                 split = trial.eigen_seconds(cores), speed_up = std::min(alone, split) / ours;
-    fmt::print("| {:10} | {:8.1f} | {:5.1f} | {:15.1f} | {:20.1f} | {:7.2f}x |\n", workload.name,
-               ours * 1e6, trial.bytes() / ours / 1e9, alone * 1e6, split * 1e6, speed_up);
-    product *= speed_up;
+    const double planned = trial.eval_seconds(), ours = trial.prepared_seconds(),
+                 one = trial.eigen_seconds(1), all = trial.eigen_seconds(cores);
+    fmt::print("| {:10} | {:7.1f} | {:8.1f} | {:10.1f} | {:10.1f} | {:7.2f}x | {:7.2f}x |\n",
+               workload.name, planned * 1e6, ours * 1e6, one * 1e6, all * 1e6, one / ours,
+               all / ours);
+    product *= std::min(one, all) / ours;
   }
   fmt::print("\nGeometric mean of the speed-ups over Eigen's better time: {:.2f}x\n",
              std::pow(product, 1.0 / static_cast<double>(workloads().size())));

@@ -34,7 +34,7 @@ void report_gpu() {
   for (const std::string_view name : {"relu", "op_tensor", "swiglu", "adam", "requantize"}) {
     const Workload& workload = workload_named(name);
     const Trial trial(workload, workload.gpu_shape, cuda(0));
-    const double ours = trial.fusewise_seconds(), floor = trial.bytes() / bandwidth;
+    const double ours = trial.eval_seconds(), floor = trial.bytes() / bandwidth;
     fmt::print("| {:10} | {:8.1f} | {:6.1f} | {:17.1f}% |\n", name, ours * 1e6, floor * 1e6,
                100 * floor / ours);
   }

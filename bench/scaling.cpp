@@ -14,7 +14,7 @@ void report_scaling_row() {
   const auto gigabytes_per_second = [](std::string_view name) {
     const Workload& workload = workload_named(name);
     const Trial trial(workload, workload.large_shape());
-    return trial.bytes() / trial.fusewise_seconds() / 1e9;
+    return trial.bytes() / trial.eval_seconds() / 1e9;
   };
   fmt::print("| {:28} | {:6.1f} | {:9.1f} |\n", describe(cpu()), gigabytes_per_second("relu"),
              gigabytes_per_second("bias_gelu"));

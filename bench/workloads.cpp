@@ -120,9 +120,15 @@ double Trial::bytes() const {
   return static_cast<double>(bits) / 8;
 }
 
-double Trial::fusewise_seconds() const {
+double Trial::eval_seconds() const {
   const EvalOptions options{.out = outputs_};
   return seconds_per_call([&] { eval(problem_.results, options); }, outputs_[0].device());
+}
+
+double Trial::prepared_seconds() const {
+  const Plan plan = prepare({.out = outputs_}, [&] { return problem_.results; });
+  const RunOptions options{.out = outputs_};
+  return seconds_per_call([&] { plan.run({}, options); }, outputs_[0].device());
 }
 
 double Trial::eigen_seconds(int threads) const {

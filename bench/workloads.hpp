@@ -35,8 +35,9 @@ class Trial {
   const Tensors& inputs() const { return problem_.inputs; }
   /// Each input read once and each output written once.
   double bytes() const;
-  /// Both write to outputs that exist.
-  double fusewise_seconds() const;
+  /// All write to outputs that exist. `eval` plans each call anew; a prepared plan does not.
+  double eval_seconds() const;
+  double prepared_seconds() const;
   double eigen_seconds(int threads) const;
 
  private:

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <atomic>
+#include <utility>
 
 #include "core/arena.hpp"
+#include "cpu/copy_box.hpp"
 #include "cpu/print_kernel.hpp"
 #include "cpu/target.hpp"
 #include "cpu/threads.hpp"
-#include "cpu/transpose.hpp"
 
 namespace fusewise::host {
 namespace {
@@ -15,31 +16,12 @@ namespace {
 using plan::Operand;
 using plan::Role;
 
-static long knob(const char* name, long value) {
-  const char* v = getenv(name);
-  return v ? atol(v) : value;
-}
-/// Below this, streaming stores would push out of the cache what the next kernel wants.
-constexpr std::int64_t min_streaming_bytes = 24 << 20;
-constexpr std::int64_t min_streaming_run_bytes = 256;
-/// Work, counted as bytes moved, that pays for waking a thread.
-const std::int64_t work_per_thread = knob("FW_WORK", 192 << 10);
-constexpr std::int64_t positions_per_block = 1 << 16;
-/// The runs that a transposing block reads and writes.
-const std::int64_t read_run_bytes = knob("FW_READ", 512);
-const std::int64_t write_run_bytes = knob("FW_WRITE", 1024);
-const std::int64_t max_staged_bytes = knob("FW_STAGED", 256 << 10);
-
-/// One line more than a row needs, so that the rows fall in different cache sets.
-std::int64_t staged_pitch(const Operand& operand, std::int64_t columns) {
-  return round_up(columns * operand.bits / 8, line_bytes) | line_bytes;
-}
-
-bool starts_rows_on_bytes(const Operand& operand) {
-  return operand.address % 8 == 0 &&
-         std::all_of(operand.strides.begin(), operand.strides.end() - 1,
-                     [](std::int64_t stride) { return stride % 2 == 0; });
-}
+/// Shorter rows stream only if they are whole lines.
+constexpr std::int64_t min_streaming_row_bytes = 256;
+/// Smaller operands stay in the cache.
+constexpr std::int64_t min_prefetched_bytes = 256 << 10;
+/// The processor sees longer runs coming by itself.
+constexpr std::int64_t max_prefetched_run_bytes = 4096;
 
 /// Streaming stores are not ordered with the release that ends a task.
 void finish_streaming() {
@@ -50,147 +32,226 @@ void finish_streaming() {
 #endif
 }
 
+std::uintptr_t buffer_of_this_thread(std::int64_t bytes) {
+  struct alignas(line_bytes) Line {
+    std::array<std::byte, line_bytes> bytes;
+  };
+  thread_local std::vector<Line> buffer;
+  if (std::ssize(buffer) < bytes / line_bytes) buffer.resize(bytes / line_bytes);
+  return reinterpret_cast<std::uintptr_t>(buffer.data());
+}
+
+void advance(std::span<std::uint64_t> addresses, std::span<const Operand> operands,
+             std::size_t axis, std::int64_t distance) {
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    addresses[i] += distance * operands[i].strides[axis] * operands[i].kernel_address_step();
+  }
+}
+
 }  // namespace
 
-BlockSchedule::BlockSchedule(plan::Loop planned) : Schedule(std::move(planned)) {
-  const bool transposes = choose_row_axis();
-  const std::vector<Operand>& operands = loop().operands;
-  accesses_.reserve(operands.size());
-  for (const Operand& operand : operands) accesses_.push_back(choose_access(operand));
-  stages_ = std::ranges::find(accesses_, Access::staged) != accesses_.end();
-  choose_threads();
-  choose_blocks(transposes);
-  choose_order(transposes);
+/// Runs consecutive blocks on one thread.
+class BlockSchedule::Worker {
+ public:
+  Worker(const BlockSchedule& schedule, BlockFunction* function,
+         std::span<const std::uint64_t> words, std::uint64_t streaming)
+      : schedule_(schedule),
+        blocking_(schedule.blocking_),
+        operands_(schedule.loop().operands),
+        extents_(schedule.loop().extents),
+        function_(function),
+        scalars_(words.subspan(operands_.size())),
+        streaming_(streaming),
+        addresses_(words.begin(), words.begin() + std::ssize(operands_), &arena_) {
+    if (blocking_.stages) buffer_ = buffer_of_this_thread(schedule.buffer_bytes_);
+    if (blocking_.is_large) choose_prefetches();
+  }
 
+  void run(std::int64_t first_block, std::int64_t count) {
+    for (std::size_t i = blocking_.order.size(); i-- > 0;) {
+      const std::size_t axis = blocking_.order[i];
+      const std::int64_t blocks = ceil_divide(extents_[axis], blocking_.block[axis]);
+      move(axis, first_block % blocks * blocking_.block[axis]);
+      first_block /= blocks;
+    }
+    while (count-- > 0) {
+      std::ranges::copy(addresses_, kernel_addresses_.begin());
+      if (blocking_.stages) stage();
+      const Shape box = box_;
+      move_to_next_block();
+      if (!prefetches_.empty() && count > 0) queue_prefetches();
+      run_planes(box, 0);
+    }
+    if (streaming_ != 0) finish_streaming();
+  }
+
+ private:
+  struct Prefetch {
+    std::size_t operand;
+    Axes axes;
+    /// A store that streams needs only the lines that it writes part of.
+    bool only_ends;
+  };
+
+  void choose_prefetches() {
+    for (std::size_t i = 0; i < operands_.size(); ++i) {
+      const Operand& operand = operands_[i];
+      if (schedule_.loop().bytes_of(operand) < min_prefetched_bytes || operand.bits == 4) continue;
+      const Axes axes = axes_by_stride(operand);
+      // Staging leaves memory idle while the kernel runs, however long the runs are.
+      if (blocking_.accesses[i] == Access::staged ||
+          Runs(operand, axes, box_).bytes() <= max_prefetched_run_bytes) {
+        prefetches_.push_back({i, axes, i < 64 && (streaming_ >> i & 1) != 0});
+      }
+    }
+  }
+
+  /// The kernel fetches the block at `position_` while it computes the one before.
+  void queue_prefetches() {
+    thread_local std::vector<std::uintptr_t> lines;
+    std::size_t count = 0;
+    for (const Prefetch& prefetch : prefetches_) {
+      const Runs runs(operands_[prefetch.operand], prefetch.axes, box_);
+      const std::size_t most = count + runs.count() * (runs.bytes() / line_bytes + 2);
+      lines.resize(std::max(lines.size(), most + PrefetchQueue::slack));
+      std::uintptr_t* next = &lines[count];
+      runs.for_each(addresses_[prefetch.operand], [&](std::uintptr_t start) {
+        const std::uintptr_t end = start + runs.bytes();
+        if (prefetch.only_ends) {
+          if (start % line_bytes != 0) *next++ = start;
+          if (end % line_bytes != 0) *next++ = end;
+        } else {
+          for (start -= start % line_bytes; start < end; start += line_bytes) *next++ = start;
+        }
+      });
+      count = next - lines.data();
+    }
+    queue_ = {lines.data(), &lines[count]};
+  }
+
+  void move(std::size_t axis, std::int64_t distance) {
+    position_[axis] += distance;
+    advance(addresses_, operands_, axis, distance);
+    const std::int64_t extent = std::min(blocking_.block[axis], extents_[axis] - position_[axis]);
+    if (extent != box_[axis]) std::ranges::fill(staged_from_, 0);
+    box_[axis] = extent;
+  }
+
+  void move_to_next_block() {
+    for (std::size_t i = blocking_.order.size(); i-- > 0;) {
+      const std::size_t axis = blocking_.order[i];
+      if (position_[axis] + box_[axis] < extents_[axis]) return move(axis, box_[axis]);
+      move(axis, -position_[axis]);
+    }
+  }
+
+  void stage() {
+    for (std::size_t i = 0; i < operands_.size(); ++i) {
+      if (blocking_.accesses[i] != Access::staged) continue;
+      const Operand& staged = schedule_.after_staging_[i];
+      kernel_addresses_[i] = buffer_ + static_cast<std::uintptr_t>(staged.address / 8);
+      // A broadcast operand is often there already.
+      if (std::exchange(staged_from_[i], addresses_[i]) == addresses_[i]) continue;
+      copy_box(operands_[i], addresses_[i], staged, kernel_addresses_[i], box_);
+    }
+  }
+
+  /// Calls the kernel at each position of the block's axes from `axis` up to the columns.
+  void run_planes(const Shape& box, std::size_t axis) {
+    while (axis < blocking_.column_axis && (box[axis] == 1 || axis == schedule_.row_axis_)) ++axis;
+    if (axis == blocking_.column_axis) {
+      function_(kernel_addresses_.data(), scalars_.data(), schedule_.steps_.data(),
+                schedule_.rows_of(box), blocking_.columns_of(box), streaming_, &queue_);
+      return;
+    }
+    for (std::int64_t i = 0; i < box[axis]; ++i) {
+      run_planes(box, axis + 1);
+      advance(kernel_addresses_, schedule_.kernel_operands(), axis, 1);
+    }
+    advance(kernel_addresses_, schedule_.kernel_operands(), axis, -box[axis]);
+  }
+
+  const BlockSchedule& schedule_;
+  const Blocking& blocking_;
+  std::span<const Operand> operands_;
+  const Shape& extents_;
+  BlockFunction* function_;
+  std::span<const std::uint64_t> scalars_;
+  std::uint64_t streaming_;
+  std::uintptr_t buffer_ = 0;
+
+  Arena<2048> arena_;
+  Dims position_ = Dims::filled(extents_.size(), 0);
+  /// The block at `position_`, cut to fit the loop.
+  Shape box_ = blocking_.block;
+  std::pmr::vector<std::uint64_t> addresses_;
+  std::pmr::vector<std::uint64_t> kernel_addresses_{addresses_, &arena_};
+  /// The address that each operand's part of the buffer is a copy of.
+  std::pmr::vector<std::uint64_t> staged_from_{operands_.size(), &arena_};
+  std::pmr::vector<Prefetch> prefetches_{&arena_};
+  PrefetchQueue queue_;
+};
+
+BlockSchedule::BlockSchedule(plan::Loop planned) : Schedule(std::move(planned)), blocking_(loop()) {
+  choose_row_axis();
+  if (blocking_.stages) lay_out_buffer();
+
+  const std::vector<Operand>& operands = kernel_operands();
   steps_.resize(2 * operands.size());
   for (std::size_t i = 0; i < operands.size(); ++i) {
     const Operand& operand = operands[i];
-    const std::int64_t row_stride = row_axis_ ? operand.strides[*row_axis_] : 0;
-    steps_[i] = accesses_[i] == Access::staged ? staged_pitch(operand, block_columns_)
-                                               : row_stride * operand.kernel_address_step();
+    if (row_axis_) steps_[i] = operand.strides[*row_axis_] * operand.kernel_address_step();
     steps_[operands.size() + i] = operand.strides.back() * operand.kernel_address_step();
   }
 }
 
-/// Returns whether it is the axis of a transposed operand.
-bool BlockSchedule::choose_row_axis() {
-  if (loop().rank() == 1) return false;
-  row_axis_ = loop().inner() - 1;
-  std::int64_t most_bytes = 0;
-  for (const Operand& operand : loop().operands) {
-    const std::optional<std::size_t> axis = crossing_axis(loop(), operand, 4 * line_bytes);
-    if (!axis || loop().bytes_of(operand) <= most_bytes) continue;
-    most_bytes = loop().bytes_of(operand);
-    row_axis_ = axis;
+/// The innermost axis outside the columns that a block extends along.
+void BlockSchedule::choose_row_axis() {
+  for (std::size_t axis = 0; axis < blocking_.column_axis; ++axis) {
+    if (blocking_.block[axis] > 1) row_axis_ = axis;
   }
-  return most_bytes > 0;
 }
 
-Access BlockSchedule::choose_access(const Operand& operand) const {
-  const std::int64_t stride = operand.strides.back();
-  if (operand.role == Role::index) return Access::strided;
-  if (stride == 0) return Access::broadcast;
-  if (operand.bits == 4) {
-    return stride == 1 && starts_rows_on_bytes(operand) ? Access::contiguous : Access::strided;
-  }
-  if (stride == operand.fields) return Access::contiguous;
-  if (stride == -1) return Access::reversed;
-  if (operand.role == Role::store) return Access::strided;
-  const std::int64_t square_side = 128 / operand.bits;
-  if (row_axis_ && std::abs(operand.strides[*row_axis_]) == 1 &&
-      std::min(rows(), columns()) >= square_side) {
-    return Access::staged;
-  }
-  if (target().has_masks && stride >= 2 && stride <= 4) {
-    return std::array{Access::every_second, Access::every_third, Access::every_fourth}[stride - 2];
-  }
-  return Access::strided;
-}
-
-void BlockSchedule::choose_threads() {
-  const std::int64_t bytes = loop().bytes();
-  outgrows_cache_ = bytes >= min_streaming_bytes;
-  const auto slow = std::ranges::count_if(accesses_, [](Access a) { return a >= Access::strided; });
-  const std::int64_t work =
-      bytes + std::min(loop().size(), max_size >> 12) * (loop().cost + 8 * slow);
-  threads_ = static_cast<int>(std::clamp<std::int64_t>(work / work_per_thread, 1, thread_count()));
-}
-
-void BlockSchedule::choose_blocks(bool transposes) {
-  block_rows_ = rows();
-  block_columns_ = columns();
-  // Equal blocks, and whole lines where there are several.
-  const auto cut = [](std::int64_t extent, std::int64_t most, std::int64_t multiple) {
-    if (extent <= most) return extent;
-    return round_up(ceil_divide(extent, ceil_divide(extent, most)), multiple);
-  };
-  if (transposes) {
-    std::int64_t staged_bits = 0, narrowest = 64;
-    for (const Operand& operand : loop().operands) {
-      if (!crossing_axis(loop(), operand, 4 * line_bytes)) continue;
-      staged_bits += operand.bits;
-      narrowest = std::min<std::int64_t>(narrowest, operand.bits);
+void BlockSchedule::lay_out_buffer() {
+  after_staging_ = loop().operands;
+  for (std::size_t i = 0; i < after_staging_.size(); ++i) {
+    if (blocking_.accesses[i] != Access::staged) continue;
+    Operand& operand = after_staging_[i];
+    const std::int64_t line = 8 * line_bytes / operand.bits;
+    std::int64_t size = operand.fields;
+    for (std::size_t axis = loop().rank(); axis-- > 0;) {
+      if (axis < blocking_.column_axis && operand.strides[axis] == 0) continue;
+      operand.strides[axis] = size;
+      size *= blocking_.block[axis];
+      // An odd number of lines, so that the rows fall in different cache sets.
+      if (axis <= blocking_.column_axis) size = round_up(size, line) | line;
     }
-    const Operand& leader = loop().leader();
-    const std::int64_t area = max_staged_bytes * 8 / staged_bits;
-    block_columns_ =
-        cut(columns(),
-            std::max<std::int64_t>(write_run_bytes * 8 / (leader.bits * leader.fields), 64), 64);
-    block_rows_ = cut(rows(),
-                      std::clamp<std::int64_t>(read_run_bytes * 8 / narrowest, 16,
-                                               std::max<std::int64_t>(area / block_columns_, 16)),
-                      16);
-  } else if (threads_ > 1) {
-    const std::int64_t most =
-        std::min(positions_per_block, ceil_divide(loop().size(), 8 * threads_));
-    block_columns_ = cut(columns(), most, 64);
-    block_rows_ = cut(rows(), std::max<std::int64_t>(most / block_columns_, 1), 1);
+    operand.address = buffer_bytes_ * 8;
+    buffer_bytes_ += size * operand.bits / 8;
   }
-}
-
-std::int64_t BlockSchedule::extent_in_block(std::size_t axis) const {
-  return axis == loop().inner() ? block_columns_ : axis == row_axis_ ? block_rows_ : 1;
-}
-
-void BlockSchedule::choose_order(bool transposes) {
-  for (std::size_t axis = 0; axis < loop().rank(); ++axis) {
-    if (extent_in_block(axis) >= loop().extents[axis]) continue;
-    order_.push_back(static_cast<std::int64_t>(axis));
-    block_count_ *= ceil_divide(loop().extents[axis], extent_in_block(axis));
-  }
-  if (!transposes) return;
-  // The next block should share lines and pages with this one, whichever operand's they are.
-  std::ranges::stable_sort(order_, std::greater(), [&](std::size_t axis) {
-    std::int64_t nearest = max_size;
-    for (const Operand& operand : loop().operands) {
-      if (operand.strides[axis] == 0 || 8 * loop().bytes_of(operand) < loop().size()) continue;
-      nearest =
-          std::min(nearest, std::abs(operand.strides[axis]) * operand.bits * extent_in_block(axis));
-    }
-    return nearest;
-  });
 }
 
 void BlockSchedule::add_class(plan::Key& key) const {
-  for (const Access access : accesses_) key.add(access);
+  for (const Access access : blocking_.accesses) key.add(access);
 }
 
 std::string BlockSchedule::describe() const {
   constexpr std::array<std::string_view, 8> names{"contiguous",   "broadcast",   "reversed",
                                                   "every second", "every third", "every fourth",
-                                                  "strided",      "transposed"};
-  std::string text = fmt::format("blocks of {} x {} on {} thread{}, {}-bit vectors{};", block_rows_,
-                                 block_columns_, threads_, threads_ == 1 ? "" : "s",
-                                 target().vector_bits, outgrows_cache_ ? ", streaming stores" : "");
-  for (std::size_t i = 0; i < accesses_.size(); ++i) {
-    text += (i == 0 ? " " : ", ") +
-            plan::describe(loop().operands[i], names[static_cast<std::size_t>(accesses_[i])]);
+                                                  "strided",      "staged"};
+  std::string text = fmt::format(
+      "blocks of {} in rows of {} on {} thread{}, {}-bit vectors{};", to_string(blocking_.block),
+      blocking_.columns_of(blocking_.block), blocking_.threads, blocking_.threads == 1 ? "" : "s",
+      target().vector_bits, blocking_.is_large ? ", streaming stores" : "");
+  for (std::size_t i = 0; i < loop().operands.size(); ++i) {
+    const auto access = static_cast<std::size_t>(blocking_.accesses[i]);
+    text += (i == 0 ? " " : ", ") + plan::describe(loop().operands[i], names[access]);
   }
   return text;
 }
 
 std::string BlockSchedule::print(const ir::Program& program, std::size_t scalar_words) const {
-  return print_kernel(program, loop().operands, accesses_, scalar_words);
+  return print_kernel(program, loop().operands, blocking_.accesses, scalar_words);
 }
 
 std::uint64_t BlockSchedule::streaming_stores(std::span<const std::uint64_t> words) const {
@@ -201,10 +262,11 @@ std::uint64_t BlockSchedule::streaming_stores(std::span<const std::uint64_t> wor
     // An update in place has just brought its line into the cache.
     const bool is_in_place =
         std::count(words.begin(), words.begin() + std::ssize(operands), words[i]) > 1;
-    const std::int64_t run_bytes = block_columns_ * operand.fields * operand.bits / 8;
-    if (operand.role == Role::store && !is_in_place && run_bytes >= min_streaming_run_bytes) {
-      streaming |= 1ULL << i;
-    }
+    const std::int64_t row_bytes =
+        blocking_.columns_of(blocking_.block) * operand.fields * operand.bits / 8;
+    const bool fills_lines = row_bytes >= min_streaming_row_bytes ||
+                             (row_bytes % line_bytes == 0 && words[i] % line_bytes == 0);
+    if (operand.role == Role::store && !is_in_place && fills_lines) streaming |= 1ULL << i;
   }
   return streaming;
 }
@@ -212,95 +274,21 @@ std::uint64_t BlockSchedule::streaming_stores(std::span<const std::uint64_t> wor
 void BlockSchedule::launch(const plan::Code& code, std::span<const std::uint64_t> words,
                            Stream /*stream*/) const {
   BlockFunction* function = static_cast<const MachineCode&>(code).function();
-  if (block_count_ == 1 && !stages_ && !outgrows_cache_) {
-    function(words.data(), words.data() + accesses_.size(), steps_.data(), rows(), columns(), 0);
+  const bool is_one_plane = blocking_.block_count == 1 && blocking_.column_axis <= 1;
+  if (is_one_plane && !blocking_.stages) {
+    PrefetchQueue empty;
+    function(words.data(), words.data() + loop().operands.size(), steps_.data(),
+             rows_of(blocking_.block), blocking_.columns_of(blocking_.block), 0, &empty);
     return;
   }
-  const std::uint64_t streaming = outgrows_cache_ ? streaming_stores(words) : 0;
+  const std::uint64_t streaming = blocking_.is_large ? streaming_stores(words) : 0;
   const auto work = [&](std::int64_t begin, std::int64_t end) {
-    run_blocks(function, words, streaming, begin, end);
-    if (streaming != 0) finish_streaming();
+    Worker(*this, function, words, streaming).run(begin, end - begin);
   };
-  const auto threads = static_cast<int>(std::min<std::int64_t>(threads_, block_count_));
-  if (threads == 1) {
-    work(0, block_count_);
+  if (blocking_.threads == 1) {
+    work(0, blocking_.block_count);
   } else {
-    run_in_parallel(block_count_, threads, std::cref(work));
-  }
-}
-
-void BlockSchedule::run_blocks(BlockFunction* function, std::span<const std::uint64_t> words,
-                               std::uint64_t streaming, std::int64_t begin,
-                               std::int64_t end) const {
-  const std::vector<Operand>& operands = loop().operands;
-  const Shape& extents = loop().extents;
-  Arena<1024> arena;
-  std::pmr::vector<std::uint64_t> addresses(words.begin(), words.begin() + std::ssize(operands),
-                                            &arena);
-  std::pmr::vector<std::uint64_t> staged(operands.size(), &arena);
-
-  Dims position = Dims::filled(loop().rank(), 0);
-  const auto move = [&](std::size_t axis, std::int64_t distance) {
-    position[axis] += distance;
-    for (std::size_t i = 0; i < operands.size(); ++i) {
-      addresses[i] += distance * operands[i].strides[axis] * operands[i].kernel_address_step();
-    }
-  };
-  std::int64_t rest = begin;
-  for (std::size_t i = order_.size(); i-- > 0;) {
-    const std::int64_t blocks = ceil_divide(extents[order_[i]], extent_in_block(order_[i]));
-    move(order_[i], rest % blocks * extent_in_block(order_[i]));
-    rest /= blocks;
-  }
-
-  for (std::int64_t block = begin; block < end; ++block) {
-    const std::int64_t block_rows =
-        row_axis_ ? std::min(block_rows_, rows() - position[*row_axis_]) : 1;
-    const std::int64_t block_columns = std::min(block_columns_, columns() - position.back());
-    if (stages_) {
-      std::ranges::copy(addresses, staged.begin());
-      stage(staged, block_rows, block_columns);
-    }
-    function((stages_ ? staged : addresses).data(), words.data() + operands.size(), steps_.data(),
-             block_rows, block_columns, streaming);
-
-    for (std::size_t i = order_.size(); i-- > 0;) {
-      const std::size_t axis = order_[i];
-      const bool wraps = position[axis] + extent_in_block(axis) >= extents[axis];
-      move(axis, wraps ? -position[axis] : extent_in_block(axis));
-      if (!wraps) break;
-    }
-  }
-}
-
-/// Transposes the staged operands of one block into this thread's buffer, and points at it instead.
-void BlockSchedule::stage(std::span<std::uint64_t> addresses, std::int64_t block_rows,
-                          std::int64_t block_columns) const {
-  struct alignas(line_bytes) Line {
-    std::array<std::byte, line_bytes> bytes;
-  };
-  thread_local std::vector<Line> buffer;
-  std::int64_t total = 0;
-  for (std::size_t i = 0; i < addresses.size(); ++i) {
-    if (accesses_[i] == Access::staged) total += block_rows * steps_[i];
-  }
-  if (std::ssize(buffer) < total / line_bytes) buffer.resize(total / line_bytes);
-
-  auto* room = reinterpret_cast<std::byte*>(buffer.data());
-  for (std::size_t i = 0; i < addresses.size(); ++i) {
-    if (accesses_[i] != Access::staged) continue;
-    const int bytes = loop().operands[i].bits / 8;
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    Runs<const std::byte> from{reinterpret_cast<const std::byte*>(addresses[i]),
-                               steps_[addresses.size() + i]};
-    Runs<std::byte> to{room, steps_[i]};
-    if (loop().operands[i].strides[row_axis_.value()] < 0) {
-      from.first -= (block_rows - 1) * bytes;
-      to = {room + (block_rows - 1) * steps_[i], -steps_[i]};
-    }
-    transpose(bytes, from, to, block_columns, block_rows);
-    addresses[i] = reinterpret_cast<std::uintptr_t>(room);
-    room += block_rows * steps_[i];
+    run_in_parallel(blocking_.block_count, blocking_.threads, std::cref(work));
   }
 }
 

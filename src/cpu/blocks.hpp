@@ -1,14 +1,14 @@
 #pragma once
 
+#include "cpu/blocking.hpp"
 #include "cpu/jit.hpp"
-#include "cpu/print_access.hpp"
 #include "plan/backend.hpp"
 
 namespace fusewise::host {
 
-/// Cuts a loop into two-dimensional blocks, and shares them among threads. The columns run along
-/// the inner axis. The rows run along the next, or along the axis that a transposed operand is
-/// contiguous in. Only the blocks are compiled, so one kernel serves every rank.
+/// Shares the blocks of a loop among threads. Only a plane of rows and columns is compiled, so one
+/// kernel serves every rank. An operand that does not lie in such rows is staged: each block of it
+/// is first copied to a buffer where it does.
 class BlockSchedule final : public plan::Schedule {
  public:
   explicit BlockSchedule(plan::Loop loop);
@@ -20,31 +20,22 @@ class BlockSchedule final : public plan::Schedule {
               Stream stream) const override;
 
  private:
-  std::int64_t rows() const { return row_axis_ ? loop().extents[*row_axis_] : 1; }
-  std::int64_t columns() const { return loop().extents.back(); }
-  std::int64_t extent_in_block(std::size_t axis) const;
+  class Worker;
 
-  bool choose_row_axis();
-  void choose_threads();
-  void choose_blocks(bool transposes);
-  void choose_order(bool transposes);
-  Access choose_access(const plan::Operand& operand) const;
+  /// The operands as the kernel finds them. A staged one's address is its offset in the buffer.
+  const std::vector<plan::Operand>& kernel_operands() const {
+    return blocking_.stages ? after_staging_ : loop().operands;
+  }
+  std::int64_t rows_of(const Shape& box) const { return row_axis_ ? box[*row_axis_] : 1; }
 
+  void choose_row_axis();
+  void lay_out_buffer();
   std::uint64_t streaming_stores(std::span<const std::uint64_t> words) const;
-  void run_blocks(BlockFunction* function, std::span<const std::uint64_t> words,
-                  std::uint64_t streaming, std::int64_t begin, std::int64_t end) const;
-  void stage(std::span<std::uint64_t> addresses, std::int64_t rows, std::int64_t columns) const;
 
+  Blocking blocking_;
   std::optional<std::size_t> row_axis_;
-  std::int64_t block_rows_ = 1;
-  std::int64_t block_columns_ = 1;
-  /// The axes in the order that blocks advance, slowest first.
-  Axes order_;
-  std::int64_t block_count_ = 1;
-  int threads_ = 1;
-  bool outgrows_cache_ = false;
-  bool stages_ = false;
-  std::vector<Access> accesses_;
+  std::vector<plan::Operand> after_staging_;
+  std::int64_t buffer_bytes_ = 0;
   /// As `BlockFunction` takes them.
   std::vector<std::int64_t> steps_;
 };

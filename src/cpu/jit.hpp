@@ -8,11 +8,19 @@
 
 namespace fusewise::host {
 
-/// Runs a block of `rows` by `columns` positions. `steps` holds each operand's distance between
+/// Addresses for a kernel to prefetch, a few with each vector, because a processor drops those that
+/// come in a burst. The kernel may read `slack` entries past the end.
+struct PrefetchQueue {
+  static constexpr int slack = 16;
+  const std::uintptr_t* next = nullptr;
+  const std::uintptr_t* end = nullptr;
+};
+
+/// Runs a plane of `rows` by `columns` positions. `steps` holds each operand's distance between
 /// rows, then each one's between columns. Bit i of `streaming` lets operand i bypass the cache.
 using BlockFunction = void(const std::uint64_t* addresses, const std::uint64_t* scalars,
                            const std::int64_t* steps, std::int64_t rows, std::int64_t columns,
-                           std::uint64_t streaming);
+                           std::uint64_t streaming, PrefetchQueue* queue);
 
 /// Machine code for LLVM IR that defines `@kernel`.
 class MachineCode final : public plan::Code {

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "cpu/llvm_text.hpp"
+#include "cpu/runs.hpp"
 #include "plan/loop.hpp"
 
 namespace fusewise::host {
@@ -17,11 +18,9 @@ enum class Access : std::uint8_t {
   every_third,
   every_fourth,
   strided,
-  /// Transposed into a buffer first, where it is contiguous.
+  /// Copied to a buffer first, where it is contiguous.
   staged,
 };
-
-inline constexpr int line_bytes = 64;
 
 /// The columns that one pass through a kernel's body covers.
 struct Columns {

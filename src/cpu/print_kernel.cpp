@@ -11,6 +11,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/layout.hpp"
+#include "cpu/jit.hpp"
 #include "cpu/print_program.hpp"
 #include "cpu/target.hpp"
 
@@ -33,6 +35,8 @@ class KernelPrinter {
     scalars_ = load_words("%scalars", scalar_words);
     const std::vector<Typed> addresses = load_words("%addresses", operands_.size());
     const std::vector<Typed> steps = load_words("%steps", 2 * operands_.size());
+    queue_end_ =
+        text_.let("ptr", "load ptr, {}", text_.let("ptr", "getelementptr ptr, ptr %queue, i64 1"));
     text_.line("br label %row");
 
     text_.begin_block("row");
@@ -58,7 +62,7 @@ class KernelPrinter {
         target().vector_bits));
     return text_.finish(
         "define void @kernel(ptr %addresses, ptr %scalars, ptr %steps, i64 %rows, i64 %columns, "
-        "i64 %streaming) #0");
+        "i64 %streaming, ptr %queue) #0");
   }
 
  private:
@@ -149,13 +153,18 @@ class KernelPrinter {
 
   void print_whole_vectors() {
     text_.begin_block("vectors");
+    const Columns whole{{"i64", "%column"}, lanes_};
+    std::vector<Typed> ports = print_loads(whole, /*only_broadcasts=*/true);
+    const std::vector<Typed> invariants =
+        print_invariants(text_, program_, lanes_, scalars_, ports);
     const Typed last = text_.let("i64", "sub i64 %columns, {}", lanes_);
     text_.line("br {}, label %vector, label %vectors.end",
                text_.let("i1", "icmp sle i64 %from, {}", last.name));
 
     text_.begin_block("vector");
     text_.line("%column = phi i64 [%from, %vectors], [%column.next, %vector.end]");
-    print_body({{"i64", "%column"}, lanes_});
+    print_prefetches();
+    print_body(whole, invariants);
     text_.line("br label %vector.end");
     text_.begin_block("vector.end");
     text_.line("%column.next = add nuw nsw i64 %column, {}", lanes_);
@@ -168,14 +177,44 @@ class KernelPrinter {
                text_.let("i1", "icmp slt i64 %tail, %columns"));
   }
 
-  void print_body(const Columns& columns) {
+  /// Takes as many lines from the queue as one pass through the body moves.
+  void print_prefetches() {
+    int bits = 0;
+    for (const Operand& operand : operands_) bits += operand.bits * operand.fields * lanes_;
+    const int lines = std::min<int>(ceil_divide(bits, 8 * line_bytes), PrefetchQueue::slack);
+
+    Typed next = text_.let("ptr", "load ptr, ptr %queue");
+    text_.line("br {}, label %prefetch, label %body",
+               text_.let("i1", "icmp ult {}, {}", next, queue_end_.name));
+    text_.begin_block("prefetch");
+    for (int line = 0; line < lines; ++line) {
+      // A read of data, into the second cache.
+      text_.call(
+          "void", "prefetch",
+          {text_.let("ptr", "load ptr, {}", next), {"i32", "0"}, {"i32", "2"}, {"i32", "1"}});
+      next = text_.let("ptr", "getelementptr ptr, {}, i64 1", next);
+    }
+    text_.line("store {}, ptr %queue", next);
+    text_.line("br label %body");
+    text_.begin_block("body");
+  }
+
+  /// Returns the program's ports.
+  std::vector<Typed> print_loads(const Columns& columns, bool only_broadcasts) {
     std::vector<Typed> ports;
     for (std::size_t i = 0; i < operands_.size(); ++i) {
       const auto fields = static_cast<std::size_t>(operands_[i].fields);
       ports.resize(ports.size() + fields);
-      if (operands_[i].role != Role::store) rows_[i].load(columns, std::span(ports).last(fields));
+      if (only_broadcasts ? accesses_[i] == Access::broadcast : operands_[i].role != Role::store) {
+        rows_[i].load(columns, std::span(ports).last(fields));
+      }
     }
-    print_program(text_, program_, columns.lanes, scalars_, ports);
+    return ports;
+  }
+
+  void print_body(const Columns& columns, std::span<const Typed> invariants = {}) {
+    std::vector<Typed> ports = print_loads(columns, /*only_broadcasts=*/false);
+    print_program(text_, program_, columns.lanes, scalars_, ports, invariants);
     std::span<const Typed> remaining = ports;
     for (std::size_t i = 0; i < operands_.size(); ++i) {
       const auto fields = static_cast<std::size_t>(operands_[i].fields);
@@ -191,6 +230,7 @@ class KernelPrinter {
   int part_lanes_ = 1;
   LlvmText text_;
   std::vector<Typed> scalars_;
+  Typed queue_end_;
   std::vector<Typed> starts_;
   std::vector<RowAccess> rows_;
 };

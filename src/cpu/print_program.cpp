@@ -1,5 +1,7 @@
 #include "cpu/print_program.hpp"
 
+#include <algorithm>
+
 #include "core/fail.hpp"
 
 namespace fusewise::host {
@@ -27,9 +29,25 @@ class ProgramPrinter {
                  std::span<const Typed> scalars, std::span<Typed> ports)
       : text_(text), program_(program), lanes_(lanes), scalars_(scalars), ports_(ports) {}
 
-  void print_all() {
+  std::vector<Typed> print_invariants() && {
+    int rare_depth = 0;
     for (const Instruction& instruction : program_.instructions) {
-      values_.push_back(print(instruction));
+      if (instruction.primitive == Primitive::begin_rare) ++rare_depth;
+      const auto is_known = [&](auto id) { return id == ir::no_id || !values_[id].name.empty(); };
+      // LLVM keeps masks poorly from one block to the next.
+      const bool is_invariant = rare_depth == 0 && instruction.type != bool_ &&
+                                std::ranges::all_of(instruction.inputs, is_known);
+      values_.push_back(is_invariant ? print(instruction) : Typed{});
+      if (instruction.primitive == Primitive::end_rare) --rare_depth;
+    }
+    return std::move(values_);
+  }
+
+  void print_rest(std::span<const Typed> invariants) {
+    values_.assign(invariants.begin(), invariants.end());
+    values_.resize(program_.instructions.size());
+    for (std::size_t i = 0; i < values_.size(); ++i) {
+      if (values_[i].name.empty()) values_[i] = print(program_.instructions[i]);
     }
     for (const ir::Store& store : program_.stores) ports_[store.port] = values_[store.value];
   }
@@ -220,9 +238,15 @@ class ProgramPrinter {
 
 }  // namespace
 
+std::vector<Typed> print_invariants(LlvmText& text, const ir::Program& program, int lanes,
+                                    std::span<const Typed> scalars, std::span<Typed> ports) {
+  return ProgramPrinter(text, program, lanes, scalars, ports).print_invariants();
+}
+
 void print_program(LlvmText& text, const ir::Program& program, int lanes,
-                   std::span<const Typed> scalars, std::span<Typed> ports) {
-  ProgramPrinter(text, program, lanes, scalars, ports).print_all();
+                   std::span<const Typed> scalars, std::span<Typed> ports,
+                   std::span<const Typed> invariants) {
+  ProgramPrinter(text, program, lanes, scalars, ports).print_rest(invariants);
 }
 
 }  // namespace fusewise::host

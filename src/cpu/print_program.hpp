@@ -10,6 +10,12 @@ namespace fusewise::host {
 /// Prints a program's instructions on vectors of `lanes`. It reads the ports that the program
 /// loads, and sets those that it stores. `scalars` are i64 words.
 void print_program(LlvmText& text, const ir::Program& program, int lanes,
-                   std::span<const Typed> scalars, std::span<Typed> ports);
+                   std::span<const Typed> scalars, std::span<Typed> ports,
+                   std::span<const Typed> invariants = {});
+
+/// Prints ahead of a loop the values that depend only on scalars and on those ports that have
+/// names. `print_program` takes the result.
+std::vector<Typed> print_invariants(LlvmText& text, const ir::Program& program, int lanes,
+                                    std::span<const Typed> scalars, std::span<Typed> ports);
 
 }  // namespace fusewise::host

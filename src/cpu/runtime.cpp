@@ -13,13 +13,13 @@
 
 #include "core/layout.hpp"
 #include "cpu/cpu.hpp"
+#include "cpu/runs.hpp"
 #include "cpu/target.hpp"
 #include "cpu/threads.hpp"
 
 namespace fusewise::host {
 namespace {
 
-constexpr std::size_t line_bytes = 64;
 constexpr std::size_t min_pooled_bytes = 64 << 10;
 constexpr std::size_t huge_page_bytes = 2 << 20;
 constexpr std::size_t max_idle_blocks = 256;
@@ -42,6 +42,17 @@ void* allocate_aligned(std::size_t bytes) {
   if (is_huge) madvise(block, bytes, MADV_HUGEPAGE);
   return block;
 }
+
+/// Several times as fast as `posix_memalign`. The byte before the block says where malloc's begins.
+void* allocate_small(std::size_t bytes) {
+  auto* start = static_cast<std::uint8_t*>(std::malloc(bytes + line_bytes));
+  if (start == nullptr) return nullptr;
+  const std::size_t gap = line_bytes - reinterpret_cast<std::uintptr_t>(start) % line_bytes;
+  start[gap - 1] = static_cast<std::uint8_t>(gap);
+  return start + gap;
+}
+
+void free_small(std::byte* block) { std::free(block - static_cast<std::size_t>(block[-1])); }
 
 class CpuRuntime final : public Runtime {
  public:
@@ -76,7 +87,7 @@ class CpuRuntime final : public Runtime {
   };
 
   void* allocate_pooled(std::size_t bytes, Stream /*stream*/) override {
-    if (bytes < min_pooled_bytes) return allocate_aligned(bytes);
+    if (bytes < min_pooled_bytes) return allocate_small(bytes);
     bytes = size_class(bytes);
     if (void* block = take_idle(bytes)) return block;
     if (void* block = allocate_aligned(bytes)) return block;
@@ -99,7 +110,7 @@ class CpuRuntime final : public Runtime {
     if (memory.allocator) {
       memory.allocator->deallocate(memory.base, memory.bytes, {});
     } else if (memory.bytes < min_pooled_bytes) {
-      std::free(memory.base);
+      free_small(memory.base);
     } else {
       const std::scoped_lock lock(mutex_);
       idle_.push_back({memory.base, size_class(memory.bytes)});

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdlib>
+
+#include "plan/loop.hpp"
+
+namespace fusewise::host {
+
+inline constexpr int line_bytes = 64;
+
+/// The axes along which an operand moves, from its shortest stride to its longest.
+Axes axes_by_stride(const plan::Operand& operand);
+
+/// The memory that an operand reaches in a box of positions, as equal runs that skip no cache line.
+class Runs {
+ public:
+  /// `axes` is `axes_by_stride(operand)`.
+  Runs(const plan::Operand& operand, const Axes& axes, const Shape& box);
+
+  std::int64_t count() const { return count_; }
+  /// Of each.
+  std::int64_t bytes() const { return bytes_; }
+
+  /// Visits the start of each run, given the address of the box's first position.
+  void for_each(std::uintptr_t address, const auto& visit) const {
+    visit_from(axes_.size(), address + lowest_bit_ / 8, visit);
+  }
+
+ private:
+  void visit_from(std::size_t axes_left, std::uintptr_t start, const auto& visit) const {
+    if (axes_left == axes_within_run_) return visit(start);
+    const std::size_t axis = axes_[axes_left - 1];
+    const std::int64_t step = std::abs(operand_.strides[axis]) * operand_.bits / 8;
+    for (std::int64_t i = 0; i < box_[axis]; ++i)
+      visit_from(axes_left - 1, start + i * step, visit);
+  }
+
+  const plan::Operand& operand_;
+  const Axes& axes_;
+  const Shape& box_;
+  std::size_t axes_within_run_ = 0;
+  /// Relative to the box's first position.
+  std::int64_t lowest_bit_ = 0;
+  std::int64_t bytes_ = 0;
+  std::int64_t count_ = 1;
+};
+
+}  // namespace fusewise::host

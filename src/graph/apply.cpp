@@ -107,7 +107,7 @@ Expr apply(const Operation& operation, std::span<const Expr> operands) {
 }
 
 #define FUSEWISE_UNARY(name, ...) \
-  Expr name(const Expr& x) { return apply_code(ops::Code::name, x); }
+  Expr name(const Expr& x) { return apply_row(ops::row(ops::Code::name), {&x, 1}); }
 #define FUSEWISE_BINARY(name, a, b, ...) \
   Expr name(const Expr& a, const Expr& b) { return apply_code(ops::Code::name, a, b); }
 #define FUSEWISE_TERNARY(name, a, b, c, ...)               \

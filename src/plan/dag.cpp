@@ -15,6 +15,34 @@ bool is_argument(const Node& node, const Request& request) {
   return node.is_host_scalar() && (!request.computes_scalars || node.inputs.empty());
 }
 
+/// The vertices of nodes that may be met again. Most graphs have too few to be worth hashing.
+class SeenNodes {
+ public:
+  explicit SeenNodes(std::pmr::memory_resource& arena) : rest_(&arena) {}
+
+  Handle find(const Node& node) const {
+    const void* key = identity(node);
+    for (std::size_t i = 0; i < count_; ++i) {
+      if (first_[i].first == key) return first_[i].second;
+    }
+    const auto found = rest_.find(key);
+    return found != rest_.end() ? found->second : none;
+  }
+
+  void add(const Node& node, Handle vertex) {
+    if (count_ < first_.size()) {
+      first_[count_++] = {identity(node), vertex};
+    } else {
+      rest_.emplace(identity(node), vertex);
+    }
+  }
+
+ private:
+  std::array<std::pair<const void*, Handle>, 8> first_;
+  std::size_t count_ = 0;
+  std::pmr::unordered_map<const void*, Handle> rest_;
+};
+
 }  // namespace
 
 Dag::Dag(const Request& request, std::pmr::memory_resource& arena)
@@ -30,7 +58,7 @@ Dag::Dag(const Request& request, std::pmr::memory_resource& arena)
   edges_.reserve(2 * typical);
   std::pmr::vector<Visit> stack(&arena);
   stack.reserve(typical);
-  std::pmr::unordered_map<const void*, Handle> shared(&arena);
+  SeenNodes seen(arena);
 
   edges_.resize(request.roots.size(), none);
   for (std::size_t i = request.roots.size(); i-- > 0;) {
@@ -45,11 +73,8 @@ Dag::Dag(const Request& request, std::pmr::memory_resource& arena)
     const bool may_recur = visit.node->use_count() > 1 || node.inputs.empty();
 
     if (visit.first_edge == 0) {
-      if (const auto seen = may_recur ? shared.find(identity(node)) : shared.end();
-          seen != shared.end()) {
-        edges_[visit.edge] = seen->second;
-        continue;
-      }
+      edges_[visit.edge] = may_recur ? seen.find(node) : none;
+      if (edges_[visit.edge] != none) continue;
       visit.first_edge = edges_.size();
       if (!node.inputs.empty()) {
         edges_.resize(edges_.size() + node.inputs.size(), none);
@@ -61,7 +86,7 @@ Dag::Dag(const Request& request, std::pmr::memory_resource& arena)
       }
     }
     edges_[visit.edge] = size();
-    if (may_recur) shared.emplace(identity(node), size());
+    if (may_recur) seen.add(node, size());
     vertices_.push_back({&node, visit.first_edge});
   }
 }

@@ -47,6 +47,8 @@ Partition::Partition(const Request& request, const Dag& dag,
       first_write_(first_use, &arena),
       first_in_level_(&arena) {
   uses.reserve(first_use.size());
+  writes_.reserve(request.roots.size());
+  stores.reserve(request.roots.size());
   for (std::size_t i = 0; i < request.roots.size(); ++i) {
     const Destination& destination = request.destinations[i];
     if (element_count(destination.layout.shape) == 0) continue;

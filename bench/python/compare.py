@@ -16,13 +16,14 @@ import fusewise as fw
 import report
 from functions import run_functions
 from latency import first_calls, small_calls
+from matmuls import run_matmuls, run_sweep
 from peers import CONTENDERS, installed_peers
 from random_fills import run_random_fills
 from throughput import Row, Setting, run_workloads, warm_torch_compile
 from timing import best_device, copy_bandwidth
 from workloads import WORKLOADS
 
-PARTS = ("large", "in-cache", "functions", "random", "small-call", "first-call")
+PARTS = ("large", "in-cache", "functions", "random", "matmul", "matmul-sweep", "small-call", "first-call")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -83,6 +84,12 @@ def main() -> int:
     if "random" in parts:
         rows = list(run_random_fills(device, peers, bandwidth))
         show("random", "Random fills of float32", rows, report.throughput_table)
+    if "matmul" in parts:
+        heading = "Matrix products with epilogues. The floor is the bare library product"
+        show("matmul", heading, list(run_matmuls(device, peers)), report.throughput_table)
+    if "matmul-sweep" in parts and device == "cuda":
+        heading = "Transformer shapes in bfloat16: fusewise's µs, and eager's time over it"
+        show("matmul-sweep", heading, list(run_sweep(device)), report.sweep_table)
     if "small-call" in parts:
         heading = "relu(1.5a + 0.5b) on 1,024 elements"
         show("small-call", heading, small_calls(device, peers), report.small_call_table)

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import torch
 
@@ -26,9 +25,20 @@ def _shared_names(module: Any) -> dict[str, Callable[..., Any]]:
     return {name: getattr(module, name) for name in names}
 
 
+def _products() -> dict[str, Callable[..., Any]]:
+    """As plain formulas. PyTorch has a function for each."""
+
+    def addmm(c: Any, a: Any, b: Any, alpha: float, beta: float) -> Any:
+        return a @ b + c if alpha == beta == 1 else alpha * (a @ b) + beta * c
+
+    return {"addmm": addmm, "linear": lambda x, w, bias: x @ w + bias}
+
+
 def fusewise_dialect() -> SimpleNamespace:
     return _functional(
         **_shared_names(fw),
+        **_products(),
+        int8_matmul=fw.matmul,
         relu=fw.relu,
         silu=fw.silu,
         gelu=fw.gelu,
@@ -42,6 +52,8 @@ def jax_dialect() -> SimpleNamespace:
 
     return _functional(
         **_shared_names(jax.numpy),
+        **_products(),
+        int8_matmul=lambda a, b: jax.numpy.matmul(a, b, preferred_element_type="int32"),
         relu=jax.nn.relu,
         silu=jax.nn.silu,
         gelu=lambda x: jax.nn.gelu(x, approximate=False),
@@ -61,6 +73,9 @@ def torch_dialect() -> SimpleNamespace:
 
     return SimpleNamespace(
         **_shared_names(torch),
+        addmm=lambda c, a, b, alpha, beta: torch.addmm(c, a, b, alpha=alpha, beta=beta),
+        linear=lambda x, w, bias: torch.addmm(bias, x, w),
+        int8_matmul=torch._int_mm,
         relu=lambda x, out=None: torch.relu(x) if out is None else torch.clamp_min(x, 0, out=out),
         silu=torch.nn.functional.silu,
         gelu=gelu,
@@ -77,14 +92,15 @@ def numpy_dialect() -> SimpleNamespace:
         return out
 
     def silu(x: Any) -> Any:
-        wide = x.astype(np.float32)
-        return (wide / (1 + np.exp(-wide))).astype(ml_dtypes.bfloat16)
+        wide = x.astype(np.float32, copy=False)
+        return (wide / (1 + np.exp(-wide))).astype(x.dtype, copy=False)
 
     def gelu(x: Any, out: Any = None) -> Any:
         raise NotImplementedError("NumPy has no erf.")
 
     return SimpleNamespace(
         **_shared_names(np),
+        **_products(),
         relu=lambda x, out=None: np.maximum(x, 0, out=out),
         silu=silu,
         gelu=gelu,

@@ -59,6 +59,24 @@ def throughput_table(rows: list["Row"]) -> str:
     return "\n".join([markdown(headers, lines), *notes])
 
 
+def sweep_table(rows: list["Row"]) -> str:
+    """Rows named "column: line" make a grid."""
+    cells: dict[str, dict[str, str]] = {}
+    ratios = [row.microseconds["eager"] / row.microseconds["fusewise"] for row in rows]
+    for row, ratio in zip(rows, ratios, strict=True):
+        column, line = row.name.split(": ")
+        cells.setdefault(line, {})[column] = f"{row.microseconds['fusewise']:.1f}, {ratio:.2f}x"
+    headers = ["M x N x K", *next(iter(cells.values()))]
+    table = markdown(headers, [[line, *each.values()] for line, each in cells.items()])
+    notes = [f"WRONG RESULT: {name} on {row.name}" for row in rows for name in row.wrong]
+    summary = (
+        f"Speed over eager: geometric mean {statistics.geometric_mean(ratios):.2f}x, least "
+        f"{min(ratios):.2f}x; {sum(ratio < 1 / 1.05 for ratio in ratios)} of {len(ratios)} cases "
+        "are more than 5% slower."
+    )
+    return "\n".join([table, *notes, summary])
+
+
 def small_call_table(rows: list["Latency"]) -> str:
     eager = next(row.microseconds for row in rows if row.name == "eager")
     lines = [

@@ -35,18 +35,39 @@ def time_batch(call: Callable[[], Any], count: int, device: str) -> float:
     return (time.perf_counter() - start) / count
 
 
+def calls_in_batch(call: Callable[[], Any], device: str, batch_seconds: float) -> int:
+    wait_for(None, device)
+    count = 1
+    while (estimate := time_batch(call, count, device)) * count < batch_seconds / 4:
+        count *= 4
+    return math.ceil(batch_seconds / estimate)
+
+
 def seconds_per_call(
     call: Callable[[], Any], device: str, batch_seconds: float = 0.01, batches: int = 5
 ) -> float:
     """The median over batches. `call` must have run before."""
     if device == "cpu":
         time.sleep(0.02)  # The last contender's threads spin for a while before they sleep.
-    wait_for(None, device)
-    count = 1
-    while (estimate := time_batch(call, count, device)) * count < batch_seconds / 4:
-        count *= 4
-    count = math.ceil(batch_seconds / estimate)
+    count = calls_in_batch(call, device, batch_seconds)
     return statistics.median(time_batch(call, count, device) for _ in range(batches))
+
+
+def seconds_in_turns(calls: dict[str, Callable[[], Any]], device: str) -> dict[str, float]:
+    """Medians over rounds in which each call gets a batch. Matrix products heat a chip until its
+    clock drops, so none may always go first.
+    """
+    on_gpu = device == "cuda"
+    counts = {
+        name: calls_in_batch(call, device, 0.004 if on_gpu else 0.1) for name, call in calls.items()
+    }
+    seconds: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(7):
+        for name, call in calls.items():
+            if not on_gpu:
+                time.sleep(0.15)  # OpenBLAS's threads spin this long before they sleep.
+            seconds[name].append(time_batch(call, counts[name], device))
+    return {name: statistics.median(each) for name, each in seconds.items()}
 
 
 def copy_bandwidth(device: str, traffic: int = 2**31) -> float:

@@ -9,6 +9,7 @@
 #include <fusewise/expr.hpp>
 #include <fusewise/fills.hpp>
 #include <fusewise/joins.hpp>
+#include <fusewise/matmul.hpp>
 #include <fusewise/memory.hpp>
 #include <fusewise/npy.hpp>
 #include <fusewise/operations.hpp>

@@ -37,6 +37,7 @@ void bind(nb::module_& module) {
   bind_tensors(module, exprs, tensors);
   bind_dlpack(module, tensors);
   bind_operations(module, exprs, tensors);
+  bind_matmul(module, exprs, tensors);
   bind_views(module, exprs, tensors);
   bind_fills(module);
   bind_eval(module);

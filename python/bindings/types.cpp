@@ -34,6 +34,10 @@ void bind_enums(nb::module_& module) {
   bind_enum<Precision>(module, "Precision",
                        "The same bits on every device, or the GPU's approximate instructions.",
                        {FUSEWISE_MEMBER(reproducible), FUSEWISE_MEMBER(fast)});
+  using enum MatmulPath;
+  bind_enum<MatmulPath>(
+      module, "MatmulPath", "What multiplies matrices on a GPU: our own kernel, or cuBLASLt.",
+      {FUSEWISE_MEMBER(automatic), FUSEWISE_MEMBER(fused), FUSEWISE_MEMBER(library)});
   using enum NanPolicy;
   bind_enum<NanPolicy>(
       module, "NanPolicy",

@@ -1,3 +1,5 @@
+#include "core/fail.hpp"
+#include "cpu/blas.hpp"
 #include "cpu/blocks.hpp"
 #include "cpu/cpu.hpp"
 #include "cpu/target.hpp"
@@ -23,6 +25,26 @@ class CpuBackend final : public plan::Backend {
 
   std::shared_ptr<const plan::Code> compile(const std::string& source) const override {
     return std::make_shared<MachineCode>(source);
+  }
+
+  plan::FactorFormat factor_format(plan::BySide<DType> dtypes, std::int64_t depth,
+                                   std::int64_t /*columns*/,
+                                   const MatmulOptions& options) const override {
+    if (options.path == MatmulPath::fused) {
+      fail<ValueError>("matmul: the fused path runs on Hopper GPUs, not on the CPU.");
+    }
+    const DType dtype = blas_dtype(dtypes.front(), depth);
+    return {{{dtype, dtype}}};
+  }
+
+  std::optional<plan::ProductNeeds> needs_of(const plan::Loop& loop,
+                                             const plan::Product& product) const override {
+    return suits_blas(loop, product) ? std::optional(plan::ProductNeeds{}) : std::nullopt;
+  }
+
+  std::unique_ptr<plan::Schedule> schedule(plan::Loop loop,
+                                           const plan::Product& product) const override {
+    return schedule_blas(std::move(loop), product);
   }
 };
 

@@ -3,6 +3,7 @@
 
 #include "cuda/compiler.hpp"
 #include "cuda/cuda.hpp"
+#include "cuda/matmul.hpp"
 #include "cuda/skeleton.hpp"
 
 namespace fusewise::gpu {
@@ -12,15 +13,14 @@ using ir::Primitive;
 
 class CudaBackend final : public plan::Backend {
  public:
-  explicit CudaBackend(int index) : index_(index) {}
+  // `explain` may ask about a GPU that is not there.
+  explicit CudaBackend(int index)
+      : index_(index), chip_(index < device_count() ? open_gpu(index).chip : Chip()) {}
 
   ir::Natives natives(Precision precision) const override {
-    // `explain` may ask about a GPU that is not there.
-    constexpr int hopper = 90, ampere = 80;
-    const int architecture = index_ < device_count() ? open_gpu(index_).architecture : hopper;
     ir::Natives natives{Primitive::from_float16, Primitive::to_float16, Primitive::reciprocal,
                         Primitive::moderate_sqrt, Primitive::multiply_low_halves};
-    if (architecture >= ampere) {
+    if (chip_.architecture >= ampere) {
       for (const Primitive primitive :
            {Primitive::to_bfloat16, Primitive::minimum, Primitive::maximum}) {
         natives.add(primitive);
@@ -45,11 +45,32 @@ class CudaBackend final : public plan::Backend {
 
   std::shared_ptr<const plan::Code> compile(const std::string& source) const override {
     const Gpu& gpu = open_gpu(index_);
-    return std::make_shared<Module>(gpu, compile_cubin(source, gpu.architecture));
+    return std::make_shared<Module>(gpu, compile_cubin(source, chip_.architecture));
+  }
+
+  plan::FactorFormat factor_format(plan::BySide<DType> dtypes, std::int64_t depth,
+                                   std::int64_t columns,
+                                   const MatmulOptions& options) const override {
+    return choose_factor_format(chip_, dtypes, depth, columns, options);
+  }
+
+  std::optional<plan::ProductNeeds> needs_of(const plan::Loop& loop,
+                                             const plan::Product& product) const override {
+    if (choose_path(chip_, loop, product).tiling) return plan::ProductNeeds{};
+    if (suits_cublas(loop, product)) return plan::ProductNeeds{cublas_workspace_bytes(loop)};
+    return std::nullopt;
+  }
+
+  std::unique_ptr<plan::Schedule> schedule(plan::Loop loop,
+                                           const plan::Product& product) const override {
+    const Path path = choose_path(chip_, loop, product);
+    return path.tiling ? schedule_fused(std::move(loop), product, chip_, path)
+                       : schedule_cublas(std::move(loop), product, index_, path);
   }
 
  private:
   int index_;
+  Chip chip_;
 };
 
 }  // namespace

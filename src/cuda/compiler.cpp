@@ -9,7 +9,7 @@
 #include <span>
 
 #include "cuda/disk_cache.hpp"
-#include "cuda/library.hpp"
+#include "cuda/driver.hpp"
 
 namespace fusewise::gpu {
 namespace {
@@ -27,21 +27,8 @@ struct Nvrtc {
   FUSEWISE_IMPORT(nvrtcVersion);
 };
 
-Nvrtc open_nvrtc() {
-  for (const char* folder : {"", FUSEWISE_CUDA_LIBRARY_DIR "/"}) {
-    for (const int major : {13, 12}) {
-      const std::string path = fmt::format("{}libnvrtc.so.{}", folder, major);
-      if (void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) return {library};
-    }
-  }
-  fail<Error>(
-      "cuda: NVRTC, which compiles the kernels, is missing. Put the folder of libnvrtc.so.13 or "
-      ".12 "
-      "in LD_LIBRARY_PATH, or in Python install fusewise[cuda].");
-}
-
 const Nvrtc& nvrtc() {
-  static const Nvrtc api = open_nvrtc();
+  static const Nvrtc api{open_toolkit_library("libnvrtc", "NVRTC, which compiles the kernels")};
   return api;
 }
 
@@ -73,7 +60,9 @@ std::string run_nvrtc(const std::string& source, std::span<const char* const> fl
 }  // namespace
 
 std::string compile_cubin(const std::string& source, int architecture) {
-  const std::string target = fmt::format("--gpu-architecture=sm_{}", architecture);
+  // The suffix unlocks the instructions that Hopper alone has.
+  const std::string target =
+      fmt::format("--gpu-architecture=sm_{}{}", architecture, architecture == hopper ? "a" : "");
   // A fused multiply-add that the program did not ask for would change the bits.
   const std::array flags{target.c_str(), "--std=c++17", "--fmad=false", "--minimal"};
   int major = 0, minor = 0;

@@ -35,17 +35,20 @@ Gpu describe_gpu(int index) {
   }
   CUdevice device = 0;
   std::array<char, 256> name{};
-  int major = 0, minor = 0;
   CUcontext context = nullptr;
   const char* action = "open the GPU";
   check(api.cuDeviceGet(&device, index), action);
   check(api.cuDeviceGetName(name.data(), name.size(), device), action);
-  check(api.cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device),
-        action);
-  check(api.cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device),
-        action);
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    check(api.cuDeviceGetAttribute(&value, which, device), action);
+    return value;
+  };
+  const Chip chip{10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                      attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+                  attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)};
   check(api.cuDevicePrimaryCtxRetain(&context, device), action);
-  return {index, context, name.data(), 10 * major + minor};
+  return {index, context, name.data(), chip};
 }
 
 }  // namespace

@@ -23,6 +23,7 @@ struct Driver {
   FUSEWISE_IMPORT(cuEventDestroy);
   FUSEWISE_IMPORT(cuEventQuery);
   FUSEWISE_IMPORT(cuEventRecord);
+  FUSEWISE_IMPORT(cuFuncSetAttribute);
   FUSEWISE_IMPORT(cuGetErrorName);
   FUSEWISE_IMPORT(cuGetErrorString);
   FUSEWISE_IMPORT(cuGraphRetainUserObject);
@@ -43,6 +44,7 @@ struct Driver {
   FUSEWISE_IMPORT(cuStreamQuery);
   FUSEWISE_IMPORT(cuStreamSynchronize);
   FUSEWISE_IMPORT(cuStreamWaitEvent);
+  FUSEWISE_IMPORT(cuTensorMapEncodeTiled);
   FUSEWISE_IMPORT(cuThreadExchangeStreamCaptureMode);
   FUSEWISE_IMPORT(cuUserObjectCreate);
 
@@ -61,13 +63,21 @@ inline void check(CUresult result, const char* action) {
   if (result != CUDA_SUCCESS) fail_in_driver(result, action);
 }
 
+inline constexpr int ampere = 80, hopper = 90;
+
+/// What planning needs to know of a GPU. By default, an H100.
+struct Chip {
+  /// 90 for compute capability 9.0.
+  int architecture = hopper;
+  int multiprocessors = 132;
+};
+
 /// One GPU, with its primary context: the one that the CUDA runtime uses too.
 struct Gpu {
   int index = 0;
   CUcontext context = nullptr;
   std::string name;
-  /// 90 for compute capability 9.0.
-  int architecture = 0;
+  Chip chip;
 };
 
 const Gpu& open_gpu(int index);

@@ -14,6 +14,9 @@
 
 namespace fusewise::gpu {
 
+/// Opens `name`.so, or throws with advice.
+void* open_toolkit_library(std::string_view name, std::string_view description);
+
 template <class Function>
 Function find_function(void* library, const char* name) {
   void* address = dlsym(library, name);

@@ -23,7 +23,8 @@ Module::~Module() {
 }
 
 void Module::launch(std::int64_t blocks, std::span<const std::uint64_t> words,
-                    std::span<const std::int64_t> geometry, Stream stream) const {
+                    std::span<const std::int64_t> geometry, Stream stream,
+                    const LaunchOptions& options) const {
   if (blocks > std::numeric_limits<int>::max()) {
     fail<ValueError>("cuda: {} thread blocks are more than one launch holds. Evaluate in slices.",
                      blocks);
@@ -33,9 +34,19 @@ void Module::launch(std::int64_t blocks, std::span<const std::uint64_t> words,
   arguments.reserve(words.size() + geometry.size());
   arguments.assign(words.begin(), words.end());
   arguments.insert(arguments.end(), geometry.begin(), geometry.end());
-  void* parameter = arguments.data();
-  check(driver().cuLaunchKernel(function_, static_cast<unsigned>(blocks), 1, 1, block_threads, 1, 1,
-                                0, handle_of(stream), &parameter, nullptr),
+  std::array<const void*, 3> parameters{arguments.data()};
+  for (std::size_t i = 0; i < options.tensor_maps.size(); ++i) {
+    parameters.at(1 + i) = &options.tensor_maps[i];
+  }
+  if (options.shared_bytes > 0) {
+    std::call_once(shared_limit_raised_, [&] {
+      driver().cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                  options.shared_bytes);
+    });
+  }
+  check(driver().cuLaunchKernel(function_, static_cast<unsigned>(blocks), 1, 1, options.threads, 1,
+                                1, options.shared_bytes, handle_of(stream),
+                                const_cast<void**>(parameters.data()), nullptr),
         "launch a kernel");
 }
 

@@ -1,11 +1,21 @@
 #pragma once
 
+#include <mutex>
+
 #include "cuda/driver.hpp"
 #include "plan/backend.hpp"
 
 namespace fusewise::gpu {
 
 inline constexpr int block_threads = 256;
+
+struct LaunchOptions {
+  int threads = block_threads;
+  /// Dynamic, and the same at each launch of a kernel.
+  int shared_bytes = 0;
+  /// Up to two more parameters.
+  std::span<const CUtensorMap> tensor_maps = {};
+};
 
 /// A loaded cubin that defines `kernel`.
 class Module final : public plan::Code {
@@ -15,14 +25,16 @@ class Module final : public plan::Code {
   Module(const Module&) = delete;
   Module& operator=(const Module&) = delete;
 
-  /// The kernel's one parameter is `words` and then `geometry`. It needs the context.
+  /// The kernel's first parameter is `words` and then `geometry`. It needs the context.
   void launch(std::int64_t blocks, std::span<const std::uint64_t> words,
-              std::span<const std::int64_t> geometry, Stream stream) const;
+              std::span<const std::int64_t> geometry, Stream stream,
+              const LaunchOptions& options) const;
 
  private:
   const Gpu& gpu_;
   CUmodule module_ = nullptr;
   CUfunction function_ = nullptr;
+  mutable std::once_flag shared_limit_raised_;
 };
 
 }  // namespace fusewise::gpu

@@ -154,13 +154,13 @@ std::string Skeleton::print(const ir::Program& program, std::size_t scalar_words
   for (const auto& [name, value] : constants) {
     generated += fmt::format("constexpr int {} = {};\n", name, value);
   }
-  return fmt::format("{}\n{}\n{}{}\n{}\n{}", primitives_source, operand_source, generated,
-                     print_program(program), fragment_source, source_);
+  return fmt::format("{}\n{}\n{}{}{}\n{}\n{}", primitives_source, operand_source, generated,
+                     print_definitions(), print_program(program), fragment_source, source_);
 }
 
-void Skeleton::launch(const plan::Code& code, std::span<const std::uint64_t> words,
-                      Stream stream) const {
-  static_cast<const Module&>(code).launch(blocks_, words, geometry_, stream);
+void Skeleton::launch_with(const plan::Code& code, std::span<const std::uint64_t> words,
+                           Stream stream, const LaunchOptions& options) const {
+  static_cast<const Module&>(code).launch(blocks_, words, geometry_, stream, options);
 }
 
 }  // namespace fusewise::gpu

@@ -45,11 +45,13 @@ int max_positions_per_thread(const plan::Loop& loop);
 /// What the skeletons share on the host. Each fills in the layout class and the geometry.
 class Skeleton : public plan::Schedule {
  public:
-  void add_class(plan::Key& key) const final;
-  std::string describe() const final;
+  void add_class(plan::Key& key) const override;
+  std::string describe() const override;
   std::string print(const ir::Program& program, std::size_t scalar_words) const final;
   void launch(const plan::Code& code, std::span<const std::uint64_t> words,
-              Stream stream) const final;
+              Stream stream) const override {
+    launch_with(code, words, stream, {});
+  }
 
  protected:
   Skeleton(plan::Loop loop, std::string_view name, std::string_view source);
@@ -64,7 +66,13 @@ class Skeleton : public plan::Schedule {
   void pass(std::int64_t value) { geometry_.push_back(value); }
   void pass_divisor(std::int64_t value);
 
+  void launch_with(const plan::Code& code, std::span<const std::uint64_t> words, Stream stream,
+                   const LaunchOptions& options) const;
+
  private:
+  /// Generated code that the skeleton's source needs, beside the program and the constants.
+  virtual std::string print_definitions() const { return {}; }
+
   std::string_view name_;
   std::string_view source_;
   std::vector<std::pair<const char*, int>> constants_;

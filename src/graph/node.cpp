@@ -13,6 +13,13 @@ namespace {
 
 constexpr int max_cost = 1 << 20;
 
+/// Enough that a product is never computed twice.
+constexpr int product_cost = 64;
+
+int chain_of(const Node* product) {
+  return product != nullptr ? product->as<Node::Matmul>()->chain : 0;
+}
+
 std::shared_ptr<Node> over(const Expr& source, Node::Kind kind, const Shape& shape) {
   auto node = std::make_shared<Node>(std::move(kind), source.dtype(), shape);
   node->keeps_bits = node_of(source).keeps_bits;
@@ -50,6 +57,9 @@ void Node::add_input(std::string_view operation, NodePtr input) {
   if (input->device) device = input->device;
   has_extent = has_extent || input->has_extent || !input->shape.empty();
   if (!input->is_host_scalar()) cost = std::min(cost + input->cost, max_cost);
+  if (input->product != nullptr && chain_of(input->product) >= chain_of(product)) {
+    product = input->product;
+  }
   inputs.push_back(std::move(input));
 }
 
@@ -151,6 +161,17 @@ Expr concat_node(std::span<const Expr> parts, std::size_t axis) {
   }
   if (node->inputs.size() <= 1) return node->inputs.empty() ? parts[0] : Expr(node->inputs[0]);
   node->kind = Node::Concat{axis, std::min(pieces, max_pieces + 1)};
+  return Expr(std::move(node));
+}
+
+Expr matmul_node(const Expr& a, const Expr& b, DType result, const Shape& shape,
+                 const MatmulOptions& options) {
+  auto node = std::make_shared<Node>(Node::Reshape{}, result, shape);
+  node->add_input("matmul", a.internals());
+  node->add_input("matmul", b.internals());
+  node->kind = Node::Matmul{options, chain_of(node->product) + 1};
+  node->product = node.get();
+  node->cost = product_cost;
   return Expr(std::move(node));
 }
 

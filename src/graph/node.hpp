@@ -1,6 +1,7 @@
 #pragma once
 
 #include <fusewise/expr.hpp>
+#include <fusewise/matmul.hpp>
 #include <memory>
 #include <optional>
 #include <variant>
@@ -44,8 +45,15 @@ struct Node {
     std::size_t pieces;
   };
 
+  /// Its inputs are matrices, with batch axes that broadcast.
+  struct Matmul {
+    MatmulOptions options;
+    /// The longest chain of products that ends in it.
+    int chain;
+  };
+
   using Kind = std::variant<Reshape, Tensor, Scalar, Parameter, Index, Compute,
-                            std::unique_ptr<const View>, Concat>;
+                            std::unique_ptr<const View>, Concat, Matmul>;
 
   Node(Kind node_kind, DType node_dtype, const Shape& node_shape)
       : kind(std::move(node_kind)), dtype(node_dtype), shape(node_shape) {}
@@ -80,6 +88,8 @@ struct Node {
   std::optional<Device> device;
   /// The work for one element if nothing beneath it were shared or stored. It saturates.
   int cost = 0;
+  /// The last product to be computed at or beneath it: the one whose epilogue it can be.
+  const Node* product = nullptr;
   Shape shape;
   std::vector<NodePtr> inputs;
 };
@@ -98,6 +108,9 @@ Expr reshape_node(const Expr& source, const Shape& shape);
 
 /// The parts have one dtype, and one shape apart from `axis`.
 Expr concat_node(std::span<const Expr> parts, std::size_t axis);
+
+Expr matmul_node(const Expr& a, const Expr& b, DType result, const Shape& shape,
+                 const MatmulOptions& options);
 
 /// `x` as a tensor of `dtype` would hold it, where `x` is weak and must fit.
 Expr adopt_scalar(std::string_view operation, const Expr& x, DType dtype);

@@ -9,7 +9,7 @@
 
 #include "ir/program.hpp"
 #include "plan/key.hpp"
-#include "plan/loop.hpp"
+#include "plan/product.hpp"
 
 namespace fusewise::plan {
 
@@ -41,6 +41,20 @@ class Schedule {
   Loop loop_;
 };
 
+/// A product that a library computes. There is no source, and its class is the whole problem.
+class LibraryCall : public Schedule {
+ public:
+  using Schedule::Schedule;
+
+  std::string print(const ir::Program&, std::size_t) const final { return {}; }
+  virtual std::shared_ptr<const Code> configure() const = 0;
+};
+
+struct ProductNeeds {
+  /// If any, the loop gets one more operand, which addresses them.
+  std::int64_t workspace_bytes = 0;
+};
+
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -50,9 +64,16 @@ class Backend {
   virtual std::int64_t alignment() const = 0;
   virtual std::unique_ptr<Schedule> schedule(Loop loop) const = 0;
   virtual std::shared_ptr<const Code> compile(const std::string& source) const = 0;
+
+  virtual FactorFormat factor_format(BySide<DType> dtypes, std::int64_t depth, std::int64_t columns,
+                                     const MatmulOptions& options) const = 0;
+  /// Absent if the sums had better be stored, and the epilogue left to another kernel. A back end
+  /// takes every product that only stores its sums, row-major and in their own dtype.
+  virtual std::optional<ProductNeeds> needs_of(const Loop& loop, const Product& product) const = 0;
+  virtual std::unique_ptr<Schedule> schedule(Loop loop, const Product& product) const = 0;
 };
 
-/// Only `compile` needs the device to be present.
+/// Only `compile` and `configure` need the device to be present.
 const Backend& backend_of(Device device);
 
 }  // namespace fusewise::plan

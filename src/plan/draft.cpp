@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
-#include "core/fail.hpp"
 #include "core/tensor_data.hpp"
+#include "ops/casts.hpp"
+#include "plan/backend.hpp"
+#include "plan/factors.hpp"
 #include "plan/partition.hpp"
 #include "plan/scratch.hpp"
 
@@ -24,6 +26,7 @@ class Drafter {
         scratch_(lay_out_scratch(partition_.temporaries)),
         draft_{{}, std::pmr::vector<KernelDraft>(&arena), scratch_.bytes},
         term_of_use_(partition_.uses.size(), &arena),
+        sums_(partition_.products.size(), &arena),
         exposed_(&arena) {
     add_buffers();
     draft_.kernels.reserve(partition_.groups.size());
@@ -46,6 +49,7 @@ class Drafter {
       }
     }
     for (const Partition::Store& store : partition_.stores) add_store(store);
+    for (std::size_t i = 0; i < sums_.size(); ++i) add_product(partition_.products[i], sums_[i]);
     if (is_complete_) copy_overwritten_inputs();
     if (!is_complete_) return std::nullopt;
     if (draft_.kernels.size() > 1) {
@@ -60,6 +64,12 @@ class Drafter {
     Handle vertex;
     const KernelDraft* kernel;
     std::size_t operand;
+  };
+
+  /// How an epilogue reads its product.
+  struct Sums {
+    TermId term;
+    Layout layout;
   };
 
   void add_buffers() {
@@ -95,7 +105,9 @@ class Drafter {
                         .strides = layout.strides,
                         .buffer = buffer,
                         .region = stays_put ? 0 : buffer + 1});
-    if (is_complex(dtype)) {
+    if (role == Role::factor) {
+      operands.back().bits = traits(dtype).bits;  // Libraries take complex numbers whole.
+    } else if (is_complex(dtype)) {
       for (std::int64_t& stride : operands.back().strides) stride *= 2;
       operands.push_back(operands.back());
       operands.back().address += operands.back().bits;
@@ -118,7 +130,8 @@ class Drafter {
   TermId add_use(Handle vertex, const Partition::Use& use) {
     KernelDraft& kernel = draft_.kernels[use.group];
     const Node& node = dag_.node(vertex);
-    if (use.temporary != none) return add_temporary_load(kernel, use);
+    if (use.temporary != none) return add_temporary_load(kernel, use, node);
+    if (node.as<Node::Matmul>() != nullptr) return add_sums(kernel, use, node);
     if (const auto* index = node.as<Node::Index>()) {
       const Layout layout = locate(use, {node.shape, row_major_strides(node.shape)});
       const auto slot = static_cast<std::uint32_t>(kernel.loop.operands.size());
@@ -158,21 +171,24 @@ class Drafter {
     return term;
   }
 
-  TermId add_temporary_load(KernelDraft& kernel, const Partition::Use& use) {
+  TermId add_temporary_load(KernelDraft& kernel, const Partition::Use& use, const Node& node) {
     const Partition::Temporary& temporary = partition_.temporaries[use.temporary];
     const std::uint32_t slot = add_operands(
         kernel, Role::load, scratch_buffer, scratch_.offsets[use.temporary] * 8, temporary.dtype,
         locate(use, {temporary.shape, row_major_strides(temporary.shape)}));
-    return add_term(kernel, {.kind = Formula::Kind::load, .dtype = temporary.dtype, .slot = slot});
+    const TermId load =
+        add_term(kernel, {.kind = Formula::Kind::load, .dtype = temporary.dtype, .slot = slot});
+    if (kind_of(temporary.dtype) == kind_of(node.dtype)) return load;
+    // A library multiplied int8 in floats.
+    static constexpr Node::Compute to_int32{&ops::astype_definition, 0, {int32}};
+    return add_term(kernel, {Formula::Kind::compute, int32, 1, 0, {load}, &to_int32});
   }
 
-  TermId add_input_load(KernelDraft& kernel, Handle vertex, const Partition::Use& use) {
-    const Node& node = dag_.node(vertex);
-    const auto* parameter = node.as<Node::Parameter>();
-    const TensorData& data =
-        (parameter != nullptr ? std::get<Tensor>(argument_of(*parameter, request_))
-                              : *node.as<Tensor>())
-            .internals();
+  /// If an output would overwrite these elements of a leaf, the vertex `culprit` is stored first.
+  std::uint32_t add_input(KernelDraft& kernel, Role role, const Node& leaf, const Layout& layout,
+                          Handle culprit) {
+    const auto* parameter = leaf.as<Node::Parameter>();
+    const TensorData& data = *tensor_of(leaf, request_);
     const BitAddress base = bit_address(data.storage->memory().base);
     std::size_t buffer = draft_.buffers.size();
     if (parameter != nullptr) {
@@ -180,12 +196,67 @@ class Drafter {
     } else {
       draft_.buffers.push_back({Buffer::Kind::captured, 0, base, data.storage});
     }
-    const std::uint32_t slot =
-        add_operands(kernel, Role::load, buffer, base, data.dtype, locate(use, data.layout));
-    for (std::uint32_t part = 0; kernel.level == 0 && part < count_parts(data.dtype); ++part) {
-      exposed_.push_back({vertex, &kernel, slot + part});
+    const std::uint32_t slot = add_operands(kernel, role, buffer, base, data.dtype, layout);
+    for (std::size_t i = slot; kernel.level == 0 && i < kernel.loop.operands.size(); ++i) {
+      exposed_.push_back({culprit, &kernel, i});
     }
-    return add_term(kernel, {.kind = Formula::Kind::load, .dtype = data.dtype, .slot = slot});
+    return slot;
+  }
+
+  TermId add_input_load(KernelDraft& kernel, Handle vertex, const Partition::Use& use) {
+    const Node& node = dag_.node(vertex);
+    const Layout layout = locate(use, tensor_of(node, request_)->layout);
+    const std::uint32_t slot = add_input(kernel, Role::load, node, layout, vertex);
+    return add_term(kernel, {.kind = Formula::Kind::load, .dtype = node.dtype, .slot = slot});
+  }
+
+  TermId add_sums(KernelDraft& kernel, const Partition::Use& use, const Node& node) {
+    const Handle product = partition_.groups[use.group].product;
+    const TermId term = add_term(kernel, {.kind = Formula::Kind::product,
+                                          .dtype = partition_.products[product].format.sums()});
+    sums_[product] = {term, locate(use, {node.shape, row_major_strides(node.shape)})};
+    return term;
+  }
+
+  /// Turns a finished kernel into the epilogue of its product, if the back end takes it.
+  void add_product(const Partition::Product& planned, const Sums& sums) {
+    KernelDraft& kernel = draft_.kernels[planned.group];
+    Loop& loop = kernel.loop;
+    const Node& node = dag_.node(planned.vertex);
+    const auto is_located = [&](const Operand& operand) {
+      return operand.strides.size() == loop.rank();
+    };
+    // Where strides could not follow a reshape, the next attempt has other kernels.
+    if (sums.layout.shape != loop.extents || !std::ranges::all_of(loop.operands, is_located))
+      return;
+    if (!align_with_product(loop, sums.layout, node.shape, node.inputs[0]->shape.back())) {
+      return require_storing(planned.vertex);
+    }
+    kernel.formula.terms[sums.term].slot = static_cast<std::uint32_t>(loop.operands.size());
+    for (const Side side : sides) {
+      const auto& [leaf, temporary, own_layout] = planned.factors[side];
+      const Layout layout = factor_in_loop(own_layout, side, loop.extents);
+      if (leaf != none) {
+        add_input(kernel, Role::factor, dag_.node(leaf), layout, planned.vertex);
+      } else {
+        add_operands(kernel, Role::factor, scratch_buffer, scratch_.offsets[temporary] * 8,
+                     planned.format.dtypes[side], layout);
+      }
+    }
+
+    Product& product = kernel.product.emplace(Product{node.as<Node::Matmul>()->options,
+                                                      planned.format, kernel.formula.as_epilogue(),
+                                                      kernel.formula.terms.back().dtype});
+    simplify_product(loop, product);
+    const std::optional<ProductNeeds> needs = backend_of(request_.device).needs_of(loop, product);
+    if (!needs) return require_storing(planned.vertex);
+    if (needs->workspace_bytes > 0) {
+      // Kernels run one after another, so all share the room after the temporaries.
+      add_operands(kernel, Role::workspace, scratch_buffer, scratch_.bytes * 8, uint8,
+                   {loop.extents, Strides::filled(loop.rank(), 0)});
+      draft_.scratch_bytes =
+          std::max(draft_.scratch_bytes, scratch_.bytes + needs->workspace_bytes);
+    }
   }
 
   void add_store(const Partition::Store& store) {
@@ -229,6 +300,8 @@ class Drafter {
   const ScratchLayout scratch_;
   Draft draft_;
   std::pmr::vector<TermId> term_of_use_;
+  /// For each of the partition's products.
+  std::pmr::vector<Sums> sums_;
   std::pmr::vector<Exposed> exposed_;
   bool is_complete_ = true;
 };
@@ -252,16 +325,8 @@ Draft draft(const Request& request, std::pmr::memory_resource& arena) {
 }
 
 bool moves_in_step(const Loop& loop, const Operand& load, const Operand& store) {
-  return load.bits == store.bits && same_strides(loop.extents, load.strides, store.strides);
-}
-
-const Argument& argument_of(const Node::Parameter& parameter, const Request& request) {
-  if (parameter.trace != request.trace) {
-    fail<ValueError>(
-        "a traced parameter has no value to compute with. Return the expression from the traced "
-        "function instead of evaluating or keeping it.");
-  }
-  return request.arguments[parameter.position];
+  return load.role == Role::load && load.bits == store.bits &&
+         same_strides(loop.extents, load.strides, store.strides);
 }
 
 }  // namespace fusewise::plan

@@ -2,6 +2,7 @@
 
 #include "core/runtime.hpp"
 #include "plan/formula.hpp"
+#include "plan/product.hpp"
 #include "plan/request.hpp"
 
 namespace fusewise::plan {
@@ -35,6 +36,8 @@ struct KernelDraft {
   Loop loop;
   std::pmr::vector<ScalarUse> scalars;
   std::uint32_t scalar_words = 0;
+  /// If present, the formula is its epilogue, and the loop is as product.hpp describes.
+  std::optional<Product> product = {};
 };
 
 /// A request as kernels over buffers. It refers to the request's nodes.
@@ -59,8 +62,5 @@ bool moves_in_step(const Loop& loop, const Operand& load, const Operand& store);
 inline Footprint footprint_of(const Loop& loop, const Operand& operand) {
   return {operand.address, operand.bits, loop.extents, operand.strides};
 }
-
-/// A parameter's argument. Throws if the parameter belongs to another trace.
-const Argument& argument_of(const Node::Parameter& parameter, const Request& request);
 
 }  // namespace fusewise::plan

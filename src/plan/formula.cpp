@@ -5,6 +5,7 @@
 
 #include "ir/builder.hpp"
 #include "ops/casts.hpp"
+#include "ops/catalogue.hpp"
 #include "ops/encoding.hpp"
 
 namespace fusewise::plan {
@@ -34,6 +35,7 @@ class Tracer {
     switch (term.kind) {
       case Formula::Kind::load:
       case Formula::Kind::scalar:
+      case Formula::Kind::product:
         elements_.push_back(ops::decode(term.dtype, read_part(term, 0),
                                         is_complex(term.dtype) ? read_part(term, 1) : Value()));
         break;
@@ -86,12 +88,21 @@ class Tracer {
 };
 
 std::string_view name_of(const Formula::Term& term) {
-  constexpr std::array<std::string_view, 5> kinds{"load", "index", "scalar", "", "store"};
+  constexpr std::array<std::string_view, 6> kinds{"load", "index", "scalar", "matmul", "", "store"};
   return term.compute != nullptr ? term.compute->definition->name
                                  : kinds[static_cast<std::size_t>(term.kind)];
 }
 
 }  // namespace
+
+Epilogue Formula::as_epilogue() const {
+  if (terms.size() == 2) return Epilogue::plain;
+  if (terms.size() != 4 || terms[2].compute == nullptr) return Epilogue::general;
+  const Term &addend = terms[terms[0].kind == Kind::product ? 1 : 0], &sum = terms[2];
+  const bool adds_load = addend.kind == Kind::load && addend.dtype == terms[3].dtype &&
+                         sum.compute->definition == &ops::row(ops::Code::add).definition;
+  return adds_load ? Epilogue::bias : Epilogue::general;
+}
 
 void Formula::add_to(Key& key) const {
   key.add(terms.size());

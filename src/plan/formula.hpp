@@ -7,13 +7,14 @@
 #include "graph/node.hpp"
 #include "ir/program.hpp"
 #include "plan/key.hpp"
+#include "plan/product.hpp"
 #include "plan/wiring.hpp"
 
 namespace fusewise::plan {
 
 /// What one kernel computes, in operations, with no trace of shapes, addresses or scalar values.
 struct Formula {
-  enum class Kind : std::uint8_t { load, index, scalar, compute, store };
+  enum class Kind : std::uint8_t { load, index, scalar, product, compute, store };
 
   struct Term {
     Kind kind;
@@ -28,6 +29,8 @@ struct Formula {
 
   std::pmr::vector<Term> terms;
 
+  /// For a formula that has a product.
+  Epilogue as_epilogue() const;
   void add_to(Key& key) const;
   ir::Program lower(const Wiring& wiring, ir::Natives natives) const;
   std::string to_string() const;

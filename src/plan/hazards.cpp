@@ -19,7 +19,8 @@ Hazards::Hazards(const Request& request, const Draft& draft) {
     if (kernel.level != 0) continue;
     for (const Operand& load : kernel.loop.operands) {
       const Buffer& buffer = draft.buffers[load.buffer];
-      if (load.role != Role::load || buffer.kind == Buffer::Kind::scratch) continue;
+      const bool is_read = load.role == Role::load || load.role == Role::factor;
+      if (!is_read || buffer.kind == Buffer::Kind::scratch) continue;
       Read& read = reads_.emplace_back(Read{{}, footprint_of(kernel.loop, load).range(), {}});
       if (buffer.kind != Buffer::Kind::argument) continue;
       read.argument = buffer.position;

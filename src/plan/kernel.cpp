@@ -2,6 +2,13 @@
 
 namespace fusewise::plan {
 
+Kernel::Kernel(const KernelDraft& draft, Loop loop, const Request& request)
+    : draft_(draft), request_(request), wiring_(draft.product ? wire_straight(loop) : wire(loop)) {
+  const Backend& backend = backend_of(request.device);
+  schedule_ = draft.product ? backend.schedule(std::move(loop), *draft.product)
+                            : backend.schedule(std::move(loop));
+}
+
 Key Kernel::key() const {
   Key key;
   key.add(request_.device.type, request_.device.index, request_.precision);
@@ -18,6 +25,12 @@ Key Kernel::key() const {
 std::string Kernel::source() const {
   const ir::Natives natives = backend_of(request_.device).natives(request_.precision);
   return schedule_->print(draft_.formula.lower(wiring_, natives), draft_.scalar_words);
+}
+
+std::shared_ptr<const Code> Kernel::build() const {
+  if (const auto* call = dynamic_cast<const LibraryCall*>(schedule_.get()))
+    return call->configure();
+  return backend_of(request_.device).compile(source());
 }
 
 }  // namespace fusewise::plan

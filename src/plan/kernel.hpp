@@ -8,11 +8,7 @@ namespace fusewise::plan {
 /// A formula with its loop wired and scheduled for a device.
 class Kernel {
  public:
-  Kernel(const KernelDraft& draft, Loop loop, const Request& request)
-      : draft_(draft),
-        request_(request),
-        wiring_(wire(loop)),
-        schedule_(backend_of(request.device).schedule(std::move(loop))) {}
+  Kernel(const KernelDraft& draft, Loop loop, const Request& request);
 
   const KernelDraft& draft() const { return draft_; }
   const Schedule& schedule() const { return *schedule_; }
@@ -21,6 +17,7 @@ class Kernel {
   Key key() const;
   /// Lowers and prints it, which only a cache miss needs.
   std::string source() const;
+  std::shared_ptr<const Code> build() const;
 
  private:
   const KernelDraft& draft_;
@@ -33,8 +30,11 @@ class Kernel {
 template <class Visit>
 void for_each_kernel(Draft& draft, const Request& request, const Visit& visit) {
   for (KernelDraft& kernel : draft.kernels) {
-    simplify(kernel.loop);
-    std::vector<Loop> ends = cut_to_index_groups(kernel.loop);
+    std::vector<Loop> ends;
+    if (!kernel.product) {
+      simplify(kernel.loop);
+      ends = cut_to_index_groups(kernel.loop);
+    }
     visit(Kernel(kernel, std::move(kernel.loop), request));
     for (Loop& end : ends) visit(Kernel(kernel, std::move(end), request));
   }

@@ -15,11 +15,6 @@ void reverse_axis(Loop& loop, std::size_t axis) {
   }
 }
 
-void swap_axes(Loop& loop, std::size_t a, std::size_t b) {
-  std::swap(loop.extents[a], loop.extents[b]);
-  for (Operand& operand : loop.operands) std::swap(operand.strides[a], operand.strides[b]);
-}
-
 void order_axes(Loop& loop) {
   const Strides& leading = loop.leader().strides;
   for (std::size_t axis = 0; axis < loop.rank(); ++axis) {
@@ -33,10 +28,7 @@ void merge_axes(Loop& loop) {
   for (std::size_t axis = 0; axis < loop.rank(); ++axis) {
     const std::int64_t extent = loop.extents[axis];
     if (extent == 1) continue;
-    const bool merges = rank > 0 && std::ranges::all_of(loop.operands, [&](const Operand& operand) {
-                          return operand.strides[rank - 1] == operand.strides[axis] * extent;
-                        });
-    if (!merges) loop.extents[rank++] = 1;
+    if (rank == 0 || !steps_evenly(loop, rank - 1, axis)) loop.extents[rank++] = 1;
     loop.extents[rank - 1] *= extent;
     for (Operand& operand : loop.operands) operand.strides[rank - 1] = operand.strides[axis];
   }
@@ -67,7 +59,7 @@ const Operand& Loop::leader() const {
 }
 
 std::int64_t Loop::bytes_of(const Operand& operand) const {
-  if (operand.role == Role::index) return 0;
+  if (operand.role == Role::index || operand.role == Role::workspace) return 0;
   std::int64_t count = operand.fields;
   for (std::size_t axis = 0; axis < rank(); ++axis) {
     if (operand.strides[axis] != 0) count *= extents[axis];
@@ -86,6 +78,17 @@ void Loop::narrow(std::size_t axis, std::int64_t start, std::int64_t count) {
   for (Operand& operand : operands) {
     operand.address += start * operand.strides[axis] * operand.address_step();
   }
+}
+
+void swap_axes(Loop& loop, std::size_t a, std::size_t b) {
+  std::swap(loop.extents[a], loop.extents[b]);
+  for (Operand& operand : loop.operands) std::swap(operand.strides[a], operand.strides[b]);
+}
+
+bool steps_evenly(const Loop& loop, std::size_t outer, std::size_t inner) {
+  return std::ranges::all_of(loop.operands, [&](const Operand& operand) {
+    return operand.strides[outer] == operand.strides[inner] * loop.extents[inner];
+  });
 }
 
 void simplify(Loop& loop) {

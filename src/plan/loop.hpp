@@ -13,6 +13,9 @@ enum class Role : std::uint8_t {
   store,
   /// Reads its own address instead of memory.
   index,
+  /// These belong to a matrix product. See product.hpp.
+  factor,
+  workspace,
 };
 
 /// What a kernel reads or writes at each position of its loop.
@@ -66,6 +69,11 @@ struct Loop {
   /// Keeps `count` positions of an axis, from `start` on.
   void narrow(std::size_t axis, std::int64_t start, std::int64_t count);
 };
+
+void swap_axes(Loop& loop, std::size_t a, std::size_t b);
+
+/// Whether, for every operand, a step along `outer` is a whole run along `inner`.
+bool steps_evenly(const Loop& loop, std::size_t outer, std::size_t inner);
 
 /// Makes the leader's addresses rise, innermost fastest, and merges axes that every operand steps
 /// through evenly. At least one axis remains.

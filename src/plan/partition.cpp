@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "plan/backend.hpp"
+#include "plan/factors.hpp"
+
 namespace fusewise::plan {
 namespace {
 
@@ -42,6 +45,8 @@ Partition::Partition(const Request& request, const Dag& dag,
       first_use(static_cast<std::size_t>(dag.size()), none, &arena),
       stores(&arena),
       temporaries(&arena),
+      products(&arena),
+      request_(request),
       dag_(dag),
       writes_(&arena),
       first_write_(first_use, &arena),
@@ -61,6 +66,10 @@ Partition::Partition(const Request& request, const Dag& dag,
       carry_out(vertex, Write(writes_[write]));
     }
     if (first_use[vertex] == none) continue;
+    if (dag.node(vertex).as<Node::Matmul>() != nullptr) {
+      place_product(vertex, must_store[vertex]);
+      continue;
+    }
     if (must_store[vertex] || is_worth_storing(vertex)) store_for_uses(vertex, must_store[vertex]);
     if (is_leaf(dag.node(vertex))) continue;
     for (Handle use = first_use[vertex]; use != none; use = uses[use].next) {
@@ -71,7 +80,7 @@ Partition::Partition(const Request& request, const Dag& dag,
 
 void Partition::request_write(Handle vertex, const NodePtr& node, const Target& target, int level) {
   if (vertex == none) {
-    add_store(none, group_for(level, target.layout.shape), none, target);
+    add_store(none, group_for(level, target.layout.shape, *node), none, target);
     stores.back().scalar = &node;
   } else {
     first_write_[vertex] = append(writes_, {target, level, first_write_[vertex]});
@@ -94,7 +103,7 @@ void Partition::carry_out(Handle vertex, const Write& write) {
       return;
     }
   }
-  add_store(vertex, group_for(write.level, layout.shape),
+  add_store(vertex, group_for(write.level, layout.shape, node),
             viewpoints.through_broadcast(none, layout.shape, node.shape), write.target);
 }
 
@@ -109,7 +118,7 @@ void Partition::write_parts(Handle vertex, const Target& target, int level) {
   }
 }
 
-Handle Partition::group_for(int level, const Shape& shape) {
+Handle Partition::group_for(int level, const Shape& shape, const Node& node) {
   while (level >= std::ssize(first_in_level_)) first_in_level_.push_back(none);
   Handle& first = first_in_level_[level];
   // Looking only at the latest groups keeps planning linear.
@@ -117,11 +126,12 @@ Handle Partition::group_for(int level, const Shape& shape) {
   for (Handle id = first; id != none && tries-- > 0; id = groups[id].next_in_level) {
     const Group& group = groups[id];
     if (group.operands <= max_operands_to_join && group.cost <= max_cost * 3 / 4 &&
-        group.scalars <= max_scalars * 3 / 4 && group.shape == shape) {
+        group.scalars <= max_scalars * 3 / 4 && group.follows == node.product &&
+        group.shape == shape) {
       return id;
     }
   }
-  return first = append(groups, {level, shape, first});
+  return first = append(groups, {level, shape, first, node.product});
 }
 
 Handle Partition::find_use(Handle vertex, Handle group, Handle viewpoint) {
@@ -195,6 +205,21 @@ Handle Partition::find_producer(Handle vertex) const {
   return fits ? producer : none;
 }
 
+/// Adds a temporary, which every use but `producer` then loads.
+Partition::Target Partition::redirect_uses(Handle vertex, Handle producer, DType dtype,
+                                           const Shape& shape) {
+  Temporary temporary{dtype, shape, 0, std::numeric_limits<int>::max()};
+  for (Handle id = first_use[vertex]; id != none; id = uses[id].next) {
+    const int level = groups[uses[id].group].level;
+    temporary.written_at_level =
+        std::max(temporary.written_at_level, level + (id == producer ? 0 : 1));
+    temporary.last_read_at_level = std::min(temporary.last_read_at_level, level);
+    if (id != producer) uses[id].temporary = static_cast<Handle>(temporaries.size());
+  }
+  temporaries.push_back(temporary);
+  return {true, temporaries.size() - 1, dtype, {shape, row_major_strides(shape)}};
+}
+
 void Partition::store_for_uses(Handle vertex, bool is_forced) {
   const Node& node = dag_.node(vertex);
   const bool is_concat = node.as<Node::Concat>() != nullptr;
@@ -206,26 +231,14 @@ void Partition::store_for_uses(Handle vertex, bool is_forced) {
                           element_count(groups[first.group].shape) < element_count(node.shape);
   const Handle viewpoint = is_partial ? std::exchange(first.viewpoint, none) : none;
 
-  Temporary temporary{temporary_dtype(node), is_partial ? groups[first.group].shape : node.shape, 0,
-                      std::numeric_limits<int>::max()};
-  for (Handle id = first_use[vertex]; id != none; id = uses[id].next) {
-    const int level = groups[uses[id].group].level;
-    temporary.written_at_level =
-        std::max(temporary.written_at_level, level + (id == producer ? 0 : 1));
-    temporary.last_read_at_level = std::min(temporary.last_read_at_level, level);
-    if (id != producer) uses[id].temporary = static_cast<Handle>(temporaries.size());
-  }
-  const Target target{true,
-                      temporaries.size(),
-                      temporary.dtype,
-                      {temporary.shape, row_major_strides(temporary.shape)}};
-  temporaries.push_back(temporary);
-
+  const Target target = redirect_uses(vertex, producer, temporary_dtype(node),
+                                      is_partial ? groups[first.group].shape : node.shape);
+  const int level = temporaries.back().written_at_level;
   if (is_concat) {
-    write_parts(vertex, target, temporary.written_at_level);
+    write_parts(vertex, target, level);
   } else {
-    const Handle group = producer != none ? uses[producer].group
-                                          : group_for(temporary.written_at_level, temporary.shape);
+    const Handle group =
+        producer != none ? uses[producer].group : group_for(level, target.layout.shape, node);
     add_store(vertex, group, viewpoint, target);
   }
 }
@@ -253,6 +266,59 @@ void Partition::expand(Handle vertex, Handle use) {
     const Handle found = find_use(input, group, seen_from);
     uses[use].inputs[i] = found;
   }
+}
+
+/// A product's only use becomes its epilogue. Otherwise it gets a kernel that only stores the sums.
+void Partition::place_product(Handle vertex, bool must_store) {
+  const Node& node = dag_.node(vertex);
+  const FactorFormat format = backend_of(request_.device)
+                                  .factor_format({{node.inputs[0]->dtype, node.inputs[1]->dtype}},
+                                                 node.inputs[0]->shape.back(), node.shape.back(),
+                                                 node.as<Node::Matmul>()->options);
+  const Use use = uses[first_use[vertex]];
+  Handle group = use.group;
+  // A group that was refused one product tries no other, which bounds the attempts.
+  const bool is_epilogue = use.next == none &&
+                           !std::exchange(groups[group].has_met_product, true) && !must_store &&
+                           kind_of(format.sums()) == kind_of(node.dtype);
+  if (!is_epilogue) {
+    const Target target = redirect_uses(vertex, none, format.sums(), node.shape);
+    group = append(groups, {temporaries.back().written_at_level, node.shape, none});
+    add_store(vertex, group, none, target);
+  }
+  const int level = groups[group].level;
+  groups[group].product =
+      append(products, {vertex,
+                        group,
+                        format,
+                        {{provide_factor(vertex, Side::left, format, level),
+                          provide_factor(vertex, Side::right, format, level)}}});
+}
+
+Partition::Factor Partition::provide_factor(Handle product, Side side, const FactorFormat& format,
+                                            int level) {
+  const auto [stored, padded, packed] = place_factor(request_, dag_, product, side, format);
+  if (stored) return {stored->leaf, none, stored->layout};
+
+  const auto position = static_cast<std::size_t>(side);
+  const Handle vertex = dag_.input(product, position);
+  const DType dtype = format.dtypes[side];
+  // Products that need the same copy share it.
+  for (Handle id = first_write_[vertex]; id != none; id = writes_[id].next) {
+    Write& write = writes_[id];
+    if (!write.target.is_temporary) continue;
+    Temporary& copy = temporaries[write.target.position];
+    if (copy.factor == vertex && copy.dtype == dtype && copy.shape == padded &&
+        write.target.layout.strides == packed.strides) {
+      copy.written_at_level = write.level = std::max(write.level, level + 1);
+      copy.last_read_at_level = std::min(copy.last_read_at_level, level);
+      return {none, static_cast<Handle>(write.target.position), packed};
+    }
+  }
+  const Handle temporary = append(temporaries, {dtype, padded, level + 1, level, vertex});
+  request_write(vertex, dag_.node(product).inputs[position],
+                {true, static_cast<std::size_t>(temporary), dtype, packed}, level + 1);
+  return {none, temporary, packed};
 }
 
 }  // namespace fusewise::plan

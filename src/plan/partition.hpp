@@ -1,6 +1,7 @@
 #pragma once
 
 #include "plan/dag.hpp"
+#include "plan/product.hpp"
 #include "plan/viewpoints.hpp"
 
 namespace fusewise::plan {
@@ -15,6 +16,11 @@ class Partition {
     int level;
     Shape shape;
     Handle next_in_level;
+    /// Only nodes that follow the same product join, so that each product gets its own epilogue.
+    const Node* follows = nullptr;
+    /// Whether it has met a product, and the one whose epilogue it is, if any.
+    bool has_met_product = false;
+    Handle product = none;
     int cost = 0;
     int operands = 0;
     int scalars = 0;
@@ -51,6 +57,22 @@ class Partition {
     Shape shape;
     int written_at_level;
     int last_read_at_level;
+    /// The vertex that it holds, if that is a product's operand.
+    Handle factor = none;
+  };
+
+  /// A product's operand: a leaf that is read in place, or else a temporary.
+  struct Factor {
+    Handle leaf;
+    Handle temporary;
+    Layout layout;
+  };
+
+  struct Product {
+    Handle vertex;
+    Handle group;
+    FactorFormat format;
+    BySide<Factor> factors;
   };
 
   /// The nodes marked in `must_store` become temporaries.
@@ -64,6 +86,7 @@ class Partition {
   std::pmr::vector<Handle> first_use;
   std::pmr::vector<Store> stores;
   std::pmr::vector<Temporary> temporaries;
+  std::pmr::vector<Product> products;
 
  private:
   /// A node's duty to fill a target, until it has a group.
@@ -76,16 +99,21 @@ class Partition {
   void request_write(Handle vertex, const NodePtr& node, const Target& target, int level);
   void carry_out(Handle vertex, const Write& write);
   void write_parts(Handle vertex, const Target& target, int level);
-  Handle group_for(int level, const Shape& shape);
+  Handle group_for(int level, const Shape& shape, const Node& node);
   Handle find_use(Handle vertex, Handle group, Handle viewpoint);
   void add_store(Handle vertex, Handle group, Handle viewpoint, const Target& target);
 
   bool has_room(const Use& use, const Node& node) const;
   bool is_worth_storing(Handle vertex) const;
   Handle find_producer(Handle vertex) const;
+  Target redirect_uses(Handle vertex, Handle producer, DType dtype, const Shape& shape);
   void store_for_uses(Handle vertex, bool is_forced);
   void expand(Handle vertex, Handle use);
 
+  void place_product(Handle vertex, bool must_store);
+  Factor provide_factor(Handle product, Side side, const FactorFormat& format, int level);
+
+  const Request& request_;
   const Dag& dag_;
   std::pmr::vector<Write> writes_;
   std::pmr::vector<Handle> first_write_;

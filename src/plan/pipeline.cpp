@@ -50,7 +50,7 @@ void Pipeline::add_step(Kernel& kernel, const Request& request, const Pipeline* 
   Key key = kernel.key();
   std::shared_ptr<const Code> code;
   if (model == nullptr) {
-    code = find_or_build(key, [&] { return backend_of(request.device).compile(kernel.source()); });
+    code = find_or_build(key, [&] { return kernel.build(); });
   } else if (steps_.size() < model->steps_.size() &&
              model->steps_[steps_.size()].key.bytes() == key.bytes()) {
     code = model->steps_[steps_.size()].code;

@@ -5,7 +5,6 @@
 
 #include "core/fail.hpp"
 #include "core/tensor_data.hpp"
-#include "graph/node.hpp"
 
 namespace fusewise::plan {
 namespace {
@@ -111,6 +110,23 @@ Device common_device(std::string_view operation, std::span<const Expr> exprs,
 }
 
 }  // namespace
+
+const Argument& argument_of(const Node::Parameter& parameter, const Request& request) {
+  if (parameter.trace != request.trace) {
+    fail<ValueError>(
+        "a traced parameter has no value to compute with. Return the expression from the traced "
+        "function instead of evaluating or keeping it.");
+  }
+  return request.arguments[parameter.position];
+}
+
+const TensorData* tensor_of(const Node& node, const Request& request) {
+  const auto* parameter = node.as<Node::Parameter>();
+  const Tensor* tensor = parameter != nullptr
+                             ? std::get_if<Tensor>(&argument_of(*parameter, request))
+                             : node.as<Tensor>();
+  return tensor != nullptr ? &tensor->internals() : nullptr;
+}
 
 Assignment assign(std::string_view operation, std::span<const Expr> exprs,
                   std::span<const Tensor> out, Order order, std::span<const Argument> arguments,

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/overlap.hpp"
+#include "graph/node.hpp"
 
 namespace fusewise::plan {
 
@@ -32,6 +33,12 @@ struct Request {
   /// Whether to compute host scalars in the kernels, rather than pass them in.
   bool computes_scalars = false;
 };
+
+/// A parameter's argument. Throws if the parameter belongs to another trace.
+const Argument& argument_of(const Node::Parameter& parameter, const Request& request);
+
+/// Null unless the node is a tensor, or a parameter that stands for one.
+const TensorData* tensor_of(const Node& node, const Request& request);
 
 /// A request's expressions made ready for their outputs, which have been checked.
 struct Assignment {

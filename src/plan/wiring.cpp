@@ -163,15 +163,21 @@ std::vector<Loop> cut_to_index_groups(Loop& loop) {
   return ends;
 }
 
+Wiring wire_straight(const Loop& loop) {
+  Wiring wiring;
+  wiring.wires.reserve(loop.operands.size());
+  for (std::size_t i = 0; i < loop.operands.size(); ++i) {
+    wiring.wires.push_back({static_cast<std::uint16_t>(i)});
+  }
+  return wiring;
+}
+
 Wiring wire(Loop& loop) {
   Wiring wiring;
   if (const std::optional<Unrolling> unrolling = choose_unrolling(loop)) {
     unroll(loop, wiring, *unrolling);
   } else {
-    wiring.wires.reserve(loop.operands.size());
-    for (std::size_t i = 0; i < loop.operands.size(); ++i) {
-      wiring.wires.push_back({static_cast<std::uint16_t>(i)});
-    }
+    wiring = wire_straight(loop);
   }
   join_operands(loop, wiring);
   return wiring;

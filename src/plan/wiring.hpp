@@ -30,4 +30,7 @@ std::vector<Loop> cut_to_index_groups(Loop& loop);
 /// become plain vectors.
 Wiring wire(Loop& loop);
 
+/// Each operand is one port.
+Wiring wire_straight(const Loop& loop);
+
 }  // namespace fusewise::plan

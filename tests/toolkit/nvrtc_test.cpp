@@ -2,6 +2,7 @@
 
 #include <nvrtc.h>
 
+#include "oracle/products.hpp"
 #include "oracle/random_case.hpp"
 #include "oracle/trials.hpp"
 
@@ -19,13 +20,16 @@ testing::AssertionResult compiles(const std::string& source, const std::string& 
   std::string log(length, '\0');
   nvrtcGetProgramLog(program, log.data());
   nvrtcDestroyProgram(&program);
-  if (result == NVRTC_SUCCESS) return testing::AssertionSuccess();
+  // The assembler says so where it has to serialize the tensor cores' work.
+  if (result == NVRTC_SUCCESS && log.find("Performance Loss") == std::string::npos)
+    return testing::AssertionSuccess();
   return testing::AssertionFailure() << nvrtcGetErrorString(result) << '\n' << log << source;
 }
 
 void expect_compiles(const Explanation& explanation) {
-  for (const KernelReport& kernel : explanation.kernels)
-    EXPECT_TRUE(compiles(kernel.source, "sm_90")) << kernel.skeleton;
+  for (const KernelReport& kernel : explanation.kernels) {
+    EXPECT_TRUE(compiles(kernel.source, "sm_90a")) << kernel.skeleton;
+  }
 }
 
 using RandomKernels = testing::TestWithParam<oracle::Trial>;
@@ -58,6 +62,20 @@ TEST(Kernels, OfFillsCompile) {
     expect_compiles(explain(
         {noise, random::uniform({64, 66}, {.seed = 2, .high = 5, .dtype = dtype})}, {}, cuda(0)));
     expect_compiles(explain(tril(slice(matrix_transpose(noise), 0, {1})), {}, cuda(0)));
+  }
+}
+
+TEST(Kernels, OfMatmulCompile) {
+  oracle::Dice dice(1);
+  constexpr std::array dtypes{bfloat16, int8, float16, float8_e4m3fn, float8_e5m2};
+  std::size_t count = 0;
+  for (const oracle::Epilogue& epilogue : oracle::epilogues()) {
+    for (const std::int64_t rows : {30, 2100}) {
+      const DType dtype = dtypes[count++ % dtypes.size()];
+      const Tensor a = empty({rows, dice.pick({64, 8192})}, dtype);
+      const Expr sums = matmul(a, matrix_transpose(a), {MatmulPath::fused});
+      expect_compiles(explain(epilogue.apply(sums, bfloat16, dice), {}, cuda(0)));
+    }
   }
 }
 

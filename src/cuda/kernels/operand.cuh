@@ -9,9 +9,11 @@ struct Operand {
   int fields;
   int first_port;
   Access access;
-  /// For tiles: the group that it is contiguous in.
+  /// For tiles: the group that it is contiguous in. For matmul: 1 for an index aligned to the
+  /// lanes.
   int group;
-  /// Bit i is set if it does not move along group i; for a sweep, bit 0 along the sweep axis.
+  /// Bit i is set if it does not move along group i; for a sweep, bit 0 along the sweep axis,
+  /// and for matmul from row to row.
   int still;
 };
 

@@ -1,0 +1,65 @@
+// Matrix products, and the standard epilogues.
+
+#include "execute.hpp"
+
+namespace fusewise::python {
+
+void bind_matmul(nb::module_& module, ExprClass& exprs, TensorClass& tensors) {
+  module.def(
+      "matmul",
+      [](const Expr& a, const Expr& b, MatmulPath path, std::optional<int> split_k, bool tf32) {
+        return matmul(a, b, {path, split_k, tf32});
+      },
+      "a"_a, "b"_a, nb::kw_only(), "path"_a = MatmulPath::automatic, "split_k"_a = nb::none(),
+      "tf32"_a = false,
+      "The matrix product, with NumPy's rules for vectors and batches.\n\n"
+      "The element-wise expression around it is its epilogue, and sees the sums unrounded. int8 "
+      "gives int32, and the 8-bit floats give float32. `split_k` cuts K into parts whose sums are "
+      "added in order. `tf32` lets a GPU round float32 operands to 10 bits of fraction.");
+  exprs.def(
+      "__matmul__",
+      [](const ExprObject& self, const Expr& other) { return matmul(self.expr, other); },
+      nb::is_operator());
+  exprs.def(
+      "__rmatmul__",
+      [](const ExprObject& self, const Expr& other) { return matmul(other, self.expr); },
+      nb::is_operator());
+  tensors.def(
+      "__imatmul__",
+      [](nb::handle_t<TensorObject> self, const Expr& other) {
+        const Tensor target = load<Tensor>(self);
+        const Expr product = matmul(target, other);
+        if (product.shape() != target.shape()) {
+          throw ValueError("@=: the product has shape " + to_string(product.shape()) + ", not " +
+                           to_string(target.shape()) + ". Use x = x @ y.");
+        }
+        evaluate(product, target);
+        return self;
+      },
+      nb::is_operator());
+
+  module.def(
+      "linear_combination",
+      [](const Expr& accumulator, const Expr& source, const Expr& alpha, const Expr& beta,
+         std::optional<DType> dtype, Rounding rounding) {
+        return linear_combination(accumulator, source, alpha, beta, {dtype, rounding});
+      },
+      "accumulator"_a, "source"_a, "alpha"_a, "beta"_a, nb::kw_only(), "dtype"_a = nb::none(),
+      "rounding"_a = Rounding::nearest_even,
+      "fma(alpha, accumulator, beta·source), converted once, with saturation.\n\n"
+      "The accumulator is a `matmul` or any tensor. A scale is a number, or a tensor that "
+      "broadcasts. Where beta is 0 the source counts as zeros, even if it holds NaN. The dtype is "
+      "the source's by default.");
+  module.def(
+      "linear_combination_relu",
+      [](const Expr& accumulator, const Expr& source, const Expr& alpha, const Expr& beta,
+         const Expr& threshold, std::optional<DType> dtype, Rounding rounding) {
+        return linear_combination_relu(accumulator, source, alpha, beta, threshold,
+                                       {dtype, rounding});
+      },
+      "accumulator"_a, "source"_a, "alpha"_a, "beta"_a, "threshold"_a = 0, nb::kw_only(),
+      "dtype"_a = nb::none(), "rounding"_a = Rounding::nearest_even,
+      "`linear_combination`, raised to `threshold` before it is converted.");
+}
+
+}  // namespace fusewise::python

@@ -1,0 +1,140 @@
+#include "cpu/blas.hpp"
+
+#include <cblas.h>
+#include <fmt/core.h>
+
+#include "core/dtype_traits.hpp"
+#include "cpu/threads.hpp"
+
+namespace fusewise::host {
+namespace {
+
+using plan::Matrix;
+using plan::ProductLoop;
+using plan::Side;
+
+/// BLAS gives no more than one thread to a product of so many terms, so threads share the batch.
+constexpr double max_small_product = 1 << 18;
+constexpr double min_terms_per_thread = 1 << 17;
+
+/// One product, with a row-major result.
+struct Problem {
+  int rows;
+  int columns;
+  int depth;
+  plan::BySide<Matrix> factors;
+  int result_pitch;
+};
+
+CBLAS_TRANSPOSE transposed_if(bool condition) { return condition ? CblasTrans : CblasNoTrans; }
+
+/// `one` and `zero` are numbers for the real routines, and addresses for the complex ones.
+template <class T, auto gemm, auto gemv>
+void multiply(const Problem& problem, std::uint64_t left, std::uint64_t right, std::uint64_t sums) {
+  static constexpr std::array<T, 2> scales{0, 1};
+  const auto scale = [](int value) {
+    if constexpr (std::is_floating_point_v<T>) {
+      return scales[value];
+    } else {
+      return &scales[value];
+    }
+  };
+  const auto *a = reinterpret_cast<const T*>(left), *b = reinterpret_cast<const T*>(right);
+  auto* c = reinterpret_cast<T*>(sums);
+  const Matrix of_a = problem.factors[Side::left], of_b = problem.factors[Side::right];
+
+  // gemm would first copy the matrix, which costs more than multiplying it by a vector.
+  const auto by_vector = [&](const T* matrix, Matrix of_matrix, int extent, const T* vector,
+                             Matrix of_vector, int result_step) {
+    gemv(of_matrix.is_row_major ? CblasRowMajor : CblasColMajor, CblasNoTrans, extent,
+         problem.depth, scale(1), matrix, static_cast<int>(of_matrix.pitch), vector,
+         static_cast<int>(of_vector.is_row_major ? 1 : of_vector.pitch), scale(0), c, result_step);
+  };
+  if (problem.rows == 1) return by_vector(b, of_b, problem.columns, a, of_a, 1);
+  if (problem.columns == 1) return by_vector(a, of_a, problem.rows, b, of_b, problem.result_pitch);
+  gemm(CblasRowMajor, transposed_if(!of_a.is_row_major), transposed_if(of_b.is_row_major),
+       problem.rows, problem.columns, problem.depth, scale(1), a, static_cast<int>(of_a.pitch), b,
+       static_cast<int>(of_b.pitch), scale(0), c, problem.result_pitch);
+}
+
+auto routine_for(DType dtype) {
+  switch (dtype) {
+    case float32:
+      return multiply<float, cblas_sgemm, cblas_sgemv>;
+    case float64:
+      return multiply<double, cblas_dgemm, cblas_dgemv>;
+    case complex64:
+      return multiply<std::complex<float>, cblas_cgemm, cblas_cgemv>;
+    default:
+      return multiply<std::complex<double>, cblas_zgemm, cblas_zgemv>;
+  }
+}
+
+class BlasCall final : public plan::LibraryCall {
+ public:
+  BlasCall(plan::Loop planned, const plan::Product& product)
+      : LibraryCall(std::move(planned)), dtype_(product.result) {
+    const ProductLoop parts{loop()};
+    problem_ = {static_cast<int>(parts.rows()),
+                static_cast<int>(parts.columns()),
+                static_cast<int>(parts.depth()),
+                {{parts.matrix_of(Side::left), parts.matrix_of(Side::right)}},
+                static_cast<int>(library_result(parts, product)->pitch)};
+  }
+
+  void add_class(plan::Key& /*key*/) const override {}
+  std::shared_ptr<const plan::Code> configure() const override {
+    return std::make_shared<plan::Code>();
+  }
+
+  std::string describe() const override {
+    return fmt::format("matmul by BLAS in {}, as always on the CPU", to_string(dtype_));
+  }
+
+  void launch(const plan::Code& /*code*/, std::span<const std::uint64_t> words,
+              Stream /*stream*/) const override {
+    const ProductLoop parts{loop()};
+    const auto multiply_batches = [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t batch = begin; batch < end; ++batch) {
+        const auto address = [&](std::size_t position) {
+          return words[position] + parts.offset_of(position, batch);
+        };
+        routine_for(dtype_)(problem_, address(parts.position_of(Side::left)),
+                            address(parts.position_of(Side::right)), address(0));
+      }
+    };
+    const std::int64_t batches = parts.outer_batches() * parts.batches();
+    const double terms = 1.0 * problem_.rows * problem_.columns * problem_.depth;
+    const auto threads = static_cast<int>(
+        std::min({batches * terms / min_terms_per_thread, 1.0 * batches, 1.0 * thread_count()}));
+    if (threads > 1 && terms <= max_small_product) {
+      run_in_parallel(batches, threads, multiply_batches);
+    } else {
+      multiply_batches(0, batches);
+    }
+  }
+
+ private:
+  DType dtype_;
+  Problem problem_{};
+};
+
+}  // namespace
+
+DType blas_dtype(DType dtype, std::int64_t depth) {
+  // A product of int8 is at most 2^14, and float32 counts exactly to 2^24.
+  constexpr std::int64_t max_depth_in_float32 = 1 << 10;
+  if (dtype == int8) return depth <= max_depth_in_float32 ? float32 : float64;
+  return traits(dtype).compute;
+}
+
+bool suits_blas(const plan::Loop& loop, const plan::Product& product) {
+  return product.epilogue == plan::Epilogue::plain && product.result == product.format.sums() &&
+         library_result({loop}, product).has_value();
+}
+
+std::unique_ptr<plan::Schedule> schedule_blas(plan::Loop loop, const plan::Product& product) {
+  return std::make_unique<BlasCall>(std::move(loop), product);
+}
+
+}  // namespace fusewise::host

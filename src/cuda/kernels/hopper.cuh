@@ -1,0 +1,121 @@
+// Hopper's asynchronous machinery, by name: barriers in shared memory, the copy engine (TMA), and
+// the tensor cores' warpgroup instructions. The host generates `multiply_add` itself.
+
+FW_INLINE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
+
+FW_INLINE u32 rank_in_cluster() { return blockIdx.x % cluster_blocks; }
+
+/// Orders only the initialization of barriers, which has its own fence.
+FW_INLINE void synchronize_cluster() {
+  __syncthreads();
+  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
+/// Ends a phase when all its arrivals and all its expected bytes are in.
+struct Barrier {
+  u64 state;
+
+  FW_INLINE void initialize(u32 arrivals) {
+    asm volatile(
+        "mbarrier.init.shared::cta.b64 [%0], %1; fence.mbarrier_init.release.cluster;" ::"r"(
+            shared_address(this)),
+        "r"(arrivals)
+        : "memory");
+  }
+
+  FW_INLINE void arrive_and_expect(u32 bytes) {
+    asm volatile(
+        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
+        "r"(bytes)
+        : "memory");
+  }
+
+  /// At this barrier's twin in a block of the cluster.
+  FW_INLINE void arrive_in(u32 block) {
+    asm volatile(
+        "{ .reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1;"
+        "mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(shared_address(this)),
+        "r"(block)
+        : "memory");
+  }
+
+  /// Only the parity of the phase counts, so phase -1 has ended from the start.
+  FW_INLINE void wait_for_phase(u32 phase) {
+    asm volatile(
+        "{ .reg .pred ended; retry: mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;"
+        "@!ended bra retry; }" ::"r"(shared_address(this)),
+        "r"(phase % 2)
+        : "memory");
+  }
+};
+
+/// A CUtensorMap.
+struct alignas(64) TensorMap {
+  u64 opaque[16];
+
+  /// Starts copying the box at (x, y, z), with zeros for what lies outside the tensor. With
+  /// `to_cluster`, every block of the cluster receives it.
+  template <bool to_cluster>
+  FW_INLINE void copy_box(void* to, u32 x, u32 y, u32 z, Barrier& landed) const {
+#define FW_COPY_BOX "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+#define FW_OPERANDS \
+  "r"(shared_address(to)), "l"(this), "r"(x), "r"(y), "r"(z), "r"(shared_address(&landed))
+    if constexpr (to_cluster) {
+      constexpr u16 all_blocks = (1 << cluster_blocks) - 1;
+      asm volatile(FW_COPY_BOX
+                   ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::FW_OPERANDS,
+                   "h"(all_blocks)
+                   : "memory");
+    } else {
+      asm volatile(FW_COPY_BOX " [%0], [%1, {%2, %3, %4}], [%5];" ::FW_OPERANDS : "memory");
+    }
+  }
+};
+
+/// 64 lines of 128 bytes, swizzled as the copy engine writes them and the tensor cores read them.
+struct alignas(1024) Box {
+  static constexpr int lines = 64;
+  static constexpr int line_bytes = 128;
+  /// One instruction takes a quarter of a box's depth.
+  static constexpr int slices = 4;
+
+  char bytes[lines][line_bytes];
+
+  /// The tensor cores' descriptor of a slice of this box, and of the boxes after it.
+  template <bool lines_run_along_depth>
+  FW_INLINE u64 describe(int slice) const {
+    constexpr u64 swizzled = 1ULL << 62, to_next_8_lines = 8 * line_bytes,
+                  to_next_box = sizeof(Box);
+    constexpr u32 slice_bytes = (lines_run_along_depth ? line_bytes : sizeof(Box)) / slices;
+    // The address has 18 bits; the rest names the block in its cluster.
+    const u32 start = (shared_address(this) & 0x3FFFF) / 16 + slice * slice_bytes / 16;
+    return join_halves(start | to_next_box / 16 << 16,
+                       (swizzled | to_next_8_lines / 16 << 32) >> 32);
+  }
+};
+
+FW_INLINE void begin_multiplies() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+FW_INLINE void end_multiplies() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int still_running>
+FW_INLINE void wait_for_multiplies() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(still_running) : "memory");
+}
+
+/// Keeps the compiler from moving the uses of sums across a wait, which it cannot see change them.
+FW_INLINE void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
+FW_INLINE void pin(i32& sum) { asm volatile("" : "+r"(sum)::"memory"); }
+
+/// The two consumer warpgroups meet at one of the block's named barriers.
+FW_INLINE void wait_at(u32 name) { asm volatile("bar.sync %0, 256;" ::"r"(name) : "memory"); }
+FW_INLINE void signal_at(u32 name) { asm volatile("bar.arrive %0, 256;" ::"r"(name) : "memory"); }
+
+template <int count>
+FW_INLINE void shrink_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(count));
+}
+
+template <int count>
+FW_INLINE void grow_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(count));
+}

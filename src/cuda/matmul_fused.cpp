@@ -1,0 +1,236 @@
+// Fits a product and its epilogue to kernels/matmul.cuh.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "core/dtype_traits.hpp"
+#include "cuda/matmul.hpp"
+#include "cuda/skeleton.hpp"
+
+namespace fusewise::gpu {
+namespace {
+
+using plan::Operand;
+using plan::ProductLoop;
+using plan::Role;
+using plan::Side;
+
+constexpr std::string_view source =
+#include "epilogue.cuh.inc"
+#include "hopper.cuh.inc"
+#include "matmul.cuh.inc"
+    ;
+
+constexpr int threads = 384;
+constexpr int box_lines = 64;
+constexpr int max_shared_bytes = 227 * 1024;
+/// The warps' chunks, and the barriers.
+constexpr int shared_bytes_beside_ring = 33 * 1024;
+/// About half the side of the square that the tiles in flight cover.
+constexpr int band_rows = 2048;
+
+std::string_view ptx_name(DType dtype) {
+  switch (dtype) {
+    case float16:
+      return "f16";
+    case bfloat16:
+      return "bf16";
+    case float8_e4m3fn:
+      return "e4m3";
+    case float8_e5m2:
+      return "e5m2";
+    default:
+      return "s8";
+  }
+}
+
+/// The widest vectors that divide the rows, and in which the bulk of the epilogue can move.
+int choose_lanes(ProductLoop parts) {
+  const plan::Loop& loop = parts.loop;
+  const auto suits = [&](int lanes) {
+    return parts.columns() % lanes == 0 &&
+           std::ranges::all_of(parts.epilogue(), [&](const Operand& operand) {
+             if (operand.role == Role::index || operand.strides[parts.row_axis()] == 0) return true;
+             const Access access = choose_access(loop, operand, parts.column_axis(), lanes);
+             return access == Access::broadcast || access == Access::strided ||
+                    (is_vector(access) && lanes <= widest_lanes(operand));
+           });
+  };
+  int lanes = std::min(8, max_positions_per_thread(loop));
+  while (lanes > 1 && !suits(lanes)) lanes /= 2;
+  return lanes;
+}
+
+/// As many as fit in the registers that the sums leave, with two rounds' loads in them.
+int choose_steps(ProductLoop parts, int lanes) {
+  constexpr int spare_words = 48, max_positions = 32, max_cost = 1536;
+  int words = 0;
+  for (const Operand& operand : parts.epilogue()) {
+    if (operand.strides[parts.row_axis()] == 0) continue;
+    const int copies = operand.role == Role::load ? 2 : 1;
+    const bool is_packed =
+        is_vector(choose_access(parts.loop, operand, parts.column_axis(), lanes));
+    words += copies *
+             static_cast<int>(ceil_divide(lanes * std::max(operand.bits, is_packed ? 0 : 32), 32));
+  }
+  int steps = max_positions / std::max(lanes, 2);
+  while (steps > 1 && (steps * words > spare_words || steps * lanes * parts.loop.cost > max_cost)) {
+    steps /= 2;
+  }
+  if (const char* knob = std::getenv("FW_STEPS"); knob && *knob) steps = atoi(knob);  // KNOB
+  return steps;
+}
+
+bool is_aligned_index(ProductLoop parts, const Operand& operand, int lanes) {
+  return operand.role == Role::index && operand.address % lanes == 0 &&
+         operand.strides[parts.column_axis()] == 1 &&
+         std::all_of(operand.strides.begin(), operand.strides.begin() + parts.column_axis(),
+                     [&](std::int64_t stride) { return stride % lanes == 0; });
+}
+
+CUtensorMap map_factor(ProductLoop parts, Side side, std::uint64_t address) {
+  const Operand& factor = parts.factor(side);
+  const plan::Matrix matrix = parts.matrix_of(side);
+  const auto count = [](std::int64_t value) { return static_cast<cuuint64_t>(value); };
+  const cuuint64_t bytes = count(factor.bits / 8);
+  const cuuint64_t batch_stride = count(factor.strides[parts.batch_axis()]);
+
+  std::array extents{count(parts.depth()), count(parts.loop.extents[parts.axis_of(side)]),
+                     batch_stride == 0 ? 1 : count(parts.batches())};
+  if (!matrix.is_row_major) std::swap(extents[0], extents[1]);
+  const cuuint64_t pitch = count(matrix.pitch) * bytes;
+  const std::array strides{pitch, batch_stride == 0 ? pitch * extents[1] : batch_stride * bytes};
+  const std::array<cuuint32_t, 3> box{static_cast<cuuint32_t>(stage_depth_bytes / bytes), box_lines,
+                                      1};
+  constexpr std::array<cuuint32_t, 3> steps{1, 1, 1};
+
+  CUtensorMap map;
+  check(driver().cuTensorMapEncodeTiled(
+            &map, bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16, 3,
+            reinterpret_cast<void*>(address), extents.data(), strides.data(), box.data(),
+            steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+            CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+        "describe an operand of matmul");
+  return map;
+}
+
+class FusedMatmul final : public Skeleton {
+ public:
+  FusedMatmul(plan::Loop planned, const plan::Product& product, const Chip& chip, const Path& path)
+      : Skeleton(std::move(planned), "matmul", source),
+        dtypes_(product.format.dtypes),
+        tiling_(*path.tiling),
+        reason_(path.reason) {
+    const ProductLoop parts{loop()};
+    const int lanes = choose_lanes(parts);
+    const int stage_bytes = (tiling_.rows + tiling_.columns) * stage_depth_bytes;
+    const int stages = (max_shared_bytes - shared_bytes_beside_ring) / stage_bytes;
+    shared_bytes_ = stages * stage_bytes + shared_bytes_beside_ring;
+    define("tile_rows", tiling_.rows);
+    define("tile_columns", tiling_.columns);
+    define("takes_turns", tiling_.takes_turns);
+    define("cluster_blocks", tiling_.cluster_blocks);
+    define("stages", stages);
+    define("left_along_depth", parts.matrix_of(Side::left).is_row_major);
+    define("right_along_depth", parts.matrix_of(Side::right).is_row_major);
+    define("lanes", lanes);
+    define("steps", choose_steps(parts, lanes));
+    {
+      const char* knob = std::getenv("FW_PREFETCH");
+      define("prefetch_bytes", knob && *knob ? atoi(knob) : 128);
+    }  // KNOB
+    for (const Operand& operand : parts.epilogue()) {
+      add_operand({.access = choose_access(loop(), operand, parts.column_axis(), lanes),
+                   .group = is_aligned_index(parts, operand, lanes),
+                   .still = operand.role != Role::store && operand.strides[parts.row_axis()] == 0});
+    }
+
+    const std::int64_t tiles = tiling_.tiles(parts), cluster = tiling_.cluster_blocks;
+    set_grid(std::min(tiles, chip.multiprocessors / cluster) * cluster,
+             std::max(parts.rows(), parts.columns()));
+    std::int64_t band = band_rows;
+    if (const char* knob = std::getenv("FW_BAND"); knob && *knob) band = atoi(knob);  // KNOB
+    for (const std::int64_t value :
+         {parts.rows(), parts.columns(), depth_steps(parts), tiling_.row_tiles(parts),
+          tiling_.column_tiles(parts), tiles, band / (tiling_.rows * cluster)}) {
+      pass(value);
+    }
+    for (const Side side : plan::sides) pass(parts.factor(side).strides[parts.batch_axis()] != 0);
+    for (const Operand& operand : parts.epilogue()) {
+      for (const std::size_t axis : {parts.batch_axis(), parts.row_axis(), parts.column_axis()}) {
+        pass(operand.strides[axis]);
+      }
+    }
+  }
+
+  void add_class(plan::Key& key) const override {
+    Skeleton::add_class(key);
+    key.add(dtypes_.front(), dtypes_.back());
+  }
+
+  std::string describe() const override {
+    return fmt::format("fused {}; {}", Skeleton::describe(), reason_);
+  }
+
+  void launch(const plan::Code& code, std::span<const std::uint64_t> words,
+              Stream stream) const override {
+    const ProductLoop parts{loop()};
+    for_each_outer_batch(parts, words, [&](std::span<const std::uint64_t> moved) {
+      const auto map = [&](Side side) {
+        return map_factor(parts, side, moved[parts.position_of(side)]);
+      };
+      const std::array maps{map(Side::left), map(Side::right)};
+      launch_with(code, moved, stream, {threads, shared_bytes_, maps});
+    });
+  }
+
+ private:
+  /// The instruction names each of its registers, which C++ cannot write for any count.
+  std::string print_definitions() const override {
+    const ProductLoop parts{loop()};
+    const DType dtype = dtypes_.front();
+    const int count = tiling_.columns / 2, bytes = traits(dtype).bits / 8;
+    std::string registers, operands;
+    for (int i = 0; i < count; ++i) {
+      const std::string_view comma = i == 0 ? "" : ", ";
+      registers += fmt::format("{}%{}", comma, i);
+      operands += fmt::format(R"({}"+{}"(sums[{}]))", comma, dtype == int8 ? 'r' : 'f', i);
+    }
+    std::string signs_and_transposes = dtype == int8 ? "" : ", 1, 1";
+    for (const Side side : plan::sides) {
+      if (bytes == 2) signs_and_transposes += parts.matrix_of(side).is_row_major ? ", 0" : ", 1";
+    }
+    return fmt::format(
+        R"(using Sum = {};
+constexpr int factor_bytes = {}, shared_bytes = {};
+constexpr bool promotes = {};
+
+FW_INLINE void multiply_add(Sum* sums, u64 left, u64 right, bool keeps_sums) {{
+  asm volatile(
+      "{{ .reg .pred keeps; setp.ne.b32 keeps, %{}, 0;"
+      "wgmma.mma_async.sync.aligned.m64n{}k{}.{}.{}.{} {{{}}}, %{}, %{}, keeps{}; }}"
+      : {}
+      : "l"(left), "l"(right), "r"(u32(keeps_sums)));
+}}
+)",
+        dtype == int8 ? "i32" : "float", bytes, shared_bytes_, needs_promotion(dtype), count + 2,
+        tiling_.columns, 32 / bytes, dtype == int8 ? "s32" : "f32", ptx_name(dtype),
+        ptx_name(dtypes_.back()), registers, count, count + 1, signs_and_transposes, operands);
+  }
+
+  plan::BySide<DType> dtypes_;
+  Tiling tiling_;
+  std::string_view reason_;
+  int shared_bytes_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<plan::Schedule> schedule_fused(plan::Loop loop, const plan::Product& product,
+                                               const Chip& chip, const Path& path) {
+  return std::make_unique<FusedMatmul>(std::move(loop), product, chip, path);
+}
+
+}  // namespace fusewise::gpu

@@ -1,0 +1,45 @@
+#pragma once
+
+// The shapes that kernels/matmul.cuh can take, and how long a product takes in each.
+
+#include "plan/product.hpp"
+
+namespace fusewise::gpu {
+
+struct Tiling {
+  int rows;
+  int columns;
+  /// Whether each warpgroup has a tile to itself.
+  bool takes_turns;
+  int cluster_blocks = 1;
+  /// Estimated, for all the product.
+  double cycles = 0;
+
+  /// These count the tiles of whole clusters.
+  std::int64_t row_tiles(plan::ProductLoop parts) const {
+    return ceil_divide(parts.rows(), rows * cluster_blocks);
+  }
+  std::int64_t column_tiles(plan::ProductLoop parts) const {
+    return ceil_divide(parts.columns(), columns);
+  }
+  std::int64_t tiles(plan::ProductLoop parts) const {
+    return parts.batches() * row_tiles(parts) * column_tiles(parts);
+  }
+};
+
+/// A stage holds this many bytes of the depth.
+inline constexpr int stage_depth_bytes = 128;
+
+/// Whether sums must move to ordinary registers after each stage, to keep their precision.
+constexpr bool needs_promotion(DType factor) {
+  return factor == float8_e4m3fn || factor == float8_e5m2;
+}
+
+std::int64_t depth_steps(plan::ProductLoop parts);
+
+Tiling choose_tiling(plan::ProductLoop parts, const plan::Product& product, int multiprocessors);
+
+/// An estimate for cuBLASLt, followed by a pass for the epilogue.
+double library_cycles(plan::ProductLoop parts, int multiprocessors);
+
+}  // namespace fusewise::gpu

@@ -1,0 +1,86 @@
+#include "plan/factors.hpp"
+
+#include "core/tensor_data.hpp"
+
+namespace fusewise::plan {
+namespace {
+
+constexpr int max_views = 8;
+
+/// The elements of a vertex that is only views of a tensor.
+std::optional<StoredFactor> find_stored(const Request& request, const Dag& dag, Handle vertex,
+                                        int views = 0) {
+  if (vertex == none || views > max_views) return std::nullopt;
+  const Node& node = dag.node(vertex);
+  if (const TensorData* data = tensor_of(node, request)) return StoredFactor{vertex, data->layout};
+  const View* view = node.as_view();
+  if (view == nullptr && node.as<Node::Reshape>() == nullptr) return std::nullopt;
+
+  const std::optional<StoredFactor> source =
+      find_stored(request, dag, dag.input(vertex, 0), views + 1);
+  if (!source) return std::nullopt;
+  const std::optional<Layout> layout =
+      view != nullptr ? view->of(source->layout) : try_reshape(source->layout, node.shape);
+  if (!layout) return std::nullopt;
+  return StoredFactor{source->leaf, *layout};
+}
+
+void swap_last_two(Dims& dims) { std::swap(dims[dims.size() - 2], dims.back()); }
+
+Layout transposed(Layout layout) {
+  swap_last_two(layout.shape);
+  swap_last_two(layout.strides);
+  return layout;
+}
+
+/// Turns a factor's own axes into (batches..., rows or columns, depth), and back.
+Layout depth_last(const Layout& layout, Side side) {
+  return side == Side::left ? layout : transposed(layout);
+}
+
+/// Its lines start on 16-byte boundaries, which every back end is fastest with.
+FactorPlacement pack(const Shape& shape, DType dtype, bool is_row_major) {
+  Layout layout{shape, shape};
+  if (!is_row_major) layout = transposed(layout);
+  Shape padded = layout.shape;
+  padded.back() = round_up(padded.back(), std::max(128 / traits(dtype).bits, 1));
+  layout.strides = row_major_strides(padded);
+  return {std::nullopt, padded, is_row_major ? layout : transposed(layout)};
+}
+
+}  // namespace
+
+FactorPlacement place_factor(const Request& request, const Dag& dag, Handle product, Side side,
+                             const FactorFormat& format) {
+  const Handle vertex = dag.input(product, static_cast<std::size_t>(side));
+  const Node& node = dag.node(vertex);
+  const DType dtype = format.dtypes[side];
+  bool is_row_major = true;
+  if (const std::optional<StoredFactor> stored = find_stored(request, dag, vertex)) {
+    const Layout& layout = stored->layout;
+    const int bits = traits(dtype).bits;
+    const BitAddress address =
+        bit_address(tensor_of(dag.node(stored->leaf), request)->storage->memory().base) +
+        layout.offset * bits;
+    if (node.dtype == dtype && has_format(depth_last(layout, side), address, bits, format)) {
+      return {stored};
+    }
+    // A copy in the same order is the cheapest.
+    is_row_major = std::abs(layout.strides.back()) <= std::abs(transposed(layout).strides.back());
+  }
+  return pack(node.shape, dtype, format.needs_depth_contiguous ? side == Side::left : is_row_major);
+}
+
+Layout factor_in_loop(const Layout& factor, Side side, const Shape& extents) {
+  const Layout own = depth_last(factor, side);
+  const std::size_t batch_rank = own.shape.size() - 2, rows = extents.size() - 3;
+  Layout layout{extents, Strides::filled(extents.size(), 0), own.offset};
+  for (std::size_t axis = 0; axis < batch_rank; ++axis) {
+    if (own.shape[axis] != 1) layout.strides[rows - batch_rank + axis] = own.strides[axis];
+  }
+  layout.strides[rows + static_cast<std::size_t>(side)] = own.strides[batch_rank];
+  layout.strides.back() = own.strides.back();
+  return layout;
+}
+
+}  // namespace fusewise::plan

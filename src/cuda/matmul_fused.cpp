@@ -18,16 +18,17 @@ using plan::Role;
 using plan::Side;
 
 constexpr std::string_view source =
-#include "epilogue.cuh.inc"
 #include "hopper.cuh.inc"
+// In this order.
+#include "epilogue.cuh.inc"
 #include "matmul.cuh.inc"
     ;
 
-constexpr int threads = 384;
 constexpr int box_lines = 64;
 constexpr int max_shared_bytes = 227 * 1024;
-/// The warps' chunks, and the barriers.
-constexpr int shared_bytes_beside_ring = 33 * 1024;
+/// A mailbox holds 1,024 sums and its barriers.
+constexpr int mailbox_sums = 1024, mailbox_bytes = 4 * mailbox_sums + 128;
+constexpr int ring_barrier_bytes = 1024;
 /// About half the side of the square that the tiles in flight cover.
 constexpr int band_rows = 2048;
 
@@ -46,11 +47,30 @@ std::string_view ptx_name(DType dtype) {
   }
 }
 
+/// What a finishing thread's registers hold beside addresses and the program's own values.
+int spare_words(const Tiling& tiling) {
+  return tiling.multipliers + tiling.finishers == 4 ? 48 : 80;
+}
+
+/// The registers that a round takes: the sums, the results, and two rounds' loads.
+int words_in_round(ProductLoop parts, int lanes, int steps) {
+  int words = lanes * steps;
+  for (const Operand& operand : parts.epilogue()) {
+    const Access access = choose_access(parts.loop, operand, parts.column_axis(), lanes);
+    const int elements = access == Access::broadcast ? 1 : lanes;
+    const int bits = std::max(operand.bits, is_vector(access) ? 0 : 32);
+    int copies = operand.strides[parts.row_axis()] == 0 ? 2 : 2 * steps;
+    if (operand.role != Role::load) copies = 1;
+    words += copies * static_cast<int>(ceil_divide(elements * bits, 32));
+  }
+  return words;
+}
+
 /// The widest vectors that divide the rows, and in which the bulk of the epilogue can move.
-int choose_lanes(ProductLoop parts) {
+int choose_lanes(ProductLoop parts, const Tiling& tiling) {
   const plan::Loop& loop = parts.loop;
   const auto suits = [&](int lanes) {
-    return parts.columns() % lanes == 0 &&
+    return parts.columns() % lanes == 0 && words_in_round(parts, lanes, 1) <= spare_words(tiling) &&
            std::ranges::all_of(parts.epilogue(), [&](const Operand& operand) {
              if (operand.role == Role::index || operand.strides[parts.row_axis()] == 0) return true;
              const Access access = choose_access(loop, operand, parts.column_axis(), lanes);
@@ -63,20 +83,11 @@ int choose_lanes(ProductLoop parts) {
   return lanes;
 }
 
-/// As many as fit in the registers that the sums leave, with two rounds' loads in them.
-int choose_steps(ProductLoop parts, int lanes) {
-  constexpr int spare_words = 48, max_positions = 32, max_cost = 1536;
-  int words = 0;
-  for (const Operand& operand : parts.epilogue()) {
-    if (operand.strides[parts.row_axis()] == 0) continue;
-    const int copies = operand.role == Role::load ? 2 : 1;
-    const bool is_packed =
-        is_vector(choose_access(parts.loop, operand, parts.column_axis(), lanes));
-    words += copies *
-             static_cast<int>(ceil_divide(lanes * std::max(operand.bits, is_packed ? 0 : 32), 32));
-  }
+int choose_steps(ProductLoop parts, const Tiling& tiling, int lanes) {
+  constexpr int max_positions = 32, max_cost = 768;
   int steps = max_positions / std::max(lanes, 2);
-  while (steps > 1 && (steps * words > spare_words || steps * lanes * parts.loop.cost > max_cost)) {
+  while (steps > 1 && (words_in_round(parts, lanes, steps) > spare_words(tiling) ||
+                       steps * lanes * parts.loop.cost > max_cost)) {
     steps /= 2;
   }
   if (const char* knob = std::getenv("FW_STEPS"); knob && *knob) steps = atoi(knob);  // KNOB
@@ -124,22 +135,27 @@ class FusedMatmul final : public Skeleton {
         tiling_(*path.tiling),
         reason_(path.reason) {
     const ProductLoop parts{loop()};
-    const int lanes = choose_lanes(parts);
+    const int lanes = choose_lanes(parts, tiling_);
     const int stage_bytes = (tiling_.rows + tiling_.columns) * stage_depth_bytes;
-    const int stages = (max_shared_bytes - shared_bytes_beside_ring) / stage_bytes;
-    shared_bytes_ = stages * stage_bytes + shared_bytes_beside_ring;
+    const int mailboxes = tiling_.finishers == 0 ? 4 * tiling_.multipliers
+                                                 : tiling_.rows * tiling_.columns / mailbox_sums;
+    const int beside_ring =
+        static_cast<int>(round_up(mailboxes * mailbox_bytes, 1024)) + ring_barrier_bytes;
+    const int stages = (max_shared_bytes - beside_ring) / stage_bytes;
+    shared_bytes_ = stages * stage_bytes + beside_ring;
     define("tile_rows", tiling_.rows);
     define("tile_columns", tiling_.columns);
-    define("takes_turns", tiling_.takes_turns);
+    define("multipliers", tiling_.multipliers);
+    define("finishers", tiling_.finishers);
     define("cluster_blocks", tiling_.cluster_blocks);
     define("stages", stages);
     define("left_along_depth", parts.matrix_of(Side::left).is_row_major);
     define("right_along_depth", parts.matrix_of(Side::right).is_row_major);
     define("lanes", lanes);
-    define("steps", choose_steps(parts, lanes));
+    define("steps", choose_steps(parts, tiling_, lanes));
     {
       const char* knob = std::getenv("FW_PREFETCH");
-      define("prefetch_bytes", knob && *knob ? atoi(knob) : 128);
+      define("prefetches", knob && *knob ? atoi(knob) : 1);
     }  // KNOB
     for (const Operand& operand : parts.epilogue()) {
       add_operand({.access = choose_access(loop(), operand, parts.column_axis(), lanes),
@@ -150,13 +166,10 @@ class FusedMatmul final : public Skeleton {
     const std::int64_t tiles = tiling_.tiles(parts), cluster = tiling_.cluster_blocks;
     set_grid(std::min(tiles, chip.multiprocessors / cluster) * cluster,
              std::max(parts.rows(), parts.columns()));
-    std::int64_t band = band_rows;
-    if (const char* knob = std::getenv("FW_BAND"); knob && *knob) band = atoi(knob);  // KNOB
-    for (const std::int64_t value :
-         {parts.rows(), parts.columns(), depth_steps(parts), tiling_.row_tiles(parts),
-          tiling_.column_tiles(parts), tiles, band / (tiling_.rows * cluster)}) {
+    for (const std::int64_t value : {parts.rows(), parts.columns(), depth_steps(parts), tiles}) {
       pass(value);
     }
+    pass_bands(parts);
     for (const Side side : plan::sides) pass(parts.factor(side).strides[parts.batch_axis()] != 0);
     for (const Operand& operand : parts.epilogue()) {
       for (const std::size_t axis : {parts.batch_axis(), parts.row_axis(), parts.column_axis()}) {
@@ -182,11 +195,23 @@ class FusedMatmul final : public Skeleton {
         return map_factor(parts, side, moved[parts.position_of(side)]);
       };
       const std::array maps{map(Side::left), map(Side::right)};
-      launch_with(code, moved, stream, {threads, shared_bytes_, maps});
+      launch_with(code, moved, stream, {tiling_.threads(), shared_bytes_, maps});
     });
   }
 
  private:
+  void pass_bands(ProductLoop parts) {
+    const std::int64_t rows = tiling_.row_tiles(parts), columns = tiling_.column_tiles(parts);
+    std::int64_t band = band_rows;
+    if (const char* knob = std::getenv("FW_BAND"); knob && *knob) band = atoi(knob);  // KNOB
+    const std::int64_t height = std::min(band / (tiling_.rows * tiling_.cluster_blocks), rows);
+    pass(rows / height);
+    pass_divisor(rows * columns);
+    pass_divisor(height * columns);
+    pass_divisor(height);
+    pass_divisor(std::max<std::int64_t>(rows % height, 1));
+  }
+
   /// The instruction names each of its registers, which C++ cannot write for any count.
   std::string print_definitions() const override {
     const ProductLoop parts{loop()};

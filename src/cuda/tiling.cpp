@@ -9,12 +9,14 @@ namespace {
 using plan::ProductLoop;
 using plan::Side;
 
-constexpr std::array<Tiling, 6> tilings{{{128, 256, false},
-                                         {128, 128, true},
-                                         {128, 128, false},
-                                         {64, 128, true},
-                                         {64, 64, true},
-                                         {64, 256, true}}};
+constexpr std::array<Tiling, 8> tilings{{{128, 256, 2, 0},
+                                         {128, 128, 1, 3},
+                                         {128, 128, 2, 2},
+                                         {64, 128, 1, 2},
+                                         {64, 64, 1, 1},
+                                         {128, 128, 2, 0},
+                                         {128, 128, 1, 2},
+                                         {128, 64, 1, 2}}};
 
 // For each cycle. The rates are a multiprocessor's, and those of memory the whole card's.
 constexpr double sums_per_cycle = 32;  // Each a stage deep.
@@ -26,7 +28,7 @@ constexpr double launch_cycles = 4000;
 double epilogue_cycles(const plan::Loop& loop) { return (loop.cost + 8.0) / 100; }
 
 int sums_per_thread(const Tiling& tiling) {
-  return tiling.rows * tiling.columns / (tiling.takes_turns ? 128 : 256);
+  return tiling.rows * tiling.columns / (128 * tiling.multipliers);
 }
 
 double estimate(const Tiling& tiling, ProductLoop parts, int multiprocessors) {
@@ -37,9 +39,7 @@ double estimate(const Tiling& tiling, ProductLoop parts, int multiprocessors) {
   const double epilogue = sums * epilogue_cycles(parts.loop);
   const auto waves = static_cast<double>(
       ceil_divide(tiling.tiles(parts), multiprocessors / tiling.cluster_blocks));
-  const double busy = tiling.takes_turns
-                          ? (waves - 1) * std::max(main_loop, epilogue) + main_loop + epilogue
-                          : waves * (main_loop + epilogue);
+  const double busy = (waves - 1) * std::max(main_loop, epilogue) + main_loop + epilogue;
   return parts.outer_batches() * (launch_cycles + busy);
 }
 
@@ -60,7 +60,7 @@ Tiling choose_tiling(ProductLoop parts, const plan::Product& product, int multip
   for (Tiling tiling : tilings) {
     if (sums_per_thread(tiling) > most_sums) continue;
     for (const int cluster_blocks : {2, 1}) {
-      if (tiling.columns < 64 * cluster_blocks) continue;
+      if (tiling.columns % (64 * cluster_blocks) != 0) continue;
       tiling.cluster_blocks = cluster_blocks;
       tiling.cycles = estimate(tiling, parts, multiprocessors);
       if (!best || tiling.cycles < best->cycles) best = tiling;

@@ -9,11 +9,14 @@ namespace fusewise::gpu {
 struct Tiling {
   int rows;
   int columns;
-  /// Whether each warpgroup has a tile to itself.
-  bool takes_turns;
+  /// The warpgroups that sum a tile, and those that run its epilogue.
+  int multipliers;
+  int finishers;
   int cluster_blocks = 1;
   /// Estimated, for all the product.
   double cycles = 0;
+
+  int threads() const { return 128 * (multipliers + finishers + 1); }
 
   /// These count the tiles of whole clusters.
   std::int64_t row_tiles(plan::ProductLoop parts) const {

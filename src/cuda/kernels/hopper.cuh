@@ -30,6 +30,13 @@ struct Barrier {
         : "memory");
   }
 
+  /// One arrival, once all the warp's threads are here.
+  FW_INLINE void arrive_as_warp() {
+    __syncwarp();
+    if (threadIdx.x % 32 != 0) return;
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
+  }
+
   /// At this barrier's twin in a block of the cluster.
   FW_INLINE void arrive_in(u32 block) {
     asm volatile(
@@ -106,16 +113,12 @@ FW_INLINE void wait_for_multiplies() {
 FW_INLINE void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
 FW_INLINE void pin(i32& sum) { asm volatile("" : "+r"(sum)::"memory"); }
 
-/// The two consumer warpgroups meet at one of the block's named barriers.
-FW_INLINE void wait_at(u32 name) { asm volatile("bar.sync %0, 256;" ::"r"(name) : "memory"); }
-FW_INLINE void signal_at(u32 name) { asm volatile("bar.arrive %0, 256;" ::"r"(name) : "memory"); }
-
-template <int count>
-FW_INLINE void shrink_registers() {
-  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(count));
-}
-
-template <int count>
-FW_INLINE void grow_registers() {
-  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(count));
+/// Gives up registers, or waits for those that other warpgroups give up. A thread can name 255.
+template <int held, int wanted>
+FW_INLINE void set_registers() {
+  if constexpr (wanted < held) {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(wanted));
+  } else {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(wanted < 248 ? wanted : 248));
+  }
 }

@@ -1,13 +1,28 @@
-// The skeleton for a matrix product on Hopper. Blocks stay resident and take tile after tile.
+// The skeleton for a matrix product on Hopper. Blocks stay resident and take tile after tile, and
+// their warps form an assembly line:
 //
-// One thread, the producer, keeps a ring of stages in shared memory full. Two warpgroups consume
-// them. They split each tile between them or, with `takes_turns`, each takes every other tile, so
-// that one's epilogue runs while the other has the tensor cores. The blocks of a cluster have tiles
-// one below the other, and each loads its part of the right factor for all.
+//   one thread     keeps a ring of stages in shared memory full of the factors;
+//   `multipliers`  warpgroups sum a tile on the tensor cores, and hand it on in chunks;
+//   `finishers`    warpgroups run the epilogue on those, while the next tile is summed.
+//
+// A warp that holds a tile's sums has too few registers left to hide an epilogue's latencies. But
+// the widest tile leaves no room for finishers, so there the multipliers finish their own chunks.
+// The blocks of a cluster have tiles one below the other, and each loads its part of the right
+// factor for all.
 
-constexpr int warpgroup_threads = 128, consumers = 2, consumer_warps = 4 * consumers;
+constexpr int multiplier_warps = 4 * multipliers, finisher_warps = 4 * finishers;
 constexpr int stage_depth = Box::line_bytes / factor_bytes;
 constexpr int left_boxes = tile_rows / Box::lines, right_boxes = tile_columns / Box::lines;
+
+// A multiplier takes slabs of the tile, and each of its warps a chunk's height of every slab.
+constexpr int slab_rows = 64, slabs = tile_rows / slab_rows / multipliers;
+constexpr int chunks_across = tile_columns / Chunk::columns;
+constexpr int chunks_per_multiplier = slabs * chunks_across;
+constexpr int sums_per_thread = chunks_per_multiplier * Chunk::sums_per_thread;
+/// A multiplying warp deals its chunks to a team of so many warps, through a ring of mailboxes.
+constexpr int team = finishers == 0 ? 1 : finishers / multipliers;
+constexpr int mailboxes = finishers == 0 ? 1 : chunks_per_multiplier;
+static_assert(team <= mailboxes, "A barrier cannot tell a phase from the one before last.");
 
 struct Stage {
   Box left[left_boxes];
@@ -16,27 +31,28 @@ struct Stage {
 
 struct Shared {
   Stage ring[stages];
-  Chunk chunks[consumer_warps];
+  Chunk chunks[multiplier_warps][mailboxes];
   Barrier full[stages];
   Barrier empty[stages];
 };
-static_assert(sizeof(Shared) == shared_bytes);
+static_assert(sizeof(Shared) <= shared_bytes);
 
 /// Tiles go down a band before they go across, so that those in flight share much of what they
 /// read.
 FW_INLINE Place corner_of_tile(const Arguments& arguments, u32 tile) {
-  const u32 row_tiles = arguments.row_tiles, column_tiles = arguments.column_tiles;
-  const u32 band = arguments.band_tiles;
-  const u32 in_batch = tile % (row_tiles * column_tiles),
-            in_band = in_batch % (band * column_tiles);
-  const u32 top = in_batch / (band * column_tiles) * band, height = min(band, row_tiles - top);
-  return {tile / (row_tiles * column_tiles),
-          ((top + in_band % height) * cluster_blocks + rank_in_cluster()) * tile_rows,
-          in_band / height * tile_columns};
+  Index batch = tile;
+  Index band = arguments.batch_tiles.peel(batch);
+  Index column = arguments.band_tiles.peel(band);
+  const Index in_band = arguments.band_heights[band == Index(arguments.whole_bands)].peel(column);
+  const u32 row = band * Index(arguments.band_heights[0].value) + in_band;
+  return {u32(batch), (row * cluster_blocks + rank_in_cluster()) * tile_rows,
+          u32(column) * tile_columns};
 }
 
-FW_INLINE u32 first_tile() { return blockIdx.x / cluster_blocks; }
-FW_INLINE u32 tile_step() { return gridDim.x / cluster_blocks; }
+/// The tile that this block takes at a turn.
+FW_INLINE u32 tile_at(u32 turn) {
+  return blockIdx.x / cluster_blocks + turn * (gridDim.x / cluster_blocks);
+}
 
 template <bool lines_run_along_depth, bool to_cluster>
 FW_INLINE void load_box(const TensorMap& factor, Box& box, u32 batch, u32 first, u32 depth,
@@ -52,8 +68,8 @@ FW_INLINE void produce(const Arguments& arguments, const TensorMap& left, const 
     shared.empty[count % stages].wait_for_phase(count / stages - 1);
   };
 
-  for (u32 tile = first_tile(); tile < u32(arguments.tiles); tile += tile_step()) {
-    const Place corner = corner_of_tile(arguments, tile);
+  for (u32 turn = 0; tile_at(turn) < u32(arguments.tiles); ++turn) {
+    const Place corner = corner_of_tile(arguments, tile_at(turn));
     for (u32 step = 0; step < u32(arguments.depth_steps); ++step, ++count) {
       Stage& stage = shared.ring[count % stages];
       Barrier& full = shared.full[count % stages];
@@ -93,75 +109,163 @@ FW_INLINE void multiply_stage(Sum* sums, const Stage& stage, int first_slab, boo
   end_multiplies();
 }
 
-FW_INLINE void finish_multiplies(Sum* sums) {
+FW_INLINE void wait_for_sums(Sum* sums) {
   wait_for_multiplies<0>();
 #pragma unroll
   for (int i = 0; i < sums_per_thread; ++i) pin(sums[i]);
 }
 
-FW_INLINE void consume(const Arguments& arguments, Shared& shared, u32 warp) {
-  const u32 consumer = warp / 4, first_slab = takes_turns ? 0 : consumer * slabs;
-  const u32 depth_steps = arguments.depth_steps;
-  const auto release = [&](u32 count) {
-    if (threadIdx.x % 32 < cluster_blocks) shared.empty[count % stages].arrive_in(threadIdx.x % 32);
+/// Sums a tile from the stages after the first `count`.
+template <class Callback>
+FW_INLINE void sum_tile(Sum* sums, Shared& shared, u32 warp, u32 count, u32 depth_steps,
+                        const Callback& near_the_end) {
+  const auto release = [&](u32 done) {
+    if (threadIdx.x % 32 < cluster_blocks) shared.empty[done % stages].arrive_in(threadIdx.x % 32);
   };
-
-  for (u32 turn = takes_turns ? consumer : 0;; turn += takes_turns ? consumers : 1) {
-    const u32 tile = first_tile() + turn * tile_step();
-    if (tile >= u32(arguments.tiles)) return;
-    Place corner = corner_of_tile(arguments, tile);
-    corner.row += first_slab * slab_rows + warp % 4 * warp_rows;
-    Epilogue<OperandIds> epilogue(arguments, corner);
-
-    if (takes_turns && turn > 0) wait_at(1 + consumer);
-    Sum sums[sums_per_thread] = {};
-    u32 count = turn * depth_steps;
-    for (u32 step = 0; step < depth_steps; ++step, ++count) {
-      const Stage& stage = shared.ring[count % stages];
-      shared.full[count % stages].wait_for_phase(count / stages);
-      if constexpr (promotes) {
-        // The tensor cores keep too few bits of a sum of 8-bit floats to be left with a long one.
-        Sum partial[sums_per_thread];
-        multiply_stage(partial, stage, first_slab, true);
-        finish_multiplies(partial);
-        release(count);
+  for (u32 step = 0; step < depth_steps; ++step, ++count) {
+    const Stage& stage = shared.ring[count % stages];
+    shared.full[count % stages].wait_for_phase(count / stages);
+    if constexpr (promotes) {
+      // The tensor cores keep too few bits of a sum of 8-bit floats to be left with a long one.
+      Sum partial[sums_per_thread];
+      multiply_stage(partial, stage, warp / 4 * slabs, true);
+      wait_for_sums(partial);
+      release(count);
 #pragma unroll
-        for (int i = 0; i < sums_per_thread; ++i) sums[i] += partial[i];
-      } else {
-        multiply_stage(sums, stage, first_slab, step == 0);
-        wait_for_multiplies<1>();
-        if (step > 0) release(count - 1);
-      }
-      // Soon enough to hide the memory's latency, and late enough to be still in L2.
-      if (step == depth_steps - min(depth_steps, 8U)) epilogue.prefetch();
+      for (int i = 0; i < sums_per_thread; ++i) sums[i] += partial[i];
+    } else {
+      multiply_stage(sums, stage, warp / 4 * slabs, step == 0);
+      wait_for_multiplies<1>();
+      if (step > 0) release(count - 1);
     }
-    if (takes_turns && tile + tile_step() < u32(arguments.tiles)) signal_at(2 - consumer);
-    if constexpr (!promotes) {
-      finish_multiplies(sums);
-      release(count - 1);
-    }
-    epilogue.run(sums, shared.chunks[warp]);
+    if (step == depth_steps - min(depth_steps, 8U)) near_the_end();
+  }
+  if constexpr (!promotes) {
+    wait_for_sums(sums);
+    release(count - 1);
   }
 }
 
-extern "C" __global__ void __launch_bounds__((consumers + 1) * warpgroup_threads, 1)
+/// Takes every `team`th chunk of a multiplying warp, whose chunks are numbered through all its
+/// tiles.
+class Finisher {
+ public:
+  FW_INLINE Finisher(const Arguments& arguments, Shared& shared, u32 multiplier, u32 first)
+      : arguments_(arguments),
+        chunks_(shared.chunks[multiplier]),
+        multiplier_(multiplier),
+        number_(first),
+        epilogue_(arguments, corner_of(first)) {}
+
+  FW_INLINE bool has_more() const { return tile_of(number_) < u32(arguments_.tiles); }
+
+  FW_INLINE void finish_chunk() {
+    Chunk& chunk = chunks_[number_ % mailboxes];
+    const Place next_corner = corner_of(number_ + team);
+    chunk.wait_until_written(number_ / mailboxes);
+    epilogue_.run(chunk, next_corner);
+    number_ += team;
+  }
+
+  FW_INLINE void prefetch_tile() const {
+#pragma unroll 1
+    for (int i = 0; i < chunks_per_multiplier; ++i) epilogue_.prefetch(corner_of(number_ + i));
+  }
+
+ private:
+  static FW_INLINE u32 tile_of(u32 number) { return tile_at(number / chunks_per_multiplier); }
+
+  /// After its last chunk a warp loads one more round, and leaves it unused.
+  FW_INLINE Place corner_of(u32 number) const {
+    const u32 i = number % chunks_per_multiplier,
+              slab = multiplier_ / 4 * slabs + i / chunks_across;
+    Place corner = corner_of_tile(arguments_, min(tile_of(number), u32(arguments_.tiles) - 1));
+    corner.row += slab * slab_rows + multiplier_ % 4 * Chunk::rows;
+    corner.column += i % chunks_across * Chunk::columns;
+    return corner;
+  }
+
+  const Arguments& arguments_;
+  Chunk* const chunks_;
+  const u32 multiplier_;
+  u32 number_;
+  Epilogue<OperandIds> epilogue_;
+};
+
+FW_INLINE void multiply(const Arguments& arguments, Shared& shared, u32 warp) {
+  const u32 depth_steps = arguments.depth_steps;
+  for (u32 turn = 0; tile_at(turn) < u32(arguments.tiles); ++turn) {
+    Sum sums[sums_per_thread] = {};
+    sum_tile(sums, shared, warp, turn * depth_steps, depth_steps, [] {});
+#pragma unroll
+    for (int i = 0; i < mailboxes; ++i) {
+      shared.chunks[warp][i].write(sums + i * Chunk::sums_per_thread, turn);
+    }
+  }
+}
+
+FW_INLINE void multiply_and_finish(const Arguments& arguments, Shared& shared, u32 warp) {
+  const u32 depth_steps = arguments.depth_steps;
+  Finisher finisher(arguments, shared, warp, 0);
+  for (u32 turn = 0; finisher.has_more(); ++turn) {
+    Sum sums[sums_per_thread] = {};
+    // The tensor cores will idle through the epilogue, so it had better not wait for memory.
+    sum_tile(sums, shared, warp, turn * depth_steps, depth_steps, [&] {
+      if (prefetches) finisher.prefetch_tile();
+    });
+#pragma unroll 1
+    for (int next = 0; next < chunks_per_multiplier; ++next) {
+      // Registers have no addresses, so each chunk has its own copy of the code that writes it.
+#pragma unroll
+      for (int i = 0; i < chunks_per_multiplier; ++i) {
+        if (i != next) continue;
+        shared.chunks[warp][0].write(sums + i * Chunk::sums_per_thread,
+                                     turn * chunks_per_multiplier + i);
+      }
+      finisher.finish_chunk();
+    }
+  }
+}
+
+// The registers of a thread, which its warpgroup can trade with the others.
+constexpr int warpgroups = multipliers + finishers + 1;
+constexpr int launch_registers = 512 / warpgroups / 8 * 8;
+constexpr int producer_registers = 32;
+constexpr int multiplier_registers =
+    finishers == 0 ? 232 : (promotes ? 2 : 1) * sums_per_thread + 32;
+constexpr int registers_for_finishers =
+    warpgroups * launch_registers - producer_registers - multipliers * multiplier_registers;
+
+extern "C" __global__ void __launch_bounds__(128 * warpgroups, 1)
     __cluster_dims__(cluster_blocks, 1, 1)
         kernel(const __grid_constant__ Arguments arguments, const __grid_constant__ TensorMap left,
                const __grid_constant__ TensorMap right) {
   extern __shared__ Shared shared[];
-  if (threadIdx.x < stages) {
-    shared->full[threadIdx.x].initialize(1);
-    shared->empty[threadIdx.x].initialize(cluster_blocks * consumer_warps / (takes_turns ? 2 : 1));
+  const u32 thread = threadIdx.x;
+  if (thread < stages) {
+    shared->full[thread].initialize(1);
+    shared->empty[thread].initialize(cluster_blocks * multiplier_warps);
+  }
+  if (thread < multiplier_warps * mailboxes) {
+    shared->chunks[thread / mailboxes][thread % mailboxes].initialize();
   }
   synchronize_cluster();
 
   // The shuffle shows the compiler that a warp's threads agree.
-  const u32 warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
-  if (warp < consumer_warps) {
-    grow_registers<232>();
-    consume(arguments, *shared, warp);
+  const u32 warp = __shfl_sync(~0U, thread / 32, 0);
+  if (warp >= multiplier_warps + finisher_warps) {
+    set_registers<launch_registers, producer_registers>();
+    if (thread % 128 == 0) produce(arguments, left, right, *shared);
+  } else if constexpr (finishers == 0) {
+    set_registers<launch_registers, multiplier_registers>();
+    multiply_and_finish(arguments, *shared, warp);
+  } else if (warp < multiplier_warps) {
+    set_registers<launch_registers, multiplier_registers>();
+    multiply(arguments, *shared, warp);
   } else {
-    shrink_registers<40>();
-    if (threadIdx.x == 32 * consumer_warps) produce(arguments, left, right, *shared);
+    set_registers<launch_registers,
+                  registers_for_finishers / (finishers + (finishers == 0)) / 8 * 8>();
+    Finisher finisher(arguments, *shared, warp % multiplier_warps, warp / multiplier_warps - 1);
+    while (finisher.has_more()) finisher.finish_chunk();
   }
 }

@@ -189,6 +189,20 @@ TEST_P(Random, ViewsAndLayoutsShowTheValuesOfTheWhole) {
   }
 }
 
+TEST_P(Random, ShortRowsShowTheValuesOfOneLongRow) {
+  constexpr std::int64_t rows = 300;
+  for (const DType dtype : {float32, float64}) {
+    for (const std::int64_t columns : {2, 3, 4, 5, 6}) {
+      const Expr lazy = uniform({rows, columns}, dtype, 0, 1);
+      const Tensor expected = reshape(eval(uniform({rows * columns}, dtype, 0, 1)), lazy.shape());
+      const Tensor padded = slice(empty({rows, 8}, dtype, device()), 1, {0, columns});
+      const Tensor planar = matrix_transpose(empty({columns, rows}, dtype, device()));
+      EXPECT_TRUE(same_bits(eval(lazy, {.out = padded}), expected)) << columns;
+      EXPECT_TRUE(same_bits(eval(lazy, {.out = planar}), expected)) << columns;
+    }
+  }
+}
+
 TEST_P(Random, UniformStaysInItsRangeAfterRounding) {
   const Shape many{200'000};
   EXPECT_EQ(extremes(uniform(many, bfloat16, 0.5, 1)), std::pair(0.5, 1 - 0x1p-8));

@@ -1,6 +1,7 @@
 #include "plan/wiring.hpp"
 
 #include <algorithm>
+#include <bit>
 
 namespace fusewise::plan {
 namespace {
@@ -26,6 +27,7 @@ bool has_room_for(const Loop& loop, std::int64_t copies) {
 /// the first is a multiple of `copies`.
 bool steps_in_groups(const Loop& loop, const Operand& operand, Unrolling unrolling) {
   if (operand.role != Role::index || operand.index_group == 1) return false;
+  if (!std::has_single_bit(static_cast<unsigned>(unrolling.copies))) return false;
   for (std::size_t axis = 0; axis < loop.rank(); ++axis) {
     const std::int64_t stride = operand.strides[axis];
     if (axis == unrolling.axis ? stride != 1 : stride % unrolling.copies != 0) return false;

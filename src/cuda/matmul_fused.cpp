@@ -101,7 +101,8 @@ bool is_aligned_index(ProductLoop parts, const Operand& operand, int lanes) {
                      [&](std::int64_t stride) { return stride % lanes == 0; });
 }
 
-CUtensorMap map_factor(ProductLoop parts, Side side, std::uint64_t address) {
+/// A block loads `share` rows or columns of the factor.
+CUtensorMap map_factor(ProductLoop parts, Side side, std::uint64_t address, int share) {
   const Operand& factor = parts.factor(side);
   const plan::Matrix matrix = parts.matrix_of(side);
   const auto count = [](std::int64_t value) { return static_cast<cuuint64_t>(value); };
@@ -113,8 +114,9 @@ CUtensorMap map_factor(ProductLoop parts, Side side, std::uint64_t address) {
   if (!matrix.is_row_major) std::swap(extents[0], extents[1]);
   const cuuint64_t pitch = count(matrix.pitch) * bytes;
   const std::array strides{pitch, batch_stride == 0 ? pitch * extents[1] : batch_stride * bytes};
-  const std::array<cuuint32_t, 3> box{static_cast<cuuint32_t>(stage_depth_bytes / bytes), box_lines,
-                                      1};
+  const std::array<cuuint32_t, 3> box{
+      static_cast<cuuint32_t>(stage_depth_bytes / bytes),
+      static_cast<cuuint32_t>(matrix.is_row_major ? share : box_lines), 1};
   constexpr std::array<cuuint32_t, 3> steps{1, 1, 1};
 
   CUtensorMap map;
@@ -155,7 +157,7 @@ class FusedMatmul final : public Skeleton {
     define("steps", choose_steps(parts, tiling_, lanes));
     {
       const char* knob = std::getenv("FW_PREFETCH");
-      define("prefetches", knob && *knob ? atoi(knob) : 1);
+      define("order", knob && *knob ? atoi(knob) : 1);
     }  // KNOB
     for (const Operand& operand : parts.epilogue()) {
       add_operand({.access = choose_access(loop(), operand, parts.column_axis(), lanes),
@@ -191,10 +193,11 @@ class FusedMatmul final : public Skeleton {
               Stream stream) const override {
     const ProductLoop parts{loop()};
     for_each_outer_batch(parts, words, [&](std::span<const std::uint64_t> moved) {
-      const auto map = [&](Side side) {
-        return map_factor(parts, side, moved[parts.position_of(side)]);
+      const auto map = [&](Side side, int share) {
+        return map_factor(parts, side, moved[parts.position_of(side)], share);
       };
-      const std::array maps{map(Side::left), map(Side::right)};
+      const std::array maps{map(Side::left, tiling_.rows),
+                            map(Side::right, tiling_.columns / tiling_.cluster_blocks)};
       launch_with(code, moved, stream, {tiling_.threads(), shared_bytes_, maps});
     });
   }

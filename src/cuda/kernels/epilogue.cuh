@@ -77,22 +77,6 @@ class Stream {
  public:
   FW_INLINE explicit Stream(const Arguments& arguments) : arguments_(arguments) {}
 
-  /// Has L2 fetch this thread's share of a chunk: half a row.
-  FW_INLINE void prefetch(Place corner) const {
-    constexpr bool is_dense =
-        operand.access == Access::vector || operand.access == Access::adjacent;
-    if constexpr (operand.role == Role::load && is_dense && !is_same_in_rows && operand.bits >= 8) {
-      constexpr int share = Chunk::columns / 2, line_elements = 1024 / operand.bits;
-      const u32 thread = threadIdx.x % 32;
-#pragma unroll
-      for (int i = 0; i < share; i += line_elements) {
-        const Place place{corner.batch, corner.row + thread / 2,
-                          corner.column + thread % 2 * share + i};
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(address_of(place)));
-      }
-    }
-  }
-
   FW_INLINE void load_next(Place place) {
 #pragma unroll
     for (int step = 0; step < (is_same_in_rows ? 1 : steps); ++step, place.row += step_rows) {
@@ -147,8 +131,6 @@ class Epilogue<Ids<id...>> : Stream<id>... {
       : Stream<id>(arguments)..., arguments_(arguments), corner_(corner) {
     (Stream<id>::load_next(start_of(0, corner)), ...);
   }
-
-  FW_INLINE void prefetch(Place corner) const { (Stream<id>::prefetch(corner), ...); }
 
   /// Finishes a chunk that has been written, and moves on to the one at `next_corner`.
   FW_INLINE void run(Chunk& chunk, Place next_corner) {

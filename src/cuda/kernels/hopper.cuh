@@ -5,9 +5,18 @@ FW_INLINE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to
 
 FW_INLINE u32 rank_in_cluster() { return blockIdx.x % cluster_blocks; }
 
+/// True for one thread of the warp. Unlike a test of its number, this tells the compiler so.
+FW_INLINE bool is_elected() {
+  u32 chosen;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
+               : "=r"(chosen));
+  return chosen != 0;
+}
+
 /// Orders only the initialization of barriers, which has its own fence.
 FW_INLINE void synchronize_cluster() {
   __syncthreads();
+  if (cluster_blocks == 1) return;
   asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 
@@ -37,12 +46,13 @@ struct Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
   }
 
-  /// At this barrier's twin in a block of the cluster.
-  FW_INLINE void arrive_in(u32 block) {
+  /// At this barrier's twin in a block of the cluster. The condition costs no branch.
+  FW_INLINE void arrive_in(u32 block, bool condition) {
     asm volatile(
-        "{ .reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1;"
-        "mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(shared_address(this)),
-        "r"(block)
+        "{ .reg .b32 twin; .reg .pred due; setp.ne.b32 due, %2, 0;"
+        "mapa.shared::cluster.u32 twin, %0, %1;"
+        "@due mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(shared_address(this)),
+        "r"(block % cluster_blocks), "r"(u32(condition))
         : "memory");
   }
 
@@ -60,10 +70,14 @@ struct Barrier {
 struct alignas(64) TensorMap {
   u64 opaque[16];
 
-  /// Starts copying the box at (x, y, z), with zeros for what lies outside the tensor. With
+  FW_INLINE void prefetch() const {
+    asm volatile("prefetch.tensormap [%0];" ::"l"(this) : "memory");
+  }
+
+  /// Starts copying the window at (x, y, z), with zeros for what lies outside the tensor. With
   /// `to_cluster`, every block of the cluster receives it.
   template <bool to_cluster>
-  FW_INLINE void copy_box(void* to, u32 x, u32 y, u32 z, Barrier& landed) const {
+  FW_INLINE void copy(void* to, u32 x, u32 y, u32 z, Barrier& landed) const {
 #define FW_COPY_BOX "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
 #define FW_OPERANDS \
   "r"(shared_address(to)), "l"(this), "r"(x), "r"(y), "r"(z), "r"(shared_address(&landed))
@@ -87,17 +101,24 @@ struct alignas(1024) Box {
   static constexpr int slices = 4;
 
   char bytes[lines][line_bytes];
+};
 
-  /// The tensor cores' descriptor of a slice of this box, and of the boxes after it.
+/// How the tensor cores address a box: in units of 16 bytes, within its own block.
+struct BoxName {
+  u32 start;
+
+  static FW_INLINE BoxName of(const Box& box) { return {(shared_address(&box) & 0x3FFFF) / 16}; }
+  FW_INLINE BoxName operator+(u32 boxes) const { return {start + boxes * u32(sizeof(Box) / 16)}; }
+
+  /// The descriptor of a slice of this box, and of the boxes after it.
   template <bool lines_run_along_depth>
   FW_INLINE u64 describe(int slice) const {
-    constexpr u64 swizzled = 1ULL << 62, to_next_8_lines = 8 * line_bytes,
-                  to_next_box = sizeof(Box);
-    constexpr u32 slice_bytes = (lines_run_along_depth ? line_bytes : sizeof(Box)) / slices;
-    // The address has 18 bits; the rest names the block in its cluster.
-    const u32 start = (shared_address(this) & 0x3FFFF) / 16 + slice * slice_bytes / 16;
-    return join_halves(start | to_next_box / 16 << 16,
-                       (swizzled | to_next_8_lines / 16 << 32) >> 32);
+    constexpr u32 swizzled = 1U << 30, to_next_8_lines = 8 * Box::line_bytes / 16;
+    constexpr u32 to_next_box = sizeof(Box) / 16;
+    constexpr u32 to_next_slice =
+        (lines_run_along_depth ? Box::line_bytes : sizeof(Box)) / Box::slices / 16;
+    return join_halves(start + slice * to_next_slice + (to_next_box << 16),
+                       swizzled | to_next_8_lines);
   }
 };
 

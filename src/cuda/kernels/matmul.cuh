@@ -37,6 +37,15 @@ struct Shared {
 };
 static_assert(sizeof(Shared) <= shared_bytes);
 
+/// A place in the ring.
+struct Cursor {
+  u32 slot = 0, lap = 0;
+
+  FW_INLINE void advance() {
+    if (++slot == stages) slot = 0, ++lap;
+  }
+};
+
 /// Tiles go down a band before they go across, so that those in flight share much of what they
 /// read.
 FW_INLINE Place corner_of_tile(const Arguments& arguments, u32 tile) {
@@ -54,56 +63,56 @@ FW_INLINE u32 tile_at(u32 turn) {
   return blockIdx.x / cluster_blocks + turn * (gridDim.x / cluster_blocks);
 }
 
-template <bool lines_run_along_depth, bool to_cluster>
-FW_INLINE void load_box(const TensorMap& factor, Box& box, u32 batch, u32 first, u32 depth,
-                        Barrier& landed) {
-  factor.copy_box<to_cluster>(&box, lines_run_along_depth ? depth : first,
-                              lines_run_along_depth ? first : depth, batch, landed);
+/// Boxes whose lines run along the depth continue one another, so one copy brings them all.
+template <int count, bool lines_run_along_depth, bool to_cluster>
+FW_INLINE void load_boxes(const TensorMap& factor, Box* boxes, u32 batch, u32 first, u32 depth,
+                          Barrier& landed) {
+  if constexpr (lines_run_along_depth) {
+    factor.copy<to_cluster>(boxes, depth, first, batch, landed);
+  } else {
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      factor.copy<to_cluster>(boxes + i, first + i * Box::lines, depth, batch, landed);
+    }
+  }
 }
 
 FW_INLINE void produce(const Arguments& arguments, const TensorMap& left, const TensorMap& right,
                        Shared& shared) {
-  u32 count = 0;
-  const auto wait_for_room = [&] {
-    shared.empty[count % stages].wait_for_phase(count / stages - 1);
-  };
+  constexpr int own_boxes = right_boxes / cluster_blocks;
+  const u32 first_box = rank_in_cluster() * own_boxes;
+  Cursor cursor;
+  const auto wait_for_room = [&] { shared.empty[cursor.slot].wait_for_phase(cursor.lap - 1); };
 
   for (u32 turn = 0; tile_at(turn) < u32(arguments.tiles); ++turn) {
     const Place corner = corner_of_tile(arguments, tile_at(turn));
-    for (u32 step = 0; step < u32(arguments.depth_steps); ++step, ++count) {
-      Stage& stage = shared.ring[count % stages];
-      Barrier& full = shared.full[count % stages];
+    for (u32 step = 0; step < u32(arguments.depth_steps); ++step, cursor.advance()) {
+      Stage& stage = shared.ring[cursor.slot];
+      Barrier& full = shared.full[cursor.slot];
       wait_for_room();
       full.arrive_and_expect(sizeof(Stage));
-#pragma unroll
-      for (int i = 0; i < left_boxes; ++i) {
-        load_box<left_along_depth, false>(left, stage.left[i],
-                                          corner.batch * u32(arguments.batch_steps[0]),
-                                          corner.row + i * Box::lines, step * stage_depth, full);
-      }
-#pragma unroll
-      for (int own = 0; own < right_boxes / cluster_blocks; ++own) {
-        const int i = own * cluster_blocks + rank_in_cluster();
-        load_box<right_along_depth, (cluster_blocks > 1)>(
-            right, stage.right[i], corner.batch * u32(arguments.batch_steps[1]),
-            corner.column + i * Box::lines, step * stage_depth, full);
-      }
+      load_boxes<left_boxes, left_along_depth, false>(left, stage.left,
+                                                      corner.batch * u32(arguments.batch_steps[0]),
+                                                      corner.row, step * stage_depth, full);
+      load_boxes<own_boxes, right_along_depth, (cluster_blocks > 1)>(
+          right, stage.right + first_box, corner.batch * u32(arguments.batch_steps[1]),
+          corner.column + first_box * Box::lines, step * stage_depth, full);
     }
   }
   // The block must outlive the other blocks' arrivals at its barriers.
-  for (int i = 0; cluster_blocks > 1 && i < stages; ++i, ++count) wait_for_room();
+  for (int i = 0; cluster_blocks > 1 && i < stages; ++i, cursor.advance()) wait_for_room();
 }
 
 /// Starts adding a stage's products to `sums`, or with `is_first` replacing them.
-FW_INLINE void multiply_stage(Sum* sums, const Stage& stage, int first_slab, bool is_first) {
+FW_INLINE void multiply_stage(Sum* sums, BoxName left, BoxName right, bool is_first) {
   begin_multiplies();
 #pragma unroll
   for (int slice = 0; slice < Box::slices; ++slice) {
 #pragma unroll
     for (int slab = 0; slab < slabs; ++slab) {
       multiply_add(sums + slab * sums_per_thread / slabs,
-                   stage.left[first_slab + slab].describe<left_along_depth>(slice),
-                   stage.right[0].describe<right_along_depth>(slice), slice > 0 || !is_first);
+                   (left + slab).describe<left_along_depth>(slice),
+                   right.describe<right_along_depth>(slice), slice > 0 || !is_first);
     }
   }
   end_multiplies();
@@ -115,34 +124,41 @@ FW_INLINE void wait_for_sums(Sum* sums) {
   for (int i = 0; i < sums_per_thread; ++i) pin(sums[i]);
 }
 
-/// Sums a tile from the stages after the first `count`.
-template <class Callback>
-FW_INLINE void sum_tile(Sum* sums, Shared& shared, u32 warp, u32 count, u32 depth_steps,
-                        const Callback& near_the_end) {
-  const auto release = [&](u32 done) {
-    if (threadIdx.x % 32 < cluster_blocks) shared.empty[done % stages].arrive_in(threadIdx.x % 32);
+/// The tensor cores queue few instructions, so each one between two stages can leave them idle.
+FW_INLINE void sum_tile(Sum* sums, Shared& shared, Cursor& cursor, u32 warp, u32 depth_steps) {
+  const BoxName left = BoxName::of(shared.ring->left[warp / 4 * slabs]);
+  const BoxName right = BoxName::of(shared.ring->right[0]);
+  const auto release = [&](u32 slot, bool is_due) {
+    const u32 block = threadIdx.x % 32;
+    shared.empty[slot].arrive_in(block, is_due && block < cluster_blocks);
   };
-  for (u32 step = 0; step < depth_steps; ++step, ++count) {
-    const Stage& stage = shared.ring[count % stages];
-    shared.full[count % stages].wait_for_phase(count / stages);
+#pragma unroll
+  for (int i = 0; promotes && i < sums_per_thread; ++i) sums[i] = 0;
+
+  u32 step = 0, last_slot = 0;
+#pragma unroll 1
+  do {
+    const u32 boxes = cursor.slot * (left_boxes + right_boxes);
+    shared.full[cursor.slot].wait_for_phase(cursor.lap);
     if constexpr (promotes) {
       // The tensor cores keep too few bits of a sum of 8-bit floats to be left with a long one.
       Sum partial[sums_per_thread];
-      multiply_stage(partial, stage, warp / 4 * slabs, true);
+      multiply_stage(partial, left + boxes, right + boxes, true);
       wait_for_sums(partial);
-      release(count);
+      release(cursor.slot, true);
 #pragma unroll
       for (int i = 0; i < sums_per_thread; ++i) sums[i] += partial[i];
     } else {
-      multiply_stage(sums, stage, warp / 4 * slabs, step == 0);
+      multiply_stage(sums, left + boxes, right + boxes, step == 0);
       wait_for_multiplies<1>();
-      if (step > 0) release(count - 1);
+      release(last_slot, step > 0);
     }
-    if (step == depth_steps - min(depth_steps, 8U)) near_the_end();
-  }
+    last_slot = cursor.slot;
+    cursor.advance();
+  } while (++step < depth_steps);
   if constexpr (!promotes) {
     wait_for_sums(sums);
-    release(count - 1);
+    release(last_slot, true);
   }
 }
 
@@ -167,11 +183,6 @@ class Finisher {
     number_ += team;
   }
 
-  FW_INLINE void prefetch_tile() const {
-#pragma unroll 1
-    for (int i = 0; i < chunks_per_multiplier; ++i) epilogue_.prefetch(corner_of(number_ + i));
-  }
-
  private:
   static FW_INLINE u32 tile_of(u32 number) { return tile_at(number / chunks_per_multiplier); }
 
@@ -193,10 +204,10 @@ class Finisher {
 };
 
 FW_INLINE void multiply(const Arguments& arguments, Shared& shared, u32 warp) {
-  const u32 depth_steps = arguments.depth_steps;
+  Cursor cursor;
   for (u32 turn = 0; tile_at(turn) < u32(arguments.tiles); ++turn) {
-    Sum sums[sums_per_thread] = {};
-    sum_tile(sums, shared, warp, turn * depth_steps, depth_steps, [] {});
+    Sum sums[sums_per_thread];
+    sum_tile(sums, shared, cursor, warp, arguments.depth_steps);
 #pragma unroll
     for (int i = 0; i < mailboxes; ++i) {
       shared.chunks[warp][i].write(sums + i * Chunk::sums_per_thread, turn);
@@ -205,14 +216,11 @@ FW_INLINE void multiply(const Arguments& arguments, Shared& shared, u32 warp) {
 }
 
 FW_INLINE void multiply_and_finish(const Arguments& arguments, Shared& shared, u32 warp) {
-  const u32 depth_steps = arguments.depth_steps;
+  Cursor cursor;
   Finisher finisher(arguments, shared, warp, 0);
   for (u32 turn = 0; finisher.has_more(); ++turn) {
-    Sum sums[sums_per_thread] = {};
-    // The tensor cores will idle through the epilogue, so it had better not wait for memory.
-    sum_tile(sums, shared, warp, turn * depth_steps, depth_steps, [&] {
-      if (prefetches) finisher.prefetch_tile();
-    });
+    Sum sums[sums_per_thread];
+    sum_tile(sums, shared, cursor, warp, arguments.depth_steps);
 #pragma unroll 1
     for (int next = 0; next < chunks_per_multiplier; ++next) {
       // Registers have no addresses, so each chunk has its own copy of the code that writes it.
@@ -249,23 +257,28 @@ extern "C" __global__ void __launch_bounds__(128 * warpgroups, 1)
   if (thread < multiplier_warps * mailboxes) {
     shared->chunks[thread / mailboxes][thread % mailboxes].initialize();
   }
+  if (thread == 32) left.prefetch(), right.prefetch();
   synchronize_cluster();
 
-  // The shuffle shows the compiler that a warp's threads agree.
-  const u32 warp = __shfl_sync(~0U, thread / 32, 0);
+  // Of the warps that are ready, a scheduler takes the last. Finishers are always ready, and would
+  // starve the others if they came after them. The shuffle shows the compiler that a warp's threads
+  // agree.
+  u32 warp = __shfl_sync(~0U, thread / 32, 0);
+  if (order == 0 && warp < multiplier_warps + finisher_warps)
+    warp = (warp + finisher_warps) % (multiplier_warps + finisher_warps);  // KNOB
   if (warp >= multiplier_warps + finisher_warps) {
     set_registers<launch_registers, producer_registers>();
-    if (thread % 128 == 0) produce(arguments, left, right, *shared);
+    if (warp % 4 == 0 && is_elected()) produce(arguments, left, right, *shared);
   } else if constexpr (finishers == 0) {
     set_registers<launch_registers, multiplier_registers>();
     multiply_and_finish(arguments, *shared, warp);
-  } else if (warp < multiplier_warps) {
+  } else if (warp >= finisher_warps) {
     set_registers<launch_registers, multiplier_registers>();
-    multiply(arguments, *shared, warp);
+    multiply(arguments, *shared, warp - finisher_warps);
   } else {
     set_registers<launch_registers,
                   registers_for_finishers / (finishers + (finishers == 0)) / 8 * 8>();
-    Finisher finisher(arguments, *shared, warp % multiplier_warps, warp / multiplier_warps - 1);
+    Finisher finisher(arguments, *shared, warp % multiplier_warps, warp / multiplier_warps);
     while (finisher.has_more()) finisher.finish_chunk();
   }
 }

@@ -140,7 +140,7 @@ TEST_P(LargeProducts_cuda, EqualTheCpusInEveryOrientation) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, LargeProducts_cuda,
-                         testing::Values(LargeCase{bfloat16, {}, 4000, 4088, 4104},
+                         testing::Values(LargeCase{bfloat16, {}, 4400, 3832, 4104},
                                          LargeCase{bfloat16, {}, 5000, 3000, 200},
                                          LargeCase{float16, {7}, 600, 1000, 584},
                                          LargeCase{float16, {}, 40, 30'000, 1000},

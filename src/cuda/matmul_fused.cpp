@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "core/dtype_traits.hpp"
 #include "cuda/matmul.hpp"
@@ -24,13 +23,16 @@ constexpr std::string_view source =
 #include "matmul.cuh.inc"
     ;
 
-constexpr int box_lines = 64;
 constexpr int max_shared_bytes = 227 * 1024;
 /// A mailbox holds 1,024 sums and its barriers.
 constexpr int mailbox_sums = 1024, mailbox_bytes = 4 * mailbox_sums + 128;
 constexpr int ring_barrier_bytes = 1024;
 /// About half the side of the square that the tiles in flight cover.
 constexpr int band_rows = 2048;
+/// A right factor of this size stays in L2 without bands, and whole rows suit the memory better.
+constexpr std::int64_t max_cached_factor_bytes = 8 << 20;
+/// What a finishing thread's registers hold beside addresses and the program's own values.
+constexpr int spare_words = 76;
 
 std::string_view ptx_name(DType dtype) {
   switch (dtype) {
@@ -45,11 +47,6 @@ std::string_view ptx_name(DType dtype) {
     default:
       return "s8";
   }
-}
-
-/// What a finishing thread's registers hold beside addresses and the program's own values.
-int spare_words(const Tiling& tiling) {
-  return tiling.multipliers + tiling.finishers == 4 ? 48 : 80;
 }
 
 /// The registers that a round takes: the sums, the results, and two rounds' loads.
@@ -67,10 +64,10 @@ int words_in_round(ProductLoop parts, int lanes, int steps) {
 }
 
 /// The widest vectors that divide the rows, and in which the bulk of the epilogue can move.
-int choose_lanes(ProductLoop parts, const Tiling& tiling) {
+int choose_lanes(ProductLoop parts) {
   const plan::Loop& loop = parts.loop;
   const auto suits = [&](int lanes) {
-    return parts.columns() % lanes == 0 && words_in_round(parts, lanes, 1) <= spare_words(tiling) &&
+    return parts.columns() % lanes == 0 && words_in_round(parts, lanes, 1) <= spare_words &&
            std::ranges::all_of(parts.epilogue(), [&](const Operand& operand) {
              if (operand.role == Role::index || operand.strides[parts.row_axis()] == 0) return true;
              const Access access = choose_access(loop, operand, parts.column_axis(), lanes);
@@ -83,14 +80,13 @@ int choose_lanes(ProductLoop parts, const Tiling& tiling) {
   return lanes;
 }
 
-int choose_steps(ProductLoop parts, const Tiling& tiling, int lanes) {
-  constexpr int max_positions = 32, max_cost = 768;
+int choose_steps(ProductLoop parts, int lanes) {
+  constexpr int max_positions = 32, max_cost = 1024;
   int steps = max_positions / std::max(lanes, 2);
-  while (steps > 1 && (words_in_round(parts, lanes, steps) > spare_words(tiling) ||
+  while (steps > 1 && (words_in_round(parts, lanes, steps) > spare_words ||
                        steps * lanes * parts.loop.cost > max_cost)) {
     steps /= 2;
   }
-  if (const char* knob = std::getenv("FW_STEPS"); knob && *knob) steps = atoi(knob);  // KNOB
   return steps;
 }
 
@@ -137,7 +133,7 @@ class FusedMatmul final : public Skeleton {
         tiling_(*path.tiling),
         reason_(path.reason) {
     const ProductLoop parts{loop()};
-    const int lanes = choose_lanes(parts, tiling_);
+    const int lanes = choose_lanes(parts);
     const int stage_bytes = (tiling_.rows + tiling_.columns) * stage_depth_bytes;
     const int mailboxes = tiling_.finishers == 0 ? 4 * tiling_.multipliers
                                                  : tiling_.rows * tiling_.columns / mailbox_sums;
@@ -154,11 +150,7 @@ class FusedMatmul final : public Skeleton {
     define("left_along_depth", parts.matrix_of(Side::left).is_row_major);
     define("right_along_depth", parts.matrix_of(Side::right).is_row_major);
     define("lanes", lanes);
-    define("steps", choose_steps(parts, tiling_, lanes));
-    {
-      const char* knob = std::getenv("FW_PREFETCH");
-      define("order", knob && *knob ? atoi(knob) : 1);
-    }  // KNOB
+    define("steps", choose_steps(parts, lanes));
     for (const Operand& operand : parts.epilogue()) {
       add_operand({.access = choose_access(loop(), operand, parts.column_axis(), lanes),
                    .group = is_aligned_index(parts, operand, lanes),
@@ -205,9 +197,12 @@ class FusedMatmul final : public Skeleton {
  private:
   void pass_bands(ProductLoop parts) {
     const std::int64_t rows = tiling_.row_tiles(parts), columns = tiling_.column_tiles(parts);
-    std::int64_t band = band_rows;
-    if (const char* knob = std::getenv("FW_BAND"); knob && *knob) band = atoi(knob);  // KNOB
-    const std::int64_t height = std::min(band / (tiling_.rows * tiling_.cluster_blocks), rows);
+    const bool is_cached =
+        parts.columns() * depth_steps(parts) * stage_depth_bytes <= max_cached_factor_bytes;
+    const std::int64_t height =
+        is_cached
+            ? 1
+            : std::min<std::int64_t>(band_rows / (tiling_.rows * tiling_.cluster_blocks), rows);
     pass(rows / height);
     pass_divisor(rows * columns);
     pass_divisor(height * columns);

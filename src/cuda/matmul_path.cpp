@@ -63,8 +63,12 @@ Path choose_path(const Chip& chip, const plan::Loop& loop, const plan::Product& 
   const Tiling tiling = choose_tiling(parts, product, chip.multiprocessors);
   if (product.options.path == MatmulPath::fused) return {tiling, "as asked"};
   if (traits(dtype).bits == 8) return {tiling, "as always for 8 bits"};
-  if (suits_cublas(loop, product)) return {{}, "as it is faster for this shape and epilogue"};
-  if (tiling.cycles > library_cycles(parts, chip.multiprocessors)) return {};
+  constexpr std::string_view faster = "as it is faster for this shape and epilogue";
+  if (suits_cublas(loop, product)) return {{}, faster};
+  if (std::min(parts.rows(), parts.columns()) < box_lines) return {{}, "as it has narrower tiles"};
+  if (tiling.microseconds > library_microseconds(parts, chip.multiprocessors)) {
+    return {{}, faster};
+  }
   return {tiling, "as it is faster than cuBLASLt and a second pass"};
 }
 

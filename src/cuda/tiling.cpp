@@ -1,7 +1,7 @@
 #include "cuda/tiling.hpp"
 
 #include <algorithm>
-#include <cstdlib>
+#include <cmath>
 
 namespace fusewise::gpu {
 namespace {
@@ -9,38 +9,40 @@ namespace {
 using plan::ProductLoop;
 using plan::Side;
 
-constexpr std::array<Tiling, 8> tilings{{{128, 256, 2, 0},
-                                         {128, 128, 1, 3},
-                                         {128, 128, 2, 2},
-                                         {64, 128, 1, 2},
-                                         {64, 64, 1, 1},
-                                         {128, 128, 2, 0},
-                                         {128, 128, 1, 2},
-                                         {128, 64, 1, 2}}};
+constexpr std::array<Tiling, 4> tilings{
+    {{128, 256, 2, 0}, {128, 128, 1, 3}, {64, 128, 1, 2}, {64, 64, 1, 1}}};
+/// Promotion doubles the registers that a sum takes.
+constexpr std::array<Tiling, 3> promoting_tilings{{{128, 128, 2, 0}, tilings[2], tilings[3]}};
 
-// For each cycle. The rates are a multiprocessor's, and those of memory the whole card's.
-constexpr double sums_per_cycle = 32;  // Each a stage deep.
-constexpr double l2_bytes_per_cycle = 48;
-constexpr double memory_bytes_per_cycle = 1700;
-constexpr double launch_cycles = 4000;
+// Fitted to an H100 on transformer shapes. Times are in microseconds, and rates for each of them.
+constexpr double launch_time = 3.1, cluster_launch_time = 0.36, library_launch_time = 4.3;
+/// Of a multiprocessor, each sum a stage deep.
+constexpr double sum_rate = 52e3, library_sum_rate = 43e3;
+/// Of a multiprocessor, in units of `Loop::cost`.
+constexpr double epilogue_rate = 190e3, cost_of_moving_a_sum = 14;
+/// Finishers slow the tensor cores, so this share of their time still counts.
+constexpr double exposed_share = 0.6;
+constexpr double l2_byte_rate = 10e6, memory_byte_rate = 3e6;
 
-/// For one sum.
-double epilogue_cycles(const plan::Loop& loop) { return (loop.cost + 8.0) / 100; }
-
-int sums_per_thread(const Tiling& tiling) {
-  return tiling.rows * tiling.columns / (128 * tiling.multipliers);
+/// Work that overlaps takes longer than its longest part, most of all when the parts are equal.
+double overlap(std::initializer_list<double> times) {
+  double total = 0;
+  for (const double time : times) total += std::pow(time, 4);
+  return std::pow(total, 0.25);
 }
 
 double estimate(const Tiling& tiling, ProductLoop parts, int multiprocessors) {
-  const double sums = tiling.rows * tiling.columns;
-  const double loaded = (tiling.rows + tiling.columns / tiling.cluster_blocks) * stage_depth_bytes;
-  const double main_loop =
-      depth_steps(parts) * std::max(sums / sums_per_cycle, loaded / l2_bytes_per_cycle);
-  const double epilogue = sums * epilogue_cycles(parts.loop);
-  const auto waves = static_cast<double>(
-      ceil_divide(tiling.tiles(parts), multiprocessors / tiling.cluster_blocks));
-  const double busy = (waves - 1) * std::max(main_loop, epilogue) + main_loop + epilogue;
-  return parts.outer_batches() * (launch_cycles + busy);
+  const double sums = tiling.rows * tiling.columns, steps = depth_steps(parts);
+  const double blocks = tiling.tiles(parts) * tiling.cluster_blocks;
+  const double waves = ceil_divide(tiling.tiles(parts), multiprocessors / tiling.cluster_blocks);
+  const int lines = tiling.rows + tiling.columns / tiling.cluster_blocks;
+  const double product = overlap({waves * steps * sums / sum_rate,
+                                  blocks * steps * lines * stage_depth_bytes / l2_byte_rate,
+                                  parts.loop.bytes() / memory_byte_rate / parts.outer_batches()});
+  const double epilogue = sums * (parts.loop.cost + cost_of_moving_a_sum) / epilogue_rate;
+  const double epilogues = 1 + (waves - 1) * (tiling.finishers == 0 ? 1 : exposed_share);
+  const double launch = launch_time + (tiling.cluster_blocks - 1) * cluster_launch_time;
+  return parts.outer_batches() * (launch + product + epilogues * epilogue);
 }
 
 }  // namespace
@@ -50,36 +52,30 @@ std::int64_t depth_steps(ProductLoop parts) {
 }
 
 Tiling choose_tiling(ProductLoop parts, const plan::Product& product, int multiprocessors) {
-  const int most_sums = needs_promotion(product.format.dtypes.front()) ? 64 : 128;
+  std::span<const Tiling> choices = tilings;
+  if (needs_promotion(product.format.dtypes.front())) choices = promoting_tilings;
   std::optional<Tiling> best;
-  if (const char* knob = std::getenv("FW_TILING"); knob && *knob) {  // KNOB
-    Tiling t = tilings[knob[0] - '0'];                               // KNOB
-    t.cluster_blocks = knob[1] - '0';                                // KNOB
-    return t;                                                        // KNOB
-  }  // KNOB
-  for (Tiling tiling : tilings) {
-    if (sums_per_thread(tiling) > most_sums) continue;
-    for (const int cluster_blocks : {2, 1}) {
-      if (tiling.columns % (64 * cluster_blocks) != 0) continue;
+  for (Tiling tiling : choices) {
+    for (const int cluster_blocks : {1, 2}) {
+      if (tiling.columns < box_lines * cluster_blocks) continue;
       tiling.cluster_blocks = cluster_blocks;
-      tiling.cycles = estimate(tiling, parts, multiprocessors);
-      if (!best || tiling.cycles < best->cycles) best = tiling;
+      tiling.microseconds = estimate(tiling, parts, multiprocessors);
+      if (!best || tiling.microseconds < best->microseconds) best = tiling;
     }
   }
-  return *best;
+  return best.value();
 }
 
-double library_cycles(ProductLoop parts, int multiprocessors) {
+double library_microseconds(ProductLoop parts, int multiprocessors) {
   const plan::Loop& loop = parts.loop;
   const double sums =
       1.0 * parts.outer_batches() * parts.batches() * parts.rows() * parts.columns();
   const double factor_bytes =
       loop.bytes_of(parts.factor(Side::left)) + loop.bytes_of(parts.factor(Side::right));
-  const double product =
-      std::max(1.1 * sums * depth_steps(parts) / sums_per_cycle / multiprocessors,
-               (factor_bytes + 4 * sums) / memory_bytes_per_cycle);
-  const double pass = (loop.bytes() - factor_bytes + 4 * sums) / memory_bytes_per_cycle;
-  return (parts.outer_batches() + 1) * launch_cycles + product + pass;
+  const double product = std::max(sums * depth_steps(parts) / library_sum_rate / multiprocessors,
+                                  factor_bytes / memory_byte_rate);
+  const double pass = (loop.bytes() - factor_bytes + sizeof(float) * sums) / memory_byte_rate;
+  return parts.outer_batches() * library_launch_time + product + pass;
 }
 
 }  // namespace fusewise::gpu

@@ -9,12 +9,12 @@ namespace fusewise::gpu {
 struct Tiling {
   int rows;
   int columns;
-  /// The warpgroups that sum a tile, and those that run its epilogue.
+  /// The warpgroups that sum a tile, and those that run its epilogue if the same ones do not.
   int multipliers;
   int finishers;
   int cluster_blocks = 1;
   /// Estimated, for all the product.
-  double cycles = 0;
+  double microseconds = 0;
 
   int threads() const { return 128 * (multipliers + finishers + 1); }
 
@@ -30,8 +30,8 @@ struct Tiling {
   }
 };
 
-/// A stage holds this many bytes of the depth.
-inline constexpr int stage_depth_bytes = 128;
+/// A stage holds this many bytes of the depth, in boxes of so many rows or columns.
+inline constexpr int stage_depth_bytes = 128, box_lines = 64;
 
 /// Whether sums must move to ordinary registers after each stage, to keep their precision.
 constexpr bool needs_promotion(DType factor) {
@@ -43,6 +43,6 @@ std::int64_t depth_steps(plan::ProductLoop parts);
 Tiling choose_tiling(plan::ProductLoop parts, const plan::Product& product, int multiprocessors);
 
 /// An estimate for cuBLASLt, followed by a pass for the epilogue.
-double library_cycles(plan::ProductLoop parts, int multiprocessors);
+double library_microseconds(plan::ProductLoop parts, int multiprocessors);
 
 }  // namespace fusewise::gpu

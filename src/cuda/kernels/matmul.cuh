@@ -241,8 +241,9 @@ constexpr int launch_registers = 512 / warpgroups / 8 * 8;
 constexpr int producer_registers = 32;
 constexpr int multiplier_registers =
     finishers == 0 ? 232 : (promotes ? 2 : 1) * sums_per_thread + 32;
-constexpr int registers_for_finishers =
+constexpr int spare_registers =
     warpgroups * launch_registers - producer_registers - multipliers * multiplier_registers;
+constexpr int finisher_registers = finishers == 0 ? 0 : spare_registers / finishers / 8 * 8;
 
 extern "C" __global__ void __launch_bounds__(128 * warpgroups, 1)
     __cluster_dims__(cluster_blocks, 1, 1)
@@ -260,12 +261,8 @@ extern "C" __global__ void __launch_bounds__(128 * warpgroups, 1)
   if (thread == 32) left.prefetch(), right.prefetch();
   synchronize_cluster();
 
-  // Of the warps that are ready, a scheduler takes the last. Finishers are always ready, and would
-  // starve the others if they came after them. The shuffle shows the compiler that a warp's threads
-  // agree.
-  u32 warp = __shfl_sync(~0U, thread / 32, 0);
-  if (order == 0 && warp < multiplier_warps + finisher_warps)
-    warp = (warp + finisher_warps) % (multiplier_warps + finisher_warps);  // KNOB
+  // The shuffle shows the compiler that a warp's threads agree.
+  const u32 warp = __shfl_sync(~0U, thread / 32, 0);
   if (warp >= multiplier_warps + finisher_warps) {
     set_registers<launch_registers, producer_registers>();
     if (warp % 4 == 0 && is_elected()) produce(arguments, left, right, *shared);
@@ -276,8 +273,7 @@ extern "C" __global__ void __launch_bounds__(128 * warpgroups, 1)
     set_registers<launch_registers, multiplier_registers>();
     multiply(arguments, *shared, warp - finisher_warps);
   } else {
-    set_registers<launch_registers,
-                  registers_for_finishers / (finishers + (finishers == 0)) / 8 * 8>();
+    set_registers<launch_registers, finisher_registers>();
     Finisher finisher(arguments, *shared, warp % multiplier_warps, warp / multiplier_warps);
     while (finisher.has_more()) finisher.finish_chunk();
   }

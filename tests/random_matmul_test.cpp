@@ -141,11 +141,11 @@ TEST_P(LargeProducts_cuda, EqualTheCpusInEveryOrientation) {
 
 INSTANTIATE_TEST_SUITE_P(, LargeProducts_cuda,
                          testing::Values(LargeCase{bfloat16, {}, 4400, 3832, 4104},
-                                         LargeCase{bfloat16, {}, 5000, 3000, 200},
+                                         LargeCase{bfloat16, {}, 6000, 3000, 520},
                                          LargeCase{float16, {7}, 600, 1000, 584},
                                          LargeCase{float16, {}, 40, 30'000, 1000},
                                          LargeCase{int8, {}, 4000, 4088, 4112},
-                                         LargeCase{int8, {3}, 1100, 2001, 304},
+                                         LargeCase{int8, {5}, 1100, 2001, 560},
                                          LargeCase{float8_e4m3fn, {}, 3000, 3000, 1040},
                                          LargeCase{float8_e5m2, {}, 20, 20'000, 528}));
 

@@ -133,5 +133,28 @@ TEST(FloatingPointModes, OfTheCallerChangeNothingAndAreRestored) {
 
 #endif
 
+TEST(LookupTables, GiveTheBitsOfTheKernel) {
+  const auto formula = [](const Expr& x, DType dtype) { return astype(gelu(x * 0.3) * 9, dtype); };
+  for (const auto& [from, to] : {std::pair{bfloat16, bfloat16},
+                                 {float16, float32},
+                                 {int16, int8},
+                                 {uint8, float32},
+                                 {float8_e5m2, float16},
+                                 {int8, int8}}) {
+    const bool is_byte = bit_width(from) == 8;
+    const std::int64_t patterns = is_byte ? 256 : 65'536;
+    const Expr counting = astype(arange(0, patterns, 1), is_byte ? uint8 : uint16);
+    const Tensor row = eval(bitcast(counting, from));
+    ASSERT_THAT(explain(formula(row, to)).kernels[0].skeleton, testing::Not(HasSubstr("table")));
+    const Tensor expected = broadcast_to(eval(formula(row, to)), {17, patterns});
+
+    const Tensor padded = slice(empty({17, patterns + 3}, from), 1, {3});
+    eval(row, {.out = padded});
+    const Tensor out = from == to ? padded : empty(padded.shape(), to);
+    ASSERT_THAT(explain(formula(padded, to), {.out = out}).kernels[0].skeleton, HasSubstr("table"));
+    EXPECT_TRUE(same_bits(eval(formula(padded, to), {.out = out}), expected)) << from;
+  }
+}
+
 }  // namespace
 }  // namespace fusewise::test

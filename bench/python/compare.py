@@ -23,7 +23,16 @@ from throughput import Row, Setting, run_workloads, warm_torch_compile
 from timing import best_device, copy_bandwidth
 from workloads import WORKLOADS
 
-PARTS = ("large", "in-cache", "functions", "random", "matmul", "matmul-sweep", "small-call", "first-call")
+PARTS = (
+    "large",
+    "in-cache",
+    "functions",
+    "random",
+    "matmul",
+    "matmul-sweep",
+    "small-call",
+    "first-call",
+)
 
 
 def parse_arguments() -> argparse.Namespace:

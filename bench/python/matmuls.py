@@ -109,7 +109,9 @@ def run_matmuls(device: str, peers: list[str]) -> Iterator[Row]:
         problem = matmul.build(device)
         task = Task(problem, None, "reproducible")
         calls = {name: CONTENDERS[name](task) for name in ["fusewise", *peers] if name != "numexpr"}
-        row = measure(matmul.build.__name__, problem, calls | bare_calls(*problem.inputs[:2]), device)
+        row = measure(
+            matmul.build.__name__, problem, calls | bare_calls(*problem.inputs[:2]), device
+        )
 
         times = row.microseconds
         row.floor_us = min(times.pop(name) for name in list(times) if name.startswith("bare"))

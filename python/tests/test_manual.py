@@ -4,9 +4,26 @@ from pathlib import Path
 import numpy as np
 
 
-def test_the_manuals_examples_run():
-    manual = (Path(__file__).parents[2] / "docs" / "python.md").read_text()
+def run_examples(page):
     names = {}
-    for example in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
+    text = (Path(__file__).parents[2] / page).read_text()
+    for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(example, names)
-    np.testing.assert_allclose(names["p"], 1 - 0.02 * 1.9, rtol=1e-6)
+    return names
+
+
+def test_the_python_pages_examples_run():
+    np.testing.assert_allclose(run_examples("docs/python.md")["p"], 1 - 0.02 * 1.9, rtol=1e-6)
+
+
+def test_the_matmul_pages_example_runs():
+    names = run_examples("docs/matmul.md")
+    x, w, result = (np.asarray(names[name]).astype(np.float64) for name in ("x", "w", "result"))
+    sums = x @ w.T + 1
+    np.testing.assert_allclose(result, sums / (1 + np.exp(-sums)), rtol=2**-7, atol=1e-4)
+
+
+def test_the_readmes_example_runs():
+    names = run_examples("README.md")
+    gate, up = names["gate"].astype(np.float64), names["up"]
+    np.testing.assert_allclose(names["y"], gate / (1 + np.exp(-gate)) * up, rtol=1e-6)

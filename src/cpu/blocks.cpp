@@ -6,6 +6,7 @@
 
 #include "core/arena.hpp"
 #include "cpu/copy_box.hpp"
+#include "cpu/lookup_table.hpp"
 #include "cpu/print_kernel.hpp"
 #include "cpu/target.hpp"
 #include "cpu/threads.hpp"
@@ -192,7 +193,10 @@ class BlockSchedule::Worker {
   PrefetchQueue queue_;
 };
 
-BlockSchedule::BlockSchedule(plan::Loop planned) : Schedule(std::move(planned)), blocking_(loop()) {
+BlockSchedule::BlockSchedule(plan::Loop planned)
+    : Schedule(std::move(planned)),
+      blocking_(loop()),
+      uses_table_(LookupTable::pays_for(loop(), blocking_)) {
   choose_row_axis();
   if (blocking_.stages) lay_out_buffer();
 
@@ -239,10 +243,13 @@ std::string BlockSchedule::describe() const {
   constexpr std::array<std::string_view, 8> names{"contiguous",   "broadcast",   "reversed",
                                                   "every second", "every third", "every fourth",
                                                   "strided",      "staged"};
-  std::string text = fmt::format(
-      "blocks of {} in rows of {} on {} thread{}, {}-bit vectors{};", to_string(blocking_.block),
-      blocking_.columns_of(blocking_.block), blocking_.threads, blocking_.threads == 1 ? "" : "s",
-      target().vector_bits, blocking_.is_large ? ", streaming stores" : "");
+  std::string text =
+      fmt::format("blocks of {} in rows of {} on {} thread{}, {}-bit vectors{};",
+                  to_string(blocking_.block), blocking_.columns_of(blocking_.block),
+                  blocking_.threads, blocking_.threads == 1 ? "" : "s", target().vector_bits,
+                  uses_table_          ? ", through a table"
+                  : blocking_.is_large ? ", streaming stores"
+                                       : "");
   for (std::size_t i = 0; i < loop().operands.size(); ++i) {
     const auto access = static_cast<std::size_t>(blocking_.accesses[i]);
     text += (i == 0 ? " " : ", ") + plan::describe(loop().operands[i], names[access]);
@@ -274,6 +281,12 @@ std::uint64_t BlockSchedule::streaming_stores(std::span<const std::uint64_t> wor
 void BlockSchedule::launch(const plan::Code& code, std::span<const std::uint64_t> words,
                            Stream /*stream*/) const {
   BlockFunction* function = static_cast<const MachineCode&>(code).function();
+  if (!uses_table_) return run(function, words);
+  const LookupTable table(loop(), function, words);
+  run(table.function(), table.words());
+}
+
+void BlockSchedule::run(BlockFunction* function, std::span<const std::uint64_t> words) const {
   const bool is_one_plane = blocking_.block_count == 1 && blocking_.column_axis <= 1;
   if (is_one_plane && !blocking_.stages) {
     PrefetchQueue empty;

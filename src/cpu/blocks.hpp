@@ -31,8 +31,10 @@ class BlockSchedule final : public plan::Schedule {
   void choose_row_axis();
   void lay_out_buffer();
   std::uint64_t streaming_stores(std::span<const std::uint64_t> words) const;
+  void run(BlockFunction* function, std::span<const std::uint64_t> words) const;
 
   Blocking blocking_;
+  bool uses_table_;
   std::optional<std::size_t> row_axis_;
   std::vector<plan::Operand> after_staging_;
   std::int64_t buffer_bytes_ = 0;

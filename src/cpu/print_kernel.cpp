@@ -83,7 +83,7 @@ class KernelPrinter {
     const bool doubles =
         widest >= 32 && !gathers && most_fields <= 2 && program_.instructions.size() <= 400;
     // A polynomial is one long chain, and AVX-512 has the registers to run four at once.
-    const bool quadruples = doubles && target().vector_bits == 512 && operands_.size() <= 3 &&
+    const bool quadruples = doubles && target().vector_bits == 512 && operands_.size() <= 4 &&
                             program_.instructions.size() >= 24 &&
                             program_.instructions.size() <= 200;
     // So is a block of random bits, and it has few enough values for any instruction set.

@@ -73,6 +73,16 @@ TEST_P(Matmul, MayOverwriteItsOperands) {
   EXPECT_THAT(numbers(aligned), Each(513));
 }
 
+TEST_P(Matmul, AddsToOneRowInPlace) {
+  for (const DType dtype : {bfloat16, float32}) {
+    if (dtype == float32 && GetParam().path == MatmulPath::fused) continue;
+    const Tensor state = filled({1, 512}, 64, dtype), weights = filled({512, 4096}, 0.25, dtype);
+    const Expr update = state + product(filled({1, 4096}, 1, dtype), matrix_transpose(weights));
+    EXPECT_THAT(numbers(eval(update)), Each(1088));
+    EXPECT_THAT(numbers(eval(update, {.out = state})), Each(1088));
+  }
+}
+
 TEST_P(Matmul, RunsTheEpilogueOnceOnTheTotalOfASplit) {
   EXPECT_THAT(numbers(relu(product(tensor({-3, 5}, {1, 2}), filled({2, 1}, 1), 2))),
               ElementsAre(2));
@@ -193,6 +203,7 @@ TEST(MatmulErrors, NameTheCause) {
   EXPECT_ERROR(matmul(a, 2), ValueError, "no axes");
   EXPECT_ERROR(matmul(ones({2, 1, 1}), ones({3, 1, 1})), ValueError, "batch axes", "2 against 3");
   EXPECT_ERROR(matmul(ones({1LL << 31}), ones({1LL << 31})), ValueError, "2^31");
+  EXPECT_ERROR(matmul(ones({1LL << 31, 1, 1}), ones({1, 1})), ValueError, "2^31", "matrices");
   EXPECT_ERROR(matmul(ones(Shape::filled(15, 1)), ones({1})), ValueError, "14 axes");
   EXPECT_ERROR(matmul(ones({2}, {int32}), ones({2}, {int32})), TypeError, "int32", "astype");
   EXPECT_ERROR(matmul(half, half, {.split_k = 0}), ValueError, "split_k is 0");
@@ -210,6 +221,25 @@ TEST(MatmulPlans, ReadTransposedAndPaddedOperandsInPlace) {
   ASSERT_EQ(plan.kernels.size(), 1);
   EXPECT_EQ(plan.scratch_bytes, 0);
   EXPECT_THAT(plan.kernels[0].skeleton, HasSubstr("BLAS"));
+}
+
+TEST(MatmulPlans, CopyAVectorWithoutPadding) {
+  const Tensor v = empty({1024}, float32), w = empty({8, 1024}, float32);
+  EXPECT_EQ(explain(matmul(w, v + 1)).scratch_bytes, 4096);
+}
+
+TEST(MatmulPlans, ReachTheLongestDepth) {
+  constexpr std::int64_t depth = (1LL << 31) - 16;
+  EXPECT_EQ(explain(matmul(ones({2, depth}), ones({depth, 2}))).kernels.back().loops.back(), depth);
+}
+
+TEST(MatmulPlans, SplitWhatIsLeftOfALongInt8SumToo) {
+  const Expr row = ones({65'536LL * 4400 - 1}, {int8});
+  for (const KernelReport& kernel : explain(matmul(row, row)).kernels) {
+    if (kernel.skeleton.starts_with("matmul")) {
+      EXPECT_LE(kernel.loops.back(), 65'536);
+    }
+  }
 }
 
 TEST(MatmulPlans, MakeRowsOfBatchesAndShareCopies) {

@@ -10,8 +10,8 @@ namespace fusewise {
 namespace {
 
 constexpr int max_split = 256;
-/// The libraries count in `int`.
-constexpr std::int64_t max_extent = std::numeric_limits<int>::max();
+/// The libraries count in `int`, and copies of operands are padded to 16 bytes.
+constexpr std::int64_t max_extent = (std::int64_t{1} << 31) - 16;
 /// Leaves one axis for a split and one for K.
 constexpr std::size_t max_operand_rank = max_rank - 2;
 /// So many products of int8 cannot overflow int32. Longer sums are split, and wrap in our own adds.
@@ -62,6 +62,10 @@ Shape product_shape(const Expr& a, const Expr& b) {
                                        without_last(b.shape(), 2));
   const Shape shape = followed_by(batch, {rows_of(a), b.shape().back()});
   check_shape("matmul", shape);
+  if (element_count(shape) > 0 && element_count(batch) > max_extent) {
+    fail<ValueError>("matmul: a batch of shape {} is past the limit of 2^31 - 16 matrices.",
+                     to_string(batch));
+  }
   return shape;
 }
 
@@ -79,7 +83,7 @@ void check_operands(const Expr& a, const Expr& b, const MatmulOptions& options) 
     refuse(fmt::format("the first has {} columns and the second {} rows", a.shape().back(), depth));
   }
   if (std::max({a.ndim() == 1 ? 1 : rows_of(a), depth, b.shape().back()}) > max_extent) {
-    refuse("the limit is 2^31 - 1 rows or columns");
+    refuse("the limit is 2^31 - 16 rows or columns");
   }
   if (options.split_k && (*options.split_k < 1 || *options.split_k > max_split)) {
     fail<ValueError>("matmul: split_k is {}, and must be from 1 to {}.", *options.split_k,
@@ -90,12 +94,14 @@ void check_operands(const Expr& a, const Expr& b, const MatmulOptions& options) 
 /// The parts of K become one more batch axis, and what is left over a product of its own.
 Expr multiply_in_parts(const Typed& factors, std::int64_t parts, const MatmulOptions& options) {
   const auto& [a, b, result] = factors;
+  const std::int64_t depth = rows_of(b);
+  if (result == int32) parts = std::max(parts, ceil_divide(depth, max_int8_depth));
   const auto multiply = [&](const Expr& left, const Expr& right) {
     return matmul_node(left, right, factors.result, product_shape(left, right), options);
   };
   if (parts == 1) return multiply(a, b);
 
-  const std::int64_t depth = rows_of(b), share = depth / parts;
+  const std::int64_t share = depth / parts;
   constexpr std::int64_t aligned_length = 16;
   const std::int64_t length = share < 4 * aligned_length ? share : share & -aligned_length;
   const Slice head{0, parts * length}, tail{parts * length};
@@ -109,7 +115,8 @@ Expr multiply_in_parts(const Typed& factors, std::int64_t parts, const MatmulOpt
 
   Expr total = select(partial_sums, -3, 0);
   for (std::int64_t part = 1; part < parts; ++part) total = total + select(partial_sums, -3, part);
-  return parts * length == depth ? total : total + multiply(slice(a, -1, tail), slice(b, -2, tail));
+  if (parts * length == depth) return total;
+  return total + multiply_in_parts({slice(a, -1, tail), slice(b, -2, tail), result}, 1, options);
 }
 
 Expr multiply_matrices(const Expr& a, const Expr& b, const MatmulOptions& options) {
@@ -120,9 +127,8 @@ Expr multiply_matrices(const Expr& a, const Expr& b, const MatmulOptions& option
     const Expr empty_sums = matmul_node(a, b, factors.result, shape, options);
     return zeros_like(empty_sums);
   }
-  std::int64_t parts = std::min<std::int64_t>(options.split_k.value_or(1), depth);
-  if (factors.result == int32) parts = std::max(parts, ceil_divide(depth, max_int8_depth));
-  return multiply_in_parts(factors, parts, options);
+  return multiply_in_parts(factors, std::min<std::int64_t>(options.split_k.value_or(1), depth),
+                           options);
 }
 
 }  // namespace

@@ -101,6 +101,13 @@ Matrices factor_matrices(ProductLoop parts, Side side) {
   return matrices;
 }
 
+enum class Addend : std::uint8_t {
+  none,
+  bias,
+  /// The bias of a single row may be the result itself, which the library allows only of a matrix.
+  matrix,
+};
+
 /// All that the choice of an algorithm depends on.
 struct Problem {
   Matrices first;
@@ -113,7 +120,7 @@ struct Problem {
   DType result_dtype;
   bool transposes_first;
   bool transposes_second;
-  bool has_bias;
+  Addend addend;
   bool tf32;
   bool unused = false;  // A key has no padding.
 
@@ -149,11 +156,12 @@ class Algorithm final : public plan::Code {
     if (real_dtype(problem_.sums) == float64) one = &double_one;
 
     const auto pointer = [](std::uint64_t address) { return reinterpret_cast<void*>(address); };
-    check(cublas().cublasLtMatmul(handle_, &operation, one, pointer(first), &first_,
-                                  pointer(second), &second_, &zero, pointer(result), &result_,
-                                  pointer(result), &result_, &algorithm_,
-                                  pointer(round_up(workspace, workspace_alignment)),
-                                  problem_.workspace_bytes, handle_of(stream)));
+    const bool adds_matrix = problem_.addend == Addend::matrix;
+    check(cublas().cublasLtMatmul(
+        handle_, &operation, one, pointer(first), &first_, pointer(second), &second_,
+        adds_matrix ? one : &zero, pointer(adds_matrix ? bias : result), &result_, pointer(result),
+        &result_, &algorithm_, pointer(round_up(workspace, workspace_alignment)),
+        problem_.workspace_bytes, handle_of(stream)));
   }
 
  private:
@@ -172,7 +180,7 @@ class Algorithm final : public plan::Code {
     const auto transposed_if = [](bool condition) { return condition ? CUBLAS_OP_T : CUBLAS_OP_N; };
     set(setter, operation, CUBLASLT_MATMUL_DESC_TRANSA, transposed_if(problem_.transposes_first));
     set(setter, operation, CUBLASLT_MATMUL_DESC_TRANSB, transposed_if(problem_.transposes_second));
-    if (!problem_.has_bias) return;
+    if (problem_.addend != Addend::bias) return;
     set(setter, operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
     set(setter, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
   }
@@ -227,7 +235,9 @@ class CublasCall final : public plan::LibraryCall {
                 .result_dtype = product.result,
                 .transposes_first = parts.matrix_of(Side::right).is_row_major,
                 .transposes_second = !parts.matrix_of(Side::left).is_row_major,
-                .has_bias = product.epilogue == Epilogue::bias,
+                .addend = product.epilogue != Epilogue::bias ? Addend::none
+                          : parts.rows() == 1                ? Addend::matrix
+                                                             : Addend::bias,
                 .tf32 = product.options.tf32};
   }
 
@@ -249,8 +259,9 @@ class CublasCall final : public plan::LibraryCall {
     for_each_outer_batch(parts, words, [&](std::span<const std::uint64_t> moved) {
       const auto address = [&](auto which) { return moved[parts.position_of(which)]; };
       static_cast<const Algorithm&>(code).run(
-          address(Side::right), address(Side::left), problem_.has_bias ? address(Role::load) : 0,
-          address(Role::store), address(Role::workspace), stream);
+          address(Side::right), address(Side::left),
+          problem_.addend == Addend::none ? 0 : address(Role::load), address(Role::store),
+          address(Role::workspace), stream);
     });
   }
 
@@ -285,8 +296,9 @@ bool suits_cublas(const plan::Loop& loop, const plan::Product& product) {
   const DType factors = product.format.dtypes.front();
   const std::optional<plan::LibraryResult> result = library_result(parts, product);
   if (!result) return false;
-  if (product.epilogue == Epilogue::bias)
+  if (product.epilogue == Epilogue::bias) {
     return product.result == factors && takes_bias(parts, product);
+  }
   if (factors != int8) return product.result == factors || product.result == product.format.sums();
   return product.result == int32 && parts.columns() % 4 == 0 && result->pitch % 4 == 0 &&
          alignment_of(parts, loop.operands.front()) == best_alignment;

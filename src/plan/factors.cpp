@@ -68,6 +68,9 @@ FactorPlacement place_factor(const Request& request, const Dag& dag, Handle prod
     // A copy in the same order is the cheapest.
     is_row_major = std::abs(layout.strides.back()) <= std::abs(transposed(layout).strides.back());
   }
+  // A vector is one line, since each line is padded.
+  if (node.shape.back() == 1) is_row_major = false;
+  if (node.shape[node.shape.size() - 2] == 1) is_row_major = true;
   return pack(node.shape, dtype, format.needs_depth_contiguous ? side == Side::left : is_row_major);
 }
 

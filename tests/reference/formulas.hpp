@@ -141,7 +141,8 @@ REFERENCE_FUNCTION Exact<T> only_if(bool is_in_domain, T value) {
 /// `dy * (first + second)`. The terms may cancel, and may underflow before `dy` multiplies them.
 template <class T>
 REFERENCE_FUNCTION Exact<T> gradient(T dy, T first, T second, T least_normal) {
-  return {dy * (first + second), abs(dy) * (abs(first) + abs(second) + least_normal) + least_normal};
+  return {dy * (first + second),
+          abs(dy) * (abs(first) + abs(second) + least_normal) + least_normal};
 }
 
 /// The gradient of `x * sigmoid(v)`, where `stretch` is x times the derivative of `v`.

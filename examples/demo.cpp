@@ -69,7 +69,8 @@ void run(const char* input, const char* output) {
   std::cout << "Device  " << device << ", " << fw::describe(device) << "\n"
             << "Input   " << pixels.dtype() << ' ' << pixels.shape() << "\n"
             << "Output  " << normalised.dtype() << ' ' << normalised.shape() << "\n\n"
-            << fw::to_string(plan, /*with_source=*/false) << std::endl;
+            << fw::to_string(plan, /*with_source=*/false) << '\n'
+            << std::flush;
 
   const fw::Tensor result = fw::eval(normalised);
   if (output != nullptr) fw::save_npy(output, result);

@@ -49,7 +49,8 @@ TEST(Promotion, GivesFloatsForFloatFunctionsOfIntegers) {
 }
 
 TEST(Promotion, RefusesADTypeByListingThoseThatFit) {
-  EXPECT_ERROR(of(complex64) < of(complex64), TypeError, "less", "complex64", "int8", "float64");
+  EXPECT_ERROR(less(of(complex64), of(complex64)), TypeError, "less", "complex64", "int8",
+               "float64");
   EXPECT_ERROR(where(of(float32), 1, 2), TypeError, "where", "float32", "bool");
   EXPECT_ERROR(astype(of(complex64), float32), TypeError, "astype", "imaginary");
   EXPECT_ERROR(bitcast(of(float32), int16), TypeError, "bitcast", "32", "16");

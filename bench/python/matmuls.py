@@ -93,8 +93,10 @@ def measure(name: str, problem: Problem, calls: dict[str, Callable[[], Any]], de
 
 
 def bare_calls(a: Any, b: Any) -> dict[str, Callable[[], Any]]:
-    ours = fw.fuse(functools.partial(fw.matmul, path="library"))
-    calls = {"bare": functools.partial(ours, fw.asarray(a), fw.asarray(b))}
+    ours = fw.fuse(functools.partial(fw.matmul, path=fw.MatmulPath.library))
+    calls: dict[str, Callable[[], Any]] = {
+        "bare": functools.partial(ours, fw.asarray(a), fw.asarray(b))
+    }
     if a.is_cuda:  # On the CPU, PyTorch has another BLAS.
         calls["bare torch"] = functools.partial(
             torch._int_mm if a.dtype == torch.int8 else torch.mm, a, b

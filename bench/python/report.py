@@ -26,7 +26,7 @@ def contenders_in(rows: list["Row"]) -> list[str]:
 
 def markdown(headers: list[str], lines: list[list[str]]) -> str:
     alignment = ["left"] + ["right"] * (len(headers) - 1)
-    return tabulate(lines, headers, "pipe", disable_numparse=True, colalign=alignment)
+    return str(tabulate(lines, headers, "pipe", disable_numparse=True, colalign=alignment))
 
 
 def throughput_table(rows: list["Row"]) -> str:

@@ -55,17 +55,14 @@ concept HostNumber =
 
 template <HostNumber T>
 inline constexpr DType dtype_of = [] {
-  if constexpr (std::same_as<T, bool>) {
-    return bool_;
-  } else if constexpr (std::signed_integral<T>) {
-    return sizeof(T) == 1 ? int8 : sizeof(T) == 2 ? int16 : sizeof(T) == 4 ? int32 : int64;
-  } else if constexpr (std::unsigned_integral<T>) {
-    return sizeof(T) == 1 ? uint8 : sizeof(T) == 2 ? uint16 : sizeof(T) == 4 ? uint32 : uint64;
-  } else if constexpr (std::floating_point<T>) {
-    return sizeof(T) == 4 ? float32 : float64;
-  } else {
-    return sizeof(T) == 8 ? complex64 : complex128;
-  }
+  constexpr std::size_t bytes = sizeof(T);
+  if (std::same_as<T, bool>) return bool_;
+  if (std::signed_integral<T>)
+    return bytes == 1 ? int8 : bytes == 2 ? int16 : bytes == 4 ? int32 : int64;
+  if (std::unsigned_integral<T>)
+    return bytes == 1 ? uint8 : bytes == 2 ? uint16 : bytes == 4 ? uint32 : uint64;
+  if (std::floating_point<T>) return bytes == 4 ? float32 : float64;
+  return bytes == 8 ? complex64 : complex128;
 }();
 
 /// How `astype` treats a value that the new dtype cannot hold exactly.

@@ -13,7 +13,7 @@ using MaybeDevice = std::optional<Device>;
 template <class... Leading, class... Names>
 void define(nb::module_& module, const char* name,
             std::type_identity_t<Expr (*)(Leading..., const FillOptions&)> function,
-            const char* doc, Names... names) {
+            const char* doc, const Names&... names) {
   const auto call = [function](Leading... leading, MaybeDType dtype, MaybeDevice device) {
     return function(leading..., {dtype, device});
   };

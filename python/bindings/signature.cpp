@@ -142,7 +142,7 @@ nb::object Signature::substitute(nb::handle value, std::span<const Expr>& parame
       return is_named_tuple ? value.attr("_make")(items) : value.type()(items);
     }
     case Role::mapping: {
-      const nb::dict items;
+      nb::dict items;
       for (const auto [name, item] : nb::borrow<nb::dict>(value)) {
         items[name] = substitute(item, parameters);
       }

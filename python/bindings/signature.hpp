@@ -33,7 +33,10 @@ class Signature {
  private:
   Tensor add_array(nb::handle array);
   void add_constant(nb::handle value);
-  void append(auto word) { words_.append(reinterpret_cast<const char*>(&word), sizeof word); }
+  template <class Word>
+  void append(Word word) {
+    words_.append(reinterpret_cast<const char*>(&word), sizeof(Word));
+  }
 
   std::string words_;
   std::vector<nb::object> constants_;

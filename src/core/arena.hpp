@@ -12,7 +12,7 @@ namespace fusewise {
 template <std::size_t bytes>
 class Arena : public std::pmr::monotonic_buffer_resource {
  public:
-  Arena() : monotonic_buffer_resource(room_.data(), bytes) {}
+  Arena() : monotonic_buffer_resource(&room_, bytes) {}
 
  private:
   alignas(std::max_align_t) std::array<std::byte, bytes> room_;

@@ -147,9 +147,9 @@ class Drafter {
     const auto* compute = node.as<Node::Compute>();
     if (compute == nullptr) return term_of(kernel, use.inputs[0], node.inputs[0], node.dtype);
     Formula::Term term{.kind = Formula::Kind::compute, .dtype = node.dtype, .compute = compute};
-    for (; term.arity < node.inputs.size(); ++term.arity) {
-      term.inputs[term.arity] = term_of(kernel, use.inputs[term.arity], node.inputs[term.arity],
-                                        compute->operand_dtypes[term.arity]);
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      term.inputs[term.arity++] =
+          term_of(kernel, use.inputs[i], node.inputs[i], compute->operand_dtypes[i]);
     }
     return add_term(kernel, term);
   }

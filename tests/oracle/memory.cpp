@@ -73,8 +73,10 @@ void for_each_index(const Shape& shape, const std::function<void(const Dims&)>& 
   Dims index = Dims::filled(shape.size(), 0);
   for (std::int64_t left = count(shape); left > 0; --left) {
     visit(index);
-    for (std::size_t axis = shape.size(); axis-- > 0 && ++index[axis] == shape[axis];)
+    for (std::size_t axis = shape.size(); axis-- > 0;) {
+      if (++index[axis] < shape[axis]) break;
       index[axis] = 0;
+    }
   }
 }
 

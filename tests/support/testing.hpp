@@ -50,9 +50,11 @@ std::string device_label(Device device);
       , Suite, testing::Values(fusewise::cpu(), fusewise::cuda(0)), \
       [](const auto& test) { return fusewise::test::device_label(test.param); })
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name to declare.
 #define SUITE_ON_EACH_DEVICE(Suite)                     \
   class Suite : public fusewise::test::OnEachDevice {}; \
   INSTANTIATE_ON_EACH_DEVICE(Suite)
+// NOLINTEND(bugprone-macro-parentheses)
 
 /// The elements of `x` in row-major order.
 template <HostNumber T = float>

@@ -33,10 +33,8 @@ class Signature {
  private:
   Tensor add_array(nb::handle array);
   void add_constant(nb::handle value);
-  template <class Word>
-  void append(Word word) {
-    words_.append(reinterpret_cast<const char*>(&word), sizeof(Word));
-  }
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): a pointer adds its own bytes.
+  void append(auto word) { words_.append(reinterpret_cast<const char*>(&word), sizeof word); }
 
   std::string words_;
   std::vector<nb::object> constants_;

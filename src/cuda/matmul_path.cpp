@@ -60,15 +60,14 @@ Path choose_path(const Chip& chip, const plan::Loop& loop, const plan::Product& 
     return {{}, "as an operand's rows are not aligned to 16 bytes"};
   }
 
-  const Tiling tiling = choose_tiling(parts, product, chip.multiprocessors);
-  if (product.options.path == MatmulPath::fused) return {tiling, "as asked"};
-  if (traits(dtype).bits == 8) return {tiling, "as always for 8 bits"};
+  const auto best_tiling = [&] { return choose_tiling(parts, product, chip.multiprocessors); };
+  if (product.options.path == MatmulPath::fused) return {best_tiling(), "as asked"};
+  if (traits(dtype).bits == 8) return {best_tiling(), "as always for 8 bits"};
   constexpr std::string_view faster = "as it is faster for this shape and epilogue";
   if (suits_cublas(loop, product)) return {{}, faster};
   if (std::min(parts.rows(), parts.columns()) < box_lines) return {{}, "as it has narrower tiles"};
-  if (tiling.microseconds > library_microseconds(parts, chip.multiprocessors)) {
-    return {{}, faster};
-  }
+  const Tiling tiling = best_tiling();
+  if (tiling.microseconds > library_microseconds(parts, chip.multiprocessors)) return {{}, faster};
   return {tiling, "as it is faster than cuBLASLt and a second pass"};
 }
 

@@ -2,6 +2,7 @@
 
 // The whole API.
 
+#include <fusewise/compare.hpp>
 #include <fusewise/device.hpp>
 #include <fusewise/dtype.hpp>
 #include <fusewise/error.hpp>
@@ -15,6 +16,7 @@
 #include <fusewise/operations.hpp>
 #include <fusewise/prepare.hpp>
 #include <fusewise/random.hpp>
+#include <fusewise/reductions.hpp>
 #include <fusewise/scaled.hpp>
 #include <fusewise/tensor.hpp>
 #include <fusewise/views.hpp>

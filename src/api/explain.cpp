@@ -44,10 +44,11 @@ Explanation explain(const OneOrMore<Expr>& exprs, const EvalOptions& options,
                               target.value_or(assignment.device), options.precision};
   plan::Draft draft = plan::draft(request, arena);
 
-  Explanation explanation{{}, draft.scratch_bytes};
+  Explanation explanation;
   for_each_kernel(draft, request, [&](const plan::Kernel& kernel) {
     explanation.kernels.push_back(report(kernel, request.device));
   });
+  explanation.scratch_bytes = draft.scratch_bytes;
   return explanation;
 }
 

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <bitset>
 #include <fusewise/eval.hpp>
 #include <fusewise/views.hpp>
 
@@ -10,8 +9,6 @@
 namespace fusewise {
 namespace {
 
-using AxisSet = std::bitset<max_rank>;
-
 Expr look(const Expr& x, const View& view) { return view_node(x, view); }
 Tensor look(const Tensor& x, const View& view) {
   return with_layout(x, view.of(x.internals().layout));
@@ -21,26 +18,6 @@ Expr reshape_to(const Expr& x, const Shape& shape) { return reshape_node(x, shap
 Tensor reshape_to(const Tensor& x, const Shape& shape) {
   const std::optional<Layout> layout = try_reshape(x.internals().layout, shape);
   return layout ? with_layout(x, *layout) : reshape_to(eval(x), shape);
-}
-
-AxisSet axis_set(std::string_view operation, const Axes& axes, std::size_t rank) {
-  AxisSet set;
-  for (const std::int64_t axis : axes) set.set(normalize_axis(operation, axis, rank));
-  if (set.count() != axes.size()) {
-    fail<ValueError>("{}: the axes {} name an axis twice.", operation, to_string(axes));
-  }
-  return set;
-}
-
-/// The view in which the `dropped` axes are gone, each fixed at index 0.
-View without_axes(const Shape& shape, AxisSet dropped) {
-  View view;
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    if (dropped[axis]) continue;
-    view.shape.push_back(shape[axis]);
-    view.follow(axis, view.shape.size() - 1);
-  }
-  return view;
 }
 
 View slice_view(const Shape& shape, std::size_t axis, Slice range) {
@@ -86,7 +63,7 @@ T select(const T& x, std::int64_t axis, std::int64_t index) {
     fail<IndexError>("select: index {} is out of range for axis {} of shape {}.", index, axis,
                      to_string(x.shape()));
   }
-  View view = without_axes(x.shape(), AxisSet().set(chosen));
+  View view = View::without(x.shape(), AxisSet().set(chosen));
   view.sources[chosen].start = index < 0 ? index + extent : index;
   return look(x, view);
 }
@@ -148,7 +125,7 @@ T squeeze(const T& x, const Axes& axes) {
                        to_string(x.shape()));
     }
   }
-  return look(x, without_axes(x.shape(), dropped));
+  return look(x, View::without(x.shape(), dropped));
 }
 
 template <Viewable T>
@@ -165,7 +142,7 @@ T expand_dims(const T& x, std::int64_t axis) {
 
 template <Viewable T>
 T diagonal(const T& x, std::int64_t offset, std::int64_t axis1, std::int64_t axis2) {
-  View view = without_axes(x.shape(), axis_set("diagonal", {axis1, axis2}, x.ndim()));
+  View view = View::without(x.shape(), axis_set("diagonal", {axis1, axis2}, x.ndim()));
   const std::size_t rows = normalize_axis("diagonal", axis1, x.ndim());
   const std::size_t columns = normalize_axis("diagonal", axis2, x.ndim());
   const std::int64_t first_row = -std::clamp<std::int64_t>(offset, -x.shape()[rows], 0);

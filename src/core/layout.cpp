@@ -128,4 +128,13 @@ std::size_t normalize_axis(std::string_view operation, std::int64_t axis, std::s
   return static_cast<std::size_t>(axis < 0 ? axis + count : axis);
 }
 
+AxisSet axis_set(std::string_view operation, const Axes& axes, std::size_t rank) {
+  AxisSet set;
+  for (const std::int64_t axis : axes) set.set(normalize_axis(operation, axis, rank));
+  if (set.count() != axes.size()) {
+    fail<ValueError>("{}: the axes {} name an axis twice.", operation, to_string(axes));
+  }
+  return set;
+}
+
 }  // namespace fusewise

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bitset>
 #include <fusewise/dtype.hpp>
 #include <fusewise/shape.hpp>
 #include <optional>
@@ -50,5 +51,9 @@ void check_broadcasts_to(std::string_view operation, const Shape& from, const Sh
 
 /// An axis counted from the first, where a negative one counts from the last.
 std::size_t normalize_axis(std::string_view operation, std::int64_t axis, std::size_t rank);
+
+using AxisSet = std::bitset<max_rank>;
+/// Throws if an axis is out of range or is named twice.
+AxisSet axis_set(std::string_view operation, const Axes& axes, std::size_t rank);
 
 }  // namespace fusewise

@@ -18,6 +18,32 @@ View View::range(const Shape& source, std::size_t axis, std::int64_t start, std:
   return view;
 }
 
+View View::without(const Shape& shape, AxisSet dropped) {
+  View view;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (dropped[axis]) continue;
+    view.shape.push_back(shape[axis]);
+    view.follow(axis, view.shape.size() - 1);
+  }
+  return view;
+}
+
+std::optional<View> View::of_rows(const Shape& rows, const Shape& shape, std::size_t axis) {
+  View view{shape};
+  std::size_t next = 0;
+  const auto skip_ones = [&] {
+    while (next < shape.size() && (next == axis || shape[next] == 1)) ++next;
+  };
+  for (std::size_t source = 0; source < rows.size(); ++source) {
+    if (rows[source] == 1) continue;
+    skip_ones();
+    if (next == shape.size() || shape[next] != rows[source]) return std::nullopt;
+    view.follow(source, next++);
+  }
+  skip_ones();
+  return next == shape.size() ? std::optional(view) : std::nullopt;
+}
+
 // An index that cannot move is always written as fixed, so that equal maps compare equal.
 void View::follow(std::size_t source_axis, std::size_t axis, std::int64_t start,
                   std::int64_t step) {

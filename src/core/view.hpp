@@ -29,6 +29,11 @@ struct View {
   /// `count` indices of one axis, from `start` on.
   static View range(const Shape& source, std::size_t axis, std::int64_t start, std::int64_t count,
                     std::int64_t step = 1);
+  /// The `dropped` axes are gone, each fixed at index 0.
+  static View without(const Shape& shape, AxisSet dropped);
+  /// Repeats a source along `axis` of `shape`, if it has one element for each row along that axis:
+  /// if it has the other extents, with or without some of 1.
+  static std::optional<View> of_rows(const Shape& rows, const Shape& shape, std::size_t axis);
 
   /// Makes source axis `source_axis` follow `axis` of the view, whose extent is already set.
   void follow(std::size_t source_axis, std::size_t axis, std::int64_t start = 0,

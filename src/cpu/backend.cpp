@@ -2,6 +2,7 @@
 #include "cpu/blas.hpp"
 #include "cpu/blocks.hpp"
 #include "cpu/cpu.hpp"
+#include "cpu/rows.hpp"
 #include "cpu/target.hpp"
 
 namespace fusewise::host {
@@ -21,6 +22,11 @@ class CpuBackend final : public plan::Backend {
 
   std::unique_ptr<plan::Schedule> schedule(plan::Loop loop) const override {
     return std::make_unique<BlockSchedule>(std::move(loop));
+  }
+
+  std::unique_ptr<plan::Schedule> schedule(plan::Loop loop,
+                                           const plan::Passes& passes) const override {
+    return std::make_unique<RowSchedule>(std::move(loop), passes);
   }
 
   std::shared_ptr<const plan::Code> compile(const std::string& source) const override {

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "core/arena.hpp"
+#include "cpu/streaming.hpp"
 #include "cpu/target.hpp"
 #include "cpu/threads.hpp"
 
@@ -15,8 +16,6 @@ using plan::Loop;
 using plan::Operand;
 using plan::Role;
 
-/// Below this, streaming stores would push out of the cache what the next kernel wants.
-constexpr std::int64_t min_large_bytes = 24 << 20;
 /// Work, counted as bytes moved, that pays for waking a thread.
 constexpr std::int64_t work_per_thread = 256 << 10;
 constexpr std::int64_t min_blocks_per_thread = 4;
@@ -77,25 +76,9 @@ bool starts_rows_on_bytes(const Operand& operand) {
 }
 
 Access choose_access(const Loop& loop, const Operand& operand, std::size_t column_axis) {
-  const std::int64_t stride = operand.strides.back();
-  if (operand.role == Role::index) return Access::strided;
-  if (is_transposed(operand) || !is_even_from(loop, operand, column_axis)) return Access::staged;
-  if (stride == 0) return Access::broadcast;
-  if (operand.bits == 4) {
-    return stride == 1 && starts_rows_on_bytes(operand) ? Access::contiguous : Access::strided;
-  }
-  if (stride == operand.fields) return Access::contiguous;
-  if (stride == -1) return Access::reversed;
-  if (operand.role == Role::load && target().has_masks && stride >= 2 && stride <= 4) {
-    return std::array{Access::every_second, Access::every_third, Access::every_fourth}[stride - 2];
-  }
-  return Access::strided;
-}
-
-int choose_threads(const Loop& loop, std::int64_t bytes, std::span<const Access> accesses) {
-  const auto slow = std::ranges::count_if(accesses, [](Access a) { return a >= Access::strided; });
-  const std::int64_t work = bytes + std::min(loop.size(), max_size >> 12) * (loop.cost + 8 * slow);
-  return static_cast<int>(std::clamp<std::int64_t>(work / work_per_thread, 1, thread_count()));
+  const bool stages = operand.role != Role::index &&
+                      (is_transposed(operand) || !is_even_from(loop, operand, column_axis));
+  return stages ? Access::staged : direct_access(operand, loop.inner());
 }
 
 /// In positions.
@@ -177,6 +160,27 @@ void sort_by_distance(Axes& order, const Loop& loop, const Shape& block) {
 
 }  // namespace
 
+Access direct_access(const Operand& operand, std::size_t axis) {
+  const std::int64_t stride = operand.strides[axis];
+  if (operand.role == Role::index) return Access::strided;
+  if (stride == 0) return Access::broadcast;
+  if (operand.bits == 4) {
+    return stride == 1 && starts_rows_on_bytes(operand) ? Access::contiguous : Access::strided;
+  }
+  if (stride == operand.fields) return Access::contiguous;
+  if (stride == -1) return Access::reversed;
+  if (operand.role == Role::load && target().has_masks && stride >= 2 && stride <= 4) {
+    return std::array{Access::every_second, Access::every_third, Access::every_fourth}[stride - 2];
+  }
+  return Access::strided;
+}
+
+int choose_threads(const Loop& loop, std::int64_t slow_operands) {
+  const std::int64_t work =
+      loop.bytes() + std::min(loop.size(), max_size >> 12) * (loop.cost + 8 * slow_operands);
+  return static_cast<int>(std::clamp<std::int64_t>(work / work_per_thread, 1, thread_count()));
+}
+
 Blocking::Blocking(const Loop& loop) : block(loop.extents) {
   const std::int64_t bytes = loop.bytes();
   is_large = bytes >= min_large_bytes;
@@ -186,7 +190,8 @@ Blocking::Blocking(const Loop& loop) : block(loop.extents) {
     accesses.push_back(choose_access(loop, operand, column_axis));
     stages = stages || accesses.back() == Access::staged;
   }
-  threads = choose_threads(loop, bytes, accesses);
+  threads = choose_threads(
+      loop, std::ranges::count_if(accesses, [](Access a) { return a >= Access::strided; }));
 
   if (threads == 1 && std::max(bytes, loop.size()) <= small_block_bytes) return;
 

@@ -1,14 +1,15 @@
 #include "cpu/blocks.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <utility>
 
 #include "core/arena.hpp"
 #include "cpu/copy_box.hpp"
 #include "cpu/lookup_table.hpp"
 #include "cpu/print_kernel.hpp"
+#include "cpu/streaming.hpp"
 #include "cpu/target.hpp"
+#include "cpu/thread_buffer.hpp"
 #include "cpu/threads.hpp"
 
 namespace fusewise::host {
@@ -17,37 +18,10 @@ namespace {
 using plan::Operand;
 using plan::Role;
 
-/// Shorter rows stream only if they are whole lines.
-constexpr std::int64_t min_streaming_row_bytes = 256;
 /// Smaller operands stay in the cache.
 constexpr std::int64_t min_prefetched_bytes = 256 << 10;
 /// The processor sees longer runs coming by itself.
 constexpr std::int64_t max_prefetched_run_bytes = 4096;
-
-/// Streaming stores are not ordered with the release that ends a task.
-void finish_streaming() {
-#ifdef __x86_64__
-  __builtin_ia32_sfence();
-#else
-  std::atomic_thread_fence(std::memory_order_seq_cst);
-#endif
-}
-
-std::uintptr_t buffer_of_this_thread(std::int64_t bytes) {
-  struct alignas(line_bytes) Line {
-    std::array<std::byte, line_bytes> bytes;
-  };
-  thread_local std::vector<Line> buffer;
-  if (std::ssize(buffer) < bytes / line_bytes) buffer.resize(bytes / line_bytes);
-  return reinterpret_cast<std::uintptr_t>(buffer.data());
-}
-
-void advance(std::span<std::uint64_t> addresses, std::span<const Operand> operands,
-             std::size_t axis, std::int64_t distance) {
-  for (std::size_t i = 0; i < operands.size(); ++i) {
-    addresses[i] += distance * operands[i].strides[axis] * operands[i].kernel_address_step();
-  }
-}
 
 }  // namespace
 
@@ -64,7 +38,7 @@ class BlockSchedule::Worker {
         scalars_(words.subspan(operands_.size())),
         streaming_(streaming),
         addresses_(words.begin(), words.begin() + std::ssize(operands_), &arena_) {
-    if (blocking_.stages) buffer_ = buffer_of_this_thread(schedule.buffer_bytes_);
+    if (blocking_.stages) buffer_ = ThreadBuffer::of_task(schedule.buffer_bytes_);
     if (blocking_.is_large) choose_prefetches();
   }
 
@@ -240,47 +214,25 @@ void BlockSchedule::add_class(plan::Key& key) const {
 }
 
 std::string BlockSchedule::describe() const {
-  constexpr std::array<std::string_view, 8> names{"contiguous",   "broadcast",   "reversed",
-                                                  "every second", "every third", "every fourth",
-                                                  "strided",      "staged"};
-  std::string text =
-      fmt::format("blocks of {} in rows of {} on {} thread{}, {}-bit vectors{};",
-                  to_string(blocking_.block), blocking_.columns_of(blocking_.block),
-                  blocking_.threads, blocking_.threads == 1 ? "" : "s", target().vector_bits,
-                  uses_table_          ? ", through a table"
-                  : blocking_.is_large ? ", streaming stores"
-                                       : "");
-  for (std::size_t i = 0; i < loop().operands.size(); ++i) {
-    const auto access = static_cast<std::size_t>(blocking_.accesses[i]);
-    text += (i == 0 ? " " : ", ") + plan::describe(loop().operands[i], names[access]);
-  }
-  return text;
+  return fmt::format("blocks of {} in rows of {} on {} thread{}, {}-bit vectors{};{}",
+                     to_string(blocking_.block), blocking_.columns_of(blocking_.block),
+                     blocking_.threads, blocking_.threads == 1 ? "" : "s", target().vector_bits,
+                     uses_table_          ? ", through a table"
+                     : blocking_.is_large ? ", streaming stores"
+                                          : "",
+                     describe_accesses(loop().operands, blocking_.accesses));
 }
 
-std::string BlockSchedule::print(const ir::Program& program, std::size_t scalar_words) const {
-  return print_kernel(program, loop().operands, blocking_.accesses, scalar_words);
-}
-
-std::uint64_t BlockSchedule::streaming_stores(std::span<const std::uint64_t> words) const {
-  const std::vector<Operand>& operands = loop().operands;
-  std::uint64_t streaming = 0;
-  for (std::size_t i = 0; i < std::min<std::size_t>(operands.size(), 64); ++i) {
-    const Operand& operand = operands[i];
-    // An update in place has just brought its line into the cache.
-    const bool is_in_place =
-        std::count(words.begin(), words.begin() + std::ssize(operands), words[i]) > 1;
-    const std::int64_t row_bytes =
-        blocking_.columns_of(blocking_.block) * operand.fields * operand.bits / 8;
-    const bool fills_lines = row_bytes >= min_streaming_row_bytes ||
-                             (row_bytes % line_bytes == 0 && words[i] % line_bytes == 0);
-    if (operand.role == Role::store && !is_in_place && fills_lines) streaming |= 1ULL << i;
-  }
-  return streaming;
+std::string BlockSchedule::print(std::span<const ir::Program> programs,
+                                 std::size_t scalar_words) const {
+  LlvmText text;
+  print_kernel(text, 0, programs[0], loop().operands, blocking_.accesses, scalar_words);
+  return text.finish();
 }
 
 void BlockSchedule::launch(const plan::Code& code, std::span<const std::uint64_t> words,
                            Stream /*stream*/) const {
-  BlockFunction* function = static_cast<const MachineCode&>(code).function();
+  BlockFunction* function = static_cast<const MachineCode&>(code).function(0);
   if (!uses_table_) return run(function, words);
   const LookupTable table(loop(), function, words);
   run(table.function(), table.words());
@@ -294,7 +246,9 @@ void BlockSchedule::run(BlockFunction* function, std::span<const std::uint64_t> 
              rows_of(blocking_.block), blocking_.columns_of(blocking_.block), 0, &empty);
     return;
   }
-  const std::uint64_t streaming = blocking_.is_large ? streaming_stores(words) : 0;
+  const std::uint64_t streaming =
+      blocking_.is_large ? streaming_stores(loop(), words, blocking_.columns_of(blocking_.block))
+                         : 0;
   const auto work = [&](std::int64_t begin, std::int64_t end) {
     Worker(*this, function, words, streaming).run(begin, end - begin);
   };

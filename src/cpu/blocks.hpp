@@ -15,7 +15,7 @@ class BlockSchedule final : public plan::Schedule {
 
   void add_class(plan::Key& key) const override;
   std::string describe() const override;
-  std::string print(const ir::Program& program, std::size_t scalar_words) const override;
+  std::string print(std::span<const ir::Program> programs, std::size_t scalar_words) const override;
   void launch(const plan::Code& code, std::span<const std::uint64_t> words,
               Stream stream) const override;
 
@@ -30,7 +30,6 @@ class BlockSchedule final : public plan::Schedule {
 
   void choose_row_axis();
   void lay_out_buffer();
-  std::uint64_t streaming_stores(std::span<const std::uint64_t> words) const;
   void run(BlockFunction* function, std::span<const std::uint64_t> words) const;
 
   Blocking blocking_;

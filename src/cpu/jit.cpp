@@ -10,6 +10,7 @@
 
 #include <array>
 #include <atomic>
+#include <cstring>
 #include <mutex>
 
 #include "core/fail.hpp"
@@ -67,8 +68,31 @@ Owned<LLVMTargetMachineRef, LLVMDisposeTargetMachine> create_machine(const char*
           {}};
 }
 
+struct Object {
+  LLVMMemoryBufferRef buffer = nullptr;
+  /// By the functions' numbers; empty for those that are not defined.
+  std::vector<std::string> symbols;
+};
+
+/// Gives the functions names that no other module has.
+std::vector<std::string> rename_functions(LLVMModuleRef module) {
+  static std::atomic<std::uint64_t> serial = 0;
+  std::vector<std::string> symbols;
+  for (LLVMValueRef function = LLVMGetFirstFunction(module); function != nullptr;
+       function = LLVMGetNextFunction(function)) {
+    if (LLVMIsDeclaration(function) != 0) continue;
+    std::size_t length = 0;
+    const std::size_t number =
+        std::stoul(LLVMGetValueName2(function, &length) + std::strlen("kernel"));
+    symbols.resize(std::max(symbols.size(), number + 1));
+    const std::string& symbol = symbols[number] = fmt::format("fusewise{}", serial++);
+    LLVMSetValueName2(function, symbol.data(), symbol.size());
+  }
+  return symbols;
+}
+
 /// No optimisation passes run: the source is already vectorised, and they would triple the time.
-LLVMMemoryBufferRef compile_object(const std::string& source, const std::string& symbol) {
+Object compile_object(const std::string& source) {
   const char* triple = LLVMOrcLLJITGetTripleString(linker().jit);
   thread_local const auto machine = create_machine(triple);
 
@@ -82,29 +106,29 @@ LLVMMemoryBufferRef compile_object(const std::string& source, const std::string&
         message);
   const Owned<LLVMModuleRef, LLVMDisposeModule> module(parsed);
   LLVMSetTarget(parsed, triple);
-  LLVMSetValueName2(LLVMGetNamedFunction(parsed, "kernel"), symbol.data(), symbol.size());
 
-  LLVMMemoryBufferRef object = nullptr;
-  check(
-      LLVMTargetMachineEmitToMemoryBuffer(machine.get(), parsed, LLVMObjectFile, &message, &object),
-      message);
+  Object object{.symbols = rename_functions(parsed)};
+  check(LLVMTargetMachineEmitToMemoryBuffer(machine.get(), parsed, LLVMObjectFile, &message,
+                                            &object.buffer),
+        message);
   return object;
 }
 
 }  // namespace
 
 MachineCode::MachineCode(const std::string& source) {
-  static std::atomic<std::uint64_t> serial = 0;
-  const std::string symbol = fmt::format("kernel{}", serial++);
-  LLVMMemoryBufferRef object = compile_object(source, symbol);
+  const Object object = compile_object(source);
 
   const std::scoped_lock lock(linker().mutex);
   LLVMOrcLLJITRef jit = linker().jit;
   tracker_.reset(LLVMOrcJITDylibCreateResourceTracker(LLVMOrcLLJITGetMainJITDylib(jit)));
-  check(LLVMOrcLLJITAddObjectFileWithRT(jit, tracker_.get(), object));
-  LLVMOrcExecutorAddress address = 0;
-  check(LLVMOrcLLJITLookup(jit, &address, symbol.c_str()));
-  function_ = reinterpret_cast<BlockFunction*>(address);  // NOLINT(performance-no-int-to-ptr)
+  check(LLVMOrcLLJITAddObjectFileWithRT(jit, tracker_.get(), object.buffer));
+  for (const std::string& symbol : object.symbols) {
+    LLVMOrcExecutorAddress address = 0;
+    if (!symbol.empty()) check(LLVMOrcLLJITLookup(jit, &address, symbol.c_str()));
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    functions_.push_back(reinterpret_cast<BlockFunction*>(address));
+  }
 }
 
 void MachineCode::Unload::operator()(LLVMOrcResourceTrackerRef tracker) const {

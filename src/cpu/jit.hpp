@@ -3,6 +3,7 @@
 #include <llvm-c/Orc.h>
 
 #include <string>
+#include <vector>
 
 #include "plan/backend.hpp"
 
@@ -22,12 +23,15 @@ using BlockFunction = void(const std::uint64_t* addresses, const std::uint64_t* 
                            const std::int64_t* steps, std::int64_t rows, std::int64_t columns,
                            std::uint64_t streaming, PrefetchQueue* queue);
 
-/// Machine code for LLVM IR that defines `@kernel`.
+/// Machine code for LLVM IR that defines `@kernel0`, `@kernel1` and so on, or some of them.
 class MachineCode final : public plan::Code {
  public:
   explicit MachineCode(const std::string& source);
 
-  BlockFunction* function() const { return function_; }
+  /// Null if it is not defined.
+  BlockFunction* function(std::size_t number) const {
+    return number < functions_.size() ? functions_[number] : nullptr;
+  }
 
  private:
   struct Unload {
@@ -35,7 +39,7 @@ class MachineCode final : public plan::Code {
   };
 
   std::unique_ptr<LLVMOrcOpaqueResourceTracker, Unload> tracker_;
-  BlockFunction* function_ = nullptr;
+  std::vector<BlockFunction*> functions_;
 };
 
 }  // namespace fusewise::host

@@ -6,6 +6,7 @@
 #include <functional>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "core/dtype_traits.hpp"
@@ -29,7 +30,7 @@ struct fmt::formatter<fusewise::host::Typed> : fmt::formatter<std::string> {
 
 namespace fusewise::host {
 
-/// The text of one function and of the declarations that it needs.
+/// The text of some functions and of the declarations that they need.
 class LlvmText {
  public:
   template <class... Values>
@@ -78,11 +79,18 @@ class LlvmText {
   const std::string& block() const { return block_; }
   void declare(std::string declaration) { declarations_.insert(std::move(declaration)); }
 
-  std::string finish(std::string_view header) const {
-    return fmt::format("{} {{\n{}}}\n\n{}\n", header, body_, fmt::join(declarations_, "\n"));
+  /// Makes a function of the lines so far.
+  void end_function(std::string_view header) {
+    functions_.push_back(fmt::format("{} {{\n{}}}\n", header, std::exchange(body_, {})));
+  }
+  std::size_t function_count() const { return functions_.size(); }
+
+  std::string finish() const {
+    return fmt::format("{}\n{}\n", fmt::join(functions_, "\n"), fmt::join(declarations_, "\n"));
   }
 
  private:
+  std::vector<std::string> functions_;
   std::string body_;
   std::string block_;
   std::set<std::string> declarations_;

@@ -8,6 +8,19 @@ namespace fusewise::host {
 
 using plan::Role;
 
+std::string describe_accesses(std::span<const plan::Operand> operands,
+                              std::span<const Access> accesses) {
+  constexpr std::array<std::string_view, 8> names{"contiguous",   "broadcast",   "reversed",
+                                                  "every second", "every third", "every fourth",
+                                                  "strided",      "staged"};
+  std::string text;
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    const auto access = static_cast<std::size_t>(accesses[i]);
+    text += (i == 0 ? " " : ", ") + plan::describe(operands[i], names[access]);
+  }
+  return text;
+}
+
 RowAccess::RowAccess(LlvmText& text, const plan::Operand& operand, Access access, Typed row,
                      Typed step)
     : text_(text),

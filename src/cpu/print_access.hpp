@@ -22,6 +22,10 @@ enum class Access : std::uint8_t {
   staged,
 };
 
+/// For `explain`: " load 32-bit contiguous, store 8-bit strided".
+std::string describe_accesses(std::span<const plan::Operand> operands,
+                              std::span<const Access> accesses);
+
 /// The columns that one pass through a kernel's body covers.
 struct Columns {
   Typed first;

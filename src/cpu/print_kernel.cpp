@@ -24,17 +24,18 @@ using plan::Role;
 
 class KernelPrinter {
  public:
-  KernelPrinter(const ir::Program& program, std::span<const Operand> operands,
+  KernelPrinter(LlvmText& text, const ir::Program& program, std::span<const Operand> operands,
                 std::span<const Access> accesses)
-      : program_(program), operands_(operands), accesses_(accesses) {
+      : text_(text), program_(program), operand_count_(operands.size()) {
+    for (std::size_t i = 0; i < operands.size(); ++i) add_if_used(i, operands[i], accesses[i]);
     choose_lanes();
   }
 
-  std::string print(std::size_t scalar_words) {
+  void print(std::size_t scalar_words) {
     text_.begin_block("entry");
-    scalars_ = load_words("%scalars", scalar_words);
-    const std::vector<Typed> addresses = load_words("%addresses", operands_.size());
-    const std::vector<Typed> steps = load_words("%steps", 2 * operands_.size());
+    scalars_ = load_words(text_, "%scalars", scalar_words);
+    const std::vector<Typed> addresses = load_words(text_, "%addresses", operand_count_);
+    const std::vector<Typed> steps = load_words(text_, "%steps", 2 * operand_count_);
     queue_end_ =
         text_.let("ptr", "load ptr, {}", text_.let("ptr", "getelementptr ptr, ptr %queue, i64 1"));
     text_.line("br label %row");
@@ -42,9 +43,9 @@ class KernelPrinter {
     text_.begin_block("row");
     const Typed row = text_.let("i64", "phi i64 [0, %entry], [%row.next, %row.end]");
     for (std::size_t i = 0; i < operands_.size(); ++i) {
-      starts_.push_back(text_.binary("add", addresses[i], text_.binary("mul", row, steps[i])));
-      rows_.emplace_back(text_, operands_[i], accesses_[i], starts_[i],
-                         steps[operands_.size() + i]);
+      const std::size_t at = uses_[i].position;
+      starts_.push_back(text_.binary("add", addresses[at], text_.binary("mul", row, steps[at])));
+      rows_.emplace_back(text_, operands_[i], accesses_[i], starts_[i], steps[operand_count_ + at]);
     }
     const Typed head = print_head_length();
     allow_streaming(head);
@@ -54,18 +55,31 @@ class KernelPrinter {
     text_.begin_block("row.end");
     text_.line("%row.next = add {}, 1", row);
     text_.line("br {}, label %row, label %done", text_.let("i1", "icmp slt i64 %row.next, %rows"));
-    text_.begin_block("done");
-    text_.line("ret void");
-
-    text_.declare(fmt::format(
-        R"(attributes #0 = {{ nounwind "prefer-vector-width"="{0}" "min-legal-vector-width"="{0}" }})",
-        target().vector_bits));
-    return text_.finish(
-        "define void @kernel(ptr %addresses, ptr %scalars, ptr %steps, i64 %rows, i64 %columns, "
-        "i64 %streaming, ptr %queue) #0");
   }
 
  private:
+  struct Use {
+    /// Among all the operands.
+    std::size_t position;
+    std::size_t first_port;
+    bool is_loaded;
+  };
+
+  void add_if_used(std::size_t position, const Operand& operand, Access access) {
+    const Use use{position, port_count_, program_.loads(port_count_, operand.fields)};
+    const bool is_stored = program_.stores_to(port_count_);
+    port_count_ += operand.fields;
+    if (!use.is_loaded && !is_stored) return;
+    uses_.push_back(use);
+    operands_.push_back(operand);
+    accesses_.push_back(access);
+    if (is_stored) operands_.back().role = Role::store;
+  }
+
+  std::span<Typed> ports_of(std::size_t operand, std::span<Typed> ports) const {
+    return ports.subspan(uses_[operand].first_port, operands_[operand].fields);
+  }
+
   void choose_lanes() {
     int widest = 8;
     for (const ir::Instruction& instruction : program_.instructions) {
@@ -95,16 +109,6 @@ class KernelPrinter {
     part_lanes_ = can_mask ? register_lanes : 1;
   }
 
-  std::vector<Typed> load_words(std::string_view array, std::size_t count) {
-    std::vector<Typed> words;
-    words.reserve(count);
-    for (std::size_t i = 0; i < count; ++i) {
-      const Typed pointer = text_.let("ptr", "getelementptr i64, ptr {}, i64 {}", array, i);
-      words.push_back(text_.let("i64", "load i64, {}", pointer));
-    }
-    return words;
-  }
-
   Typed print_head_length() {
     Typed no_head{"i64", "0"};
     // Packed nibbles must start on a whole byte.
@@ -125,9 +129,10 @@ class KernelPrinter {
   }
 
   void allow_streaming(const Typed& head) {
-    for (std::size_t i = 0; i < std::min<std::size_t>(operands_.size(), 64); ++i) {
-      if (operands_[i].role != Role::store) continue;
-      const Typed bit = text_.let("i64", "lshr i64 %streaming, {}", i);
+    for (std::size_t i = 0; i < operands_.size() && uses_[i].position < 64; ++i) {
+      // A buffer, which has no strides, is about to be read.
+      if (operands_[i].role != Role::store || operands_[i].strides.empty()) continue;
+      const Typed bit = text_.let("i64", "lshr i64 %streaming, {}", uses_[i].position);
       rows_[i].allow_streaming(text_.cast("trunc", bit, "i1"), head, lanes_);
     }
   }
@@ -201,12 +206,10 @@ class KernelPrinter {
 
   /// Returns the program's ports.
   std::vector<Typed> print_loads(const Columns& columns, bool only_broadcasts) {
-    std::vector<Typed> ports;
+    std::vector<Typed> ports(port_count_);
     for (std::size_t i = 0; i < operands_.size(); ++i) {
-      const auto fields = static_cast<std::size_t>(operands_[i].fields);
-      ports.resize(ports.size() + fields);
-      if (only_broadcasts ? accesses_[i] == Access::broadcast : operands_[i].role != Role::store) {
-        rows_[i].load(columns, std::span(ports).last(fields));
+      if (uses_[i].is_loaded && (!only_broadcasts || accesses_[i] == Access::broadcast)) {
+        rows_[i].load(columns, ports_of(i, ports));
       }
     }
     return ports;
@@ -215,20 +218,21 @@ class KernelPrinter {
   void print_body(const Columns& columns, std::span<const Typed> invariants = {}) {
     std::vector<Typed> ports = print_loads(columns, /*only_broadcasts=*/false);
     print_program(text_, program_, columns.lanes, scalars_, ports, invariants);
-    std::span<const Typed> remaining = ports;
     for (std::size_t i = 0; i < operands_.size(); ++i) {
-      const auto fields = static_cast<std::size_t>(operands_[i].fields);
-      if (operands_[i].role == Role::store) rows_[i].store(columns, remaining.first(fields));
-      remaining = remaining.subspan(fields);
+      if (operands_[i].role == Role::store) rows_[i].store(columns, ports_of(i, ports));
     }
   }
 
+  LlvmText& text_;
   const ir::Program& program_;
-  std::span<const Operand> operands_;
-  std::span<const Access> accesses_;
+  std::size_t operand_count_;
+  std::size_t port_count_ = 0;
+  /// One of each for each operand that the program uses.
+  std::vector<Use> uses_;
+  std::vector<Operand> operands_;
+  std::vector<Access> accesses_;
   int lanes_ = 1;
   int part_lanes_ = 1;
-  LlvmText text_;
   std::vector<Typed> scalars_;
   Typed queue_end_;
   std::vector<Typed> starts_;
@@ -237,9 +241,33 @@ class KernelPrinter {
 
 }  // namespace
 
-std::string print_kernel(const ir::Program& program, std::span<const Operand> operands,
-                         std::span<const Access> accesses, std::size_t scalar_words) {
-  return KernelPrinter(program, operands, accesses).print(scalar_words);
+void print_kernel(LlvmText& text, std::size_t number, const ir::Program& program,
+                  std::span<const Operand> operands, std::span<const Access> accesses,
+                  std::size_t scalar_words) {
+  KernelPrinter(text, program, operands, accesses).print(scalar_words);
+  end_block_function(text, number);
+}
+
+std::vector<Typed> load_words(LlvmText& text, std::string_view array, std::size_t count) {
+  std::vector<Typed> words;
+  words.reserve(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    const Typed pointer = text.let("ptr", "getelementptr i64, ptr {}, i64 {}", array, i);
+    words.push_back(text.let("i64", "load i64, {}", pointer));
+  }
+  return words;
+}
+
+void end_block_function(LlvmText& text, std::size_t number) {
+  text.begin_block("done");
+  text.line("ret void");
+  text.declare(fmt::format(
+      R"(attributes #0 = {{ nounwind "prefer-vector-width"="{0}" "min-legal-vector-width"="{0}" }})",
+      target().vector_bits));
+  text.end_function(fmt::format(
+      "define void @kernel{}(ptr %addresses, ptr %scalars, ptr %steps, i64 %rows, i64 %columns, "
+      "i64 %streaming, ptr %queue) #0",
+      number));
 }
 
 }  // namespace fusewise::host

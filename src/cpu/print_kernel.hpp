@@ -5,8 +5,15 @@
 
 namespace fusewise::host {
 
-/// LLVM IR for a `BlockFunction`.
-std::string print_kernel(const ir::Program& program, std::span<const plan::Operand> operands,
-                         std::span<const Access> accesses, std::size_t scalar_words);
+/// Adds the `BlockFunction` numbered `number`, which runs a program. It loads and stores the
+/// operands whose ports the program does, and leaves the rest alone.
+void print_kernel(LlvmText& text, std::size_t number, const ir::Program& program,
+                  std::span<const plan::Operand> operands, std::span<const Access> accesses,
+                  std::size_t scalar_words);
+
+/// The first `count` words of an array among a `BlockFunction`'s parameters.
+std::vector<Typed> load_words(LlvmText& text, std::string_view array, std::size_t count);
+/// Ends a `BlockFunction` whose last branch goes to `%done`.
+void end_block_function(LlvmText& text, std::size_t number);
 
 }  // namespace fusewise::host

@@ -135,12 +135,12 @@ class ProgramPrinter {
   Typed lookup(std::uint64_t index, const Typed& positions) {
     const ir::Table& table = program_.tables[index];
     const std::string entry = integer_type(width(table.type));
-    text_.declare(fmt::format("@table{} = private constant [{} x {}] [{} {}]", index,
-                              table.entries.size(), entry, entry,
-                              fmt::join(table.entries, ", " + entry + " ")));
+    const std::string name = fmt::format("@table{}.{}", text_.function_count(), index);
+    text_.declare(fmt::format("{} = private constant [{} x {}] [{} {}]", name, table.entries.size(),
+                              entry, entry, fmt::join(table.entries, ", " + entry + " ")));
     const std::string entries = vector_type(lanes_, entry);
-    const Typed pointers = text_.let(vector_type(lanes_, "ptr"),
-                                     "getelementptr {}, ptr @table{}, {}", entry, index, positions);
+    const Typed pointers = text_.let(vector_type(lanes_, "ptr"), "getelementptr {}, ptr {}, {}",
+                                     entry, name, positions);
     const Typed gathered =
         text_.call(entries, fmt::format("masked.gather.{}", entry),
                    {pointers, {"i32", "1"}, constant(bool_, 1), {entries, "poison"}});

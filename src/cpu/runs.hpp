@@ -1,12 +1,21 @@
 #pragma once
 
 #include <cstdlib>
+#include <span>
 
 #include "plan/loop.hpp"
 
 namespace fusewise::host {
 
 inline constexpr int line_bytes = 64;
+
+/// Moves the operands' kernel addresses along an axis.
+inline void advance(std::span<std::uint64_t> addresses, std::span<const plan::Operand> operands,
+                    std::size_t axis, std::int64_t distance) {
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    addresses[i] += distance * operands[i].strides[axis] * operands[i].kernel_address_step();
+  }
+}
 
 /// The axes along which an operand moves, from its shortest stride to its longest.
 Axes axes_by_stride(const plan::Operand& operand);

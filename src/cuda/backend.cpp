@@ -43,6 +43,11 @@ class CudaBackend final : public plan::Backend {
     return needs_tiles(loop) ? schedule_tiles(std::move(loop)) : schedule_sweep(std::move(loop));
   }
 
+  std::unique_ptr<plan::Schedule> schedule(plan::Loop loop,
+                                           const plan::Passes& passes) const override {
+    return schedule_rows(std::move(loop), passes, chip_);
+  }
+
   std::shared_ptr<const plan::Code> compile(const std::string& source) const override {
     const Gpu& gpu = open_gpu(index_);
     return std::make_shared<Module>(gpu, compile_cubin(source, chip_.architecture));

@@ -46,7 +46,8 @@ Gpu describe_gpu(int index) {
   };
   const Chip chip{10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                       attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
-                  attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)};
+                  attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+                  attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
   check(api.cuDevicePrimaryCtxRetain(&context, device), action);
   return {index, context, name.data(), chip};
 }

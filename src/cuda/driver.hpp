@@ -23,6 +23,7 @@ struct Driver {
   FUSEWISE_IMPORT(cuEventDestroy);
   FUSEWISE_IMPORT(cuEventQuery);
   FUSEWISE_IMPORT(cuEventRecord);
+  FUSEWISE_IMPORT(cuFuncGetAttribute);
   FUSEWISE_IMPORT(cuFuncSetAttribute);
   FUSEWISE_IMPORT(cuGetErrorName);
   FUSEWISE_IMPORT(cuGetErrorString);
@@ -70,6 +71,8 @@ struct Chip {
   /// 90 for compute capability 9.0.
   int architecture = hopper;
   int multiprocessors = 132;
+  /// The most that a block can have.
+  int shared_bytes = 227 << 10;
 };
 
 /// One GPU, with its primary context: the one that the CUDA runtime uses too.

@@ -23,7 +23,6 @@ constexpr std::string_view source =
 #include "matmul.cuh.inc"
     ;
 
-constexpr int max_shared_bytes = 227 * 1024;
 /// A mailbox holds 1,024 sums and its barriers.
 constexpr int mailbox_sums = 1024, mailbox_bytes = 4 * mailbox_sums + 128;
 constexpr int ring_barrier_bytes = 1024;
@@ -139,7 +138,7 @@ class FusedMatmul final : public Skeleton {
                                                  : tiling_.rows * tiling_.columns / mailbox_sums;
     const int beside_ring =
         static_cast<int>(round_up(mailboxes * mailbox_bytes, 1024)) + ring_barrier_bytes;
-    const int stages = (max_shared_bytes - beside_ring) / stage_bytes;
+    const int stages = (chip.shared_bytes - beside_ring) / stage_bytes;
     shared_bytes_ = stages * stage_bytes + beside_ring;
     define("tile_rows", tiling_.rows);
     define("tile_columns", tiling_.columns);

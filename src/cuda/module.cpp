@@ -40,8 +40,10 @@ void Module::launch(std::int64_t blocks, std::span<const std::uint64_t> words,
   }
   if (options.shared_bytes > 0) {
     std::call_once(shared_limit_raised_, [&] {
+      int fixed = 0;
+      driver().cuFuncGetAttribute(&fixed, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function_);
       driver().cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                                  options.shared_bytes);
+                                  gpu_.chip.shared_bytes - fixed);
     });
   }
   check(driver().cuLaunchKernel(function_, static_cast<unsigned>(blocks), 1, 1, options.threads, 1,

@@ -11,10 +11,12 @@ inline constexpr int block_threads = 256;
 
 struct LaunchOptions {
   int threads = block_threads;
-  /// Dynamic, and the same at each launch of a kernel.
+  /// Dynamic.
   int shared_bytes = 0;
   /// Up to two more parameters.
   std::span<const CUtensorMap> tensor_maps = {};
+  /// If not the skeleton's own grid.
+  std::optional<std::int64_t> blocks = {};
 };
 
 /// A loaded cubin that defines `kernel`.

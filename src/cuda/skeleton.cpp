@@ -127,7 +127,11 @@ std::string Skeleton::describe() const {
   return text;
 }
 
-std::string Skeleton::print(const ir::Program& program, std::size_t scalar_words) const {
+std::string Skeleton::print_programs(std::span<const ir::Program> programs) const {
+  return print_program(programs[0]);
+}
+
+std::string Skeleton::print(std::span<const ir::Program> programs, std::size_t scalar_words) const {
   std::string table, ids;
   int ports = 0, widest = 32;
   for (std::size_t i = 0; i < operands_.size(); ++i) {
@@ -140,6 +144,10 @@ std::string Skeleton::print(const ir::Program& program, std::size_t scalar_words
     ids += fmt::format("{}{}", i == 0 ? "" : ", ", i);
     ports += operand.fields;
     widest = std::max(widest, operand.bits);
+  }
+  for (const plan::Slot& slot : slots()) {
+    ++ports;
+    widest = std::max(widest, slot.bits);
   }
 
   std::string generated = fmt::format(
@@ -155,12 +163,13 @@ std::string Skeleton::print(const ir::Program& program, std::size_t scalar_words
     generated += fmt::format("constexpr int {} = {};\n", name, value);
   }
   return fmt::format("{}\n{}\n{}{}{}\n{}\n{}", primitives_source, operand_source, generated,
-                     print_definitions(), print_program(program), fragment_source, source_);
+                     print_definitions(), print_programs(programs), fragment_source, source_);
 }
 
 void Skeleton::launch_with(const plan::Code& code, std::span<const std::uint64_t> words,
                            Stream stream, const LaunchOptions& options) const {
-  static_cast<const Module&>(code).launch(blocks_, words, geometry_, stream, options);
+  static_cast<const Module&>(code).launch(options.blocks.value_or(blocks_), words, geometry_,
+                                          stream, options);
 }
 
 }  // namespace fusewise::gpu

@@ -26,6 +26,7 @@ struct OperandClass {
 };
 
 inline constexpr int vector_bytes = 16;
+inline constexpr int warp_threads = 32;
 
 constexpr bool is_vector(Access access) { return access <= Access::reversed_vector; }
 
@@ -47,7 +48,7 @@ class Skeleton : public plan::Schedule {
  public:
   void add_class(plan::Key& key) const override;
   std::string describe() const override;
-  std::string print(const ir::Program& program, std::size_t scalar_words) const final;
+  std::string print(std::span<const ir::Program> programs, std::size_t scalar_words) const final;
   void launch(const plan::Code& code, std::span<const std::uint64_t> words,
               Stream stream) const override {
     launch_with(code, words, stream, {});
@@ -72,6 +73,9 @@ class Skeleton : public plan::Schedule {
  private:
   /// Generated code that the skeleton's source needs, beside the program and the constants.
   virtual std::string print_definitions() const { return {}; }
+  virtual std::string print_programs(std::span<const ir::Program> programs) const;
+  /// The ports that belong to no operand.
+  virtual std::span<const plan::Slot> slots() const { return {}; }
 
   std::string_view name_;
   std::string_view source_;
@@ -86,5 +90,8 @@ std::unique_ptr<Skeleton> schedule_sweep(plan::Loop loop);
 
 bool needs_tiles(const plan::Loop& loop);
 std::unique_ptr<Skeleton> schedule_tiles(plan::Loop loop);
+
+std::unique_ptr<Skeleton> schedule_rows(plan::Loop loop, const plan::Passes& passes,
+                                        const Chip& chip);
 
 }  // namespace fusewise::gpu

@@ -16,8 +16,6 @@ constexpr std::string_view source =
 #include "sweep.cuh.inc"
     ;
 
-constexpr int warp_threads = 32;
-
 /// The widest vectors in which every bulk operand can move.
 int choose_lanes(const Loop& loop) {
   int lanes = std::min(max_positions_per_thread(loop), vector_bytes);

@@ -20,10 +20,27 @@ int chain_of(const Node* product) {
   return product != nullptr ? product->as<Node::Matmul>()->chain : 0;
 }
 
+/// Takes the largest of its inputs' reductions for which it has an element for each row, or for
+/// each element of a row. Being the epilogue of another product comes first.
+void inherit_reduction(Node& node) {
+  std::int64_t largest = 0;
+  for (const NodePtr& input : node.inputs) {
+    if (input->reduction == nullptr) continue;
+    const RowSpace rows(*input->reduction);
+    const bool fits = node.shape == rows.shape || View::of_rows(node.shape, rows.shape, rows.axis);
+    const bool is_epilogue =
+        node.product != nullptr && node.product != input->reduction->inputs[0]->product;
+    if (!fits || is_epilogue || element_count(rows.shape) <= largest) continue;
+    largest = element_count(rows.shape);
+    node.reduction = input->reduction;
+  }
+}
+
 std::shared_ptr<Node> over(const Expr& source, Node::Kind kind, const Shape& shape) {
   auto node = std::make_shared<Node>(std::move(kind), source.dtype(), shape);
   node->keeps_bits = node_of(source).keeps_bits;
   node->add_input("view", source.internals());
+  inherit_reduction(*node);
   return node;
 }
 
@@ -112,6 +129,7 @@ Expr compute_node(const Node::Compute& compute, DType result, std::span<const Ex
       return compute_node(compute, result, parts, customize);
     });
   }
+  inherit_reduction(*node);
   if (customize) customize(*node);
   return Expr(std::move(node));
 }
@@ -172,6 +190,25 @@ Expr matmul_node(const Expr& a, const Expr& b, DType result, const Shape& shape,
   node->kind = Node::Matmul{options, chain_of(node->product) + 1};
   node->product = node.get();
   node->cost = product_cost;
+  return Expr(std::move(node));
+}
+
+Expr reduce_node(const Expr& x, ops::Fold fold, std::size_t axis) {
+  const Node& source = node_of(x);
+  if (const auto* concat = source.as<Node::Concat>();
+      concat != nullptr && concat->axis != axis && concat->pieces <= max_pieces) {
+    std::vector<Expr> parts;
+    parts.reserve(source.inputs.size());
+    for (const NodePtr& part : source.inputs) parts.push_back(reduce_node(Expr(part), fold, axis));
+    return concat_node(parts, concat->axis);
+  }
+  auto node = std::make_shared<Node>(Node::Reduce{fold, axis}, x.dtype(), x.shape());
+  node->shape[axis] = 1;
+  node->add_input("reduce", x.internals());
+  // It is computed once or else stored, so nothing above it repeats what lies beneath.
+  node->cost = 1;
+  node->product = nullptr;
+  node->reduction = node.get();
   return Expr(std::move(node));
 }
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "core/view.hpp"
-#include "ops/element.hpp"
+#include "ops/folds.hpp"
 
 namespace fusewise {
 
@@ -52,8 +52,13 @@ struct Node {
     int chain;
   };
 
+  /// Folds one axis, of two or more elements, to an extent of 1.
+  struct Reduce {
+    ops::Fold fold;
+    std::size_t axis;
+  };
   using Kind = std::variant<Reshape, Tensor, Scalar, Parameter, Index, Compute,
-                            std::unique_ptr<const View>, Concat, Matmul>;
+                            std::unique_ptr<const View>, Concat, Matmul, Reduce>;
 
   Node(Kind node_kind, DType node_dtype, const Shape& node_shape)
       : kind(std::move(node_kind)), dtype(node_dtype), shape(node_shape) {}
@@ -90,8 +95,19 @@ struct Node {
   int cost = 0;
   /// The last product to be computed at or beneath it: the one whose epilogue it can be.
   const Node* product = nullptr;
+  /// The reduction at or beneath it whose row program it can be part of.
+  const Node* reduction = nullptr;
   Shape shape;
   std::vector<NodePtr> inputs;
+};
+
+/// The rows that a `Reduce` node folds.
+struct RowSpace {
+  explicit RowSpace(const Node& reduction)
+      : shape(reduction.inputs[0]->shape), axis(reduction.as<Node::Reduce>()->axis) {}
+
+  const Shape& shape;
+  std::size_t axis;
 };
 
 inline const Node& node_of(const Expr& expr) { return *expr.internals(); }
@@ -111,6 +127,7 @@ Expr concat_node(std::span<const Expr> parts, std::size_t axis);
 
 Expr matmul_node(const Expr& a, const Expr& b, DType result, const Shape& shape,
                  const MatmulOptions& options);
+Expr reduce_node(const Expr& x, ops::Fold fold, std::size_t axis);
 
 /// `x` as a tensor of `dtype` would hold it, where `x` is weak and must fit.
 Expr adopt_scalar(std::string_view operation, const Expr& x, DType dtype);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <fusewise/dtype.hpp>
@@ -124,6 +125,16 @@ struct Program {
   std::vector<Instruction> instructions;
   std::vector<Table> tables;
   std::vector<Store> stores;
+
+  /// Whether it loads any of `count` ports.
+  bool loads(std::size_t port, std::size_t count = 1) const {
+    return std::ranges::any_of(instructions, [&](const Instruction& instruction) {
+      return instruction.primitive == Primitive::load && instruction.immediate - port < count;
+    });
+  }
+  bool stores_to(std::size_t port) const {
+    return std::ranges::find(stores, port, &Store::port) != stores.end();
+  }
 };
 
 }  // namespace fusewise::ir

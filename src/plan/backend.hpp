@@ -9,6 +9,7 @@
 
 #include "ir/program.hpp"
 #include "plan/key.hpp"
+#include "plan/passes.hpp"
 #include "plan/product.hpp"
 
 namespace fusewise::plan {
@@ -31,9 +32,14 @@ class Schedule {
   /// roles, widths and fields. Extents, strides and addresses are not part of it.
   virtual void add_class(Key& key) const = 0;
   virtual std::string describe() const = 0;
-  virtual std::string print(const ir::Program& program, std::size_t scalar_words) const = 0;
+  /// There is one program, or else those that passes.hpp lists.
+  virtual std::string print(std::span<const ir::Program> programs,
+                            std::size_t scalar_words) const = 0;
+  /// Whether a row program's passes may leave values of each element for later ones.
+  virtual bool keeps_values() const { return false; }
+  virtual std::int64_t workspace_bytes() const { return 0; }
 
-  /// `words` holds each operand's address, then the scalars.
+  /// `words` holds each operand's address, then the scalars, then that of any workspace.
   virtual void launch(const Code& code, std::span<const std::uint64_t> words,
                       Stream stream) const = 0;
 
@@ -46,7 +52,7 @@ class LibraryCall : public Schedule {
  public:
   using Schedule::Schedule;
 
-  std::string print(const ir::Program&, std::size_t) const final { return {}; }
+  std::string print(std::span<const ir::Program>, std::size_t) const final { return {}; }
   virtual std::shared_ptr<const Code> configure() const = 0;
 };
 
@@ -63,6 +69,7 @@ class Backend {
   /// Addresses that are equal modulo this many bytes get the same schedule.
   virtual std::int64_t alignment() const = 0;
   virtual std::unique_ptr<Schedule> schedule(Loop loop) const = 0;
+  virtual std::unique_ptr<Schedule> schedule(Loop loop, const Passes& passes) const = 0;
   virtual std::shared_ptr<const Code> compile(const std::string& source) const = 0;
 
   virtual FactorFormat factor_format(BySide<DType> dtypes, std::int64_t depth, std::int64_t columns,

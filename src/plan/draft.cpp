@@ -14,6 +14,23 @@ namespace {
 
 using TermId = std::uint16_t;
 
+bool stores_any(const Loop& loop, bool per_row) {
+  return std::ranges::any_of(loop.operands, [&](const Operand& operand) {
+    return operand.role == Role::store && loop.is_per_row(operand) == per_row;
+  });
+}
+
+/// A row program that was left with no fold is a plain loop, if its stores are of one kind.
+void flatten_rows(Loop& loop) {
+  if (!loop.reduced) return;
+  if (!stores_any(loop, /*per_row=*/false)) {
+    loop.extents[*loop.reduced] = 1;
+  } else if (stores_any(loop, /*per_row=*/true)) {
+    return;
+  }
+  loop.reduced.reset();
+}
+
 /// Writes out the kernels of one partition, and notes what the next attempt must store.
 class Drafter {
  public:
@@ -34,7 +51,7 @@ class Drafter {
       KernelDraft& kernel =
           draft_.kernels.emplace_back(KernelDraft{group.level,
                                                   {std::pmr::vector<Formula::Term>(&arena)},
-                                                  {group.shape, {}, group.cost},
+                                                  {group.shape, {}, group.cost, group.axis},
                                                   std::pmr::vector<ScalarUse>(&arena)});
       kernel.formula.terms.reserve(16);
       kernel.loop.operands.reserve(static_cast<std::size_t>(group.operands));
@@ -50,6 +67,9 @@ class Drafter {
     }
     for (const Partition::Store& store : partition_.stores) add_store(store);
     for (std::size_t i = 0; i < sums_.size(); ++i) add_product(partition_.products[i], sums_[i]);
+    for (std::size_t i = 0; is_complete_ && i < draft_.kernels.size(); ++i) {
+      if (partition_.groups[i].folds == 0) flatten_rows(draft_.kernels[i].loop);
+    }
     if (is_complete_) copy_overwritten_inputs();
     if (!is_complete_) return std::nullopt;
     if (draft_.kernels.size() > 1) {
@@ -144,6 +164,11 @@ class Drafter {
     }
     if (node.inputs.empty()) return add_input_load(kernel, vertex, use);
 
+    if (const auto* reduce = node.as<Node::Reduce>()) {
+      const TermId input = term_of(kernel, use.inputs[0], node.inputs[0], node.dtype);
+      return add_term(kernel,
+                      {Formula::Kind::fold, node.dtype, 1, 0, {input}, nullptr, reduce->fold});
+    }
     const auto* compute = node.as<Node::Compute>();
     if (compute == nullptr) return term_of(kernel, use.inputs[0], node.inputs[0], node.dtype);
     Formula::Term term{.kind = Formula::Kind::compute, .dtype = node.dtype, .compute = compute};
@@ -251,11 +276,9 @@ class Drafter {
     const std::optional<ProductNeeds> needs = backend_of(request_.device).needs_of(loop, product);
     if (!needs) return require_storing(planned.vertex);
     if (needs->workspace_bytes > 0) {
-      // Kernels run one after another, so all share the room after the temporaries.
       add_operands(kernel, Role::workspace, scratch_buffer, scratch_.bytes * 8, uint8,
                    {loop.extents, Strides::filled(loop.rank(), 0)});
-      draft_.scratch_bytes =
-          std::max(draft_.scratch_bytes, scratch_.bytes + needs->workspace_bytes);
+      draft_.reserve_workspace(needs->workspace_bytes);
     }
   }
 
@@ -325,6 +348,8 @@ Draft draft(const Request& request, std::pmr::memory_resource& arena) {
 }
 
 bool moves_in_step(const Loop& loop, const Operand& load, const Operand& store) {
+  // One thread could store a row's value before another has loaded it for its elements.
+  if (loop.is_per_row(store) && stores_any(loop, /*per_row=*/false)) return false;
   return load.role == Role::load && load.bits == store.bits &&
          same_strides(loop.extents, load.strides, store.strides);
 }

@@ -46,7 +46,13 @@ struct Draft {
   std::vector<Buffer> buffers;
   /// In the order they run.
   std::pmr::vector<KernelDraft> kernels;
-  std::int64_t scratch_bytes = 0;
+  /// Kernels run one after another, so all share the room after the temporaries.
+  std::int64_t workspace_offset = 0;
+  std::int64_t scratch_bytes = workspace_offset;
+
+  void reserve_workspace(std::int64_t bytes) {
+    scratch_bytes = std::max(scratch_bytes, workspace_offset + bytes);
+  }
 };
 
 constexpr std::size_t scratch_buffer = 0;

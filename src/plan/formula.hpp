@@ -14,7 +14,7 @@ namespace fusewise::plan {
 
 /// What one kernel computes, in operations, with no trace of shapes, addresses or scalar values.
 struct Formula {
-  enum class Kind : std::uint8_t { load, index, scalar, product, compute, store };
+  enum class Kind : std::uint8_t { load, index, scalar, product, compute, store, fold };
 
   struct Term {
     Kind kind;
@@ -25,6 +25,9 @@ struct Formula {
     /// Positions of earlier terms.
     std::array<std::uint16_t, ops::max_operands> inputs = {};
     const Node::Compute* compute = nullptr;
+    ops::Fold fold = {};
+
+    std::span<const std::uint16_t> used_inputs() const { return std::span(inputs).first(arity); }
   };
 
   std::pmr::vector<Term> terms;
@@ -32,6 +35,7 @@ struct Formula {
   /// For a formula that has a product.
   Epilogue as_epilogue() const;
   void add_to(Key& key) const;
+  /// For a loop that has no reduced axis. The others have a `RowProgram`.
   ir::Program lower(const Wiring& wiring, ir::Natives natives) const;
   std::string to_string() const;
 };

@@ -2,6 +2,7 @@
 
 #include "plan/backend.hpp"
 #include "plan/draft.hpp"
+#include "plan/row_program.hpp"
 
 namespace fusewise::plan {
 
@@ -23,10 +24,12 @@ class Kernel {
   const KernelDraft& draft_;
   const Request& request_;
   Wiring wiring_;
+  std::optional<RowProgram> rows_;
   std::unique_ptr<Schedule> schedule_;
 };
 
-/// Calls `visit` with each kernel of a draft, in the order they run. It takes the draft's loops.
+/// Calls `visit` with each kernel of a draft, in the order they run. It takes the draft's loops,
+/// and grows its scratch to hold their workspaces.
 template <class Visit>
 void for_each_kernel(Draft& draft, const Request& request, const Visit& visit) {
   for (KernelDraft& kernel : draft.kernels) {
@@ -35,8 +38,13 @@ void for_each_kernel(Draft& draft, const Request& request, const Visit& visit) {
       simplify(kernel.loop);
       ends = cut_to_index_groups(kernel.loop);
     }
-    visit(Kernel(kernel, std::move(kernel.loop), request));
-    for (Loop& end : ends) visit(Kernel(kernel, std::move(end), request));
+    Kernel main(kernel, std::move(kernel.loop), request);
+    draft.reserve_workspace(main.schedule().workspace_bytes());
+    visit(main);
+    for (Loop& end : ends) {
+      Kernel cut(kernel, std::move(end), request);
+      visit(cut);
+    }
   }
 }
 

@@ -15,11 +15,14 @@ void reverse_axis(Loop& loop, std::size_t axis) {
   }
 }
 
-void order_axes(Loop& loop) {
-  const Strides& leading = loop.leader().strides;
+/// Axes along which the leader stands still go outermost.
+void order_axes(Loop& loop, const Operand& leader) {
+  const auto step = [&](std::size_t axis) {
+    return leader.strides[axis] == 0 ? max_size : leader.strides[axis];
+  };
   for (std::size_t axis = 0; axis < loop.rank(); ++axis) {
-    if (leading[axis] < 0) reverse_axis(loop, axis);
-    for (std::size_t i = axis; i > 0 && leading[i - 1] < leading[i]; --i) swap_axes(loop, i - 1, i);
+    if (step(axis) < 0) reverse_axis(loop, axis);
+    for (std::size_t i = axis; i > 0 && step(i - 1) < step(i); --i) swap_axes(loop, i - 1, i);
   }
 }
 
@@ -43,6 +46,31 @@ void merge_axes(Loop& loop) {
   }
 }
 
+void simplify_rows(Loop& loop, std::size_t reduced) {
+  const Operand& leader = loop.leader();
+  for (; reduced < loop.inner(); ++reduced) swap_axes(loop, reduced, reduced + 1);
+  const std::int64_t length = loop.extents.back();
+  loop.extents.pop_back();
+  std::vector<std::int64_t> steps;
+  steps.reserve(loop.operands.size());
+  for (Operand& operand : loop.operands) {
+    steps.push_back(operand.strides.back());
+    operand.strides.pop_back();
+  }
+
+  order_axes(loop, leader);
+  merge_axes(loop);
+
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    if (loop.extents.back() == 1) loop.operands[i].strides = {0};
+    loop.operands[i].strides.push_back(steps[i]);
+  }
+  loop.extents.push_back(length);
+  loop.reduced = loop.inner();
+  const std::int64_t across = leader.strides[loop.inner() - 1];
+  if (across != 0 && across < std::abs(leader.strides.back())) turn_rows(loop);
+}
+
 }  // namespace
 
 std::string describe(const Operand& operand, std::string_view access) {
@@ -53,6 +81,11 @@ std::string describe(const Operand& operand, std::string_view access) {
 }
 
 const Operand& Loop::leader() const {
+  if (reduced) {
+    return *std::ranges::max_element(operands, {}, [&](const Operand& operand) {
+      return is_per_row(operand) ? -1 : bytes_of(operand);
+    });
+  }
   return *std::ranges::max_element(operands, {}, [](const Operand& operand) {
     return operand.role == Role::store ? operand.bits * operand.fields : 0;
   });
@@ -92,8 +125,14 @@ bool steps_evenly(const Loop& loop, std::size_t outer, std::size_t inner) {
 }
 
 void simplify(Loop& loop) {
-  order_axes(loop);
+  if (loop.reduced) return simplify_rows(loop, *loop.reduced);
+  order_axes(loop, loop.leader());
   merge_axes(loop);
+}
+
+void turn_rows(Loop& loop) {
+  swap_axes(loop, loop.inner() - 1, loop.inner());
+  loop.reduced = loop.is_across() ? loop.inner() : loop.inner() - 1;
 }
 
 std::optional<std::size_t> crossing_axis(const Loop& loop, const Operand& operand,

@@ -54,12 +54,23 @@ struct Loop {
   std::vector<Operand> operands;
   /// The work at one position, in the units of `ops::Definition::cost`.
   int cost = 0;
+  /// The axis that a row program's rows run along. Only the rows are then independent.
+  std::optional<std::size_t> reduced = {};
 
   std::size_t rank() const { return extents.size(); }
   std::size_t inner() const { return extents.size() - 1; }
   std::int64_t size() const { return element_count(extents); }
 
-  /// The store that the order of the axes follows.
+  /// Of a row program.
+  std::size_t row_axis() const { return reduced.value_or(inner()); }
+  std::int64_t row_length() const { return extents[row_axis()]; }
+  /// Whether the inner axis runs across a row program's rows.
+  bool is_across() const { return reduced && reduced != inner(); }
+  /// Whether an operand stands still along the reduced axis.
+  bool is_per_row(const Operand& operand) const {
+    return reduced && operand.strides[*reduced] == 0;
+  }
+  /// What the order of the axes follows: the widest store, or a row program's largest operand.
   const Operand& leader() const;
   /// The distinct elements of an operand, in bytes.
   std::int64_t bytes_of(const Operand& operand) const;
@@ -77,7 +88,12 @@ bool steps_evenly(const Loop& loop, std::size_t outer, std::size_t inner);
 
 /// Makes the leader's addresses rise, innermost fastest, and merges axes that every operand steps
 /// through evenly. At least one axis remains.
+///
+/// A reduced axis is left as it is, beside at least one other. It becomes the last, unless the
+/// leader's neighbours lie across the rows, when it becomes the last but one.
 void simplify(Loop& loop);
+/// Swaps the last two axes of a simplified row program.
+void turn_rows(Loop& loop);
 
 /// The axis along which an operand's neighbours in memory lie, if the loop leaves them behind
 /// before it has used `min_run_bytes`: that is, if the operand needs transposing.

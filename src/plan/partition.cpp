@@ -15,6 +15,7 @@ constexpr int max_scalars = 128;
 /// A group with more operands takes no further output, so that those it has can still grow.
 constexpr int max_operands_to_join = 28;
 constexpr int max_reshapes = 4;
+constexpr int max_folds = 8;
 
 // How much repeated work a temporary must save.
 constexpr int max_cost_shared_by_kernels = 4;
@@ -118,40 +119,76 @@ void Partition::write_parts(Handle vertex, const Target& target, int level) {
   }
 }
 
-Handle Partition::group_for(int level, const Shape& shape, const Node& node) {
+/// A node with a reduction gets a row program, whose shape is that of the reduction's input.
+Handle Partition::group_for(int level, const Shape& target, const Node& node) {
+  const Shape* shape = &target;
+  std::optional<std::size_t> axis;
+  if (node.reduction != nullptr) {
+    if (const RowSpace rows(*node.reduction); target == node.shape || target == rows.shape) {
+      shape = &rows.shape;
+      axis = rows.axis;
+    }
+  }
   while (level >= std::ssize(first_in_level_)) first_in_level_.push_back(none);
   Handle& first = first_in_level_[level];
   // Looking only at the latest groups keeps planning linear.
   int tries = 16;
   for (Handle id = first; id != none && tries-- > 0; id = groups[id].next_in_level) {
-    const Group& group = groups[id];
+    Group& group = groups[id];
+    const bool takes_axis = !axis || group.axis == axis || (!group.axis && !group.has_met_product);
     if (group.operands <= max_operands_to_join && group.cost <= max_cost * 3 / 4 &&
-        group.scalars <= max_scalars * 3 / 4 && group.follows == node.product &&
-        group.shape == shape) {
+        group.scalars <= max_scalars * 3 / 4 && group.folds < max_folds &&
+        group.follows == node.product && group.shape == *shape && takes_axis) {
+      if (axis) group.axis = axis;
       return id;
     }
   }
-  return first = append(groups, {level, shape, first, node.product});
+  return first = append(groups, {level, *shape, first, node.product, axis});
 }
 
-Handle Partition::find_use(Handle vertex, Handle group, Handle viewpoint) {
+/// Where each row sees its own element it also gives a plain viewpoint, so that all such uses of
+/// the node are one.
+std::pair<Partition::Sight, Handle> Partition::look_from_row(const Group& group, const Node& node,
+                                                             Handle viewpoint) {
+  if (!group.axis) return {Sight::many_elements, viewpoint};
+  const Layout dense{node.shape, row_major_strides(node.shape)};
+  Layout seen = dense;
+  if (viewpoints.locate(viewpoint, seen) != none || seen.strides[*group.axis] != 0) {
+    return {Sight::many_elements, viewpoint};
+  }
+  const std::optional<View> own = View::of_rows(node.shape, group.shape, *group.axis);
+  if (!own || !same_strides(group.shape, seen.strides, own->of(dense).strides)) {
+    return {Sight::one_element, viewpoint};
+  }
+  return {Sight::own_element, viewpoints.through(none, *own, node.shape)};
+}
+
+Handle Partition::find_use(Handle vertex, Handle group, Handle seen_from) {
   if (vertex == none) {
     ++groups[group].scalars;
     return none;
   }
+  const auto [sight, viewpoint] = look_from_row(groups[group], dag_.node(vertex), seen_from);
   int tries = 4 * max_operands;
   for (Handle use = first_use[vertex]; use != none && tries-- > 0; use = uses[use].next) {
     if (uses[use].group == group && uses[use].temporary == none &&
         viewpoints.same(uses[use].viewpoint, viewpoint)) {
+      uses[use].sight = sight;  // The group may have got its axis since.
       return use;
     }
   }
   ++groups[group].operands;  // Until it is expanded, a use may yet become a load.
-  return first_use[vertex] = append(uses, {group, viewpoint, first_use[vertex]});
+  return first_use[vertex] = append(uses, {group, viewpoint, first_use[vertex], sight});
 }
 
-void Partition::add_store(Handle vertex, Handle group, Handle viewpoint, const Target& target) {
-  ++groups[group].operands;
+void Partition::add_store(Handle vertex, Handle group, Handle viewpoint, Target target) {
+  Group& host = groups[group];
+  ++host.operands;
+  if (host.axis && target.layout.shape != host.shape) {
+    const View rows = View::of_rows(target.layout.shape, host.shape, *host.axis).value();
+    viewpoint = viewpoints.through(none, rows, target.layout.shape);
+    target.layout = rows.of(target.layout);
+  }
   stores.push_back({group, target, find_use(vertex, group, viewpoint)});
 }
 
@@ -164,26 +201,45 @@ bool Partition::has_room(const Use& use, const Node& node) const {
          (group.cost < max_cost && group.operands < max_operands && group.scalars < max_scalars);
 }
 
+/// A reduction needs a row program with its own rows.
+bool Partition::can_compute(const Use& use, const Node& node) const {
+  if (!has_room(use, node)) return false;
+  if (node.as<Node::Reduce>() == nullptr) return true;
+  const Group& group = groups[use.group];
+  const RowSpace rows(node);
+  return use.sight == Sight::own_element && group.axis == rows.axis && group.shape == rows.shape &&
+         group.folds < max_folds;
+}
+
 bool Partition::is_worth_storing(Handle vertex) const {
   const Node& node = dag_.node(vertex);
   if (is_leaf(node)) return false;
   if (node.as<Node::Concat>() != nullptr) return true;
 
-  const Handle group = uses[first_use[vertex]].group;
-  bool spans_kernels = false;
+  if (node.as<Node::Reduce>() != nullptr && uses[first_use[vertex]].next != none) return true;
+  Handle first_group = none;
+  bool spans_kernels = false, feeds_rows = false;
   int count = 0;
   std::int64_t evaluations = 0;
   for (Handle id = first_use[vertex]; id != none; id = uses[id].next) {
-    if (!has_room(uses[id], node)) return true;
-    spans_kernels = spans_kernels || uses[id].group != group;
-    evaluations = std::min(evaluations + element_count(groups[uses[id].group].shape), max_size);
+    const Use& use = uses[id];
+    if (!can_compute(use, node)) return true;
+    if (use.sight != Sight::many_elements) continue;
+    if (first_group == none) first_group = use.group;
+    spans_kernels = spans_kernels || use.group != first_group;
+    feeds_rows = feeds_rows || groups[use.group].axis;
+    evaluations = std::min(evaluations + element_count(groups[use.group].shape), max_size);
     ++count;
   }
   // A view repeats nothing itself: its source decides.
   if (node.as<Node::Compute>() == nullptr) return false;
   if (count > max_repeats) return true;
   if (evaluations <= element_count(node.shape)) return false;
-  if (spans_kernels && node.cost > max_cost_shared_by_kernels) return true;
+  // The kernel that stores a reduction can as well store what follows from it.
+  if (node.reduction != nullptr && node.shape != RowSpace(*node.reduction).shape) return true;
+  // What a reduction reads is computed again, which saves it a pass over memory.
+  const bool is_recomputed = feeds_rows && node.product == nullptr;
+  if (spans_kernels && !is_recomputed && node.cost > max_cost_shared_by_kernels) return true;
   return count * node.cost > max_cost_of_repeats &&
          (count > 1 || evaluations >= min_size_to_store_broadcast);
 }
@@ -192,7 +248,9 @@ bool Partition::is_worth_storing(Handle vertex) const {
 /// them.
 Handle Partition::find_producer(Handle vertex) const {
   const Node& node = dag_.node(vertex);
-  if (node.as<Node::Compute>() == nullptr || uses[first_use[vertex]].next == none) return none;
+  const bool is_computed =
+      node.as<Node::Compute>() != nullptr || node.as<Node::Reduce>() != nullptr;
+  if (!is_computed || uses[first_use[vertex]].next == none) return none;
   Handle producer = none;
   int deepest = -1;
   for (Handle id = first_use[vertex]; id != none; id = uses[id].next) {
@@ -200,9 +258,10 @@ Handle Partition::find_producer(Handle vertex) const {
     if (level >= deepest) producer = level > deepest ? id : none;
     deepest = std::max(deepest, level);
   }
-  const bool fits =
-      producer != none && uses[producer].viewpoint == none && has_room(uses[producer], node);
-  return fits ? producer : none;
+  if (producer == none) return none;
+  const Use& use = uses[producer];
+  const bool sees_all = use.viewpoint == none || use.sight == Sight::own_element;
+  return sees_all && can_compute(use, node) ? producer : none;
 }
 
 /// Adds a temporary, which every use but `producer` then loads.
@@ -227,7 +286,8 @@ void Partition::store_for_uses(Handle vertex, bool is_forced) {
 
   // A lone use of a part of the node needs only that part stored.
   Use& first = uses[first_use[vertex]];
-  const bool is_partial = !is_forced && first.next == none && node.as<Node::Compute>() != nullptr &&
+  const bool is_partial = !is_forced && node.reduction == nullptr && first.next == none &&
+                          node.as<Node::Compute>() != nullptr &&
                           element_count(groups[first.group].shape) < element_count(node.shape);
   const Handle viewpoint = is_partial ? std::exchange(first.viewpoint, none) : none;
 
@@ -249,6 +309,12 @@ void Partition::expand(Handle vertex, Handle use) {
   --groups[group].operands;
   if (const auto* compute = node.as<Node::Compute>()) {
     groups[group].cost += compute->definition->cost;
+  } else if (node.as<Node::Reduce>() != nullptr) {
+    ++groups[group].cost;
+    ++groups[group].folds;
+    const Handle found = find_use(dag_.input(vertex, 0), group, none);
+    uses[use].inputs[0] = found;
+    return;
   }
   for (std::size_t i = 0; i < node.inputs.size(); ++i) {
     const Handle input = dag_.input(vertex, i);
@@ -280,7 +346,7 @@ void Partition::place_product(Handle vertex, bool must_store) {
   // A group that was refused one product tries no other, which bounds the attempts.
   const bool is_epilogue = use.next == none &&
                            !std::exchange(groups[group].has_met_product, true) && !must_store &&
-                           kind_of(format.sums()) == kind_of(node.dtype);
+                           !groups[group].axis && kind_of(format.sums()) == kind_of(node.dtype);
   if (!is_epilogue) {
     const Target target = redirect_uses(vertex, none, format.sums(), node.shape);
     group = append(groups, {temporaries.back().written_at_level, node.shape, none});

@@ -18,6 +18,9 @@ class Partition {
     Handle next_in_level;
     /// Only nodes that follow the same product join, so that each product gets its own epilogue.
     const Node* follows = nullptr;
+    /// That of its rows, if it is a row program.
+    std::optional<std::size_t> axis = {};
+    int folds = 0;
     /// Whether it has met a product, and the one whose epilogue it is, if any.
     bool has_met_product = false;
     Handle product = none;
@@ -26,11 +29,20 @@ class Partition {
     int scalars = 0;
   };
 
+  /// What a row of a row program sees of a node.
+  enum class Sight : std::uint8_t {
+    many_elements,
+    one_element,
+    /// The node has an element for each row, and each row sees its own.
+    own_element,
+  };
+
   /// A group's need for a node, seen from one viewpoint.
   struct Use {
     Handle group;
     Handle viewpoint;
     Handle next;
+    Sight sight;
     /// If not `none`, the group loads the node from here.
     Handle temporary = none;
     std::array<Handle, ops::max_operands> inputs = {};
@@ -100,10 +112,12 @@ class Partition {
   void carry_out(Handle vertex, const Write& write);
   void write_parts(Handle vertex, const Target& target, int level);
   Handle group_for(int level, const Shape& shape, const Node& node);
-  Handle find_use(Handle vertex, Handle group, Handle viewpoint);
-  void add_store(Handle vertex, Handle group, Handle viewpoint, const Target& target);
+  std::pair<Sight, Handle> look_from_row(const Group& group, const Node& node, Handle viewpoint);
+  Handle find_use(Handle vertex, Handle group, Handle seen_from);
+  void add_store(Handle vertex, Handle group, Handle viewpoint, Target target);
 
   bool has_room(const Use& use, const Node& node) const;
+  bool can_compute(const Use& use, const Node& node) const;
   bool is_worth_storing(Handle vertex) const;
   Handle find_producer(Handle vertex) const;
   Target redirect_uses(Handle vertex, Handle producer, DType dtype, const Shape& shape);

@@ -26,14 +26,14 @@ void write_scalar(std::span<std::uint64_t> words, const Scalar& scalar, DType dt
 }  // namespace
 
 Pipeline::Pipeline(const Request& request, Draft draft, const Pipeline* model)
-    : runtime_(runtime_of(request.device)),
-      buffers_(std::move(draft.buffers)),
-      scratch_bytes_(draft.scratch_bytes) {
+    : runtime_(runtime_of(request.device)), buffers_(std::move(draft.buffers)) {
   constexpr std::size_t typical_words = 12;
   words_.reserve(typical_words);
   std::vector<Expr> computed;
-  for_each_kernel(draft, request,
-                  [&](Kernel kernel) { add_step(kernel, request, model, computed); });
+  for_each_kernel(draft, request, [&](Kernel& kernel) {
+    add_step(kernel, request, draft.workspace_offset, model, computed);
+  });
+  scratch_bytes_ = draft.scratch_bytes;
   if (model != nullptr &&
       (steps_.size() != model->steps_.size() || scratch_bytes_ > model->scratch_bytes_)) {
     refuse_to_compile();
@@ -41,11 +41,18 @@ Pipeline::Pipeline(const Request& request, Draft draft, const Pipeline* model)
   if (!computed.empty()) add_prelude(request, computed, model);
 }
 
-void Pipeline::add_step(Kernel& kernel, const Request& request, const Pipeline* model,
-                        std::vector<Expr>& computed) {
+void Pipeline::add_step(Kernel& kernel, const Request& request, std::int64_t workspace_offset,
+                        const Pipeline* model, std::vector<Expr>& computed) {
   const std::size_t first_word = words_.size();
   for (const Operand& operand : kernel.schedule().loop().operands) add_address(operand);
   for (const ScalarUse& scalar : kernel.draft().scalars) add_scalar(scalar, request, computed);
+  if (kernel.schedule().workspace_bytes() > 0) {
+    add_address({.role = Role::workspace,
+                 .bits = 8,
+                 .address = workspace_offset * 8,
+                 .strides = {},
+                 .buffer = scratch_buffer});
+  }
 
   Key key = kernel.key();
   std::shared_ptr<const Code> code;

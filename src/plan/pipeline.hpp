@@ -45,8 +45,8 @@ class Pipeline {
     DType dtype;
   };
 
-  void add_step(Kernel& kernel, const Request& request, const Pipeline* model,
-                std::vector<Expr>& computed);
+  void add_step(Kernel& kernel, const Request& request, std::int64_t workspace_offset,
+                const Pipeline* model, std::vector<Expr>& computed);
   void add_address(const Operand& operand);
   void add_scalar(const ScalarUse& scalar, const Request& request, std::vector<Expr>& computed);
   void add_prelude(const Request& request, std::span<const Expr> computed, const Pipeline* model);
@@ -57,7 +57,7 @@ class Pipeline {
 
   Runtime& runtime_;
   std::vector<Buffer> buffers_;
-  std::int64_t scratch_bytes_;
+  std::int64_t scratch_bytes_ = 0;
   std::vector<Step> steps_;
   std::vector<std::uint64_t> words_;
   std::vector<AddressPatch> address_patches_;

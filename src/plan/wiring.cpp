@@ -36,6 +36,7 @@ bool steps_in_groups(const Loop& loop, const Operand& operand, Unrolling unrolli
 }
 
 std::pair<const Operand*, Unrolling> find_index_groups(const Loop& loop) {
+  if (loop.reduced) return {};
   for (const Operand& operand : loop.operands) {
     if (operand.index_group == 1 || !has_room_for(loop, operand.index_group)) continue;
     for (std::size_t axis = 0; axis < loop.rank(); ++axis) {
@@ -52,10 +53,10 @@ std::optional<Unrolling> choose_unrolling(const Loop& loop) {
       loop.extents[groups.axis] % groups.copies == 0) {
     return groups;
   }
-  if (loop.rank() == 1) return std::nullopt;
+  if (loop.rank() == 1 || loop.reduced == loop.inner()) return std::nullopt;
   for (std::size_t axis = loop.rank(); axis-- > 0;) {
     const std::int64_t extent = loop.extents[axis];
-    if (extent > max_tiny_extent || !has_room_for(loop, extent)) continue;
+    if (extent > max_tiny_extent || !has_room_for(loop, extent) || loop.reduced == axis) continue;
     const auto interleaves = [&](const Operand& operand) {
       return std::abs(operand.strides[axis]) == 1 && operand.strides.back() == extent;
     };

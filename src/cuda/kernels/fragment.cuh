@@ -139,6 +139,23 @@ class Fragment {
     }
   }
 
+  /// For a vector of which only `present` lanes exist.
+  FW_INLINE void load_first(Index present, char* address, Index stride) {
+#pragma unroll
+    for (int i = 0; role != Role::store && i < count; ++i) {
+      if (i / fields < present)
+        put(slot(i / fields) + i % fields, load_one(address_of(i, address, stride)));
+    }
+  }
+
+  FW_INLINE void store_first(Index present, char* address, Index stride) const {
+#pragma unroll
+    for (int i = 0; role == Role::store && i < count; ++i) {
+      if (i / fields < present)
+        store_one(address_of(i, address, stride), get(slot(i / fields) + i % fields));
+    }
+  }
+
   FW_INLINE void to_ports(int lane, Port* ports) const {
     if constexpr (role != Role::store) {
 #pragma unroll

@@ -10,7 +10,7 @@ struct Operand {
   int first_port;
   Access access;
   /// For tiles: the group that it is contiguous in. For matmul: 1 for an index aligned to the
-  /// lanes.
+  /// lanes. For rows: 1 if the next row is prefetched.
   int group;
   /// Bit i is set if it does not move along group i; for a sweep, bit 0 along the sweep axis,
   /// and for matmul from row to row.
@@ -19,3 +19,14 @@ struct Operand {
 
 template <int... id>
 struct Ids {};
+
+// A row program has the passes and the numbered programs of plan/passes.hpp.
+
+struct Pass {
+  int first_fold;
+  int fold_count;
+  bool is_ordered;
+};
+
+template <int number>
+struct Program;

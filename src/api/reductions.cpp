@@ -1,0 +1,203 @@
+#include "api/reductions.hpp"
+
+#include <fusewise/fills.hpp>
+#include <fusewise/operations.hpp>
+
+#include "core/fail.hpp"
+#include "graph/node.hpp"
+#include "graph/promotion.hpp"
+#include "ops/catalogue.hpp"
+
+namespace fusewise {
+namespace {
+
+using ops::Fold;
+
+/// A 16-bit float that has the dtype already stays unrounded.
+Expr converted(const Expr& x, DType dtype) {
+  return x.dtype() == dtype && !node_of(x).is_weak ? x : astype(x, dtype);
+}
+
+/// One axis at a time: the longest first, and of equal ones the last. The axes stay.
+Expr fold_axes(Expr x, Fold fold, const Reduction& reduction) {
+  if (reduction.count == 0) {
+    if (fold == Fold::sum || fold == Fold::prod) {
+      return full(reduction.kept_shape, fold == Fold::prod ? 1 : 0, {x.dtype(), x.device()});
+    }
+    fail<ValueError>("{}: shape {} has no elements along the reduced axes, so there is no result.",
+                     reduction.operation, to_string(x.shape()));
+  }
+  // Like any computed value, a NaN becomes the canonical one.
+  if (reduction.count == 1 && kind_of(x.dtype()) >= Kind::floating) return +x;
+  for (Shape left = reduction.reduced_shape; element_count(left) > 1;) {
+    std::size_t longest = 0;
+    for (std::size_t axis = 1; axis < left.size(); ++axis) {
+      if (left[axis] >= left[longest]) longest = axis;
+    }
+    x = reduce_node(x, fold, longest);
+    left[longest] = 1;
+  }
+  return x;
+}
+
+DType total_dtype(std::string_view operation, DType dtype, std::optional<DType> chosen) {
+  if (chosen && (chosen == bool_ || read_dtype(*chosen) != chosen)) {
+    fail<TypeError>("{}: cannot accumulate in {}. Convert the result with astype.", operation,
+                    to_string(*chosen));
+  }
+  if (chosen) return *chosen;
+  dtype = read_dtype(dtype);
+  if (kind_of(dtype) >= Kind::floating) return dtype;
+  return dtype == bool_ || traits(dtype).is_signed ? int64 : uint64;
+}
+
+Expr total(Fold fold, const Expr& x, const ReducedAxes& axis, const SumOptions& options) {
+  const Reduction reduction(ops::to_string(fold), x, axis);
+  const DType dtype = total_dtype(reduction.operation, x.dtype(), options.dtype);
+  return reduction.finish(fold_axes(converted(x, dtype), fold, reduction), options.keepdims);
+}
+
+void refuse_complex(std::string_view operation, const Expr& x) {
+  if (!is_complex(x.dtype())) return;
+  fail<TypeError>("{}: {} has no order. Take abs(x) or real(x) first.", operation,
+                  to_string(x.dtype()));
+}
+
+Expr extreme(Fold fold, const Expr& x, const ReducedAxes& axis, ReduceOptions options) {
+  const Reduction reduction(ops::to_string(fold), x, axis);
+  refuse_complex(reduction.operation, x);
+  return reduction.finish(fold_axes(converted(x, read_dtype(x.dtype())), fold, reduction),
+                          options.keepdims);
+}
+
+Expr position_of_extreme(std::string_view operation, std::uint32_t order, const Expr& x,
+                         const ReducedAxes& axis, ReduceOptions options) {
+  const Reduction reduction(operation, x, axis);
+  refuse_complex(operation, x);
+  const bool is_narrow = bit_width(x.dtype()) <= 32 && reduction.count <= std::int64_t{1} << 32;
+  const DType rank = is_narrow ? uint64 : complex128;
+  const std::array operands{x, index_node(reduction.reduced_shape, x.device())};
+  const Expr ranks = compute_node(
+      {&ops::rank_definition, order, {traits(x.dtype()).compute, int64}}, rank, operands);
+  const Expr best = fold_axes(ranks, Fold::max, reduction);
+  return reduction.finish(compute_node({&ops::position_definition, 0, {rank}}, int64, {&best, 1}),
+                          options.keepdims);
+}
+
+Expr truth(std::string_view operation, Fold fold, const Expr& x, const ReducedAxes& axis,
+           ReduceOptions options) {
+  const Reduction reduction(operation, x, axis);
+  return reduction.finish(reduction.count == 0
+                              ? full(reduction.kept_shape, fold == Fold::min, {bool_, x.device()})
+                              : fold_axes(astype(x, bool_), fold, reduction),
+                          options.keepdims);
+}
+
+/// The elements that lie `halves` halves of the way along each reduced axis.
+Expr sample(const Expr& x, const Reduction& reduction, std::int64_t halves) {
+  View view = View::identity(reduction.kept_shape);
+  for (std::size_t axis = 0; axis < x.ndim(); ++axis) {
+    if (reduction.axes[axis]) view.sources[axis].start = (x.shape()[axis] - 1) * halves / 2;
+  }
+  return view_node(x, view);
+}
+
+/// The sum of the squared deviations of a real `x` from its mean, in float64 and in one pass.
+Expr scatter(const Expr& x, const Reduction& reduction) {
+  const Expr wide = astype(x, float64);
+  Expr origin = sample(wide, reduction, 0);
+  if (x.dtype() == float64) {  // With no digits to spare, it must not be an outlier.
+    const Expr middle = sample(wide, reduction, 1), last = sample(wide, reduction, 2);
+    origin = clip(origin, minimum(middle, last), maximum(middle, last));
+  }
+  const Expr deviation = wide - origin;
+  const Expr first = fold_axes(deviation, Fold::sum, reduction);
+  const Expr second = fold_axes(deviation * deviation, Fold::sum, reduction);
+  const Expr excess = first * (first / static_cast<double>(reduction.count));
+  return where(isinf(second), second, maximum(second - excess, 0));
+}
+
+Expr spread(std::string_view operation, bool takes_root, const Expr& x, const ReducedAxes& axis,
+            VarianceOptions options) {
+  const Reduction reduction(operation, x, axis);
+  const Expr values = as_floating(x);
+  const DType dtype = real_dtype(values.dtype());
+  const double divisor = static_cast<double>(reduction.count) - options.correction;
+  if (reduction.count == 0 || !(divisor > 0)) {
+    const double undefined = std::numeric_limits<double>::quiet_NaN();
+    return reduction.finish(full(reduction.kept_shape, undefined, {dtype, x.device()}),
+                            options.keepdims);
+  }
+  const Expr squares = is_complex(values.dtype())
+                           ? scatter(real(values), reduction) + scatter(imag(values), reduction)
+                           : scatter(values, reduction);
+  const Expr wide = takes_root ? sqrt(squares / divisor) : squares / divisor;
+  // Unlike astype, this leaves a 16-bit result unrounded until it is stored.
+  const Node::Compute narrow{&ops::row(ops::Code::positive).definition, 0, {traits(dtype).compute}};
+  return reduction.finish(compute_node(narrow, dtype, {&wide, 1}), options.keepdims);
+}
+
+}  // namespace
+
+Reduction::Reduction(std::string_view name, const Expr& x, const ReducedAxes& axis)
+    : operation(name),
+      axes(axis.axes ? axis_set(name, *axis.axes, x.ndim()) : AxisSet((1U << x.ndim()) - 1)),
+      kept_shape(x.shape()),
+      reduced_shape(x.shape()) {
+  for (std::size_t i = 0; i < x.ndim(); ++i) (axes[i] ? kept_shape : reduced_shape)[i] = 1;
+  count = element_count(reduced_shape);
+}
+
+Expr Reduction::finish(const Expr& kept, bool keepdims) const {
+  return keepdims ? kept : view_node(kept, View::without(kept_shape, axes));
+}
+
+Expr as_floating(const Expr& x) { return converted(x, to_floating(read_dtype(x.dtype()))); }
+
+Expr sum(const Expr& x, const ReducedAxes& axis, const SumOptions& options) {
+  return total(Fold::sum, x, axis, options);
+}
+
+Expr prod(const Expr& x, const ReducedAxes& axis, const SumOptions& options) {
+  return total(Fold::prod, x, axis, options);
+}
+
+Expr mean(const Expr& x, const ReducedAxes& axis, ReduceOptions options) {
+  const Reduction reduction("mean", x, axis);
+  const Expr sums = fold_axes(as_floating(x), Fold::sum, reduction);
+  return reduction.finish(sums / static_cast<double>(reduction.count), options.keepdims);
+}
+
+Expr var(const Expr& x, const ReducedAxes& axis, VarianceOptions options) {
+  return spread("var", false, x, axis, options);
+}
+
+Expr stddev(const Expr& x, const ReducedAxes& axis, VarianceOptions options) {
+  return spread("std", true, x, axis, options);
+}
+
+Expr min(const Expr& x, const ReducedAxes& axis, ReduceOptions options) {
+  return extreme(Fold::min, x, axis, options);
+}
+
+Expr max(const Expr& x, const ReducedAxes& axis, ReduceOptions options) {
+  return extreme(Fold::max, x, axis, options);
+}
+
+Expr argmin(const Expr& x, const ReducedAxes& axis, ReduceOptions options) {
+  return position_of_extreme("argmin", ops::rank_least_first, x, axis, options);
+}
+
+Expr argmax(const Expr& x, const ReducedAxes& axis, ReduceOptions options) {
+  return position_of_extreme("argmax", 0, x, axis, options);
+}
+
+Expr any(const Expr& x, const ReducedAxes& axis, ReduceOptions options) {
+  return truth("any", Fold::max, x, axis, options);
+}
+
+Expr all(const Expr& x, const ReducedAxes& axis, ReduceOptions options) {
+  return truth("all", Fold::min, x, axis, options);
+}
+
+}  // namespace fusewise

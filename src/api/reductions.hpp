@@ -1,0 +1,28 @@
+#pragma once
+
+#include <fusewise/reductions.hpp>
+
+#include "core/view.hpp"
+
+namespace fusewise {
+
+/// The axes of one call of a reduction, checked against its operand.
+struct Reduction {
+  Reduction(std::string_view operation, const Expr& x, const ReducedAxes& axis);
+
+  /// Takes a result that still has the reduced axes.
+  Expr finish(const Expr& kept, bool keepdims) const;
+
+  std::string_view operation;
+  AxisSet axes;
+  /// The operand's shape with 1 for each reduced axis, and with 1 for each other axis.
+  Shape kept_shape;
+  Shape reduced_shape;
+  /// The elements behind each result.
+  std::int64_t count;
+};
+
+/// `x` as float functions read it.
+Expr as_floating(const Expr& x);
+
+}  // namespace fusewise

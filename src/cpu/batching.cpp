@@ -1,0 +1,68 @@
+#include "cpu/batching.hpp"
+
+#include <bit>
+
+#include "cpu/blocking.hpp"
+#include "cpu/streaming.hpp"
+
+namespace fusewise::host {
+namespace {
+
+constexpr std::int64_t max_lanes = 16;
+/// A tile's values for its folds stay in the first cache.
+constexpr std::int64_t tile_bytes = 16 << 10;
+/// Across rows, these many make runs of memory that are read at full speed.
+constexpr std::int64_t max_batch_across = 1024;
+constexpr std::int64_t min_batch_that_keeps = 64;
+/// Kept values stay in the second cache.
+constexpr std::int64_t max_kept_bytes = 1 << 20;
+constexpr std::int64_t min_shares_per_thread = 8;
+
+std::int64_t power_at_least(std::int64_t n) {
+  return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(n)));
+}
+
+}  // namespace
+
+Batching::Batching(const plan::Loop& loop, const plan::Passes& passes)
+    : is_across(loop.is_across()),
+      length(loop.row_length()),
+      batch_axis(is_across ? loop.inner() : loop.inner() - 1),
+      threads(choose_threads(loop, /*slow_operands=*/0)),
+      is_large(loop.bytes() >= min_large_bytes) {
+  std::int64_t fold_bytes = 4;
+  for (std::size_t pass = 0; pass < passes.each.size(); ++pass) {
+    fold_bytes = std::max(fold_bytes, bytes_of(passes.folds_of(pass)));
+  }
+  const std::int64_t tile_size = std::max(tile_bytes / power_at_least(fold_bytes), max_parts);
+  const std::int64_t neighbours = loop.extents[batch_axis];
+  const std::int64_t rows_that_keep =
+      max_kept_bytes / std::max<std::int64_t>(bytes_of(passes.kept()), 1) / length;
+
+  if (is_across) {
+    std::int64_t most = std::clamp(tile_size / 4, max_lanes, max_batch_across);
+    if (!passes.kept().empty() && rows_that_keep >= min_batch_that_keeps) {
+      most = std::min(most, rows_that_keep / max_lanes * max_lanes);
+    }
+    batch = std::min(round_up(ceil_divide(neighbours, ceil_divide(neighbours, most)), max_lanes),
+                     neighbours);
+    tile = std::min(
+        power_at_least(length),
+        std::max<std::int64_t>(tile_size / power_at_least(round_up(batch, max_lanes)), wide_radix));
+  } else {
+    tile = std::min(power_at_least(length), tile_size);
+    batch = std::min(tile_size / tile, neighbours);
+  }
+  pitch = round_up(batch, max_lanes);
+  batch_count = loop.size() / length / neighbours * ceil_divide(neighbours, batch);
+
+  const std::int64_t shares = min_shares_per_thread * threads;
+  if (batch_count % threads != 0 && batch_count < shares && length >= shares * tile) {
+    part = power_at_least(ceil_divide(length, std::min(2 * shares, max_parts)));
+  } else {
+    threads = static_cast<int>(std::min<std::int64_t>(threads, batch_count));
+  }
+  keeps_values = !passes.kept().empty() && part == 0 && batch <= rows_that_keep;
+}
+
+}  // namespace fusewise::host

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "plan/loop.hpp"
+#include "plan/passes.hpp"
+
+namespace fusewise::host {
+
+/// How a row program is cut up. Neighbouring rows go through the passes together, as a batch, and a
+/// pass takes them a tile at a time.
+struct Batching {
+  Batching(const plan::Loop& loop, const plan::Passes& passes);
+
+  /// Whether vectors run across the rows.
+  bool is_across;
+  /// Of a row.
+  std::int64_t length;
+  /// The axis along which the rows of a batch are neighbours.
+  std::size_t batch_axis;
+  std::int64_t batch = 1;
+  /// `batch`, in whole vectors.
+  std::int64_t pitch = 0;
+  std::int64_t batch_count = 0;
+  /// The elements of a row in a tile: a power of two.
+  std::int64_t tile = 0;
+  int threads = 1;
+  /// If not 0, the threads share each batch, in parts of this length: a power of two.
+  std::int64_t part = 0;
+  bool keeps_values = false;
+  bool is_large;
+};
+
+/// The most parts of a batch.
+inline constexpr std::int64_t max_parts = 256;
+/// How many values one call combines, where there are as many.
+inline constexpr int wide_radix = 16;
+
+}  // namespace fusewise::host

@@ -1,0 +1,346 @@
+#include "cpu/rows.hpp"
+
+#include <cstring>
+
+#include "core/arena.hpp"
+#include "cpu/blocking.hpp"
+#include "cpu/print_fold.hpp"
+#include "cpu/print_kernel.hpp"
+#include "cpu/streaming.hpp"
+#include "cpu/target.hpp"
+#include "cpu/thread_buffer.hpp"
+#include "cpu/threads.hpp"
+#include "cpu/tray.hpp"
+
+namespace fusewise::host {
+namespace {
+
+using plan::Operand;
+
+/// Rows this short are quicker taken across, whatever that does to the loads.
+constexpr std::int64_t max_turned_length = 4;
+
+plan::Loop with_long_vectors(plan::Loop loop) {
+  const auto has_fields = [](const Operand& operand) { return operand.fields > 1; };
+  if (!loop.is_across() && loop.extents.back() <= max_turned_length &&
+      loop.extents[loop.inner() - 1] > loop.extents.back() &&
+      std::ranges::none_of(loop.operands, has_fields)) {
+    turn_rows(loop);
+  }
+  return loop;
+}
+
+/// How many totals of the level below a tray of a higher level holds.
+std::int64_t fan_in(const Batching& batching) {
+  return batching.is_across ? wide_radix : max_parts;
+}
+
+/// The functions that combine many values at once come after the programs.
+std::size_t wide_combiner(const plan::Passes& passes, std::size_t pass) {
+  return plan::row_program(passes.each.size()) + 1 + pass;
+}
+
+}  // namespace
+
+/// Takes batches, or parts of one, through their passes on one thread.
+class RowSchedule::Worker {
+ public:
+  Worker(const RowSchedule& schedule, const MachineCode& code, std::span<const std::uint64_t> words,
+         std::uintptr_t batch_buffer)
+      : schedule_(schedule),
+        loop_(schedule.loop()),
+        batching_(schedule.batching_),
+        passes_(schedule.passes_),
+        code_(code),
+        words_(words),
+        batch_buffer_(batch_buffer) {
+    const std::int64_t columns = batching_.is_across ? batching_.batch : batching_.length;
+    if (batching_.is_large) streaming_ = streaming_stores(loop_, words, columns);
+  }
+
+  ~Worker() {
+    if (streaming_ != 0) finish_streaming();
+  }
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+
+  void use_trays_at(std::uintptr_t address) { trays_ = address; }
+
+  void run(std::int64_t batch) {
+    move_to(batch);
+    for (pass_ = 0; pass_ < passes_.each.size(); ++pass_) {
+      run_row_program();
+      folds_ = folds_of_pass();
+      if (batching_.part != 0) {
+        share_pass(batch);
+      } else if (folds_.slots.empty()) {
+        run_elements(0, batching_.length);
+      } else {
+        take_totals(fold(0, batching_.length));
+      }
+    }
+    run_row_program();
+  }
+
+ private:
+  Folds folds_of_pass() const {
+    return {passes_.folds_of(pass_), code_.function(plan::combining_program(pass_)),
+            code_.function(wide_combiner(passes_, pass_))};
+  }
+
+  void move_to(std::int64_t batch) {
+    std::copy_n(words_.begin(), starts_.size(), starts_.begin());
+    for (std::size_t axis = batching_.batch_axis + 1; axis-- > 0;) {
+      if (axis == loop_.reduced) continue;
+      const std::int64_t size = axis == batching_.batch_axis ? batching_.batch : 1;
+      const std::int64_t count = ceil_divide(loop_.extents[axis], size);
+      const std::int64_t position = batch % count * size;
+      batch /= count;
+      if (axis == batching_.batch_axis) rows_ = std::min(size, loop_.extents[axis] - position);
+      advance(starts_, loop_.operands, axis, position);
+    }
+  }
+
+  /// Points the kernels at the batch's elements from `first` on.
+  void point_at(std::int64_t first) {
+    std::ranges::copy(starts_, addresses_.begin());
+    advance(addresses_, loop_.operands, loop_.row_axis(), first);
+    for (std::size_t slot = 0; slot < passes_.slots.size(); ++slot) {
+      const std::int64_t skipped =
+          slot < passes_.first_kept ? 0 : first * (batching_.is_across ? batching_.pitch : 1);
+      address_of(slot) =
+          batch_buffer_ + schedule_.slot_offsets_[slot] + skipped * (passes_.slots[slot].bits / 8);
+    }
+  }
+
+  std::uint64_t& address_of(std::size_t slot) { return addresses_[starts_.size() + slot]; }
+  const std::uint64_t* scalars() const { return words_.data() + starts_.size(); }
+
+  void run_row_program() {
+    BlockFunction* function = code_.function(plan::row_program(pass_));
+    if (function == nullptr) return;
+    point_at(0);
+    function(addresses_.data(), scalars(), schedule_.by_row_.steps.data(), 1, rows_, 0, &queue_);
+  }
+
+  void run_elements(std::int64_t first, std::int64_t count, const Tray* tray = nullptr) {
+    point_at(first);
+    for (std::size_t i = 0; tray != nullptr && i < folds_.slots.size(); ++i) {
+      address_of(passes_.each[pass_].first_fold + i) = tray->plane(i);
+    }
+    code_.function(plan::element_program(pass_))(
+        addresses_.data(), scalars(), schedule_.by_element_.steps.data(),
+        batching_.is_across ? count : rows_, batching_.is_across ? rows_ : count, streaming_,
+        &queue_);
+  }
+
+  /// Runs the pass on `count` elements from `first`, where a subtree starts, and returns the
+  /// totals.
+  Tray fold(std::int64_t first, std::int64_t count) {
+    if (count <= batching_.tile) {
+      Tray tray(batching_, folds_, batching_.tile, trays_);
+      tray.expect(rows_, count);
+      run_elements(first, count, &tray);
+      tray.combine();
+      return tray;
+    }
+    const std::int64_t fan = fan_in(batching_);
+    std::size_t level = 1;
+    std::int64_t span = batching_.tile;
+    for (; ceil_divide(count, span) > fan; span *= fan) ++level;
+    Tray tray(batching_, folds_, fan, trays_ + schedule_.tray_offsets_[level]);
+    tray.expect(rows_, ceil_divide(count, span));
+    for (std::int64_t done = 0; done < count; done += span) {
+      tray.put(done / span, fold(first + done, std::min(span, count - done)));
+    }
+    tray.combine();
+    return tray;
+  }
+
+  void share_pass(std::int64_t batch) {
+    const std::int64_t part = batching_.part, parts = ceil_divide(batching_.length, part);
+    Tray shared(batching_, folds_, max_parts, batch_buffer_ + schedule_.batch_bytes_);
+    shared.expect(rows_, parts);
+    const auto work = [&](std::int64_t begin, std::int64_t end) {
+      Worker helper(schedule_, code_, words_, batch_buffer_);
+      helper.use_trays_at(ThreadBuffer::of_task(schedule_.tray_offsets_.back()));
+      helper.move_to(batch);
+      helper.pass_ = pass_;
+      helper.folds_ = folds_;
+      for (std::int64_t i = begin; i < end; ++i) {
+        const std::int64_t count = std::min(part, batching_.length - i * part);
+        if (folds_.slots.empty()) {
+          helper.run_elements(i * part, count);
+        } else {
+          shared.put(i, helper.fold(i * part, count));
+        }
+      }
+    };
+    run_in_parallel(parts, batching_.threads, std::cref(work));
+    if (folds_.slots.empty()) return;
+    shared.combine();
+    take_totals(shared);
+  }
+
+  void take_totals(const Tray& tray) const {
+    for (std::size_t i = 0; i < folds_.slots.size(); ++i) {
+      const std::int64_t offset = schedule_.slot_offsets_[passes_.each[pass_].first_fold + i];
+      // NOLINTBEGIN(performance-no-int-to-ptr): kernels take addresses as words.
+      std::memcpy(reinterpret_cast<void*>(batch_buffer_ + offset),
+                  reinterpret_cast<const void*>(tray.plane(i)), rows_ * folds_.slots[i].bits / 8);
+      // NOLINTEND(performance-no-int-to-ptr)
+    }
+  }
+
+  const RowSchedule& schedule_;
+  const plan::Loop& loop_;
+  const Batching& batching_;
+  const plan::Passes& passes_;
+  const MachineCode& code_;
+  std::span<const std::uint64_t> words_;
+  std::uintptr_t batch_buffer_;
+  std::uintptr_t trays_ = 0;
+  std::uint64_t streaming_ = 0;
+  Arena<2048> arena_;
+  /// Each operand's address at the start of the batch.
+  std::pmr::vector<std::uint64_t> starts_{loop_.operands.size(), &arena_};
+  std::pmr::vector<std::uint64_t> addresses_{starts_.size() + passes_.slots.size(), &arena_};
+  std::int64_t rows_ = 0;
+  std::size_t pass_ = 0;
+  Folds folds_{};
+  PrefetchQueue queue_;
+};
+
+RowSchedule::RowSchedule(plan::Loop planned, plan::Passes passes)
+    : Schedule(with_long_vectors(std::move(planned))),
+      passes_(std::move(passes)),
+      batching_(loop(), passes_) {
+  find_reaches();
+  lay_out_buffers();
+}
+
+void RowSchedule::find_reaches() {
+  const std::size_t count = loop().operands.size() + passes_.slots.size();
+  for (Reach* reach : {&by_element_, &by_row_}) {
+    reach->accesses.reserve(count);
+    reach->steps.resize(2 * count);
+  }
+  const auto add = [&](Reach& reach, Access access, std::int64_t row, std::int64_t column) {
+    reach.steps[reach.accesses.size()] = row;
+    reach.steps[count + reach.accesses.size()] = column;
+    reach.accesses.push_back(access);
+  };
+
+  for (const Operand& operand : loop().operands) {
+    const auto step = [&](std::size_t axis) {
+      return operand.strides[axis] * operand.kernel_address_step();
+    };
+    const std::size_t inner = loop().inner(), batch_axis = batching_.batch_axis;
+    add(by_element_, direct_access(operand, inner), step(inner - 1), step(inner));
+    // A batch may start within a byte, and a lone row's store has no stride.
+    const bool is_irregular =
+        operand.bits == 4 || (operand.role == plan::Role::store && step(batch_axis) == 0);
+    add(by_row_, is_irregular ? Access::strided : direct_access(operand, batch_axis), 0,
+        step(batch_axis));
+  }
+  for (std::size_t slot = 0; slot < passes_.slots.size(); ++slot) {
+    const std::int64_t bytes = passes_.slots[slot].bits / 8;
+    const bool is_fold = slot < passes_.first_row_value, is_kept = slot >= passes_.first_kept;
+    add(by_row_, Access::contiguous, 0, bytes);
+    if (batching_.is_across) {
+      add(by_element_, Access::contiguous, is_fold || is_kept ? batching_.pitch * bytes : 0, bytes);
+    } else if (is_fold || is_kept) {
+      add(by_element_, Access::contiguous, (is_fold ? batching_.tile : batching_.length) * bytes,
+          bytes);
+    } else {
+      add(by_element_, Access::broadcast, bytes, 0);
+    }
+  }
+}
+
+void RowSchedule::lay_out_buffers() {
+  const std::int64_t kept =
+      batching_.keeps_values ? Tray::size_for(batching_, batching_.length) : 0;
+  slot_offsets_.reserve(passes_.slots.size());
+  for (const plan::Slot& slot : passes_.slots) {
+    const std::int64_t values = slot_offsets_.size() < passes_.first_kept ? batching_.pitch : kept;
+    slot_offsets_.push_back(batch_bytes_);
+    batch_bytes_ += values * slot.bits / 8;
+  }
+
+  const std::int64_t bytes = bytes_of(passes_.folds()), fan = fan_in(batching_);
+  tray_offsets_ = {0, Tray::size_for(batching_, batching_.tile) * bytes};
+  for (std::int64_t left = ceil_divide(batching_.length, batching_.tile); left > 1;
+       left = ceil_divide(left, fan)) {
+    tray_offsets_.push_back(tray_offsets_.back() + Tray::size_for(batching_, fan) * bytes);
+  }
+}
+
+void RowSchedule::add_class(plan::Key& key) const {
+  key.add(batching_.is_across, batching_.keeps_values);
+  for (std::size_t i = 0; i < loop().operands.size(); ++i) {
+    key.add(by_element_.accesses[i]);
+    if (loop().is_per_row(loop().operands[i])) key.add(by_row_.accesses[i]);
+  }
+}
+
+std::string RowSchedule::describe() const {
+  const std::size_t count = passes_.each.size();
+  return fmt::format(
+      "{} pass{} {} rows{}, batches of {} in tiles of {} on {} thread{}{}, {}-bit vectors{};{}",
+      count, count == 1 ? "" : "es", batching_.is_across ? "across" : "along",
+      batching_.keeps_values ? ", keeping values" : "", batching_.batch, batching_.tile,
+      batching_.threads, batching_.threads == 1 ? "" : "s",
+      batching_.part != 0 ? " that share each" : "", target().vector_bits,
+      batching_.is_large ? ", streaming stores" : "",
+      describe_accesses(loop().operands, by_element_.accesses));
+}
+
+std::string RowSchedule::print(std::span<const ir::Program> programs,
+                               std::size_t scalar_words) const {
+  std::vector<Operand> operands = loop().operands;
+  for (const plan::Slot& slot : passes_.slots)
+    operands.push_back({.bits = slot.bits, .strides = {}});
+
+  LlvmText text;
+  const auto print_if_needed = [&](std::size_t number, const Reach& reach) {
+    if (programs[number].stores.empty()) return;
+    print_kernel(text, number, programs[number], operands, reach.accesses, scalar_words);
+  };
+  for (std::size_t pass = 0; pass < passes_.each.size(); ++pass) {
+    print_if_needed(plan::row_program(pass), by_row_);
+    print_if_needed(plan::element_program(pass), by_element_);
+    const std::span<const plan::Slot> folds = passes_.folds_of(pass);
+    if (folds.empty()) continue;
+    const std::size_t number = plan::combining_program(pass);
+    print_fold(text, number, programs[number], folds, 2, batching_.is_across);
+    print_fold(text, wide_combiner(passes_, pass), programs[number], folds, wide_radix,
+               batching_.is_across);
+  }
+  print_if_needed(plan::row_program(passes_.each.size()), by_row_);
+  return text.finish();
+}
+
+void RowSchedule::launch(const plan::Code& code, std::span<const std::uint64_t> words,
+                         Stream /*stream*/) const {
+  const auto& machine_code = static_cast<const MachineCode&>(code);
+  if (batching_.part != 0) {
+    const std::int64_t shared = Tray::size_for(batching_, max_parts) * bytes_of(passes_.folds());
+    Worker leader(*this, machine_code, words, ThreadBuffer::of_launch(batch_bytes_ + shared));
+    for (std::int64_t batch = 0; batch < batching_.batch_count; ++batch) leader.run(batch);
+    return;
+  }
+  const auto work = [&](std::int64_t begin, std::int64_t end) {
+    const std::uintptr_t buffer = ThreadBuffer::of_task(batch_bytes_ + tray_offsets_.back());
+    Worker worker(*this, machine_code, words, buffer);
+    worker.use_trays_at(buffer + batch_bytes_);
+    for (std::int64_t batch = begin; batch < end; ++batch) worker.run(batch);
+  };
+  if (batching_.threads == 1) {
+    work(0, batching_.batch_count);
+  } else {
+    run_in_parallel(batching_.batch_count, batching_.threads, std::cref(work));
+  }
+}
+
+}  // namespace fusewise::host

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "cpu/batching.hpp"
+#include "cpu/jit.hpp"
+
+namespace fusewise::host {
+
+/// The folds of one pass, with the functions that combine them by 2 and by `wide_radix`.
+struct Folds {
+  std::span<const plan::Slot> slots;
+  BlockFunction* by_two;
+  BlockFunction* by_many;
+};
+
+/// A buffer in which a batch's values are combined. Each fold has a plane of it, laid out as a tile
+/// is: a row after a row, or across the rows.
+class Tray {
+ public:
+  /// It holds `length` values, a power of two, for each row.
+  Tray(const Batching& batching, const Folds& folds, std::int64_t length, std::uintptr_t address)
+      : batching_(batching), folds_(folds), size_(size_for(batching, length)), address_(address) {}
+
+  /// The values in a plane.
+  static std::int64_t size_for(const Batching& batching, std::int64_t length);
+
+  std::uintptr_t plane(std::size_t fold) const {
+    return address_ + size_ * bytes_of(folds_.slots.first(fold));
+  }
+
+  /// Prepares for `count` values for each of `rows`, by padding them with identities.
+  void expect(std::int64_t rows, std::int64_t count);
+  /// Takes the totals of `source` as the values at `position`. Along rows there is only one row.
+  void put(std::int64_t position, const Tray& source) const;
+  /// Leaves the totals of the rows side by side, at the start of each plane.
+  void combine() const;
+
+ private:
+  const Batching& batching_;
+  const Folds& folds_;
+  std::int64_t size_;
+  std::uintptr_t address_;
+  std::int64_t rows_ = 0;
+  std::int64_t padded_count_ = 0;
+};
+
+}  // namespace fusewise::host

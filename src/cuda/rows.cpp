@@ -1,0 +1,208 @@
+// Fits a row program to kernels/rows.cuh.
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "core/arena.hpp"
+#include "cuda/print_program.hpp"
+#include "cuda/row_shape.hpp"
+
+namespace fusewise::gpu {
+namespace {
+
+using plan::Loop;
+using plan::Operand;
+
+constexpr std::string_view source =
+#include "rows.cuh.inc"
+#include "tree.cuh.inc"
+    ;
+
+/// The twin of the kernel's.
+struct Stage {
+  std::int64_t pass = 0;
+  std::int64_t count = 0;
+  std::int64_t source = 0;
+  std::int64_t parts = 1;
+  std::int64_t destination = 0;
+};
+
+class Rows final : public Skeleton {
+ public:
+  Rows(Loop planned, plan::Passes passes, const Chip& chip)
+      : Skeleton(std::move(planned), "rows", source),
+        passes_(std::move(passes)),
+        shape_(loop(), passes_, chip) {
+    define_class();
+    if (shape_.parts() > 1) plan_stages();
+    pass_geometry();
+  }
+
+  bool keeps_values() const override { return shape_.keeps_values; }
+  std::int64_t workspace_bytes() const override { return workspace_bytes_; }
+
+  void launch(const plan::Code& code, std::span<const std::uint64_t> words,
+              Stream stream) const override {
+    Arena<1024> arena;
+    std::pmr::vector<std::uint64_t> staged(&arena);
+    const auto launch_stage = [&](const Stage& stage, std::int64_t blocks) {
+      staged.assign(words.begin(), words.end());
+      if (workspace_bytes_ == 0) staged.push_back(0);
+      for (const std::int64_t value :
+           {stage.pass, stage.count, stage.source, stage.parts, stage.destination}) {
+        staged.push_back(static_cast<std::uint64_t>(value));
+      }
+      launch_with(code, staged, stream, {shape_.threads, shape_.kept_bytes, {}, blocks});
+    };
+    staged.reserve(words.size() + 6);
+    for (const Stage& stage : stages_) launch_stage(stage, shape_.groups * stage.parts);
+    if (stages_.empty()) {
+      launch_stage({}, shape_.resident_blocks != 0 ? std::min(shape_.resident_blocks, shape_.groups)
+                                                   : shape_.groups);
+    }
+  }
+
+ private:
+  void define_class() {
+    const bool has_stubs = !shape_.is_across && shape_.length % shape_.lanes != 0;
+    define("is_across", shape_.is_across);
+    define("lanes", shape_.lanes);
+    define("width", shape_.width);
+    define("steps", shape_.steps);
+    define("max_threads", shape_.max_threads);
+    define("min_blocks", shape_.min_blocks);
+    define("kept_count", shape_.keeps_values ? std::ssize(passes_.kept()) : 0);
+    define("has_board", shape_.tiles > 1);
+    define("capacity", shape_.capacity);
+    define("gather", shape_.gather);
+    define("is_looped", shape_.is_looped());
+    define("is_split", shape_.parts() > 1);
+    define("is_persistent", shape_.resident_blocks != 0);
+    define("is_ragged", shape_.length % shape_.tile_length() != 0);
+    define("has_stubs", has_stubs);
+    for (const Operand& operand : loop().operands) {
+      const Access access = choose_access(loop(), operand, loop().inner(), shape_.lanes);
+      const bool is_prefetched = shape_.resident_blocks != 0 && operand.role == plan::Role::load &&
+                                 is_bulk_in_rows(loop(), operand) && operand.bits >= 8 &&
+                                 operand.strides.back() == operand.fields;
+      add_operand({.access = access, .group = static_cast<std::uint8_t>(is_prefetched)});
+    }
+  }
+
+  /// The workspace holds each pass's totals, and then two rooms that the stages write in turn.
+  void plan_stages() {
+    std::size_t most_folds = 1;
+    for (const plan::Pass& pass : passes_.each) most_folds = std::max(most_folds, pass.fold_count);
+    totals_bytes_ = round_up(shape_.teams * shape_.row_lanes() * shape_.fold_word_bytes *
+                                 static_cast<std::int64_t>(most_folds),
+                             vector_bytes);
+    const std::int64_t parts = shape_.parts();
+    const std::int64_t fan_in = std::int64_t{shape_.capacity} * shape_.gather;
+    const std::int64_t first_room = std::ssize(passes_.each) * totals_bytes_;
+    const std::int64_t second_room = first_room + parts * totals_bytes_;
+    workspace_bytes_ = second_room + ceil_divide(parts, fan_in) * totals_bytes_;
+
+    for (std::int64_t pass = 0; pass < std::ssize(passes_.each); ++pass) {
+      stages_.push_back({.pass = pass, .parts = parts, .destination = first_room});
+      while (passes_.each[pass].fold_count > 0 && stages_.back().parts > 1) {
+        const Stage last = stages_.back();
+        const std::int64_t left = ceil_divide(last.parts, fan_in);
+        const std::int64_t free_room = last.destination == first_room ? second_room : first_room;
+        stages_.push_back({pass, last.parts, last.destination, left,
+                           left == 1 ? pass * totals_bytes_ : free_room});
+      }
+    }
+  }
+
+  void pass_geometry() {
+    set_grid(shape_.groups, loop().size());
+    for (const std::int64_t value : {shape_.length, shape_.teams, shape_.groups, shape_.tiles,
+                                     shape_.tiles_per_part, totals_bytes_}) {
+      pass(value);
+    }
+    Axes axes;
+    for (std::size_t axis = 0; axis < loop().rank(); ++axis) {
+      if (axis == loop().reduced) continue;
+      axes.push_back(static_cast<std::int64_t>(axis));
+      pass_divisor(loop().extents[axis] / (axis == loop().inner() ? shape_.lanes : 1));
+    }
+    axes.push_back(static_cast<std::int64_t>(loop().row_axis()));
+    for (const Operand& operand : loop().operands) {
+      for (const std::size_t axis : axes) pass(operand.strides[axis]);
+    }
+  }
+
+  std::span<const plan::Slot> slots() const override { return passes_.slots; }
+
+  std::string print_definitions() const override {
+    std::string table, identities;
+    for (const plan::Pass& pass : passes_.each) {
+      table += fmt::format("{{{}, {}, {}}}, ", pass.first_fold, pass.fold_count, pass.is_ordered);
+    }
+    for (const plan::Slot& fold : passes_.folds())
+      identities += fmt::format("{:#x}, ", fold.identity);
+    return fmt::format(R"(using FoldWord = u{};
+using KeptWord = u{};
+constexpr int row_lanes = {}, operand_ports = {}, first_kept_port = {}, pass_count = {};
+constexpr Pass passes[] = {{{}}};
+
+FW_INLINE FoldWord identity_of(int fold) {{
+  constexpr FoldWord identities[] = {{{}0}};
+  return identities[fold];
+}}
+)",
+                       8 * shape_.fold_word_bytes, 8 * shape_.kept_word_bytes, shape_.row_lanes(),
+                       passes_.operand_ports, passes_.port_of(passes_.first_kept),
+                       passes_.each.size(), table, identities);
+  }
+
+  std::string print_programs(std::span<const ir::Program> programs) const override {
+    std::string text;
+    for (std::size_t number = 0; number < programs.size(); ++number) {
+      const ir::Program& program = programs[number];
+      std::uint32_t kept_loads = 0, kept_stores = 0;
+      for (std::size_t i = 0; shape_.keeps_values && i < passes_.kept().size(); ++i) {
+        if (program.loads(passes_.port_of(passes_.first_kept + i))) kept_loads |= 1U << i;
+        if (program.stores_to(passes_.port_of(passes_.first_kept + i))) kept_stores |= 1U << i;
+      }
+      text += fmt::format(R"(
+namespace program{0} {{
+{1}}}
+
+template <>
+struct Program<{0}> {{
+  using Operands = Ids<{2}>;
+  static constexpr u32 kept_loads = {3}, kept_stores = {4};
+  static FW_INLINE void run(Port* ports, const u64* scalars) {{ program{0}::compute(ports, scalars); }}
+}};
+)",
+                          number, print_program(program), fmt::join(operands_of(program), ", "),
+                          kept_loads, kept_stores);
+    }
+    return text;
+  }
+
+  std::vector<std::size_t> operands_of(const ir::Program& program) const {
+    std::vector<std::size_t> ids;
+    for (std::size_t id = 0, port = 0; id < loop().operands.size(); ++id) {
+      const int fields = loop().operands[id].fields;
+      if (program.stores_to(port) || program.loads(port, fields)) ids.push_back(id);
+      port += fields;
+    }
+    return ids;
+  }
+
+  plan::Passes passes_;
+  RowShape shape_;
+  std::vector<Stage> stages_;
+  std::int64_t totals_bytes_ = 0;
+  std::int64_t workspace_bytes_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Skeleton> schedule_rows(Loop loop, const plan::Passes& passes, const Chip& chip) {
+  return std::make_unique<Rows>(std::move(loop), passes, chip);
+}
+
+}  // namespace fusewise::gpu

@@ -1,0 +1,67 @@
+// A row program as back ends see it. Each row takes some passes, and each pass has three programs:
+//
+//   the row program runs once, before it, and turns earlier totals into row values;
+//   the element program runs at each element, and gives each of the pass's folds a value;
+//   the combining program makes one set of those values from two.
+//
+// One more row program, after the last pass, does the stores for each row. The stores for each
+// element are in the last pass, so no input is overwritten before its last use.
+//
+// Values are combined pairwise: neighbours, then neighbouring pairs, and so on. Padding a row with
+// identities changes nothing, and an aligned run of 2^k elements is a subtree that any thread may
+// take. That is all the freedom that a schedule has, and why every one gives the same bits.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "ir/program.hpp"
+
+namespace fusewise::plan {
+
+struct Pass {
+  std::size_t first_fold = 0;
+  std::size_t fold_count = 0;
+  /// If not, its values may be combined in any order.
+  bool is_ordered = false;
+};
+
+/// A port that belongs to no operand.
+struct Slot {
+  /// 32 or 64.
+  int bits;
+  /// Of a fold.
+  std::uint64_t identity = 0;
+};
+
+struct Passes {
+  std::vector<Pass> each;
+  /// The operands' ports come first, and then the slots.
+  std::size_t operand_ports = 0;
+  /// The folds, the row values, and the values of an element that a schedule may keep from one
+  /// pass for a later one.
+  std::vector<Slot> slots;
+  std::size_t first_row_value = 0;
+  std::size_t first_kept = 0;
+
+  std::size_t port_of(std::size_t slot) const { return operand_ports + slot; }
+  std::span<const Slot> folds() const { return std::span(slots).first(first_row_value); }
+  std::span<const Slot> folds_of(std::size_t pass) const {
+    return folds().subspan(each[pass].first_fold, each[pass].fold_count);
+  }
+  std::span<const Slot> kept() const { return std::span(slots).subspan(first_kept); }
+};
+
+inline std::int64_t bytes_of(std::span<const Slot> slots) {
+  std::int64_t bytes = 0;
+  for (const Slot& slot : slots) bytes += slot.bits / 8;
+  return bytes;
+}
+
+// Positions among the programs. A combining program has ports of its own: the n folds of its pass,
+// which it also stores, and then n more.
+constexpr std::size_t row_program(std::size_t pass) { return 3 * pass; }
+constexpr std::size_t element_program(std::size_t pass) { return 3 * pass + 1; }
+constexpr std::size_t combining_program(std::size_t pass) { return 3 * pass + 2; }
+
+}  // namespace fusewise::plan

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <vector>
+
+#include "plan/formula.hpp"
+#include "plan/passes.hpp"
+
+namespace fusewise::plan {
+
+/// Splits the formula of a loop with a reduced axis into the programs that passes.hpp describes.
+class RowProgram {
+ public:
+  RowProgram(const Formula& formula, const Loop& loop, const Wiring& wiring);
+
+  const Passes& passes() const { return passes_; }
+  /// Unless it keeps values, each pass starts again from the operands.
+  std::vector<ir::Program> lower(const Wiring& wiring, ir::Natives natives,
+                                 bool keeps_values) const;
+
+ private:
+  class Lowering;
+
+  static constexpr int never = 64;
+
+  /// When a term is computed, and where it waits for its uses.
+  struct Timing {
+    bool is_per_row = false;
+    /// How many passes must end before it is known.
+    int ready = 0;
+    /// The passes whose elements need it, if each value is computed once.
+    int first_pass = never;
+    int last_pass = -1;
+    /// One for each part in each copy, if it is a row value or is kept.
+    std::vector<std::size_t> slots = {};
+    /// The same for a fold's own value.
+    std::vector<std::size_t> fold_slots = {};
+  };
+
+  void find_readiness(const Loop& loop, const Wiring& wiring);
+  void find_passes();
+  void add_folds(int copies);
+  void add_row_values(int copies);
+  void add_kept_values(int copies);
+
+  const Formula& formula_;
+  std::vector<Timing> timings_;
+  Passes passes_;
+};
+
+}  // namespace fusewise::plan

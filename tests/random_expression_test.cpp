@@ -21,6 +21,9 @@ INSTANTIATE_TEST_SUITE_P(Small, RandomExpressions,
 INSTANTIATE_TEST_SUITE_P(Large, RandomExpressions,
                          testing::ValuesIn(trials(large_families(), {cpu(), cuda(0)}, 13)),
                          trial_name);
+INSTANTIATE_TEST_SUITE_P(Reducing, RandomExpressions,
+                         testing::ValuesIn(trials(reduction_families(), {cpu(), cuda(0)}, 4)),
+                         trial_name);
 
 }  // namespace
 }  // namespace fusewise::oracle

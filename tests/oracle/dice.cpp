@@ -44,6 +44,22 @@ void Dice::fill(Bytes& bytes, DType dtype) {
   for_each_index(all.shape, [&](const Dims& index) { all.write(bytes, index, pick(pool)); });
 }
 
+void Dice::fill_finite(Bytes& bytes, DType dtype, int octaves) {
+  const DType part = part_of(dtype);
+  if (kind_of(part) != Kind::floating) {
+    for (std::uint8_t& byte : bytes) byte = below(dtype == bool_ ? 2 : 256);
+    return;
+  }
+  const int width = bit_width(part);
+  const Bits low = encode({std::ldexp(1.0L, -octaves)}, part);
+  const auto choices = static_cast<std::size_t>(encode({std::ldexp(1.0L, octaves)}, part) - low);
+  const Placement all{{}, part, {std::ssize(bytes) * 8 / width}, {1}};
+  for_each_index(all.shape, [&](const Dims& index) {
+    const Bits sign = Bits{below(2)} << (width - 1);
+    all.write(bytes, index, sign | (low + below(choices)));
+  });
+}
+
 Tensor Dice::tensor(const Shape& shape, DType dtype) {
   const Placement placement = dense(dtype, shape);
   fill(*placement.buffer, dtype);

@@ -33,6 +33,10 @@ class Dice {
   Bits element(DType dtype);
   void fill(Bytes& bytes, DType dtype);
 
+  /// Floats of either sign within a factor of 2^`octaves` of 1, so that a long sum stays finite and
+  /// shows the order of its additions. Other dtypes get any value.
+  void fill_finite(Bytes& bytes, DType dtype, int octaves);
+
   /// A row-major CPU tensor of such elements.
   Tensor tensor(const Shape& shape, DType dtype);
 

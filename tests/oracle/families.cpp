@@ -99,6 +99,21 @@ const std::vector<Family>& large_families() {
   };
   return table;
 }
+
+const std::vector<Family>& reduction_families() {
+  static const std::vector<Family> table = {
+    {.name = "reduced_rows", .shape = line, .dtypes = {float32, float32, bfloat16, float16, float64},
+     .depth = 2, .padded = 20, .misaligned = 20, .broadcast = 25, .reduced = 35, .overlapping = 20},
+    {.name = "reduced_layouts", .shape = rows, .depth = 1, .permuted = 50, .padded = 30, .misaligned = 30,
+     .stepped = 25, .broadcast = 25, .reduced = 20, .overlapping = 20, .interleaved = 20},
+    {.name = "reduced_channels", .shape = channels, .depth = 1, .permuted = 30, .padded = 5,
+     .misaligned = 10, .broadcast = 25, .joined = 10, .reduced = 20, .interleaved = 30},
+    {.name = "reduced_everything", .shape = small, .depth = 2, .permuted = 30, .padded = 20,
+     .misaligned = 20, .stepped = 15, .broadcast = 30, .viewed = 30, .joined = 15, .reduced = 30,
+     .overlapping = 30, .interleaved = 20},
+  };
+  return table;
+}
 // clang-format on
 
 Placement random_placement(Dice& dice, const Family& family, DType dtype, const Shape& shape) {

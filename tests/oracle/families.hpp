@@ -25,6 +25,8 @@ struct Family {
   int broadcast = 0;
   int viewed = 0;
   int joined = 0;
+  /// If not 0, every result also holds a reduction.
+  int reduced = 0;
 
   // Of each output:
   int overlapping = 0;
@@ -35,6 +37,8 @@ const std::vector<Family>& families();
 
 /// Millions of elements, for threads and streaming stores.
 const std::vector<Family>& large_families();
+
+const std::vector<Family>& reduction_families();
 
 /// A layout of `family` in a buffer of its own, which is still empty. It does not overlap itself.
 Placement random_placement(Dice& dice, const Family& family, DType dtype, const Shape& shape);

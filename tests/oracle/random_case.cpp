@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "oracle/reductions.hpp"
+
 namespace fusewise::oracle {
 namespace {
 
@@ -26,6 +28,11 @@ class Generator {
     const bool has_outputs = dice_.percent(75 + family_.overlapping);
     std::vector<Shape> output_shapes;
     for (int left = dice_.pick({1, 1, 1, 2, 2, 3}); left > 0; --left) {
+      if (family_.reduced > 0) {
+        case_.results.push_back(reducing_result(shape));
+        output_shapes.push_back(case_.results.back()->shape);
+        continue;
+      }
       output_shapes.push_back(output_shapes.empty() || dice_.percent(80) ? shape : narrowed(shape));
       const bool broadcasts = has_outputs && dice_.percent(family_.broadcast / 5);
       case_.results.push_back(
@@ -50,6 +57,10 @@ class Generator {
     if (can_rearrange && dice_.percent(family_.viewed)) return remember(view(shape, depth - 1));
     if (can_rearrange && !shape.empty() && dice_.percent(family_.joined))
       return remember(join(shape, depth - 1));
+    if (depth > 0 && family_.reduced > 0 && dice_.percent(family_.reduced)) {
+      return remember(count(shape) < 3000 && dice_.percent(40) ? reduced_to(shape, depth - 1)
+                                                               : broadcast_back(shape, depth - 1));
+    }
     if (depth == 0 || dice_.percent(12)) return remember(new_input(shape, dice_.pick(palette_)));
     return remember(dice_.percent(22) ? cast(term(shape, depth - 1)) : operation(shape, depth - 1));
   }
@@ -139,8 +150,7 @@ class Generator {
     if (x->is_weak) return new_input({}, dtype);
     if (x->dtype == dtype) return x;
     if (dtype == bool_ && kind_of(x->dtype) != Kind::complex) {
-      const Rule& greater = *std::ranges::find(rules(), "greater", &Rule::name);
-      return oracle::apply(greater, {x, new_scalar(x->dtype)});
+      return oracle::apply(rule_named("greater"), {x, new_scalar(x->dtype)});
     }
     const bool drops_a_part = kind_of(x->dtype) == Kind::complex && kind_of(dtype) != Kind::complex;
     return astype(drops_a_part ? astype(x, bool_) : x, dtype);
@@ -259,6 +269,57 @@ class Generator {
     return pad(term(shape, depth), before, after, value);
   }
 
+  Term reducing_result(const Shape& shape) {
+    if (dice_.percent(50)) return remember(broadcast_back(shape, family_.depth));
+    const Term x = term(shape, family_.depth);
+    const Axes axes = axes_to_reduce(shape.size());
+    return remember(reduction(x, axes, dice_.percent(50)));
+  }
+
+  /// Mostly the same single axis throughout a case, so that its reductions share a kernel.
+  Axes axes_to_reduce(std::size_t rank) {
+    if (!usual_axis_) usual_axis_ = dice_.pick({0, 0, 0, 1, 1, 2});
+    if (rank > 0 && dice_.percent(75)) return Axes::filled(1, rank - 1 - *usual_axis_ % rank);
+    Axes axes;
+    for (std::size_t axis = 0; axis < rank; ++axis) {
+      if (dice_.percent(70)) axes.push_back(static_cast<std::int64_t>(axis));
+    }
+    return axes;
+  }
+
+  Term reduction(const Term& x, const Axes& axes, bool keepdims) {
+    Reduction drawn;
+    do {
+      const auto reducer = dice_.percent(30) ? Reducer::sum : static_cast<Reducer>(dice_.below(11));
+      drawn = {reducer, axes, keepdims};
+      if (reducer <= Reducer::prod && dice_.percent(15))
+        drawn.dtype = dice_.pick({int8, uint16, int32, float16, float32, float64, complex64});
+      if (reducer == Reducer::var || reducer == Reducer::stddev)
+        drawn.correction = dice_.pick({0.0, 1.0, 2.5});
+    } while (!drawn.is_exact_on(x));
+    return reduce(x, drawn);
+  }
+
+  /// A reduction of a larger term.
+  Term reduced_to(const Shape& shape, int depth) {
+    const std::size_t axis = dice_.below(shape.size() + 1);
+    const bool keepdims = axis < shape.size() && shape[axis] == 1;
+    const std::int64_t extent = dice_.between(1, count(shape) < 50 ? 200 : 6);
+    const Shape source = with_axis(keepdims ? without_axis(shape, axis) : shape, axis, extent);
+    return reduction(term(source, depth), Axes::filled(1, axis), keepdims);
+  }
+
+  /// A term combined with a reduction of itself, or of another.
+  Term broadcast_back(const Shape& shape, int depth) {
+    const Term x = term(shape, depth), source = dice_.percent(75) ? x : term(shape, depth);
+    Term total = remember(reduction(source, axes_to_reduce(shape.size()), true));
+    if (!promote(x->dtype, total->dtype)) total = as(total, x->dtype);
+    const Rule& rule = rule_named(dice_.pick({"add", "subtract", "multiply", "divide", "maximum"}));
+    const DType common = common_dtype(rule, {x, total}).value();
+    if (rule.is_exact_on(common)) return oracle::apply(rule, {x, total});
+    return oracle::apply(rule_named(common == bool_ ? "logical_xor" : "add"), {x, total});
+  }
+
   DType output_dtype(const Term& result) {
     const DType other = dice_.pick(palette_);
     return kind_of(other) >= kind_of(result->dtype) && dice_.percent(60) ? other : result->dtype;
@@ -300,14 +361,20 @@ class Generator {
     for (const Case::Input& input : case_.inputs) grow(input.placement, 0);
     for (const Placement& output : case_.outputs) grow(output, guard);
     for (const Placement& output : case_.outputs) dice_.fill(*output.buffer, uint8);
-    for (const Case::Input& input : case_.inputs)
-      dice_.fill(*input.placement.buffer, input.placement.dtype);
+    // One NaN or huge value would hide the rest of a reduction.
+    const int octaves = family_.reduced > 0 ? dice_.pick({0, 1, 1, 5, 5}) : 0;
+    for (const auto& [term, placement] : case_.inputs) {
+      octaves == 0 ? dice_.fill(*placement.buffer, placement.dtype)
+                   : dice_.fill_finite(*placement.buffer, placement.dtype, octaves);
+    }
   }
 
   const Family& family_;
   Dice dice_;
   std::vector<DType> palette_;
   std::vector<Term> terms_;
+  /// Counted from the last.
+  std::optional<std::size_t> usual_axis_;
   Case case_;
 };
 

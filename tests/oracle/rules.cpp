@@ -162,4 +162,8 @@ const std::vector<Rule>& rules() {
 }
 // clang-format on
 
+const Rule& rule_named(std::string_view name) {
+  return *std::ranges::find(rules(), name, &Rule::name);
+}
+
 }  // namespace fusewise::oracle

@@ -37,5 +37,6 @@ struct Rule {
 };
 
 const std::vector<Rule>& rules();
+const Rule& rule_named(std::string_view name);
 
 }  // namespace fusewise::oracle

@@ -57,6 +57,28 @@ TEST_F(GraphCapture, RecordsAPlanWithScratch_cuda) {
   EXPECT_THAT(x.to_vector<float>(), all_equal(16));
 }
 
+TEST_F(GraphCapture, RecordsARowProgram_cuda) {
+  const Tensor x = reshape(filled(1), {64, 64});
+  const Plan plan =
+      prepare({.out = x}, [](const Expr& a) { return a + sum(a, 1, {.keepdims = true}); }, x);
+  capture_and_replay(2, [&](Stream stream) { plan.run({x}, {.out = x, .stream = stream}); });
+  EXPECT_THAT(x.to_vector<float>(), all_equal(65 * 65));
+}
+
+TEST_F(GraphCapture, RecordsWholeSumsThatStartAfreshAtEachReplay_cuda) {
+  // The vector's sum is shared among blocks, and the matrix's takes a kernel for each axis.
+  for (const Shape& shape : {Shape{1 << 21}, Shape{2048, 1024}}) {
+    const Tensor x = eval(ones(shape, {float32, cuda(0)}));
+    const Tensor total = from_vector<float>({0}, Shape{}, cuda(0));
+    const Plan plan =
+        prepare({.out = total}, [](const Expr& a, const Expr& t) { return t + sum(a); }, x, total);
+    EXPECT_CUDA(cudaDeviceSynchronize());
+    capture_and_replay(
+        3, [&](Stream stream) { plan.run({x, total}, {.out = total, .stream = stream}); });
+    EXPECT_EQ(total.item().as<float>(), 3 << 21);
+  }
+}
+
 TEST_F(GraphCapture, RecordsAnEvalWhoseKernelIsKnown_cuda) {
   const Tensor x = filled(0), y = filled(0);
   capture_and_replay(2, [&](Stream stream) { increment(x, y, stream); });

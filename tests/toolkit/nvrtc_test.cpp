@@ -41,6 +41,10 @@ TEST_P(RandomKernels, Compile) {
 INSTANTIATE_TEST_SUITE_P(, RandomKernels, testing::ValuesIn(trials(oracle::families(), {cpu()}, 5)),
                          oracle::trial_name);
 
+INSTANTIATE_TEST_SUITE_P(Reducing, RandomKernels,
+                         testing::ValuesIn(trials(oracle::reduction_families(), {cpu()}, 20)),
+                         oracle::trial_name);
+
 TEST(Kernels, OfEveryOperationCompile) {
   for (const DType dtype : {bool_, int8, uint64, bfloat16, float32, float64, complex64}) {
     const std::vector<Expr> operands = {empty({64}, dtype), empty({64}, dtype), empty({64}, dtype)};
@@ -79,13 +83,35 @@ TEST(Kernels, OfMatmulCompile) {
   }
 }
 
+TEST(Kernels, OfEveryReductionCompile) {
+  for (const DType dtype : {bool_, int4, uint64, bfloat16, float64, complex64}) {
+    const Tensor x = empty({40, 1000}, dtype);
+    std::vector<Expr> results = {sum(x, 1), prod(x, 1), var(x, 1), any(x, 1)};
+    if (dtype != complex64) results.insert(results.end(), {min(x, 1), argmax(x, 1)});
+    expect_compiles(explain(results, {}, cuda(0)));
+  }
+}
+
+TEST(Kernels, OfEveryRowScheduleCompile) {
+  // Rows for a thread, a warp, a block, shared memory, the second cache, and many blocks.
+  for (const Shape& shape : {Shape{999, 3}, Shape{999, 128}, Shape{99, 4096}, Shape{300, 50257},
+                             Shape{140, 70'000}, Shape{2, 1 << 21}}) {
+    const Tensor x = empty(shape, bfloat16);
+    expect_compiles(explain(softmax(x), {}, cuda(0)));
+    expect_compiles(explain(sum(x, 0), {}, cuda(0)));
+  }
+  for (const Shape& shape : {Shape{64, 1024}, Shape{100'000, 3}})
+    expect_compiles(explain(softmax(empty(shape), 0), {}, cuda(0)));
+}
+
 TEST(Kernels, WithWideIndicesCompile) {
   // Planning never touches the memory.
   float unused = 0;
   const auto vast = [&](const Shape& shape) { return wrap(&unused, shape, float32); };
   const Tensor square = vast({70'001, 70'001}), pixels = vast({1LL << 31, 3});
-  for (const Expr& y : {square + 1, square + vast({70'001}), matrix_transpose(square) + 1,
-                        flip(square, {1}) + 1, matrix_transpose(pixels) + 1}) {
+  for (const Expr& y :
+       {square + 1, square + vast({70'001}), matrix_transpose(square) + 1, flip(square, {1}) + 1,
+        matrix_transpose(pixels) + 1, softmax(square), argmax(square), sum(pixels, 0)}) {
     expect_compiles(explain(y, {}, cuda(0)));
   }
 }

@@ -38,6 +38,8 @@ void bind(nb::module_& module) {
   bind_dlpack(module, tensors);
   bind_operations(module, exprs, tensors);
   bind_matmul(module, exprs, tensors);
+  bind_reductions(module, exprs);
+  bind_compare(module);
   bind_views(module, exprs, tensors);
   bind_fills(module);
   bind_eval(module);

@@ -1,5 +1,7 @@
 import ml_dtypes
 import numpy as np
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
 
 import fusewise as fw
 
@@ -25,3 +27,22 @@ def counting(*shape, dtype="float32"):
 def assert_same(x, expected):
     """The same shape, dtype and values; a NaN equals a NaN."""
     np.testing.assert_array_equal(host(x), expected, strict=True)
+
+
+def elements(dtype):
+    """Without signalling NaNs, which NumPy treats differently from one function to the next."""
+    values = hnp.from_dtype(np.dtype(dtype))
+    return values.map(lambda x: x if x == x else np.nan)
+
+
+@st.composite
+def strided(draw, device, dtype, shape):
+    """A permuted and stepped view of this shape, as a NumPy array and as a tensor."""
+    axes = draw(st.permutations(range(len(shape))))
+    steps = [draw(st.sampled_from([1, 1, 2, -1, -2])) for _ in shape]
+    stored = [shape[axis] * abs(step) for axis, step in zip(axes, steps, strict=True)]
+    array = draw(hnp.arrays(dtype, tuple(stored), elements=elements(dtype)))
+    key = (*(slice(None, None, step) for step in steps), ...)
+    back = np.argsort(axes).tolist()
+    tensor = fw.asarray(array, device=device, copy=True)
+    return array[key].transpose(back), fw.permute_dims(tensor[key], back)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import fusewise as fw
-from support import FLOATS, INTEGERS, NUMPY_DTYPES, assert_same, counting, host
+from support import FLOATS, INTEGERS, NUMPY_DTYPES, assert_same, counting, host, strided
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -22,25 +22,6 @@ INTEGER_OPERATORS = [
     *(operator.floordiv, operator.mod, operator.and_, operator.or_, operator.xor),
     *(operator.lshift, operator.rshift),
 ]
-
-
-def elements(dtype):
-    """Without signalling NaNs, which NumPy treats differently from one function to the next."""
-    values = hnp.from_dtype(np.dtype(dtype))
-    return values.map(lambda x: x if x == x else np.nan)
-
-
-@st.composite
-def strided(draw, device, dtype, shape):
-    """A permuted and stepped view of this shape, as a NumPy array and as a tensor."""
-    axes = draw(st.permutations(range(len(shape))))
-    steps = [draw(st.sampled_from([1, 1, 2, -1, -2])) for _ in shape]
-    stored = [shape[axis] * abs(step) for axis, step in zip(axes, steps, strict=True)]
-    array = draw(hnp.arrays(dtype, tuple(stored), elements=elements(dtype)))
-    key = (*(slice(None, None, step) for step in steps), ...)
-    back = np.argsort(axes).tolist()
-    tensor = fw.asarray(array, device=device, copy=True)
-    return array[key].transpose(back), fw.permute_dims(tensor[key], back)
 
 
 @st.composite

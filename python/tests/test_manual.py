@@ -3,10 +3,12 @@ from pathlib import Path
 
 import numpy as np
 
+ROOT = Path(__file__).parents[2]
+
 
 def run_examples(page):
     names = {}
-    text = (Path(__file__).parents[2] / page).read_text()
+    text = (ROOT / page).read_text()
     for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(example, names)
     return names
@@ -21,6 +23,21 @@ def test_the_matmul_pages_example_runs():
     x, w, result = (np.asarray(names[name]).astype(np.float64) for name in ("x", "w", "result"))
     sums = x @ w.T + 1
     np.testing.assert_allclose(result, sums / (1 + np.exp(-sums)), rtol=2**-7, atol=1e-4)
+
+
+def test_the_reductions_pages_examples_run():
+    x, residual, weight = np.array([[3, 0, -6, 1], [1, 1, -2, 1], [1, 2, 1, 0.5]], np.float32)
+    total, quantized, scale = run_examples("docs/reductions.md")["add_norm_quantize"](
+        x, residual, weight
+    )
+    assert total.tolist() == [4, 1, -8, 2]
+    assert quantized.tolist() == [224, 112, -448, 56]
+    np.testing.assert_allclose(scale, [8 / (85 / 4) ** 0.5 / 448], rtol=1e-6)
+
+
+def test_the_comparing_page_shows_what_its_example_prints(capsys):
+    run_examples("docs/comparing.md")
+    assert f"```\n{capsys.readouterr().out}```" in (ROOT / "docs/comparing.md").read_text()
 
 
 def test_the_readmes_example_runs():

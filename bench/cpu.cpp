@@ -9,7 +9,7 @@
 namespace fusewise::bench {
 namespace {
 
-void report_beside_eigen(std::string_view title,
+void report_beside_eigen(std::string_view title, std::span<const Workload> chosen,
                          const std::function<Shape(const Workload&)>& shape_of) {
   const int cores = tbb::info::default_concurrency();
   fmt::print(
@@ -19,7 +19,7 @@ void report_beside_eigen(std::string_view title,
       "|------------|--------:|---------:|-----------:|-----------:|---------:|---------:|\n",
       title, describe(cpu()));
   double product = 1;
-  for (const Workload& workload : workloads()) {
+  for (const Workload& workload : chosen) {
     const Trial trial(workload, shape_of(workload));
     const double planned = trial.eval_seconds(), ours = trial.prepared_seconds(),
                  one = trial.eigen_seconds(1), all = trial.eigen_seconds(cores);
@@ -29,13 +29,17 @@ void report_beside_eigen(std::string_view title,
     product *= std::min(one, all) / ours;
   }
   fmt::print("\nGeometric mean of the speed-ups over Eigen's better time: {:.2f}x\n",
-             std::pow(product, 1.0 / static_cast<double>(workloads().size())));
+             std::pow(product, 1.0 / static_cast<double>(chosen.size())));
 }
 
 }  // namespace
 
-void report_large() { report_beside_eigen("Large arrays", &Workload::large_shape); }
+void report_large(std::span<const Workload> chosen) {
+  report_beside_eigen("Large arrays", chosen, &Workload::large_shape);
+}
 
-void report_in_cache() { report_beside_eigen("Arrays in cache", &Workload::cached_shape); }
+void report_in_cache(std::span<const Workload> chosen) {
+  report_beside_eigen("Arrays in cache", chosen, &Workload::cached_shape);
+}
 
 }  // namespace fusewise::bench

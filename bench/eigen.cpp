@@ -6,6 +6,7 @@
 #endif
 
 #include <Eigen/Core>
+#include <cmath>
 #include <numbers>
 #include <unsupported/Eigen/CXX11/Tensor>
 #include <unsupported/Eigen/SpecialFunctions>
@@ -149,6 +150,28 @@ void image(const Tensors& in, const Tensors& out, Share share) {
     // Only the Tensor module has a vector form of this cast.
     Eigen::TensorMap<Eigen::Tensor<half, 1>>(run<half>(out[0], i, area).data(), area) =
         Eigen::TensorMap<Eigen::Tensor<float, 1>>(plane.data(), area).cast<half>();
+  }
+}
+
+void softmax(const Tensors& in, const Tensors& out, Share share) {
+  const std::int64_t rows = out[0].shape()[0], length = out[0].shape()[1];
+  Eigen::ArrayXf x(length);
+  for (std::int64_t i = share.begin(rows); i < share.end(rows); ++i) {
+    x = run<bfloat16>(in[0], i, length).cast<float>();
+    x = (x - x.maxCoeff()).exp();
+    run<bfloat16>(out[0], i, length) = (x * (1 / x.sum())).cast<bfloat16>();
+  }
+}
+
+void rms_norm(const Tensors& in, const Tensors& out, Share share) {
+  const std::int64_t rows = out[0].shape()[0], length = out[0].shape()[1];
+  Eigen::ArrayXf x(length);
+  const Eigen::ArrayXf weight = flat<bfloat16>(in[2]).cast<float>();
+  for (std::int64_t i = share.begin(rows); i < share.end(rows); ++i) {
+    x = run<bfloat16>(in[0], i, length).cast<float>() +
+        run<bfloat16>(in[1], i, length).cast<float>();
+    const float scale = 1 / std::sqrt(x.square().mean() + 1e-5F);
+    run<bfloat16>(out[0], i, length) = (x * scale * weight).cast<bfloat16>();
   }
 }
 

@@ -24,7 +24,7 @@ namespace eigen {
 using Formula = void(const Tensors& in, const Tensors& out, Share share);
 
 Formula relu, op_tensor, swiglu, bias_gelu, adam, requantize, misaligned, transpose, nchw_nhwc,
-    image;
+    image, softmax, rms_norm;
 
 }  // namespace eigen
 }  // namespace fusewise::bench

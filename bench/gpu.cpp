@@ -24,19 +24,18 @@ double copy_bandwidth() {
 
 }  // namespace
 
-void report_gpu() {
+void report_gpu(std::span<const Workload> chosen) {
   const double bandwidth = copy_bandwidth();
   fmt::print(
       "\n{}, in us. The floor moves each byte once at a copy's {:.0f} GB/s.\n\n"
       "| Workload   | fusewise |  Floor | Share of its speed |\n"
       "|------------|---------:|-------:|-------------------:|\n",
       describe(cuda(0)), bandwidth / 1e9);
-  for (const std::string_view name : {"relu", "op_tensor", "swiglu", "adam", "requantize"}) {
-    const Workload& workload = workload_named(name);
+  for (const Workload& workload : chosen) {
     const Trial trial(workload, workload.gpu_shape, cuda(0));
     const double ours = trial.eval_seconds(), floor = trial.bytes() / bandwidth;
-    fmt::print("| {:10} | {:8.1f} | {:6.1f} | {:17.1f}% |\n", name, ours * 1e6, floor * 1e6,
-               100 * floor / ours);
+    fmt::print("| {:10} | {:8.1f} | {:6.1f} | {:17.1f}% |\n", workload.name, ours * 1e6,
+               floor * 1e6, 100 * floor / ours);
   }
 }
 

@@ -39,11 +39,12 @@ Tensor noise(const Shape& shape, DType dtype, Device device, float low, float hi
   return reshape(slice(reshape(rows, {-1}), 0, {0, size}), shape);
 }
 
-void require_close(std::string_view what, const Tensor& actual, const Tensor& expected) {
+void require_close(std::string_view what, const Tensor& actual, const Tensor& expected,
+                   double cancelling) {
   const DType dtype = actual.dtype();
   const double tolerance = dtype == bfloat16 ? 4e-2 : dtype == float16 ? 2e-3 : 1e-5;
   const Expr a = astype(actual.to(cpu()), float32), b = astype(expected.to(cpu()), float32);
-  const Tensor close = eval(abs(a - b) <= tolerance * (1 + abs(b)));
+  const Tensor close = eval(abs(a - b) <= tolerance * (cancelling + abs(b)));
   const auto* flags = static_cast<const std::uint8_t*>(close.data());
   if (const auto wrong = std::count(flags, flags + close.size(), 0)) {
     throw std::runtime_error(

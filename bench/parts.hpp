@@ -2,15 +2,17 @@
 
 #pragma once
 
+#include "workloads.hpp"
+
 namespace fusewise::bench {
 
-void report_large();
-void report_in_cache();
+void report_large(std::span<const Workload> chosen);
+void report_in_cache(std::span<const Workload> chosen);
 void report_latency();
 void report_scaling();
 /// One row of `report_scaling`, for the threads of this process.
 void report_scaling_row();
-void report_gpu();
+void report_gpu(std::span<const Workload> chosen);
 void report_cudnn();
 
 }  // namespace fusewise::bench

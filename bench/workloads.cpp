@@ -65,6 +65,17 @@ Problem build_image(const Shape& shape, Device device) {
   return {{x, mean, scale}, {permute_dims(astype((x - mean) * scale, float16), {0, 3, 1, 2})}};
 }
 
+Problem build_softmax(const Shape& shape, Device device) {
+  const Tensor x = noise(shape, bfloat16, device);
+  return {{x}, {softmax(x)}, 0};
+}
+
+Problem build_rms_norm(const Shape& shape, Device device) {
+  const Tensor x = noise(shape, bfloat16, device), residual = noise(shape, bfloat16, device),
+               weight = noise({shape[1]}, bfloat16, device);
+  return {{x, residual, weight}, {rms_norm(x + residual, weight.shape(), weight, 1e-5)}, 0};
+}
+
 void run_eigen(eigen::Formula* formula, const Tensors& in, const Tensors& out, int threads) {
   if (threads == 1) return formula(in, out, {});
   const auto run_share = [&](int index) { formula(in, out, {index, threads}); };
@@ -91,6 +102,8 @@ std::span<const Workload> workloads() {
       {"transpose", build_transpose, eigen::transpose, {8191, 8193}, {315, 317}},
       {"nchw_nhwc", build_nchw_nhwc, eigen::nchw_nhwc, {128, 256, 56, 56}, {1, 32, 56, 56}},
       {"image", build_image, eigen::image, {1024, 224, 224, 3}, {1, 184, 184, 3}},
+      {"softmax", build_softmax, eigen::softmax, {4096, 50257}, {2, 50257}},
+      {"rms_norm", build_rms_norm, eigen::rms_norm, {32768, 4096}, {24, 4096}},
   };
   return all;
 }
@@ -108,7 +121,7 @@ Trial::Trial(const Workload& workload, const Shape& shape, Device device)
   for (const Tensor& output : outputs_) expected.push_back(empty(output.shape(), output.dtype()));
   run_eigen(workload.eigen, on_host, expected, tbb::info::default_concurrency());
   for (std::size_t i = 0; i < expected.size(); ++i) {
-    require_close(workload.name, outputs_[i], expected[i]);
+    require_close(workload.name, outputs_[i], expected[i], problem_.cancelling);
   }
 }
 

@@ -11,6 +11,8 @@ namespace fusewise::bench {
 struct Problem {
   Tensors inputs;
   std::vector<Expr> results;
+  /// The size of the terms that may cancel in a result, which widens the check.
+  double cancelling = 1;
 };
 
 struct Workload {

@@ -80,9 +80,13 @@ class Case:
     def operands(self) -> tuple[Operand, ...]:
         return (*self.inputs, self.output)
 
+    @property
+    def call(self) -> str:
+        return self.formula
+
     def __str__(self) -> str:
         inputs = [f"{name} = {operand}" for name, operand in zip("abc", self.inputs, strict=False)]
-        return "\n".join([f"{self.formula} over {self.shape}", *inputs, f"out = {self.output}"])
+        return "\n".join([f"{self.call} over {self.shape}", *inputs, f"out = {self.output}"])
 
 
 def make_case(seed: int, number: int, traffic: int) -> Case:
@@ -104,9 +108,9 @@ def make_case(seed: int, number: int, traffic: int) -> Case:
     element_bytes = sum(getattr(fw, dtype).bit_width // 8 for dtype in [*whole, result_dtype])
 
     while True:
-        shape = _shape(rng, rank, traffic // element_bytes)
+        shape = random_shape(rng, rank, traffic // element_bytes)
         inputs = tuple(
-            _input(rng, dtype, [1 if axis in axes else n for axis, n in enumerate(shape)])
+            random_input(rng, dtype, [1 if axis in axes else n for axis, n in enumerate(shape)])
             for dtype, axes in zip(dtypes, broadcast, strict=True)
         )
         case = Case(number, shape, formula, inputs, _output(rng, result_dtype, shape))
@@ -119,7 +123,7 @@ def _broadcast_axes(rng: random.Random, rank: int) -> set[int]:
     return set(rng.sample(range(rank), rng.randint(1, rank))) if rng.random() < 0.4 else set()
 
 
-def _shape(rng: random.Random, rank: int, size: int) -> tuple[int, ...]:
+def random_shape(rng: random.Random, rank: int, size: int) -> tuple[int, ...]:
     extents: list[int] = []
     for axes_left in range(rank, 1, -1):
         room = size / math.prod(extents)
@@ -151,7 +155,7 @@ def _memory_order(
     return order, tuple(order.index(axis) for axis in range(rank))
 
 
-def _input(rng: random.Random, dtype: str, shape: list[int]) -> Operand:
+def random_input(rng: random.Random, dtype: str, shape: list[int]) -> Operand:
     order, axes = _memory_order(rng, len(shape), 0.45)
     extents = [shape[axis] for axis in order]
     slices = [slice(None)] * len(shape)

@@ -13,29 +13,24 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import torch
 from tqdm import tqdm
 
 import fusewise as fw
-from cliff_cases import SPREAD, Case, Operand, make_case
+from cliff_cases import SPREAD, make_case
+from cliff_reductions import FUNCTIONS, make_reduction
+from cliff_trials import ALIGNMENT, ReductionTrial, Trial
 from report import RESULTS, write_json
-from timing import CORES, best_device, copy_bandwidth, fill_by_repeating, seconds_per_call
+from timing import CORES, best_device, copy_bandwidth, seconds_per_call, time_batch, wait_for
 
 SECTOR_BYTES = {"cuda": 32, "cpu": 64}
 MEGABYTES = {"cuda": 600, "cpu": 200}
-ALIGNMENT = 4096
+# How much slower than eager a case of each family may be.
+MARGINS = {"elementwise": 0.05, "reductions": 0.10}
 
-# For each formula, fusewise's form and the single kernel that eager has for it.
-FORMS: dict[str, tuple[Callable[..., fw.Expr], Callable[..., Any]]] = {
-    "a": (lambda a: a, lambda a, out: out.copy_(a)),
-    "relu(a)": (fw.relu, lambda a, out: torch.clamp_min(a, 0, out=out)),
-    "a + b": (fw.add, torch.add),
-    "a * b": (fw.multiply, torch.mul),
-    "maximum(a, b)": (fw.maximum, torch.maximum),
-    "a * b + c": (lambda a, b, c: a * b + c, lambda a, b, c, out: torch.addcmul(c, a, b, out=out)),
-}
+T = TypeVar("T")
 
 
 @dataclass
@@ -60,84 +55,71 @@ class Result:
         verdict = "" if self.is_correct else ", WRONG RESULT"
         heading = (
             f"case {self.number}: {self.share:.0%} of the floor ({self.fusewise_us:.0f} µs), "
-            f"eager {self.floor_us / self.eager_us:.0%}{verdict}"
+            f"eager {self.floor_us / self.eager_us:.0%} ({self.eager_us:.0f} µs){verdict}"
         )
         return heading + "\n" + textwrap.indent("\n".join([self.case, *self.skeletons]), "    ")
 
 
-class Trial:
-    """A case laid out in the pool of memory that all cases share."""
-
-    def __init__(self, case: Case, pool: Any) -> None:
-        self.case = case
-        self.arrays = []
-        # Eager writes to an output of its own.
-        for operand in (*case.operands, case.output):
-            elements = pool[: operand.span].view(getattr(torch, operand.dtype))
-            self.arrays.append(elements[operand.misalignment :].view(operand.array_shape))
-            pool = pool[-(-operand.span // ALIGNMENT) * ALIGNMENT :]
-        *self.inputs, self.out = [
-            fw.permute_dims(fw.asarray(array)[operand.slices], operand.axes)
-            for array, operand in zip(self.arrays, case.operands, strict=False)
-        ]
-        self.formula, self.eager_kernel = FORMS[case.formula]
-
-    def compile(self) -> Callable[[], Any]:
-        plan = fw.prepare(self.formula, *self.inputs, out=self.out)
-        return lambda: plan.run(*self.inputs, out=self.out)
-
-    def eager(self) -> Callable[[], Any]:
-        views = map(eager_view, self.arrays, self.case.inputs)
-        inputs, out = list(views), self.arrays[-1].permute(self.case.output.axes)
-        return lambda: self.eager_kernel(*[view() for view in inputs], out=out)
-
-    def measure(self, ours: Callable[[], Any], device: str, bandwidth: float) -> Result:
-        # Small whole numbers give exact results in every dtype, so the check is for equality.
-        for array in self.arrays[:-2]:
-            fill_by_repeating(array.view(-1), torch.randint(11, (100_003,), device=device))
-        self.arrays[-2].fill_(127)
-        eager = self.eager()
-        ours()
-        eager()
-        is_correct = torch.equal(*self.arrays[-2:])
-
-        touched = sum(operand.bytes_touched(SECTOR_BYTES[device]) for operand in self.case.operands)
-        kernels = fw.explain(self.formula(*self.inputs), out=self.out).kernels
-        return Result(
-            self.case.number,
-            str(self.case),
-            [f"{kernel.skeleton}; loops {kernel.loops}" for kernel in kernels],
-            is_correct,
-            floor_us=touched / bandwidth * 1e6,
-            fusewise_us=seconds_per_call(ours, device, 0.004, batches=3) * 1e6,
-            eager_us=seconds_per_call(eager, device, 0.004, batches=3) * 1e6,
-        )
+def attempt(step: Callable[[Trial], T], trial: Trial) -> T | None:
+    """One case that raises should not cost a long run its other results."""
+    try:
+        return step(trial)
+    except Exception as error:
+        tqdm.write(f"case {trial.case.number} FAILED: {trial.case}\n{error!r:.2000}")
+        return None
 
 
-def eager_view(array: Any, operand: Operand) -> Callable[[], Any]:
-    """torch has no negative strides, so each call must copy a reversed operand."""
-    reversed_axes = [axis for axis, part in enumerate(operand.slices) if part.step == -1]
-    forward = array[tuple(slice(None) if part.step == -1 else part for part in operand.slices)]
-    if reversed_axes:
-        return lambda: forward.flip(reversed_axes).permute(operand.axes)
-    view = forward.permute(operand.axes)
-    return lambda: view
+def warm(trial: Trial) -> Trial:
+    """Fills the kernel cache. The plan is not kept, since it holds its scratch memory."""
+    trial.compile()
+    return trial
 
 
-def summarise(results: list[Result], worst: int) -> str:
+def measure(trial: Trial, device: str, bandwidth: float) -> Result:
+    ours, eager = trial.compile(), trial.eager()
+    trial.fill(device)
+    ours()
+    eager()
+    is_correct = trial.is_correct()
+
+    our_seconds = seconds_per_call(ours, device, 0.004, batches=3)
+    wait_for(None, device)
+    eager_seconds = time_batch(eager, 1, device)
+    if eager_seconds < max(0.02, 10 * our_seconds):  # Otherwise one call says enough.
+        eager_seconds = seconds_per_call(eager, device, 0.004, batches=3)
+
+    case = trial.case
+    touched = sum(operand.bytes_touched(SECTOR_BYTES[device]) for operand in case.operands)
+    kernels = fw.explain(trial.formula(*trial.inputs), out=trial.out).kernels
+    return Result(
+        case.number,
+        str(case),
+        [f"{kernel.skeleton}; loops {kernel.loops}" for kernel in kernels],
+        is_correct,
+        floor_us=touched / bandwidth * 1e6,
+        fusewise_us=our_seconds * 1e6,
+        eager_us=eager_seconds * 1e6,
+    )
+
+
+def summarise(results: list[Result], worst: int, margin: float) -> str:
+    """The cases furthest from the floor, then those that lose to eager, with the worst last."""
     by_share = sorted(results, key=lambda result: (result.is_correct, result.share))
-    slower = [result for result in by_share if result.speedup < 1 / 1.05]
+    by_speedup = sorted(results, key=lambda result: result.speedup)
+    slower = [result for result in by_speedup if result.speedup < 1 / (1 + margin)]
+    shown = slower[:worst] + [result for result in by_share[:worst] if result not in slower[:worst]]
     shares = [result.share for result in results]
     eager_shares = [result.floor_us / result.eager_us for result in results]
     wrong = [result.number for result in results if not result.is_correct]
     return "\n".join(
         [
-            *map(str, reversed(by_share[:worst])),
+            *map(str, reversed(shown)),
             "",
             f"Share of the floor over {len(results)} cases: "
             f"median {statistics.median(shares):.0%}, worst {min(shares):.0%}; "
             f"eager's median {statistics.median(eager_shares):.0%}, worst {min(eager_shares):.0%}.",
-            f"More than 5% slower than eager: {[result.number for result in slower] or 'none'}.",
+            f"More than {margin:.0%} slower than eager: "
+            f"{[result.number for result in slower] or 'none'}.",
             f"Wrong results: {wrong or 'none'}.",
         ]
     )
@@ -146,18 +128,24 @@ def summarise(results: list[Result], worst: int) -> str:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=("cpu", "cuda"), default=best_device())
+    parser.add_argument("--family", choices=MARGINS, default="elementwise")
+    parser.add_argument(
+        "--functions", nargs="+", choices=FUNCTIONS, default=FUNCTIONS, help="skip other reductions"
+    )
     parser.add_argument("--cases", type=int, default=200, help="how many to run")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", type=int, nargs="+", metavar="CASE", help="run these alone")
     parser.add_argument("--megabytes", type=int, help=f"traffic of a case; by default {MEGABYTES}")
-    parser.add_argument("--worst", type=int, default=10, help="how many cases to print")
+    parser.add_argument(
+        "--worst", type=int, default=10, help="how many cases to print, by each measure"
+    )
     parser.add_argument("--output", type=Path, default=RESULTS, help="the folder for the JSON")
     return parser.parse_args()
 
 
 def main() -> int:
     arguments = parse_arguments()
-    device, seed = arguments.device, arguments.seed
+    device, family, seed = arguments.device, arguments.family, arguments.seed
     megabytes = arguments.megabytes or MEGABYTES[device]
     traffic = megabytes * 10**6
     progress = functools.partial(tqdm, leave=False, mininterval=1)
@@ -165,29 +153,39 @@ def main() -> int:
     pool = torch.zeros(SPREAD * traffic + 8 * ALIGNMENT, dtype=torch.uint8, device=device)
     pool = pool[-pool.data_ptr() % ALIGNMENT :]
     numbers = arguments.only or range(arguments.cases)
-    trials = [Trial(make_case(seed, number, traffic), pool) for number in numbers]
+    trials: list[Trial]
+    if family == "reductions":
+        cases = [make_reduction(seed, number, traffic) for number in numbers]
+        trials = [ReductionTrial(one, pool) for one in cases if one.formula in arguments.functions]
+    else:
+        trials = [Trial(make_case(seed, number, traffic), pool) for number in numbers]
+    if not trials:
+        raise SystemExit("No case is left to run.")
     with ThreadPoolExecutor(CORES) as threads:
-        calls = list(progress(threads.map(Trial.compile, trials), "Compiling", len(trials)))
-    bandwidth = copy_bandwidth(device)
-    results = [
-        trial.measure(call, device, bandwidth)
-        for trial, call in zip(progress(trials, "Measuring"), calls, strict=True)
-    ]
+        warmed = threads.map(functools.partial(attempt, warm), trials)
+        compiled = list(filter(None, progress(warmed, "Compiling", len(trials))))
+    description, bandwidth = fw.describe(device), copy_bandwidth(device)
+    step = functools.partial(measure, device=device, bandwidth=bandwidth)
+    results = list(filter(None, (attempt(step, each) for each in progress(compiled, "Measuring"))))
+    failed = sorted({trial.case.number for trial in trials} - {result.number for result in results})
 
-    print(summarise(results, arguments.worst))
-    print(f"{fw.describe(device)}; a copy moves {bandwidth / 1e9:.0f} GB/s.")
-    print(f"Repeat one with --device {device} --seed {seed} --megabytes {megabytes} --only CASE.")
+    if results:
+        print(summarise(results, arguments.worst, MARGINS[family]))
+    print(f"Raised an error: {failed or 'none'}.")
+    print(f"{description}; a copy moves {bandwidth / 1e9:.0f} GB/s.")
+    options = f"--device {device} --family {family} --seed {seed} --megabytes {megabytes}"
+    print(f"Repeat one with {options} --only CASE.")
     write_json(
-        arguments.output / f"cliffs-{device}.json",
+        arguments.output / f"cliffs-{family}-{device}.json",
         {
-            "device": fw.describe(device),
+            "device": description,
             "copy_bytes_per_second": bandwidth,
             "seed": seed,
             "megabytes": megabytes,
             "cases": [asdict(result) | {"share": result.share} for result in results],
         },
     )
-    return 0 if all(result.is_correct for result in results) else 1
+    return 0 if not failed and all(result.is_correct for result in results) else 1
 
 
 if __name__ == "__main__":

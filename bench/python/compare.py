@@ -19,13 +19,14 @@ from latency import first_calls, small_calls
 from matmuls import run_matmuls, run_sweep
 from peers import CONTENDERS, installed_peers
 from random_fills import run_random_fills
+from reduction_workloads import REDUCTIONS
 from throughput import Row, Setting, run_workloads, warm_torch_compile
 from timing import best_device, copy_bandwidth
-from workloads import WORKLOADS
+from workloads import WORKLOADS, Workload
 
+WORKLOAD_PARTS = ("large", "in-cache", "reductions", "reductions-in-cache")
 PARTS = (
-    "large",
-    "in-cache",
+    *WORKLOAD_PARTS,
     "functions",
     "random",
     "matmul",
@@ -36,11 +37,13 @@ PARTS = (
 
 
 def parse_arguments() -> argparse.Namespace:
-    names = [workload.name for workload in WORKLOADS]
+    names = [workload.name for workload in WORKLOADS + REDUCTIONS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=("cpu", "cuda"), default=best_device())
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--workloads", nargs="+", choices=names, default=names)
+    parser.add_argument("--parts", nargs="+", choices=PARTS)
+    parser.add_argument(
+        "--workloads", nargs="+", choices=names, help="run these, and by default no other part"
+    )
     parser.add_argument("--peers", nargs="*", choices=list(CONTENDERS)[1:])
     parser.add_argument(
         "--outputs",
@@ -48,7 +51,10 @@ def parse_arguments() -> argparse.Namespace:
         help="whether all write to given arrays (the CPU's default) or all allocate (the GPU's)",
     )
     parser.add_argument("--output", type=Path, default=report.RESULTS, help="the results' folder")
-    return parser.parse_args()
+    arguments = parser.parse_args()
+    arguments.parts = arguments.parts or (WORKLOAD_PARTS if arguments.workloads else PARTS)
+    arguments.workloads = arguments.workloads or names
+    return arguments
 
 
 def main() -> int:
@@ -56,21 +62,28 @@ def main() -> int:
     device, parts = arguments.device, arguments.parts
     peers = installed_peers(device) if arguments.peers is None else arguments.peers
     preallocated = arguments.outputs == "given" if arguments.outputs else device == "cpu"
-    # `fast` changes only what a GPU does.
-    workloads = [
-        workload
-        for workload in WORKLOADS
-        if workload.name in arguments.workloads
-        and (device == "cuda" or workload.precision == "reproducible")
-    ]
-    sizes = [False] * ("large" in parts) + [True] * ("in-cache" in parts and device == "cpu")
-    settings = [Setting(device, in_cache, preallocated) for in_cache in sizes]
+
+    def runs_of(
+        group: list[Workload], large: str, cached: str
+    ) -> list[tuple[list[Workload], Setting]]:
+        # `fast` changes only what a GPU does.
+        chosen = [
+            workload
+            for workload in group
+            if workload.name in arguments.workloads
+            and (device == "cuda" or workload.precision == "reproducible")
+        ]
+        sizes = [False] * (large in parts) + [True] * (cached in parts and device == "cpu")
+        return [(chosen, Setting(device, in_cache, preallocated)) for in_cache in sizes if chosen]
+
+    elementwise = runs_of(WORKLOADS, "large", "in-cache")
+    reductions = runs_of(REDUCTIONS, "reductions", "reductions-in-cache")
 
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(report.RESULTS.parent / "torch-compile")
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # Its pool would start up during timings.
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # The other check leaves forks without CUDA.
-    warm_torch_compile(workloads, settings, peers)
+    warm_torch_compile(elementwise + reductions, peers)
 
     bandwidth = copy_bandwidth(device)
     title = f"{fw.describe(device)}; a copy moves {bandwidth / 1e9:.0f} GB/s"
@@ -81,12 +94,15 @@ def main() -> int:
         tables[name] = rows
         print(f"\n{heading}\n{table(rows)}", flush=True)
 
-    for setting in settings:
+    for workloads, setting in elementwise:
         rows = list(run_workloads(workloads, setting, peers, bandwidth))
-        heading = f"{'In cache' if setting.in_cache else 'Large'}, into "
-        heading += "given outputs" if preallocated else "new outputs"
-        show(setting.name, heading, rows, report.throughput_table)
-        report.draw_chart(arguments.output / f"{setting.name}.png", f"{heading}. {title}", rows)
+        show(setting.name, setting.heading, rows, report.throughput_table)
+        chart = arguments.output / f"{setting.name}.png"
+        report.draw_chart(chart, f"{setting.heading}. {title}", rows)
+    for workloads, setting in reductions:
+        rows = list(run_workloads(workloads, setting, peers, bandwidth))
+        heading = f"Reductions. {setting.heading}"
+        show(f"{setting.name}-reductions", heading, rows, report.throughput_table)
     if "functions" in parts:
         rows = run_functions(device, bandwidth)
         show("functions", "Unary functions of float32", rows, report.throughput_table)

@@ -21,7 +21,7 @@ def _functional(**functions: Callable[..., Any]) -> SimpleNamespace:
 
 
 def _shared_names(module: Any) -> dict[str, Callable[..., Any]]:
-    names = ("add", "multiply", "maximum", "sqrt", "round", "clip")
+    names = ("add", "multiply", "maximum", "sqrt", "round", "clip", "where")
     return {name: getattr(module, name) for name in names}
 
 
@@ -34,6 +34,38 @@ def _products() -> dict[str, Callable[..., Any]]:
     return {"addmm": addmm, "linear": lambda x, w, bias: x @ w + bias}
 
 
+def _reductions(xp: Any, deliver: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
+    """As plain formulas in float32, for NumPy and JAX. `deliver` is the dialect's `cast`."""
+
+    def softmax(x: Any, out: Any = None) -> Any:
+        wide = x.astype("float32")
+        e = xp.exp(wide - wide.max(-1, keepdims=True))
+        return deliver(e / e.sum(-1, keepdims=True), x.dtype, out)
+
+    def normalized(wide: Any, eps: float) -> Any:
+        return wide * (1 / xp.sqrt((wide * wide).mean(-1, keepdims=True) + eps))
+
+    def rms_norm(x: Any, weight: Any, eps: float, out: Any = None) -> Any:
+        return deliver(normalized(x.astype("float32"), eps) * weight, x.dtype, out)
+
+    def layer_norm(x: Any, weight: Any, bias: Any, eps: float, out: Any = None) -> Any:
+        wide = x.astype("float32")
+        centred = wide - wide.mean(-1, keepdims=True)
+        return deliver(normalized(centred, eps) * weight + bias, x.dtype, out)
+
+    def total(x: Any, axis: int, out: Any = None) -> Any:
+        return deliver(xp.asarray(x.sum(axis, dtype="float32")), x.dtype, out)
+
+    return {
+        "softmax": softmax,
+        "rms_norm": rms_norm,
+        "layer_norm": layer_norm,
+        "sum": total,
+        "row_max": lambda x: x.max(-1, keepdims=True),
+        "to_float8": lambda x, out=None: deliver(x, "float8_e4m3fn", out),
+    }
+
+
 def fusewise_dialect() -> SimpleNamespace:
     return _functional(
         **_shared_names(fw),
@@ -44,6 +76,12 @@ def fusewise_dialect() -> SimpleNamespace:
         gelu=fw.gelu,
         permute=fw.permute_dims,
         cast=lambda x, dtype: x if x.dtype.name == dtype else x.astype(dtype),
+        softmax=fw.softmax,
+        rms_norm=lambda x, weight, eps: fw.rms_norm(x, weight.shape, weight, eps),
+        layer_norm=lambda x, weight, bias, eps: fw.layer_norm(x, weight.shape, weight, bias, eps),
+        sum=fw.sum,
+        row_max=lambda x: fw.max(x, -1, keepdims=True),
+        to_float8=lambda x: fw.astype(x, fw.float8_e4m3fn, saturate=True),
     )
 
 
@@ -53,6 +91,7 @@ def jax_dialect() -> SimpleNamespace:
     return _functional(
         **_shared_names(jax.numpy),
         **_products(),
+        **_reductions(jax.numpy, lambda x, dtype, out: x.astype(dtype)),
         int8_matmul=lambda a, b: jax.numpy.matmul(a, b, preferred_element_type="int32"),
         relu=jax.nn.relu,
         silu=jax.nn.silu,
@@ -71,6 +110,21 @@ def torch_dialect() -> SimpleNamespace:
     def gelu(x: Any, out: Any = None) -> Any:
         return torch.nn.functional.gelu(x) if out is None else torch.nn.functional.gelu(x, out=out)
 
+    def softmax(x: Any, out: Any = None) -> Any:
+        if out is None or torch.compiler.is_compiling():
+            return into(out, torch.softmax(x, -1))
+        return torch.softmax(x, -1, out=out)
+
+    # The norms take no `out`, so a given output costs eager a copy; `--outputs new` spares it that.
+    def rms_norm(x: Any, weight: Any, eps: float, out: Any = None) -> Any:
+        return into(out, torch.nn.functional.rms_norm(x, weight.shape, weight, eps))
+
+    def layer_norm(x: Any, weight: Any, bias: Any, eps: float, out: Any = None) -> Any:
+        return into(out, torch.nn.functional.layer_norm(x, weight.shape, weight, bias, eps))
+
+    def into(out: Any, x: Any) -> Any:
+        return x if out is None else out.copy_(x)
+
     return SimpleNamespace(
         **_shared_names(torch),
         addmm=lambda c, a, b, alpha, beta: torch.addmm(c, a, b, alpha=alpha, beta=beta),
@@ -81,6 +135,12 @@ def torch_dialect() -> SimpleNamespace:
         gelu=gelu,
         permute=torch.permute,
         cast=cast,
+        softmax=softmax,
+        rms_norm=rms_norm,
+        layer_norm=layer_norm,
+        sum=lambda x, axis, out=None: torch.sum(x, axis, out=out),
+        row_max=lambda x: torch.amax(x, -1, keepdim=True),
+        to_float8=lambda x, out=None: cast(x, "float8_e4m3fn", out),
     )
 
 
@@ -101,6 +161,7 @@ def numpy_dialect() -> SimpleNamespace:
     return SimpleNamespace(
         **_shared_names(np),
         **_products(),
+        **_reductions(np, cast),
         relu=lambda x, out=None: np.maximum(x, 0, out=out),
         silu=silu,
         gelu=gelu,

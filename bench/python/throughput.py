@@ -14,7 +14,7 @@ import dialects
 import fusewise as fw
 from peers import CONTENDERS, Task, as_tuple
 from timing import CORES, copy_bandwidth, seconds_per_call, wait_for
-from workloads import WORKLOADS, Problem, Workload
+from workloads import Problem, Workload
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,11 @@ class Setting:
     @property
     def name(self) -> str:
         return f"{self.device}-in-cache" if self.in_cache else self.device
+
+    @property
+    def heading(self) -> str:
+        size = "In cache" if self.in_cache else "Large"
+        return f"{size}, into {'given' if self.preallocated else 'new'} outputs"
 
 
 @dataclass
@@ -52,11 +57,13 @@ def reference(problem: Problem) -> tuple[Any, ...]:
     return as_tuple(problem.formula(dialects.torch_dialect(), *wide))
 
 
-def is_close(actual: Any, expected: Any, dtype: Any) -> bool:
+def is_close(actual: Any, expected: Any, dtype: Any, atol: float | None = None) -> bool:
     """Loose enough for peers that round each step to 16 bits; the tests check accuracy."""
     if actual.shape != expected.shape or not actual.is_contiguous():
         return False
-    rtol, atol = (8 * torch.finfo(dtype).eps,) * 2 if dtype.is_floating_point else (0, 1)
+    rtol = min(8 * torch.finfo(dtype).eps, 0.25) if dtype.is_floating_point else 0
+    if atol is None:
+        atol = rtol if dtype.is_floating_point else 1
     return bool(torch.allclose(actual.float(), expected.float(), rtol, atol))
 
 
@@ -84,7 +91,9 @@ def measure(workload: Workload, setting: Setting, contenders: list[str], bandwid
         wait_for(returned, device)
         results = task.outputs or [torch.from_dlpack(fw.asarray(x)) for x in as_tuple(returned)]
         if not all(
-            problem.check(result) if problem.check else is_close(result, truth, example.dtype)
+            problem.check(result)
+            if problem.check
+            else is_close(result, truth, example.dtype, problem.atol)
             for result, truth, example in zip(results, expected, examples, strict=True)
         ):
             row.wrong.append(name)
@@ -93,21 +102,19 @@ def measure(workload: Workload, setting: Setting, contenders: list[str], bandwid
     return row
 
 
-def _compile_once(job: tuple[int, Setting, str]) -> None:
-    index, setting, peer = job
+def _compile_once(job: tuple[Workload, Setting, str]) -> None:
+    workload, setting, peer = job
     torch.compiler.reset()
-    task, _ = make_task(WORKLOADS[index], setting)
+    task, _ = make_task(workload, setting)
     wait_for(CONTENDERS[peer](task)(), setting.device)
 
 
-def warm_torch_compile(
-    workloads: list[Workload], settings: list[Setting], peers: list[str]
-) -> None:
+def warm_torch_compile(runs: list[tuple[list[Workload], Setting]], peers: list[str]) -> None:
     """Fills torch.compile's disk cache on all cores. It forks, so it must come first."""
     jobs = [
-        (WORKLOADS.index(workload), setting, peer)
+        (workload, setting, peer)
         for peer in ("autotune", "compile")
-        for setting in settings
+        for workloads, setting in runs
         for workload in workloads
         if peer in peers
     ]
@@ -116,7 +123,7 @@ def warm_torch_compile(
     import torch._inductor.compile_fx
     import torch._inductor.cpu_vec_isa
 
-    if settings[0].device == "cpu" and not torch._inductor.cpu_vec_isa.pick_vec_isa():
+    if runs[0][1].device == "cpu" and not torch._inductor.cpu_vec_isa.pick_vec_isa():
         raise SystemExit("torch.compile finds no vector instructions here, so it is no fair peer.")
     with multiprocessing.get_context("fork").Pool(min(CORES, len(jobs))) as pool:
         for _ in tqdm(pool.imap_unordered(_compile_once, jobs), "torch.compile", len(jobs), False):

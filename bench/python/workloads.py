@@ -23,6 +23,8 @@ class Problem:
     constants: dict[str, float] = field(default_factory=dict)
     # Judges one output, where comparing it with the formula's in higher precision cannot.
     check: Callable[[Any], bool] | None = None
+    # The check's absolute tolerance, where the outputs' scale is far from 1.
+    atol: float | None = None
 
 
 @dataclass

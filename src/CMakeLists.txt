@@ -1,6 +1,7 @@
 include(${PROJECT_SOURCE_DIR}/cmake/StaticLLVM.cmake)
 find_package(BLAS REQUIRED)
 find_package(fmt REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
 find_package(TBB REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS
@@ -12,7 +13,8 @@ target_compile_features(fusewise PUBLIC cxx_std_20)
 target_include_directories(fusewise
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>
   PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(fusewise PRIVATE BLAS::BLAS fmt::fmt TBB::tbb fusewise_llvm ${CMAKE_DL_LIBS})
+target_link_libraries(fusewise PRIVATE
+  BLAS::BLAS fmt::fmt nlohmann_json::nlohmann_json TBB::tbb fusewise_llvm ${CMAKE_DL_LIBS})
 
 # LLVM stays hidden, so that the library can share a process with other copies of it.
 target_link_options(fusewise PRIVATE

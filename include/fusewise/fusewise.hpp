@@ -17,6 +17,7 @@
 #include <fusewise/prepare.hpp>
 #include <fusewise/random.hpp>
 #include <fusewise/reductions.hpp>
+#include <fusewise/safetensors.hpp>
 #include <fusewise/scaled.hpp>
 #include <fusewise/tensor.hpp>
 #include <fusewise/views.hpp>

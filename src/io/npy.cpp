@@ -32,19 +32,15 @@ Tensor reverse_axes(const Tensor& tensor) {
   return permute_dims(tensor, axes);
 }
 
-[[noreturn]] void fail_to_read(const std::string& name, const std::error_code& error) {
-  fail<FileError>("load_npy: cannot read {}: {}.", name, error.message());
-}
-
 }  // namespace
 
 Tensor load_npy(const std::filesystem::path& path) {
   const std::string name = path.string();
   std::error_code error;
   const std::uintmax_t file_size = std::filesystem::file_size(path, error);
-  if (error) fail_to_read(name, error);
+  if (error) io::fail_to_read("load_npy", path, error);
   std::ifstream file(path, std::ios::binary);
-  if (!file) fail_to_read(name, {errno, std::generic_category()});
+  if (!file) io::fail_to_read("load_npy", path, {errno, std::generic_category()});
 
   const io::NpyHeader header = io::read_npy_header(file, name);
   const std::uintmax_t available = file_size - static_cast<std::uintmax_t>(file.tellg());
@@ -62,7 +58,7 @@ Tensor load_npy(const std::filesystem::path& path) {
   const std::span data(static_cast<char*>(tensor.mutable_data()),
                        static_cast<std::size_t>(promised));
   if (!file.read(data.data(), std::ssize(data)))
-    fail_to_read(name, make_error_code(std::errc::io_error));
+    io::fail_to_read("load_npy", path, make_error_code(std::errc::io_error));
   if (header.has_foreign_byte_order) swap_byte_order(data, header.dtype);
   return header.is_fortran_order ? reverse_axes(tensor) : tensor;
 }
@@ -70,11 +66,10 @@ Tensor load_npy(const std::filesystem::path& path) {
 void save_npy(const std::filesystem::path& path, const Tensor& tensor,
               std::optional<Stream> stream) {
   const std::string header = io::format_npy_header(tensor.dtype(), tensor.shape());
-  const Tensor dense = contiguous(tensor.to(cpu(), stream));
-  const std::string_view data(
-      static_cast<const char*>(dense.data()),
-      static_cast<std::size_t>(dense.size() * (traits(dense.dtype()).bits / 8)));
-  io::replace_file("save_npy", path, {header, data});
+  io::FileReplacement file("save_npy", path);
+  file.write(header);
+  file.write(tensor, stream);
+  file.commit();
 }
 
 }  // namespace fusewise

@@ -8,6 +8,7 @@
 
 #include "core/dtype_traits.hpp"
 #include "core/fail.hpp"
+#include "io/files.hpp"
 
 namespace fusewise::io {
 namespace {
@@ -16,6 +17,7 @@ constexpr std::string_view magic = "\x93NUMPY";
 /// NumPy's own limit. The header of a tensor of 16 axes needs about 400 bytes.
 constexpr std::size_t max_header_bytes = 10'000;
 constexpr std::size_t data_alignment = 64;
+constexpr std::size_t max_quoted = 24;
 
 constexpr char native_order = std::endian::native == std::endian::little ? '<' : '>';
 constexpr char foreign_order = std::endian::native == std::endian::little ? '>' : '<';
@@ -67,7 +69,7 @@ class DictionaryParser {
     }
     refuse_dtype(code.starts_with('O')
                      ? "Python objects"
-                     : fmt::format("elements of type '{}'", printable(description)));
+                     : fmt::format("elements of type '{}'", printable(description, max_quoted)));
   }
 
   template <class ReadItem>
@@ -130,16 +132,9 @@ class DictionaryParser {
     if (!accept(token)) malformed(fmt::format("'{}'", token));
   }
 
-  /// The start of a piece of the file, fit to quote in a message.
-  static std::string printable(std::string_view text) {
-    std::string start(text.substr(0, 24));
-    std::ranges::replace_if(start, [](char letter) { return letter < ' ' || letter > '~'; }, '?');
-    return start;
-  }
-
   [[noreturn]] void malformed(std::string_view expected) const {
     fail<ValueError>("load_npy: the header of {} is malformed: expected {} at \"{}\".", name_,
-                     expected, printable(rest_));
+                     expected, printable(rest_, max_quoted));
   }
 
   [[noreturn]] void refuse_dtype(std::string_view contents) const {

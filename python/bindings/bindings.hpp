@@ -29,6 +29,7 @@ void bind_eval(nb::module_& module);
 void bind_prepare(nb::module_& module);
 void bind_fuse(nb::module_& module);
 void bind_scaled(nb::module_& module);
+void bind_files(nb::module_& module);
 void bind_runtime(nb::module_& module);
 
 /// An attribute of a Python module, which is never released.

@@ -5,19 +5,22 @@ namespace {
 
 /// The exceptions that NumPy would raise. nanobind makes any other `Error` a `RuntimeError`.
 void translate(const std::exception_ptr& exception, void*) {
+  // A message may hold a path, which need not be UTF-8.
+  const auto raise = [](PyObject* type, const Error& error) {
+    PyErr_SetObject(type, nb::steal(PyUnicode_DecodeFSDefault(error.what())).ptr());
+  };
   try {
     std::rethrow_exception(exception);
   } catch (const ValueError& error) {
-    PyErr_SetString(PyExc_ValueError, error.what());
+    raise(PyExc_ValueError, error);
   } catch (const TypeError& error) {
-    PyErr_SetString(PyExc_TypeError, error.what());
+    raise(PyExc_TypeError, error);
   } catch (const IndexError& error) {
-    PyErr_SetString(PyExc_IndexError, error.what());
+    raise(PyExc_IndexError, error);
   } catch (const MemoryError& error) {
-    PyErr_SetString(PyExc_MemoryError, error.what());
+    raise(PyExc_MemoryError, error);
   } catch (const FileError& error) {
-    // A path need not be UTF-8.
-    PyErr_SetObject(PyExc_OSError, nb::steal(PyUnicode_DecodeFSDefault(error.what())).ptr());
+    raise(PyExc_OSError, error);
   }
 }
 
@@ -46,6 +49,7 @@ void bind(nb::module_& module) {
   bind_prepare(module);
   bind_fuse(module);
   bind_scaled(module);
+  bind_files(module);
   bind_runtime(module);
 }
 

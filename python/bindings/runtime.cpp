@@ -1,6 +1,4 @@
-// Streams, memory and files.
-
-#include <nanobind/stl/filesystem.h>
+// Streams and memory.
 
 #include "execute.hpp"
 
@@ -75,16 +73,6 @@ void bind_runtime(nb::module_& module) {
              "Caps the bytes in use on `device`. An allocation past the cap raises `MemoryError`.");
   module.def("memory_in_use", &memory_in_use, "device"_a, WithoutGil(),
              "Bytes allocated on `device` and not yet freed. Imported memory does not count.");
-
-  module.def("load_npy", &load_npy, "path"_a, WithoutGil(),
-             "Reads a NumPy file into a new CPU tensor.");
-  module.def(
-      "save_npy",
-      [](const std::filesystem::path& path, const Tensor& tensor, std::optional<Stream> stream) {
-        execute(tensor.device(), stream, [&] { save_npy(path, tensor); });
-      },
-      "path"_a, "tensor"_a, nb::kw_only(), "stream"_a = nb::none(),
-      "Writes a NumPy file under a temporary name and renames it, so it is never half written.");
 }
 
 }  // namespace fusewise::python

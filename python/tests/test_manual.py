@@ -40,6 +40,11 @@ def test_the_comparing_page_shows_what_its_example_prints(capsys):
     assert f"```\n{capsys.readouterr().out}```" in (ROOT / "docs/comparing.md").read_text()
 
 
+def test_the_files_pages_example_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run_examples("docs/files.md")["model"]["weight"].tolist() == [[0, 3], [1, 4], [2, 5]]
+
+
 def test_the_readmes_example_runs():
     names = run_examples("README.md")
     gate, up = names["gate"].astype(np.float64), names["up"]

@@ -1,0 +1,62 @@
+// .npy and safetensors files.
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+
+#include "execute.hpp"
+
+namespace fusewise::python {
+namespace {
+
+using Metadata = std::map<std::string, std::string>;
+
+/// It converts each item itself, since an error cannot pass through nanobind's caster for maps.
+void save_tensors(const std::filesystem::path& path,
+                  const nb::typed<nb::mapping, std::string, Tensor>& items,
+                  const std::optional<Metadata>& metadata, std::optional<Stream> stream) {
+  if (!nb::hasattr(items, "items")) {  // To nanobind, a list is a mapping too.
+    throw TypeError("save_safetensors: pass a dictionary from names to arrays.");
+  }
+  std::map<std::string, Tensor> tensors;
+  Device device = cpu();
+  for (const nb::handle item : items.items()) {
+    std::string name;
+    if (!nb::try_cast(item[0], name)) {
+      throw TypeError("save_safetensors: a name must be a string that UTF-8 can encode, not " +
+                      std::string(nb::repr(item[0]).c_str()) + ".");
+    }
+    const Tensor tensor = load<Tensor>(nb::object(item[1]));
+    if (device == cpu()) device = tensor.device();
+    tensors.emplace(name, tensor);
+  }
+  execute(device, stream, [&] { save_safetensors(path, tensors, metadata.value_or(Metadata())); });
+}
+
+}  // namespace
+
+void bind_files(nb::module_& module) {
+  using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+  module.def("load_npy", &load_npy, "path"_a, WithoutGil(),
+             "Reads a NumPy file into a new CPU tensor.");
+  module.def(
+      "save_npy",
+      [](const std::filesystem::path& path, const Tensor& tensor, std::optional<Stream> stream) {
+        execute(tensor.device(), stream, [&] { save_npy(path, tensor); });
+      },
+      "path"_a, "tensor"_a, nb::kw_only(), "stream"_a = nb::none(),
+      "Writes a NumPy file under a temporary name and renames it, so it is never half written.");
+
+  module.def("load_safetensors", &load_safetensors, "path"_a, WithoutGil(),
+             "Checks a safetensors file and maps it into memory, as CPU tensors by name.\n\n"
+             "Writing to them never changes the file. While they live, the file may be replaced or "
+             "removed, but not rewritten in place.");
+  module.def("load_safetensors_metadata", &load_safetensors_metadata, "path"_a, WithoutGil(),
+             "The text that a safetensors file holds beside its tensors.");
+  module.def("save_safetensors", &save_tensors, "path"_a, "tensors"_a, "metadata"_a = nb::none(),
+             nb::kw_only(), "stream"_a = nb::none(),
+             "Writes arrays of any layout and device under a temporary name and renames it, so the "
+             "file is never half written.");
+}
+
+}  // namespace fusewise::python

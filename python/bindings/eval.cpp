@@ -1,12 +1,13 @@
 #include "execute.hpp"
+#include "structure.hpp"
 
 namespace fusewise::python {
 namespace {
 
 /// `f(a, b)` and `f([a, b])` mean the same.
-std::vector<Expr> load_exprs(const nb::args& exprs) {
-  const bool is_nested = exprs.size() == 1 && is_list_or_tuple(exprs[0]);
-  return load<std::vector<Expr>>(is_nested ? exprs[0] : nb::handle(exprs));
+nb::tuple unwrap(const nb::args& exprs) {
+  const bool is_wrapped = exprs.size() == 1 && is_list_or_tuple(exprs[0]);
+  return nb::tuple(is_wrapped ? exprs[0] : nb::handle(exprs));
 }
 
 Typed<Tensor> eval_one(const Expr& expr, const Out& out, std::optional<Stream> stream, Order order,
@@ -21,11 +22,14 @@ Typed<Tensor> eval_one(const Expr& expr, const Out& out, std::optional<Stream> s
 Typed<std::vector<Tensor>> eval_many(const nb::args& arguments, const Out& out,
                                      std::optional<Stream> stream, Order order,
                                      Precision precision) {
-  const std::vector<Expr> exprs = load_exprs(arguments);
-  const EvalOptions options{load<OneOrMore<Tensor>>(out), {}, order, precision};
+  const nb::tuple nested = unwrap(arguments);
+  const std::vector<Expr> exprs = load_leaves<Expr>(nested);
+  const EvalOptions options{load_leaves<Tensor>(out), {}, order, precision};
+  const Structure structure(nested);
+  structure.check("eval", out);
   const std::vector<Tensor> results =
       execute(device_of(exprs, options.out), stream, [&] { return eval(exprs, options); });
-  if (options.out.empty()) return nb::cast(results);
+  if (options.out.empty()) return structure.fill(results);
   return nb::object(is_list_or_tuple(out) ? nb::tuple(out) : nb::make_tuple(out));
 }
 
@@ -51,11 +55,12 @@ void bind_explain(nb::module_& module) {
 
   module.def(
       "explain",
-      [](const nb::args& arguments, OneOrMore<Tensor> out, Order order, Precision precision,
+      [](const nb::args& arguments, const Out& out, Order order, Precision precision,
          std::optional<Device> target) {
-        const OneOrMore<Expr> exprs = load_exprs(arguments);
+        const OneOrMore<Expr> exprs = load_leaves<Expr>(unwrap(arguments));
+        const EvalOptions options{load_leaves<Tensor>(out), {}, order, precision};
         const nb::gil_scoped_release unlocked;
-        return explain(exprs, {std::move(out), {}, order, precision}, target);
+        return explain(exprs, options, target);
       },
       "exprs"_a, "out"_a = nb::none(), "order"_a = Order::row_major,
       "precision"_a = Precision::reproducible, "target"_a = nb::none(),
@@ -86,7 +91,8 @@ void bind_eval(nb::module_& module) {
          "expression broadcasts to `out`, whose dtype is of the same kind or a higher one. Inputs "
          "act as if read before any output is written.");
   define(&eval_many, "exprs"_a,
-         "Computes several expressions, of any shapes, and what they share only once.");
+         "Computes several expressions, of any shapes, and what they share only once.\n\n"
+         "They may come in lists and tuples. The results, and `out`, are nested alike.");
   bind_explain(module);
 }
 

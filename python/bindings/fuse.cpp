@@ -27,6 +27,7 @@ struct Call {
   nb::handle function;
   const nb::args& positional;
   const nb::kwargs& named;
+  nb::handle out;
 };
 
 CachedTrace trace_call(const Fused& fused, const Call& call, const Signature& signature,
@@ -38,7 +39,7 @@ CachedTrace trace_call(const Fused& fused, const Call& call, const Signature& si
   };
   const PrepareOptions options{
       .out = out, .order = fused.order, .precision = fused.precision, .adaptive = true};
-  CachedTrace cached{trace(with_parameters, signature.arguments(), options), {}};
+  CachedTrace cached{trace(with_parameters, signature.arguments(), options, call.out), {}};
 
   if (!signature.library() || !out.empty()) return cached;
   const nb::object allocator = signature.library()->adapter().attr("allocator");
@@ -51,15 +52,16 @@ CachedTrace trace_call(const Fused& fused, const Call& call, const Signature& si
 
 /// The cache is a dict on the instance, so that the collector sees the constants in its keys.
 nb::object find_trace(nb::pointer_and_handle<Fused> self, const nb::args& positional,
-                      const nb::kwargs& named, const Signature& signature,
-                      const OneOrMore<Tensor>& out) {
+                      const nb::kwargs& named, nb::handle out, const Signature& signature,
+                      const OneOrMore<Tensor>& outputs) {
   const auto cache = nb::cast<nb::dict>(self.h.attr("_traces"));
   const nb::object key = signature.key();
   if (PyObject* found = PyDict_GetItemWithError(cache.ptr(), key.ptr())) return nb::borrow(found);
   if (PyErr_Occurred()) throw nb::python_error();
 
   const nb::object function = self.h.attr("__wrapped__");
-  nb::object cached = nb::cast(trace_call(*self.p, {function, positional, named}, signature, out));
+  nb::object cached =
+      nb::cast(trace_call(*self.p, {function, positional, named, out}, signature, outputs));
   while (cache.size() >= self.p->capacity) {
     const nb::object oldest = nb::borrow((*cache.begin()).first);
     cache.attr("pop")(oldest, nb::none());
@@ -89,8 +91,9 @@ nb::object call_fused(nb::pointer_and_handle<Fused> self, const nb::args& positi
   RunOptions options{.out = signature.add_outputs(out)};
   const bool has_out = !options.out.empty();
 
-  const nb::object holder = find_trace(self, positional, named, signature, options.out);
+  const nb::object holder = find_trace(self, positional, named, out, signature, options.out);
   const auto& [traced, allocators] = *nb::inst_ptr<CachedTrace>(holder);
+  traced.results.check("fuse", out);
   const Library* library = signature.library();
   if (library && !stream) stream = library->current_stream(traced.device());
 
@@ -108,7 +111,7 @@ nb::object call_fused(nb::pointer_and_handle<Fused> self, const nb::args& positi
     nb::object result = nb::cast(results[i]);
     arrays.push_back(library ? library->adapter().attr("adopt")(result) : std::move(result));
   }
-  return traced.is_single ? std::move(arrays.front()) : nb::tuple(nb::cast(arrays));
+  return traced.results.fill(arrays);
 }
 
 }  // namespace

@@ -24,41 +24,44 @@ std::vector<Argument> load_arguments(const nb::args& objects) {
   return arguments;
 }
 
-PlanObject prepare_function(const nb::callable& function, const nb::args& examples,
-                            OneOrMore<Tensor> out, Order order, Precision precision,
-                            bool own_scratch, bool adaptive) {
+PlanObject prepare_function(const nb::callable& function, const nb::args& examples, const Out& out,
+                            Order order, Precision precision, bool own_scratch, bool adaptive) {
   const auto call = [&](std::span<const Expr> parameters) {
     return function(*nb::cast(std::vector<Expr>(parameters.begin(), parameters.end())));
   };
   return {trace(call, load_arguments(examples),
-                {std::move(out), order, precision, own_scratch, adaptive})};
+                {load_leaves<Tensor>(out), order, precision, own_scratch, adaptive}, out)};
 }
 
 nb::any run_plan(const PlanObject& self, const nb::args& objects, const Out& out,
                  std::optional<Stream> stream, std::optional<Tensor> scratch) {
   const std::vector<Argument> arguments = load_arguments(objects);
-  const RunOptions options{load<OneOrMore<Tensor>>(out), {}, std::move(scratch)};
+  const RunOptions options{load_leaves<Tensor>(out), {}, std::move(scratch)};
   const Traced& traced = self.traced;
+  traced.results.check("run", out);
   const std::vector<Tensor> results =
       execute(traced.device(), stream, [&] { return traced.plan.run(arguments, options); });
   if (!options.out.empty()) return nb::borrow<nb::any>(out);
-  return nb::borrow<nb::any>(traced.is_single ? nb::cast(results.front()) : nb::cast(results));
+  return nb::borrow<nb::any>(traced.results.fill(results));
 }
 
 }  // namespace
 
 Traced trace(const std::function<nb::object(std::span<const Expr>)>& function,
-             const std::vector<Argument>& examples, const PrepareOptions& options) {
-  bool is_single = false;
+             const std::vector<Argument>& examples, const PrepareOptions& options, nb::handle out) {
+  Structure structure;
   const auto traced = [&](std::span<const Expr> parameters) {
     const nb::gil_scoped_acquire gil;
     const nb::object results = function(parameters);
-    is_single = !is_list_or_tuple(results);
-    if (is_single ? !Converter<Expr>::accepts(results) : nb::len(results) == 0) {
+    OneOrMore<Expr> exprs;
+    if (Converter<OneOrMore<Expr>>::accepts(results)) exprs = load_leaves<Expr>(results);
+    if (exprs.empty()) {
       throw TypeError(std::string("trace: the function returned ") + nb::repr(results).c_str() +
-                      ". It must return an expression or a tuple of them.");
+                      ". It must return an expression, or lists and tuples of them.");
     }
-    return load<OneOrMore<Expr>>(results);
+    structure = Structure(results);
+    structure.check("trace", out);
+    return exprs;
   };
   Device device = cpu();
   for (const Argument& example : examples) {
@@ -66,7 +69,7 @@ Traced trace(const std::function<nb::object(std::span<const Expr>)>& function,
     if (tensor && device == cpu()) device = tensor->device();
   }
   Plan plan = execute(device, {}, [&] { return prepare(traced, examples, options); });
-  return {std::move(plan), is_single};
+  return {std::move(plan), std::move(structure)};
 }
 
 void bind_prepare(nb::module_& module) {

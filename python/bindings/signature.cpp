@@ -1,5 +1,7 @@
 #include "signature.hpp"
 
+#include "structure.hpp"
+
 namespace fusewise::python {
 namespace {
 
@@ -20,14 +22,6 @@ Role role_of(nb::handle value) {
   if (std::holds_alternative<double>(number)) return Role::real;
   return std::holds_alternative<std::complex<double>>(number) ? Role::complex : Role::constant;
 }
-
-/// Makes a container that holds itself a `RecursionError`.
-struct Nesting {
-  Nesting() {
-    if (Py_EnterRecursiveCall(" in a fused function's arguments") != 0) throw nb::python_error();
-  }
-  ~Nesting() { Py_LeaveRecursiveCall(); }
-};
 
 }  // namespace
 
@@ -50,15 +44,11 @@ void Signature::add_arguments(nb::handle value) {
     case Role::expression:
       is_lazy_ = true;
       break;
-    case Role::sequence: {
-      const Nesting nesting;
+    case Role::sequence:
       if (!PyTuple_CheckExact(value.ptr())) add_constant(value.type());
       append(PySequence_Fast_GET_SIZE(value.ptr()));
-      for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(value.ptr()); ++i) {
-        add_arguments(nb::borrow(PySequence_Fast_GET_ITEM(value.ptr(), i)));
-      }
+      for_each_item(value, [&](nb::handle item) { add_arguments(item); });
       break;
-    }
     case Role::mapping: {
       const Nesting nesting;
       append(PyDict_GET_SIZE(value.ptr()));
@@ -76,11 +66,8 @@ void Signature::add_arguments(nb::handle value) {
 
 OneOrMore<Tensor> Signature::add_outputs(nb::handle out) {
   OneOrMore<Tensor> tensors;
-  if (is_list_or_tuple(out)) {
-    for (const nb::handle array : out) tensors.push_back(add_array(array));
-  } else if (!out.is_none()) {
-    tensors.push_back(add_array(out));
-  }
+  if (out.is_none()) return tensors;
+  for_each_leaf(out, [&](nb::handle array) { tensors.push_back(add_array(array)); });
   return tensors;
 }
 

@@ -1,0 +1,76 @@
+#include "structure.hpp"
+
+namespace fusewise::python {
+namespace {
+
+nb::object maker_of(nb::handle sequence) {
+  if (PyList_Check(sequence.ptr())) return nb::borrow(nb::handle(&PyList_Type));
+  const bool is_named_tuple = !PyTuple_CheckExact(sequence.ptr()) && nb::hasattr(sequence, "_make");
+  return is_named_tuple ? nb::getattr(sequence, "_make") : nb::borrow(nb::handle(&PyTuple_Type));
+}
+
+}  // namespace
+
+Structure::Structure(nb::handle results) {
+  if (!is_list_or_tuple(results)) return;
+  make_ = maker_of(results);
+  for_each_item(results, [&](nb::handle item) { items_.emplace_back(item); });
+}
+
+void Structure::check(const char* operation, nb::handle out) const {
+  if (out.is_none() || matches(out)) return;
+  const Structure given(out);
+  const Structure& sequence = is_leaf() ? given : *this;
+  if (is_leaf() != given.is_leaf() && sequence.items_.size() == 1 && sequence.items_[0].is_leaf()) {
+    return;
+  }
+  throw ValueError(std::string(operation) + ": the results are " + describe() + ", but out is " +
+                   given.describe() + ". Nest them alike.");
+}
+
+bool Structure::matches(nb::handle out) const {
+  if (!is_list_or_tuple(out)) return is_leaf();
+  if (is_leaf() || PySequence_Fast_GET_SIZE(out.ptr()) != std::ssize(items_)) return false;
+  for (std::size_t i = 0; i < items_.size(); ++i) {
+    if (!items_[i].matches(PySequence_Fast_GET_ITEM(out.ptr(), i))) return false;
+  }
+  return true;
+}
+
+/// Such as `[3 x [300 x array], array]`.
+std::string Structure::describe() const {
+  if (is_leaf()) return "array";
+  std::vector<std::pair<std::string, int>> runs;
+  for (const Structure& item : items_) {
+    std::string text = item.describe();
+    if (runs.empty() || runs.back().first != text) runs.emplace_back(std::move(text), 0);
+    ++runs.back().second;
+  }
+  std::string text;
+  for (const auto& [item, count] : runs) {
+    if (!text.empty()) text += ", ";
+    if (count > 1) text += std::to_string(count) + " x ";
+    text += item;
+  }
+  return "[" + text + "]";
+}
+
+nb::object Structure::fill(std::span<const Tensor> leaves) const {
+  if (is_leaf()) return nb::cast(leaves.front());
+  std::vector<nb::object> objects;
+  objects.reserve(leaves.size());
+  for (const Tensor& leaf : leaves) objects.push_back(nb::cast(leaf));
+  return fill(objects);
+}
+
+nb::object Structure::take_leaves(std::span<const nb::object>& leaves) const {
+  if (is_leaf()) {
+    if (leaves.empty()) throw Error("a list of results changed while it was being read.");
+    return std::exchange(leaves, leaves.subspan(1)).front();
+  }
+  nb::list items;
+  for (const Structure& item : items_) items.append(item.take_leaves(leaves));
+  return make_(items);
+}
+
+}  // namespace fusewise::python

@@ -1,5 +1,6 @@
 #include "api/reductions.hpp"
 
+#include <bit>
 #include <fusewise/fills.hpp>
 #include <fusewise/operations.hpp>
 
@@ -13,9 +14,23 @@ namespace {
 
 using ops::Fold;
 
+constexpr std::int64_t max_unrolled = 16;
+
 /// A 16-bit float that has the dtype already stays unrounded.
 Expr converted(const Expr& x, DType dtype) {
   return x.dtype() == dtype && !node_of(x).is_weak ? x : astype(x, dtype);
+}
+
+/// The same as `reduce_node`, but element-wise.
+Expr unrolled(const Expr& x, Fold fold, std::size_t axis, std::int64_t first, std::int64_t count) {
+  if (count == 1) return view_node(x, View::range(x.shape(), axis, first, 1));
+  const auto half =
+      static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(count - 1)));
+  const std::array halves{unrolled(x, fold, axis, first, half),
+                          unrolled(x, fold, axis, first + half, count - half)};
+  const DType held = traits(x.dtype()).compute;
+  return compute_node({&ops::combine_definition, static_cast<std::uint32_t>(fold), {held, held}},
+                      x.dtype(), halves);
 }
 
 /// One axis at a time: the longest first, and of equal ones the last. The axes stay.
@@ -28,13 +43,16 @@ Expr fold_axes(Expr x, Fold fold, const Reduction& reduction) {
                      reduction.operation, to_string(x.shape()));
   }
   // Like any computed value, a NaN becomes the canonical one.
-  if (reduction.count == 1 && kind_of(x.dtype()) >= Kind::floating) return +x;
+  if (reduction.count == 1) return kind_of(x.dtype()) >= Kind::floating ? +x : x;
+  // A kernel for each of several tiny axes would store nearly as much as it read.
+  const bool unrolls = reduction.count <= max_unrolled &&
+                       std::ranges::max(reduction.reduced_shape) < reduction.count;
   for (Shape left = reduction.reduced_shape; element_count(left) > 1;) {
     std::size_t longest = 0;
     for (std::size_t axis = 1; axis < left.size(); ++axis) {
       if (left[axis] >= left[longest]) longest = axis;
     }
-    x = reduce_node(x, fold, longest);
+    x = unrolls ? unrolled(x, fold, longest, 0, left[longest]) : reduce_node(x, fold, longest);
     left[longest] = 1;
   }
   return x;
@@ -114,7 +132,7 @@ Expr scatter(const Expr& x, const Reduction& reduction) {
   const Expr first = fold_axes(deviation, Fold::sum, reduction);
   const Expr second = fold_axes(deviation * deviation, Fold::sum, reduction);
   const Expr excess = first * (first / static_cast<double>(reduction.count));
-  return where(isinf(second), second, maximum(second - excess, 0));
+  return where(isinf(second) & isfinite(first), second, maximum(second - excess, 0));
 }
 
 Expr spread(std::string_view operation, bool takes_root, const Expr& x, const ReducedAxes& axis,

@@ -17,6 +17,7 @@ using plan::Role;
 using plan::Side;
 
 constexpr std::string_view source =
+#include "cluster.cuh.inc"
 #include "hopper.cuh.inc"
 // In this order.
 #include "epilogue.cuh.inc"

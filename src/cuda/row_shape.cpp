@@ -16,14 +16,21 @@ int knob(const char* name, int usual) {  // KNOB
   return text ? std::atoi(text) : usual;
 }
 
-constexpr int max_steps = 16;
+constexpr int max_steps = 32;
+constexpr int block_warps = block_threads / warp_threads;
+constexpr int max_cluster_blocks = 8;
 constexpr int max_block_threads = 1024;
-/// What a thread keeps in registers.
+/// What a thread holds in registers: values for a later pass, and totals that wait for neighbours.
 constexpr int max_kept_bytes_per_thread = 128;
+constexpr int max_waiting_bytes = 128;
 constexpr int max_threads_that_keep = 512;
 constexpr int max_kept_slots = 8;
 constexpr int board_bytes = 16 << 10;
 constexpr int sector_bytes = 32;
+/// For each thread.
+constexpr int bytes_in_flight_along = 64, bytes_in_flight_across = 128;
+/// Across rows, a block reads runs of memory this long.
+constexpr int run_bytes = 256;
 
 int power_at_least(std::int64_t n, int most) {
   return static_cast<int>(
@@ -46,27 +53,32 @@ class Fitter {
         loop_(loop),
         chip_(chip),
         has_one_pass_(passes.each.size() == 1),
+        is_ordered_(std::ranges::any_of(passes.each, &plan::Pass::is_ordered)),
         fold_bytes_(std::max<int>(std::ssize(passes.folds()), 1) * shape.fold_word_bytes),
         kept_bytes_(passes.kept().size() <= max_kept_slots
                         ? static_cast<int>(passes.kept().size()) * shape.kept_word_bytes
                         : 0),
         max_positions_(max_positions_per_thread(loop)) {
     for (const Operand& operand : loop.operands) {
+      stores_elements_ |= operand.role == plan::Role::store && !loop.is_per_row(operand);
       if (is_bulk_in_rows(loop, operand) && operand.role == plan::Role::load) {
         loaded_bits_ += operand.fields * operand.bits;
       }
     }
     leader_bits_ = loop.leader().fields * loop.leader().bits;
     if (kept_bytes_ > 0) {
-      max_positions_ = power_at_most(max_kept_bytes_per_thread / kept_bytes_, max_positions_);
+      // Each pass holds only some of the operands and of the code.
+      max_positions_ = power_at_most(knob("K_KEPT", max_kept_bytes_per_thread) / kept_bytes_,
+                                     2 * max_positions_);
     }
   }
 
   void fit() {
     choose_lanes();
+    shape_.lanes = std::min(shape_.lanes, knob("K_LANES", 99));
     shape_.teams = loop_.size() / shape_.length / shape_.row_lanes();
     shape_.is_across ? fit_across() : fit_along();
-    shape_.gather = power_at_most(128 / (fold_bytes_ * shape_.row_lanes()), 16);
+    shape_.gather = power_at_most(128 / thread_bytes(), 16);
   }
 
  private:
@@ -75,7 +87,7 @@ class Fitter {
     int& lanes = shape_.lanes;
     lanes = std::min(max_positions_, vector_bytes);
     if (shape_.is_across) {
-      lanes = power_at_most(64 / fold_bytes_, lanes);
+      lanes = power_at_most((is_ordered_ ? 32 : 64) / fold_bytes_, lanes);
       lanes = static_cast<int>(std::gcd<std::int64_t>(lanes, loop_.extents.back()));
     }
     for (const Operand& operand : loop_.operands) {
@@ -84,42 +96,40 @@ class Fitter {
       while (lanes > 1 && !is_vector(choose_access(loop_, operand, loop_.inner(), lanes)))
         lanes /= 2;
     }
+    // Loading neighbours one by one costs less than combining totals among threads.
+    if (!shape_.is_across && is_ordered_ && !stores_elements_ &&
+        loop_.leader().strides.back() == 1) {
+      lanes = std::max(lanes, power_at_most(64 / leader_bits_, std::min(max_positions_, 4)));
+    }
   }
+
+  int most_steps() const { return std::min(max_positions_ / shape_.lanes, max_steps); }
 
   /// Enough for a thread to have `bytes` in flight.
   int steps_for(int bytes) const {
-    const int most = std::min(max_positions_ / shape_.lanes, knob("K_MAXSTEPS", max_steps));
-    return power_at_least(ceil_divide(8 * bytes, std::max(loaded_bits_, 8) * shape_.lanes), most);
+    return power_at_least(ceil_divide(8 * bytes, std::max(loaded_bits_, 8) * shape_.lanes),
+                          most_steps());
   }
 
-  void count_tiles() {
+  void set_steps(int steps) {
+    shape_.steps = steps;
     shape_.tiles_per_part = shape_.tiles = ceil_divide(shape_.length, shape_.tile_length());
   }
 
-  /// Into parts that fit on the board, and smaller ones while there are few blocks.
-  void split(int blocks_per_multiprocessor) {
-    const std::int64_t wanted = std::int64_t{blocks_per_multiprocessor} * chip_.multiprocessors;
-    shape_.tiles_per_part =
-        std::max(power_at_most(std::min(shape_.tiles * shape_.groups / wanted, shape_.tiles - 1),
-                               shape_.capacity),
-                 std::min(shape_.squads, shape_.capacity));
-  }
-
   void fit_along() {
-    shape_.steps = steps_for(knob("K_FLIGHT", 64));
+    const int steps = std::min(steps_for(bytes_in_flight_along), max_steps / 2);
     const std::int64_t vectors = ceil_divide(shape_.length, shape_.lanes);
-    if (vectors <= std::int64_t{warp_threads} * shape_.steps) return fit_short_rows(vectors);
+    if (vectors <= std::int64_t{warp_threads} * steps) return fit_short_rows(vectors, steps);
 
     shape_.width = warp_threads;
     shape_.groups = shape_.teams;
-    count_tiles();
-    const int warps = knob("K_WARPS", block_threads / warp_threads);
-    if (shape_.tiles <= (kept_bytes_ > 0 ? max_threads_that_keep / warp_threads : warps)) {
-      shape_.keeps_values = kept_bytes_ > 0;
-      shape_.capacity = power_at_least(std::max<std::int64_t>(shape_.tiles, warps), warp_threads);
-      return set_warps(shape_.capacity);
+    set_steps(steps);
+    if (kept_bytes_ > 0 && keep_long_rows()) return;
+    set_steps(steps);
+    if (shape_.tiles <= block_warps) {
+      shape_.capacity = block_warps;
+      return set_warps(block_warps);
     }
-    if (kept_bytes_ > 0 && keep_in_shared_memory()) return;
 
     shape_.capacity = power_at_most(board_bytes / 2 / fold_bytes_, warp_threads * warp_threads);
     const std::int64_t row_bytes = shape_.length * std::max(loaded_bits_, leader_bits_) / 8;
@@ -128,94 +138,122 @@ class Fitter {
     const bool starves =
         !rereads && row_bytes > 128 << 10 && shape_.teams < 32 * chip_.multiprocessors;
     if (shape_.tiles <= shape_.capacity && !starves) {
-      return set_warps(rereads ? max_block_threads / warp_threads : warps);
+      return set_warps(rereads ? max_block_threads / warp_threads : block_warps);
     }
-    shape_.squads = warps;
-    shape_.threads = shape_.max_threads = warps * warp_threads;
-    split(knob("K_SPLIT", 32));
+    // Parts fit on the board, and are smaller while there are few blocks.
+    const std::int64_t wanted_blocks = 16 * chip_.multiprocessors;
+    shape_.squads = block_warps;
+    shape_.tiles_per_part = std::max(
+        power_at_most(std::min(shape_.tiles * shape_.groups / wanted_blocks, shape_.tiles - 1),
+                      shape_.capacity),
+        block_warps);
   }
 
   /// A row is one tile, and a warp may take several.
-  void fit_short_rows(std::int64_t vectors) {
-    const int padded = power_at_least(vectors, warp_threads * shape_.steps);
+  void fit_short_rows(std::int64_t vectors, int steps) {
+    const int padded = power_at_least(vectors, warp_threads * steps);
     const int vector_bits = shape_.lanes * leader_bits_;
-    // A squad's accesses should cover two sectors, while each thread still has a vector's worth.
+    // A squad's accesses should cover a sector, while each thread still has a vector's worth.
     const int covering =
-        std::min(2 * 8 * sector_bytes, padded * vector_bits * vector_bits / (8 * vector_bytes));
-    shape_.width = power_at_most(std::max(padded / shape_.steps, covering / vector_bits),
+        std::min(8 * sector_bytes, padded * vector_bits * vector_bits / (8 * vector_bytes));
+    shape_.width = power_at_most(std::max(padded / steps, covering / vector_bits),
                                  std::min(padded, warp_threads));
-    shape_.steps = padded / shape_.width;
-    shape_.groups = ceil_divide(shape_.teams, block_threads / shape_.width);
+    shape_.teams_in_block = block_threads / shape_.width;
+    shape_.groups = ceil_divide(shape_.teams, shape_.teams_in_block);
     shape_.keeps_values = kept_bytes_ > 0;
-    count_tiles();
+    set_steps(padded / shape_.width);
   }
 
   /// As few as take the tiles in the rounds that `most` would.
   void set_warps(int most) {
     shape_.squads = static_cast<int>(ceil_divide(shape_.tiles, ceil_divide(shape_.tiles, most)));
-    if (knob("K_ALLWARPS", 0) && shape_.tiles > most) shape_.squads = most;  // KNOB
-    shape_.threads = shape_.squads * warp_threads;
     shape_.max_threads = most * warp_threads;
   }
 
-  bool keep_in_shared_memory() {
-    constexpr int capacity = 256, reserved_bytes = 1024;
-    const std::int64_t kept = shape_.tiles * shape_.tile_length() * kept_bytes_;
-    const std::int64_t bytes = kept + (capacity + warp_threads) * fold_bytes_;
-    if (shape_.tiles > capacity || bytes > chip_.shared_bytes ||
-        capacity * fold_bytes_ > board_bytes)
-      return false;
+  /// Gives each tile a warp, if a block or a cluster has enough. Small blocks are best: while some
+  /// wait for memory, the others on their multiprocessor compute.
+  bool keep_long_rows() {
+    constexpr int most_warps = max_threads_that_keep / warp_threads;
+    const int most_blocks = chip_.architecture >= hopper ? max_cluster_blocks : 1;
+    if (shape_.tiles > block_warps) set_steps(most_steps());
+    if (shape_.tiles > most_blocks * most_warps) return false;
+
+    const int tiles = static_cast<int>(shape_.tiles);
     const int blocks =
-        power_at_most((chip_.shared_bytes + reserved_bytes) / (bytes + reserved_bytes), 4);
+        tiles <= knob("K_ALONE", most_warps)
+            ? 1
+            : std::min<int>(ceil_divide(tiles, knob("K_WARPS", block_warps)), most_blocks);
     shape_.keeps_values = true;
-    shape_.kept_bytes = static_cast<int>(kept);
-    shape_.capacity = capacity;
-    shape_.min_blocks = blocks;
-    set_warps(knob("K_SMWARPS", max_block_threads / warp_threads) / blocks);
-    if (blocks <= knob("K_PERSIST", 2))
-      shape_.resident_blocks = std::int64_t{blocks} * chip_.multiprocessors;
+    shape_.cluster_blocks = blocks;
+    shape_.squads = static_cast<int>(ceil_divide(tiles, blocks));
+    shape_.capacity = power_at_least(std::max(blocks * shape_.squads, block_warps), 1 << 10);
+    shape_.max_threads = shape_.squads <= block_warps ? block_threads : max_threads_that_keep;
+    shape_.min_blocks = std::max(knob("K_RES", 1024) / shape_.max_threads, 1);
+    shape_.resident_teams =
+        chip_.multiprocessors * shape_.min_blocks / blocks * knob("K_AHEAD", 100) / 100;
     return true;
   }
 
   void fit_across() {
-    const int bytes_per_thread = fold_bytes_ * shape_.lanes;
-    shape_.steps = power_at_least(shape_.length, steps_for(knob("K_XFLIGHT", 128)));
-    count_tiles();
-    shape_.threads = power_at_most(2 * board_bytes / bytes_per_thread, block_threads);
-    const int wide =
-        power_at_least(loop_.extents.back() / shape_.lanes, knob("K_COLS", 128) / shape_.lanes);
-    shape_.squads = power_at_least(shape_.tiles, std::max(shape_.threads / wide, 1));
-
+    set_steps(power_at_least(shape_.length, steps_for(bytes_in_flight_across)));
+    const int wide = power_at_least(loop_.extents.back() / shape_.lanes,
+                                    std::max(run_bytes * 8 / (shape_.lanes * leader_bits_), 1));
+    const int most_threads = power_at_most(2 * board_bytes / thread_bytes(), max_threads_that_keep);
     // To keep its values a team needs a squad for each tile, which leaves the block narrow.
     const int narrow =
-        std::min<int>(ceil_divide(8 * sector_bytes, shape_.lanes * leader_bits_), wide);
-    const int most_threads =
-        power_at_most(2 * board_bytes / bytes_per_thread, max_threads_that_keep);
-    if (kept_bytes_ > 0 && shape_.tiles * power_at_least(narrow, most_threads) <= most_threads) {
-      shape_.keeps_values = true;
-      shape_.squads = power_at_least(shape_.tiles, most_threads);
-      shape_.threads =
-          power_at_least(std::max(shape_.threads, 2 * narrow * shape_.squads), most_threads);
+        power_at_least(ceil_divide(8 * sector_bytes, shape_.lanes * leader_bits_), wide);
+    int threads = std::min(most_threads, block_threads);
+    shape_.keeps_values = kept_bytes_ > 0 && shape_.tiles * narrow <= most_threads;
+    if (shape_.keeps_values) {
+      shape_.squads = static_cast<int>(shape_.tiles);
+      threads = power_at_least(std::max(threads, 2 * narrow * shape_.squads), most_threads);
+    } else {
+      choose_run(std::max(threads / wide, 1));
     }
-    shape_.max_threads = shape_.threads;
-    shape_.width = shape_.threads / shape_.squads;
+    shape_.capacity = power_at_least(shape_.squads, threads);
+    shape_.teams_in_block = shape_.width = threads / shape_.capacity;
+    shape_.max_threads = threads;
+    shape_.min_blocks = max_threads_that_keep / threads;
     shape_.groups = ceil_divide(shape_.teams, shape_.width);
-    shape_.capacity = shape_.squads;
-    if (shape_.tiles <= shape_.squads) return;
+    if (shape_.parts() == 1) return;
     shape_.capacity = std::max(
-        {power_at_most(knob("K_BOARD", board_bytes) / (bytes_per_thread * shape_.width), 1 << 12),
-         shape_.squads, 2});
-    if (shape_.tiles > shape_.capacity) split(knob("K_XSPLIT", 8));
+        {power_at_most(board_bytes / (thread_bytes() * shape_.width), 1 << 12), shape_.squads, 2});
   }
+
+  /// Runs are as long as registers allow, while they leave enough threads to fill the chip.
+  void choose_run(int most_squads) {
+    const std::int64_t wanted_threads =
+        std::int64_t{max_block_threads} * chip_.multiprocessors *
+        power_at_most(8 * vector_bytes / (shape_.lanes * leader_bits_), 8);
+    const int most_depth = is_ordered_ ? std::clamp(max_waiting_bytes / thread_bytes(), 1, 6) : 10;
+    std::int64_t& run = shape_.run;
+    const auto runs = [&] { return ceil_divide(shape_.tiles, run); };
+    // A second launch would cost a small loop more than its idle threads do.
+    const auto would_split = [&] { return loop_.bytes() < 1 << 20 && 2 * runs() > most_squads; };
+    // The last of a few runs may be much shorter than the others.
+    const auto is_uneven = [&] { return runs() > 1 && 2 * runs() <= most_squads && runs() <= 4; };
+    run = power_at_least(shape_.tiles, 1 << most_depth);
+    while (run > 1 && (is_uneven() || (shape_.teams * runs() < wanted_threads && !would_split()))) {
+      run /= 2;
+    }
+    shape_.depth = is_ordered_ && run > 1 ? most_depth : 0;
+    shape_.squads = static_cast<int>(std::min<std::int64_t>(runs(), most_squads));
+    shape_.tiles_per_part = shape_.squads * run;
+  }
+
+  /// Of a thread's totals.
+  int thread_bytes() const { return fold_bytes_ * shape_.row_lanes(); }
 
   RowShape& shape_;
   const Loop& loop_;
   const Chip& chip_;
   bool has_one_pass_;
+  bool is_ordered_;
   /// For one element: of all the folds, and of the kept values if there are few enough to keep.
   int fold_bytes_;
   int kept_bytes_;
   int max_positions_;
+  bool stores_elements_ = false;
   int loaded_bits_ = 0;
   int leader_bits_ = 0;
 };

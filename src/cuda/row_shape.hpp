@@ -13,18 +13,25 @@ struct RowShape {
   int lanes = 1;
   int width = 1;
   int steps = 1;
-  /// Of a team.
+  /// Of a team, in each of its blocks.
   int squads = 1;
-  /// Of a block, and the most that its kernel is compiled for.
-  int threads = block_threads;
+  int cluster_blocks = 1;
+  /// Across rows, the teams of a block lie side by side. Along them only short rows share one.
+  int teams_in_block = 1;
+  /// The most that the kernel is compiled for.
   int max_threads = block_threads;
   /// The blocks that must fit on a multiprocessor.
   int min_blocks = 1;
 
   std::int64_t teams = 0;
   std::int64_t groups = 0;
+  /// Of those that fill clusters, how many run at once.
+  std::int64_t resident_teams = 0;
   std::int64_t tiles = 0;
   std::int64_t tiles_per_part = 0;
+  /// Across rows, the neighbouring tiles that one squad takes. If order matters, 2^`depth` at most.
+  std::int64_t run = 1;
+  int depth = 0;
   /// The totals that a team's board holds, and how many of the workspace's make one of them.
   int capacity = 1;
   int gather = 1;
@@ -33,15 +40,16 @@ struct RowShape {
   int fold_word_bytes;
   int kept_word_bytes;
   bool keeps_values = false;
-  /// The shared memory for kept values.
-  int kept_bytes = 0;
-  /// If not 0, the blocks are no more than this, and each takes many rows.
-  std::int64_t resident_blocks = 0;
 
+  int threads() const { return squads * teams_in_block * (is_across ? 1 : width); }
   int row_lanes() const { return is_across ? lanes : 1; }
   int tile_length() const { return is_across ? steps : width * lanes * steps; }
   std::int64_t parts() const { return ceil_divide(tiles, tiles_per_part); }
-  bool is_looped() const { return tiles_per_part > squads || parts() > 1; }
+  bool is_looped() const { return tiles > std::int64_t{squads} * cluster_blocks; }
+  /// Whether some squad has less than a whole tile.
+  bool is_ragged() const {
+    return length % tile_length() != 0 || tiles < std::int64_t{squads} * cluster_blocks;
+  }
 };
 
 /// Whether an operand moves along the rows, and is a sizeable share of the traffic.

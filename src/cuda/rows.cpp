@@ -13,10 +13,15 @@ namespace {
 using plan::Loop;
 using plan::Operand;
 
+// Each builds on those before it.
+// clang-format off
 constexpr std::string_view source =
-#include "rows.cuh.inc"
+#include "cluster.cuh.inc"
 #include "tree.cuh.inc"
+#include "board.cuh.inc"
+#include "rows.cuh.inc"
     ;
+// clang-format on
 
 /// The twin of the kernel's.
 struct Stage {
@@ -52,14 +57,11 @@ class Rows final : public Skeleton {
            {stage.pass, stage.count, stage.source, stage.parts, stage.destination}) {
         staged.push_back(static_cast<std::uint64_t>(value));
       }
-      launch_with(code, staged, stream, {shape_.threads, shape_.kept_bytes, {}, blocks});
+      launch_with(code, staged, stream, {.threads = shape_.threads(), .blocks = blocks});
     };
     staged.reserve(words.size() + 6);
     for (const Stage& stage : stages_) launch_stage(stage, shape_.groups * stage.parts);
-    if (stages_.empty()) {
-      launch_stage({}, shape_.resident_blocks != 0 ? std::min(shape_.resident_blocks, shape_.groups)
-                                                   : shape_.groups);
-    }
+    if (stages_.empty()) launch_stage({}, shape_.groups * shape_.cluster_blocks);
   }
 
  private:
@@ -69,23 +71,24 @@ class Rows final : public Skeleton {
     define("lanes", shape_.lanes);
     define("width", shape_.width);
     define("steps", shape_.steps);
+    define("teams_in_block", shape_.teams_in_block);
     define("max_threads", shape_.max_threads);
     define("min_blocks", shape_.min_blocks);
     define("kept_count", shape_.keeps_values ? std::ssize(passes_.kept()) : 0);
-    define("has_board", shape_.tiles > 1);
+    define("has_board", shape_.squads > 1 || shape_.parts() > 1);
     define("capacity", shape_.capacity);
     define("gather", shape_.gather);
     define("is_looped", shape_.is_looped());
     define("is_split", shape_.parts() > 1);
-    define("is_persistent", shape_.resident_blocks != 0);
-    define("is_ragged", shape_.length % shape_.tile_length() != 0);
+    define("cluster_blocks", shape_.cluster_blocks);
+    define("depth", shape_.depth);
+    define("is_ragged", shape_.is_ragged());
     define("has_stubs", has_stubs);
     for (const Operand& operand : loop().operands) {
-      const Access access = choose_access(loop(), operand, loop().inner(), shape_.lanes);
-      const bool is_prefetched = shape_.resident_blocks != 0 && operand.role == plan::Role::load &&
-                                 is_bulk_in_rows(loop(), operand) && operand.bits >= 8 &&
-                                 operand.strides.back() == operand.fields;
-      add_operand({.access = access, .group = static_cast<std::uint8_t>(is_prefetched)});
+      const bool is_streamed =
+          operand.role == plan::Role::load && operand.bits >= 8 && is_bulk_in_rows(loop(), operand);
+      add_operand({.access = choose_access(loop(), operand, loop().inner(), shape_.lanes),
+                   .group = is_streamed && shape_.cluster_blocks > 1});
     }
   }
 
@@ -116,8 +119,9 @@ class Rows final : public Skeleton {
 
   void pass_geometry() {
     set_grid(shape_.groups, loop().size());
-    for (const std::int64_t value : {shape_.length, shape_.teams, shape_.groups, shape_.tiles,
-                                     shape_.tiles_per_part, totals_bytes_}) {
+    for (const std::int64_t value :
+         {shape_.length, shape_.teams, shape_.groups, shape_.tiles, shape_.tiles_per_part,
+          shape_.run, shape_.resident_teams, totals_bytes_}) {
       pass(value);
     }
     Axes axes;
@@ -141,7 +145,8 @@ class Rows final : public Skeleton {
     }
     for (const plan::Slot& fold : passes_.folds())
       identities += fmt::format("{:#x}, ", fold.identity);
-    return fmt::format(R"(using FoldWord = u{};
+    return fmt::format(R"(#define FW_CLUSTER {}
+using FoldWord = u{};
 using KeptWord = u{};
 constexpr int row_lanes = {}, operand_ports = {}, first_kept_port = {}, pass_count = {};
 constexpr Pass passes[] = {{{}}};
@@ -151,6 +156,7 @@ FW_INLINE FoldWord identity_of(int fold) {{
   return identities[fold];
 }}
 )",
+                       shape_.cluster_blocks > 1 ? "__cluster_dims__(cluster_blocks, 1, 1)" : "",
                        8 * shape_.fold_word_bytes, 8 * shape_.kept_word_bytes, shape_.row_lanes(),
                        passes_.operand_ports, passes_.port_of(passes_.first_kept),
                        passes_.each.size(), table, identities);

@@ -69,10 +69,11 @@ bool is_bulk(const plan::Loop& loop, const Operand& operand) {
 
 int max_positions_per_thread(const plan::Loop& loop) {
   int fields = 0;
-  for (const Operand& operand : loop.operands)
-    fields += operand.fields * std::max(operand.bits / 32, 1);
-  const int most =
-      std::min(max_cost_per_thread / std::max(loop.cost, 1), max_fields_per_thread / fields);
+  for (const Operand& operand : loop.operands) {
+    if (!loop.is_per_row(operand)) fields += operand.fields * std::max(operand.bits / 32, 1);
+  }
+  const int most = std::min(max_cost_per_thread / std::max(loop.cost, 1),
+                            max_fields_per_thread / std::max(fields, 1));
   return static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max(most, 1))));
 }
 
@@ -113,6 +114,7 @@ void Skeleton::pass_divisor(std::int64_t value) {
 
 void Skeleton::add_class(plan::Key& key) const {
   key.add(source_.data(), has_wide_indices_);
+  key.add(std::hash<std::string_view>()(getenv("K_DEFS") ? getenv("K_DEFS") : ""));  // KNOB
   for (const auto& [name, value] : constants_) key.add(value);
   for (const OperandClass operand : operands_) key.add(operand);
 }
@@ -154,6 +156,7 @@ std::string Skeleton::print(std::span<const ir::Program> programs, std::size_t s
       "using Index = i{};\nusing Port = u{};\nusing OperandIds = Ids<{}>;\n"
       "constexpr Operand operands[] = {{\n{}}};\n",
       has_wide_indices_ ? 64 : 32, widest, ids, table);
+  generated += getenv("K_DEFS") ? getenv("K_DEFS") : "";  // KNOB
   auto constants = constants_;
   constants.insert(constants.end(), {{"block_threads", block_threads},
                                      {"operand_count", static_cast<int>(operands_.size())},

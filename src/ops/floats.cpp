@@ -61,9 +61,11 @@ Value add_to_exponent(Value x, Value exponent) {
 }
 
 Value ldexp(Value x, Value exponent) {
-  const Value both_fields = unsigned_bits(exponent + 2 * bias(exponent));
-  const Value first = both_fields >> 1;
-  return x * from_exponent_field(first) * from_exponent_field(both_fields - first);
+  // Two factors, whose exponent fields are the halves of this sum, rounded down and up.
+  const int shift = x.format().fraction_bits;
+  const Value half = unsigned_bits(exponent + 2 * bias(exponent)) << (shift - 1);
+  const Value first = half & (~std::uint64_t{0} << shift);
+  return x * reinterpret(first, x.type()) * reinterpret(half + half - first, x.type());
 }
 
 Value ldexp(Value x, Whole exponent) {

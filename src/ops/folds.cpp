@@ -75,6 +75,11 @@ Element trace_position(std::span<const Element> operands, Attributes /*attribute
   return {.dtype = int64, .value = signed_bits(position)};
 }
 
+Element trace_combine(std::span<const Element> operands, Attributes attributes) {
+  const Element both = combine(static_cast<Fold>(attributes.options), operands[0], operands[1]);
+  return {attributes.result, both.value, both.imag};
+}
+
 }  // namespace
 
 std::string_view to_string(Fold fold) {
@@ -112,6 +117,7 @@ bool is_ordered(Fold fold, DType dtype) {
   return fold <= Fold::prod && traits(dtype).kind >= Kind::floating;
 }
 
+constinit const Definition combine_definition{"combine", 1, trace_combine};
 constinit const Definition rank_definition{"rank", 6, trace_rank};
 constinit const Definition position_definition{"position", 1, trace_position};
 

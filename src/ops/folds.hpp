@@ -12,6 +12,8 @@ enum class Fold : std::uint8_t { sum, prod, min, max };
 std::string_view to_string(Fold fold);
 
 Element combine(Fold fold, const Element& a, const Element& b);
+/// The same as an element-wise node, whose options are the fold.
+extern const Definition combine_definition;
 /// For each part, the bits of the value that changes nothing, in a compute dtype.
 std::array<std::uint64_t, 2> identity_bits(Fold fold, DType dtype);
 /// Whether the result depends on how the elements are grouped.

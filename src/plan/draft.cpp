@@ -31,6 +31,21 @@ void flatten_rows(Loop& loop) {
   loop.reduced.reset();
 }
 
+/// Whether a large row program writes its elements in another order than it reads them.
+bool transposes(const Loop& rows) {
+  constexpr std::int64_t min_size = 1 << 16, min_run_bytes = 32;
+  if (rows.size() < min_size || !stores_any(rows, /*per_row=*/false)) return false;
+  Loop plain{rows.extents, rows.operands};
+  std::erase_if(plain.operands, [&](const Operand& operand) {
+    return rows.is_per_row(operand) ||
+           (operand.role != Role::store && 8 * rows.bytes_of(operand) < rows.bytes());
+  });
+  simplify(plain);
+  return std::ranges::any_of(plain.operands, [&](const Operand& operand) {
+    return crossing_axis(plain, operand, min_run_bytes).has_value();
+  });
+}
+
 /// Writes out the kernels of one partition, and notes what the next attempt must store.
 class Drafter {
  public:
@@ -67,9 +82,14 @@ class Drafter {
     }
     for (const Partition::Store& store : partition_.stores) add_store(store);
     for (std::size_t i = 0; i < sums_.size(); ++i) add_product(partition_.products[i], sums_[i]);
+    std::vector<Handle> transposing;
     for (std::size_t i = 0; is_complete_ && i < draft_.kernels.size(); ++i) {
-      if (partition_.groups[i].folds == 0) flatten_rows(draft_.kernels[i].loop);
+      Loop& loop = draft_.kernels[i].loop;
+      if (partition_.groups[i].folds == 0) flatten_rows(loop);
+      if (partition_.groups[i].folds > 0 && transposes(loop))
+        transposing.push_back(static_cast<Handle>(i));
     }
+    if (!transposing.empty()) store_row_values(transposing);
     if (is_complete_) copy_overwritten_inputs();
     if (!is_complete_) return std::nullopt;
     if (draft_.kernels.size() > 1) {
@@ -297,6 +317,28 @@ class Drafter {
                       1,
                       add_operands(kernel, Role::store, buffer, base, target.dtype, target.layout),
                       {value}});
+  }
+
+  /// Only plain loops transpose at memory speed, so these groups leave their folds to others.
+  void store_row_values(std::span<const Handle> groups) {
+    using enum Partition::Sight;
+    for (Handle vertex = 0; vertex < dag_.size(); ++vertex) {
+      const Node& node = dag_.node(vertex);
+      for (Handle id = partition_.first_use[vertex]; id != none; id = partition_.uses[id].next) {
+        const Partition::Use& use = partition_.uses[id];
+        if (use.temporary != none || use.sight != many_elements || node.reduction == nullptr ||
+            !std::ranges::binary_search(groups, use.group)) {
+          continue;
+        }
+        for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+          const Handle input = dag_.input(vertex, i);
+          if (node.inputs[i]->reduction != nullptr && !must_store_[input] &&
+              partition_.uses[use.inputs[i]].sight == own_element) {
+            require_storing(input);
+          }
+        }
+      }
+    }
   }
 
   void copy_overwritten_inputs() {

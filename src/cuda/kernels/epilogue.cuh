@@ -30,8 +30,8 @@ class Chunk {
   static constexpr int rows = 16, columns = 64, sums_per_thread = rows * columns / 32;
 
   FW_INLINE void initialize() {
-    written_.initialize(1);
-    taken_.initialize(1);
+    written_.initialize(32);
+    taken_.initialize(32);
   }
 
   FW_INLINE void write(const Sum* sums, u32 turn) {
@@ -42,11 +42,11 @@ class Chunk {
       *reinterpret_cast<uint2*>(at(thread / 4 + i % 4 * 4, i / 4 * 8 + thread % 4 * 2)) = {
           bit_cast<u32>(sums[i]), bit_cast<u32>(sums[i + 1])};
     }
-    written_.arrive_as_warp();
+    written_.arrive();
   }
 
   FW_INLINE void wait_until_written(u32 turn) { written_.wait_for_phase(turn); }
-  FW_INLINE void release() { taken_.arrive_as_warp(); }
+  FW_INLINE void release() { taken_.arrive(); }
 
   FW_INLINE void read(u32* sums, Place first) {
 #pragma unroll

@@ -1,9 +1,5 @@
-// Hopper's asynchronous machinery, by name: barriers in shared memory, the copy engine (TMA), and
-// the tensor cores' warpgroup instructions. The host generates `multiply_add` itself.
-
-FW_INLINE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
-
-FW_INLINE u32 rank_in_cluster() { return blockIdx.x % cluster_blocks; }
+// Hopper's copy engine (TMA) and its tensor cores' warpgroup instructions, by name. The host
+// generates `multiply_add` itself.
 
 /// True for one thread of the warp. Unlike a test of its number, this tells the compiler so.
 FW_INLINE bool is_elected() {
@@ -12,59 +8,6 @@ FW_INLINE bool is_elected() {
                : "=r"(chosen));
   return chosen != 0;
 }
-
-/// Orders only the initialization of barriers, which has its own fence.
-FW_INLINE void synchronize_cluster() {
-  __syncthreads();
-  if (cluster_blocks == 1) return;
-  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
-}
-
-/// Ends a phase when all its arrivals and all its expected bytes are in.
-struct Barrier {
-  u64 state;
-
-  FW_INLINE void initialize(u32 arrivals) {
-    asm volatile(
-        "mbarrier.init.shared::cta.b64 [%0], %1; fence.mbarrier_init.release.cluster;" ::"r"(
-            shared_address(this)),
-        "r"(arrivals)
-        : "memory");
-  }
-
-  FW_INLINE void arrive_and_expect(u32 bytes) {
-    asm volatile(
-        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
-        "r"(bytes)
-        : "memory");
-  }
-
-  /// One arrival, once all the warp's threads are here.
-  FW_INLINE void arrive_as_warp() {
-    __syncwarp();
-    if (threadIdx.x % 32 != 0) return;
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
-  }
-
-  /// At this barrier's twin in a block of the cluster. The condition costs no branch.
-  FW_INLINE void arrive_in(u32 block, bool condition) {
-    asm volatile(
-        "{ .reg .b32 twin; .reg .pred due; setp.ne.b32 due, %2, 0;"
-        "mapa.shared::cluster.u32 twin, %0, %1;"
-        "@due mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(shared_address(this)),
-        "r"(block % cluster_blocks), "r"(u32(condition))
-        : "memory");
-  }
-
-  /// Only the parity of the phase counts, so phase -1 has ended from the start.
-  FW_INLINE void wait_for_phase(u32 phase) {
-    asm volatile(
-        "{ .reg .pred ended; retry: mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;"
-        "@!ended bra retry; }" ::"r"(shared_address(this)),
-        "r"(phase % 2)
-        : "memory");
-  }
-};
 
 /// A CUtensorMap.
 struct alignas(64) TensorMap {

@@ -259,10 +259,10 @@ extern "C" __global__ void __launch_bounds__(128 * warpgroups, 1)
     shared->chunks[thread / mailboxes][thread % mailboxes].initialize();
   }
   if (thread == 32) left.prefetch(), right.prefetch();
-  synchronize_cluster();
+  __syncthreads();
+  if (cluster_blocks > 1) arrive_in_cluster(), wait_for_cluster();
 
-  // The shuffle shows the compiler that a warp's threads agree.
-  const u32 warp = __shfl_sync(~0U, thread / 32, 0);
+  const u32 warp = warp_number();
   if (warp >= multiplier_warps + finisher_warps) {
     set_registers<launch_registers, producer_registers>();
     if (warp % 4 == 0 && is_elected()) produce(arguments, left, right, *shared);

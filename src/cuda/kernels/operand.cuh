@@ -10,7 +10,7 @@ struct Operand {
   int first_port;
   Access access;
   /// For tiles: the group that it is contiguous in. For matmul: 1 for an index aligned to the
-  /// lanes. For rows: 1 if the next row is prefetched.
+  /// lanes. For rows: 1 if it is worth prefetching.
   int group;
   /// Bit i is set if it does not move along group i; for a sweep, bit 0 along the sweep axis,
   /// and for matmul from row to row.

@@ -5,15 +5,16 @@
 // Across rows a squad is one thread, its lanes are in different rows, and `width` teams lie side by
 // side in a block.
 //
+// Values kept between passes stay in registers. On Hopper a team can fill a cluster of blocks,
+// whose registers hold a long row.
+//
 // A row that is split has a block for each part. Each pass is then a launch, and further launches
 // combine the parts' totals in the workspace.
 
 /// In `strides`. It comes after the axes that tell rows apart.
 constexpr int reduced_axis = rank - 1;
 constexpr int lane_axis = is_across ? reduced_axis - 1 : reduced_axis;
-constexpr int step_length = is_across ? 1 : width * lanes;
 constexpr int tile_length = steps * step_length;
-constexpr int positions = steps * lanes;
 
 /// What one launch of a split row program does. Offsets count bytes of the workspace.
 struct Stage {
@@ -38,6 +39,10 @@ struct Arguments {
   i64 groups;
   i64 tiles;
   i64 tiles_per_part;
+  /// Across rows, the neighbouring tiles that one squad takes.
+  i64 run;
+  /// How many run at once.
+  i64 resident_teams;
   /// The workspace starts with this much for each pass's final totals.
   i64 totals_bytes;
   /// In teams.
@@ -67,23 +72,6 @@ class Origin {
     return Fragment<id, 1>::advance(arguments_.addresses[id], offset);
   }
 
-  /// Has L2 fetch the row, if the operand is one that fills its lines.
-  template <int id>
-  FW_INLINE void prefetch() const {
-#if __CUDA_ARCH__ >= 900
-    constexpr int chunk = 2048;
-    if constexpr (operands[id].group != 0) {
-      constexpr int element_bytes = operands[id].fields * operands[id].bits / 8;
-      const u64 start = u64(address<id>()), end = (start + arguments_.length * element_bytes) & -16;
-      for (u64 at = ((start + 15) & -16) + threadIdx.x * chunk; at < end;
-           at += blockDim.x * chunk) {
-        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(at),
-                     "r"(u32(min(end - at, u64(chunk)))));
-      }
-    }
-#endif
-  }
-
  private:
   const Arguments& arguments_;
   Index position_[reduced_axis];
@@ -92,7 +80,8 @@ class Origin {
 /// A thread's elements of one operand: `length` steps of `count` lanes, from element `first` on.
 template <int id, int count, int length>
 class Strip {
-  using Piece = Fragment<id, count>;
+  // Across rows, a warp's single elements may be only part of a line.
+  using Piece = Fragment<id, count, is_across && count == 1>;
 
  public:
   FW_INLINE Strip(const Arguments& arguments, const Origin& origin, Index first)
@@ -111,10 +100,14 @@ class Strip {
     }
   }
 
+  FW_INLINE void prefetch() const {
+    if (operands[id].group != 0) asm volatile("prefetch.global.L2 [%0];" ::"l"(start_));
+  }
+
   FW_INLINE void store(int step, Index left) {
-    if (!has_stubs || left >= count) {
+    if (left >= (has_stubs ? count : 1)) {
       at(step).store(address(step), lane_stride_);
-    } else {
+    } else if constexpr (has_stubs) {
       at(step).store_first(left, address(step), lane_stride_);
     }
   }
@@ -130,57 +123,25 @@ class Strip {
   Piece fragments_[length];
 };
 
-/// The values that a thread keeps of one tile. Where it takes several, they wait in shared memory.
+/// The values that a thread keeps from one pass for a later one. It then takes only one tile.
 class Kept {
-  static constexpr int chunk_size =
-      positions * sizeof(KeptWord) < 16 ? positions : 16 / sizeof(KeptWord);
-  static constexpr int chunks = positions / chunk_size;
-
-  struct alignas(chunk_size * sizeof(KeptWord)) Chunk {
-    KeptWord words[chunk_size];
-  };
-
  public:
-  FW_INLINE void to_ports(u32 slots, int position, Port* ports) {
+  FW_INLINE void to_ports(u32 slots, int position, Port* ports) const {
 #pragma unroll
     for (int slot = 0; slot < kept_count; ++slot) {
-      if (slots >> slot & 1) ports[first_kept_port + slot] = at(slot, position);
+      if (slots >> slot & 1) ports[first_kept_port + slot] = words_[slot][position];
     }
   }
 
   FW_INLINE void from_ports(u32 slots, int position, const Port* ports) {
 #pragma unroll
     for (int slot = 0; slot < kept_count; ++slot) {
-      if (slots >> slot & 1) at(slot, position) = ports[first_kept_port + slot];
-    }
-  }
-
-  FW_INLINE void fetch(u32 slots, int tile) {
-#pragma unroll
-    for (int i = 0; is_looped && i < kept_count * chunks; ++i) {
-      if (slots >> i / chunks & 1) chunks_[i] = shared_chunk(tile, i);
-    }
-  }
-
-  FW_INLINE void put_away(u32 slots, int tile) const {
-#pragma unroll
-    for (int i = 0; is_looped && i < kept_count * chunks; ++i) {
-      if (slots >> i / chunks & 1) shared_chunk(tile, i) = chunks_[i];
+      if (slots >> slot & 1) words_[slot][position] = ports[first_kept_port + slot];
     }
   }
 
  private:
-  FW_INLINE KeptWord& at(int slot, int position) {
-    return chunks_[slot * chunks + position / chunk_size].words[position % chunk_size];
-  }
-
-  static FW_INLINE Chunk& shared_chunk(int tile, int i) {
-    extern __shared__ uint4 kept_memory[];
-    return reinterpret_cast<Chunk*>(
-        kept_memory)[(tile * kept_count * chunks + i) * 32 + threadIdx.x % 32];
-  }
-
-  Chunk chunks_[kept_count * chunks + 1] = {};
+  KeptWord words_[kept_count + 1][steps * lanes] = {};
 };
 
 /// One thread's share of a team's work.
@@ -190,10 +151,11 @@ class Member {
   FW_INLINE Member(const Arguments& arguments, Index group, Index part)
       : arguments_(arguments),
         part_(part),
-        team_(is_across   ? group * width + threadIdx.x % width
-              : has_board ? group
-                          : group * (max_threads / width) + threadIdx.x / width),
-        exists_((has_board && !is_across) || team_ < Index(arguments.teams)),
+        squad_(find_squad()),
+        team_(group * teams_in_block + (is_across   ? threadIdx.x % width
+                                        : has_board ? 0
+                                                    : threadIdx.x / width)),
+        exists_(teams_in_block == 1 || team_ < Index(arguments.teams)),
         origin_(arguments, exists_ ? team_ : Index(arguments.teams) - 1) {}
 
   template <int pass = 0>
@@ -201,7 +163,6 @@ class Member {
     run_row_program<pass>();
     if constexpr (pass < pass_count) {
       learn(sweep<pass>());
-      if constexpr (is_persistent && pass == 0) prefetch_next(Program<1>::Operands{});
       take_whole_rows<pass + 1>();
     }
   }
@@ -228,10 +189,14 @@ class Member {
   }
 
  private:
-  static FW_INLINE int squad() { return has_board ? threadIdx.x / width : 0; }
-  static FW_INLINE int squads() { return (is_across ? max_threads : blockDim.x) / width; }
+  static FW_INLINE int squads() { return blockDim.x / width; }
   static FW_INLINE int place_in_squad() { return is_across ? 0 : threadIdx.x % width; }
-  FW_INLINE bool leads() const { return exists_ && squad() == 0 && place_in_squad() == 0; }
+  FW_INLINE bool leads() const { return exists_ && squad_ == 0 && place_in_squad() == 0; }
+
+  static FW_INLINE int find_squad() {
+    if constexpr (!has_board) return 0;
+    return is_across ? threadIdx.x / width : rank_in_cluster() * squads() + warp_number();
+  }
 
   template <int pass>
   FW_INLINE void learn(const Totals<pass>& totals) {
@@ -271,75 +236,92 @@ class Member {
   /// Runs the element program on the team's rows, or on this block's part of them.
   template <int pass>
   FW_INLINE Totals<pass> sweep() {
-    const typename Program<3 * pass + 1>::Operands ids;
-    if constexpr (!has_board) {
-      return take_tile<pass, is_ragged>(0, ids);
+    const Index first = is_split ? part_ * Index(arguments_.tiles_per_part) : 0;
+    const int count = min(Index(arguments_.tiles_per_part), Index(arguments_.tiles) - first);
+    int posts = count;
+    if constexpr (!is_looped) {
+      const Totals<pass> totals = take_tile<pass>(squad_);
+      if constexpr (!has_board) return totals;
+      post(squad_, totals);
+    } else if constexpr (is_across) {
+      const int run = arguments_.run, start = squad_ * run;
+      const Totals<pass> totals = fold_run<pass>(
+          min(run, count - start), [&](int i) { return take_tile<pass>(first + start + i); });
+      if constexpr (!has_board) return totals;
+      post(squad_, totals);
+      posts = squads();
     } else {
-      const Index first = is_split ? part_ * Index(arguments_.tiles_per_part) : 0;
-      const int count = min(Index(arguments_.tiles_per_part), Index(arguments_.tiles) - first);
 #pragma unroll 1
-      for (int i = squad(); (!is_looped && !is_across) || i < count; i += squads()) {
-        const Index tile = first + i;
-        const bool is_cut = is_ragged && (!is_looped || tile + 1 == Index(arguments_.tiles));
-        const Totals<pass> totals =
-            is_cut ? take_tile<pass, true>(tile, ids) : take_tile<pass, false>(tile, ids);
-        if constexpr (has_folds<pass>) {
-          if (place_in_squad() == 0) Board<pass>::at(i) = totals;
-        }
-        if (!is_looped) break;
-      }
-      if constexpr (has_folds<pass>) return Board<pass>::fold(count);
-      return {};
+      for (int i = squad_; i < count; i += squads()) post(i, take_tile<pass>(first + i));
     }
+    if constexpr (has_board && has_folds<pass>) return Board<pass>::fold(posts);
+    return {};
+  }
+
+  template <int pass>
+  FW_INLINE void post(int position, const Totals<pass>& totals) const {
+    if constexpr (cluster_blocks > 1 && pass == 0) {
+      prefetch(Program<1>::Operands{});
+      wait_for_cluster();
+    }
+    if constexpr (has_board && has_folds<pass>) Board<pass>::post(position, totals);
+  }
+
+  template <int pass>
+  FW_INLINE Totals<pass> take_tile(Index tile) {
+    if (is_across && !exists_) return {};
+    const typename Program<3 * pass + 1>::Operands ids;
+    const Index room = Index(arguments_.length) - tile * tile_length;
+    // Whole tiles have code of their own, with no tests.
+    if (is_ragged && (!(has_board || is_looped) || room < tile_length)) {
+      return room > 0 ? take_tile<pass, true>(tile, room, ids) : Totals<pass>::identity();
+    }
+    return take_tile<pass, false>(tile, tile_length, ids);
   }
 
   template <int pass, bool is_cut, int... id>
-  FW_INLINE Totals<pass> take_tile(Index tile, Ids<id...>) {
-    using Code = Program<3 * pass + 1>;
-    if (is_across && !exists_) return {};
+  FW_INLINE Totals<pass> take_tile(Index tile, Index room, Ids<id...>) {
     const Index first = tile * tile_length + place_in_squad() * lanes;
-    kept_.fetch(Code::kept_loads, tile);
-    const Totals<pass> totals =
-        take_steps<pass>(is_cut ? Index(arguments_.length) - first : tile_length,
-                         Strip<id, lanes, steps>(arguments_, origin_, first)...);
-    kept_.put_away(Code::kept_stores, tile);
-    return totals;
+    return take_steps<pass, is_cut>(room, Strip<id, lanes, steps>(arguments_, origin_, first)...);
   }
 
-  /// The row has `room` elements from the first step on. All loads are in flight before the first
+  /// The row has `room` elements from the tile's start on. All loads are in flight before the first
   /// is used.
-  template <int pass, class... Strips>
+  template <int pass, bool is_cut, class... Strips>
   FW_INLINE Totals<pass> take_steps(Index room, Strips... strips) {
-    using Code = Program<3 * pass + 1>;
-    using Single = Totals<pass, 1>;
-#pragma unroll
-    for (int step = 0; step < steps; ++step) (strips.load(step, room - step * step_length), ...);
-
-    Totals<pass> totals[steps];
+    const auto left_at = [&](int step) {
+      return is_cut ? room - place_in_squad() * lanes - step * step_length : lanes;
+    };
 #pragma unroll
     for (int step = 0; step < steps; ++step) {
-      const Index left = room - step * step_length;
-      totals[step] = Totals<pass>::identity();
-      if (left <= 0) continue;
-      Single singles[lanes];
-#pragma unroll
-      for (int lane = 0; lane < lanes; ++lane) {
-        Port ports[port_count];
-#pragma unroll
-        for (int i = 0; i < port_count; ++i) ports[i] = ports_[is_across ? lane : 0][i];
-        (strips.at(step).to_ports(lane, ports), ...);
-        kept_.to_ports(Code::kept_loads, step * lanes + lane, ports);
-        Code::run(ports, arguments_.scalars);
-        (strips.at(step).from_ports(lane, ports), ...);
-        kept_.from_ports(Code::kept_stores, step * lanes + lane, ports);
-        if (is_across) totals[step].from_ports(lane, ports);
-        singles[lane] = Single::identity();
-        if (!has_stubs || lane < left) singles[lane].from_ports(0, ports);
-      }
-      if constexpr (!is_across) totals[step] = fold_array<lanes>(singles);
-      if (exists_) (strips.store(step, left), ...);
+      (strips.load(step, left_at(step)), ...);
     }
-    return fold_tile<pass>(totals);
+    return fold_steps<pass>(
+        room, [&](int step) { return take_step<pass, is_cut>(step, left_at(step), strips...); });
+  }
+
+  template <int pass, bool is_cut, class... Strips>
+  FW_INLINE Totals<pass> take_step(int step, Index left, Strips&... strips) {
+    using Code = Program<3 * pass + 1>;
+    Totals<pass> totals = {};
+    Totals<pass, 1> singles[lanes] = {};
+#pragma unroll
+    for (int lane = 0; lane < lanes; ++lane) {
+      Port ports[port_count];
+#pragma unroll
+      for (int i = 0; i < port_count; ++i) ports[i] = ports_[is_across ? lane : 0][i];
+      (strips.at(step).to_ports(lane, ports), ...);
+      kept_.to_ports(Code::kept_loads, step * lanes + lane, ports);
+      Code::run(ports, arguments_.scalars);
+      (strips.at(step).from_ports(lane, ports), ...);
+      kept_.from_ports(Code::kept_stores, step * lanes + lane, ports);
+      is_across ? totals.from_ports(lane, ports) : singles[lane].from_ports(0, ports);
+      if (is_cut && has_stubs) singles[lane].blank_unless(lane < left);
+    }
+    if constexpr (!is_across) totals = fold_array<lanes>(singles);
+    if (is_cut && !has_stubs) totals.blank_unless(left > 0);
+    if (exists_) (strips.store(step, left), ...);
+    return totals;
   }
 
   /// One of the team's `count` totals in the workspace. Neighbouring threads take neighbours.
@@ -356,31 +338,33 @@ class Member {
     const i64 first = i64(part_) * capacity * gather;
     const int count = min(stage.count - first + gather - 1, i64(capacity * gather)) / gather;
 #pragma unroll 1
-    for (int i = is_across ? squad() : threadIdx.x; i < count;
+    for (int i = is_across ? squad_ : threadIdx.x; i < count;
          i += is_across ? squads() : blockDim.x) {
+      const Index position = first + i * gather, left = exists_ ? stage.count - position : 0;
+      const Totals<pass>* next = &total_at<pass>(stage.source, position, stage.count);
       Totals<pass> values[gather];
 #pragma unroll
-      for (int k = 0; k < gather; ++k) {
-        const i64 position = first + i * gather + k;
+      for (int k = 0; k < gather; ++k, next += is_across ? arguments_.teams : 1) {
         values[k] = Totals<pass>::identity();
-        if (exists_ && position < stage.count) {
-          values[k] = total_at<pass>(stage.source, position, stage.count);
-        }
+        if (k < left) values[k] = *next;
       }
       Board<pass>::at(i) = fold_array<gather>(values);
     }
     return Board<pass>::fold(count);
   }
 
-  /// With no other block on the multiprocessor, memory would stand idle during the later passes.
+  /// The blocks of a cluster all wait for memory at once, so L2 fetches a later cluster's row.
   template <int... id>
-  FW_INLINE void prefetch_next(Ids<id...>) const {
-    const Index next = team_ + gridDim.x;
-    if (next < Index(arguments_.teams)) (Origin(arguments_, next).prefetch<id>(), ...);
+  FW_INLINE void prefetch(Ids<id...>) const {
+    const Index team = team_ + Index(arguments_.resident_teams);
+    const Index first = squad_ * tile_length + place_in_squad() * (tile_length / width);
+    if (team >= Index(arguments_.teams) || first >= Index(arguments_.length)) return;
+    (Strip<id, 1, 1>(arguments_, Origin(arguments_, team), first).prefetch(), ...);
   }
 
   const Arguments& arguments_;
   Index part_;
+  int squad_;
   Index team_;
   bool exists_;
   Origin origin_;
@@ -388,20 +372,19 @@ class Member {
   Kept kept_;
 };
 
-extern "C" __global__ void __launch_bounds__(max_threads, min_blocks)
+extern "C" __global__ void __launch_bounds__(max_threads, min_blocks) FW_CLUSTER
     kernel(const __grid_constant__ Arguments arguments) {
   if constexpr (is_split) {
     // Blocks that run together read neighbouring memory.
     const u32 inner = is_across ? arguments.groups : arguments.stage.parts;
     const u32 quick = blockIdx.x % inner, slow = blockIdx.x / inner;
     Member(arguments, is_across ? quick : slow, is_across ? slow : quick).take_part();
-  } else if constexpr (is_persistent) {
-    for (Index group = blockIdx.x; group < Index(arguments.groups); group += gridDim.x) {
-      Member(arguments, group, 0).take_whole_rows();
-      // With two boards, each one's barrier keeps the other from being reused early.
-      if constexpr (!has_folds<pass_count - 1> && pass_count <= 2) __syncthreads();
-    }
   } else {
-    Member(arguments, blockIdx.x, 0).take_whole_rows();
+    if constexpr (cluster_blocks > 1) {
+      if (threadIdx.x == 0) open_boards();
+      __syncwarp();
+      arrive_in_cluster();
+    }
+    Member(arguments, blockIdx.x / cluster_blocks, 0).take_whole_rows();
   }
 }

@@ -1,4 +1,6 @@
-// Combines the values of a row program's folds pairwise: within a thread, a squad and a block.
+// Combines the values of a row program's folds pairwise: within a thread and within a warp.
+
+constexpr int step_length = is_across ? 1 : width * lanes;
 
 template <int pass>
 constexpr bool has_folds = passes[pass].fold_count > 0;
@@ -53,6 +55,18 @@ struct Totals {
     return theirs;
   }
 
+  /// Makes identities of them. Hidden from the compiler, which would branch around the work for
+  /// each.
+  FW_INLINE void blank_unless(bool condition) {
+    const Totals blank = identity();
+#pragma unroll
+    for (int i = 0; i < rows * count; ++i) {
+      if constexpr (sizeof(FoldWord) == 4) asm volatile("" : "+r"(words[i]));
+      if constexpr (sizeof(FoldWord) == 8) asm volatile("" : "+l"(words[i]));
+      words[i] = condition ? words[i] : blank.words[i];
+    }
+  }
+
   FW_INLINE Totals unless(bool condition, const Totals& other) const {
     Totals chosen;
 #pragma unroll
@@ -79,83 +93,68 @@ FW_INLINE T fold_threads(T value) {
   return value;
 }
 
-/// A squad's steps follow each other in the row, so each must be combined over the threads first.
-/// Partners halve that work: one carries on with the even steps, and the other with the odd ones.
-template <int count, int distance = 1, class T>
-FW_INLINE T fold_steps_in_order(const T* values) {
-  if constexpr (count > 1 && distance < width) {
-    const bool is_odd = (threadIdx.x & distance) != 0;
-    T halves[count / 2];
-#pragma unroll
-    for (int i = 0; i < count / 2; ++i) {
-      const T &even = values[2 * i], &odd = values[2 * i + 1];
-      halves[i] = even.unless(is_odd, odd) + odd.unless(is_odd, even).of_partner(distance);
-    }
-    return fold_steps_in_order<count / 2, 2 * distance>(halves);
+/// The totals of a squad's `count` steps from `first` on, where `take` gives a thread's for one.
+///
+/// Steps follow each other in the row, so where order matters each must be combined over the
+/// threads first. Partners halve that work: one carries on with the earlier steps, and the other
+/// with the later ones. So a thread's bits below `count` tell steps apart, until all its bits do.
+template <int pass, int count = steps, int first = 0, class Take>
+FW_INLINE Totals<pass> fold_steps(Index room, Take take) {
+  constexpr int half = count / 2, threads = is_across || !has_folds<pass> ? 1 : width;
+  constexpr bool trades = passes[pass].is_ordered && count <= threads;
+  Totals<pass> totals;
+  if constexpr (count == 1) {
+    totals = take(first);
   } else {
-    // By now the thread's bits below `distance` tell steps apart.
-    T totals[count];
-#pragma unroll
-    for (int i = 0; i < count; ++i) {
-      totals[i] = fold_threads<1, distance>(fold_threads<distance, width>(values[i]));
+    const Totals<pass> early = fold_steps<pass, half, first>(room, take);
+    Totals<pass> late = Totals<pass>::identity();
+    // A branch for each step would keep them from overlapping.
+    if (2 * count < steps || room > (first + half) * step_length) {
+      late = fold_steps<pass, half, first + half>(room, take);
     }
-    return fold_array<count>(totals);
+    const bool is_odd = (threadIdx.x & half) != 0;
+    totals = trades ? early.unless(is_odd, late) + late.unless(is_odd, early).of_partner(half)
+                    : early + late;
   }
+  if constexpr (trades && (count == threads || count == steps)) {
+    return fold_threads<1, count>(fold_threads<count, threads>(totals));
+  }
+  return count == steps && !passes[pass].is_ordered ? fold_threads<1, threads>(totals) : totals;
 }
 
-/// The totals of a tile, from those of each thread's steps.
-template <int pass>
-FW_INLINE Totals<pass> fold_tile(const Totals<pass>* values) {
-  if constexpr (is_across || !has_folds<pass>) {
-    return fold_array<steps>(values);
-  } else if constexpr (passes[pass].is_ordered) {
-    return fold_steps_in_order<steps>(values);
-  } else {
-    return fold_threads<1, width>(fold_array<steps>(values));
+/// The first `count` of `span` values in memory. Each thread of the warp gets the result.
+template <int span, class T>
+FW_INLINE T fold_in_warp(const T* entries, int count) {
+  constexpr int threads = span < 32 ? span : 32, share = span / threads;
+  T values[share];
+#pragma unroll
+  for (int i = 0; i < share; ++i) {
+    const int position = threadIdx.x % threads * share + i;
+    values[i] = T::identity();
+    if (position < count) values[i] = entries[position];
   }
+  return fold_threads<1, threads>(fold_array<share>(values));
 }
 
-/// Shared memory in which a block's squads leave up to `capacity` totals for each of its teams.
-template <int pass>
-class Board {
-  using T = Totals<pass>;
-  static constexpr int teams = is_across ? width : 1;
-  static constexpr int warp_span = capacity < 32 ? capacity : 32;
-
- public:
-  static FW_INLINE T& at(int position) {
-    __shared__ T entries[capacity * teams + (is_across ? 0 : capacity / 32)];
-    return entries[position * teams + threadIdx.x % teams];
-  }
-
-  /// Waits for the first `count` entries, and gives their totals to every thread of the team.
-  static FW_INLINE T fold(int count) {
-    __syncthreads();
-    if constexpr (is_across) {
-      for (int distance = 1; distance < count; distance *= 2) {
-        const int step = 2 * distance * (max_threads / width);
-        for (int i = threadIdx.x / width * 2 * distance; i + distance < count; i += step) {
-          at(i) = at(i) + at(i + distance);
-        }
-        __syncthreads();
+/// `next(0)` to `next(count - 1)`. Where order matters there are at most 2^`depth` of them, and
+/// subtrees wait for their neighbours as the digits of a binary counter do.
+template <int pass, class Next>
+FW_INLINE Totals<pass> fold_run(int count, Next next) {
+  Totals<pass> totals = Totals<pass>::identity(), waiting[depth + 1];
+#pragma unroll 1
+  for (int i = 0; i < count; ++i) {
+    const Totals<pass> latest = next(i);
+    totals = passes[pass].is_ordered ? latest : totals + latest;
+    bool carries = passes[pass].is_ordered;
+#pragma unroll
+    for (int level = 0; level < depth && carries; ++level) {
+      if (i >> level & 1) {
+        totals = waiting[level] + totals;
+      } else if (i + 1 < count) {
+        waiting[level] = totals;
+        carries = false;
       }
-      return at(0);
-    } else {
-      if (capacity <= 32 || count <= 32) return fold_in_warp(0, count);
-      for (int first = threadIdx.x & -32; first < count; first += blockDim.x) {
-        const T total = fold_in_warp(first, count);
-        if (threadIdx.x % 32 == 0) at(capacity + first / 32) = total;
-      }
-      __syncthreads();
-      return fold_in_warp(capacity, capacity + (count + 31) / 32);
     }
   }
-
- private:
-  static FW_INLINE T fold_in_warp(int first, int end) {
-    const int position = first + threadIdx.x % warp_span;
-    T value = T::identity();
-    if (position < end) value = at(position);
-    return fold_threads<1, warp_span>(value);
-  }
-};
+  return totals;
+}

@@ -9,6 +9,7 @@
 #include <fusewise/eval.hpp>
 #include <fusewise/expr.hpp>
 #include <fusewise/fills.hpp>
+#include <fusewise/indexing.hpp>
 #include <fusewise/joins.hpp>
 #include <fusewise/matmul.hpp>
 #include <fusewise/memory.hpp>

@@ -24,6 +24,7 @@ void bind_matmul(nb::module_& module, ExprClass& exprs, TensorClass& tensors);
 void bind_reductions(nb::module_& module, ExprClass& exprs);
 void bind_compare(nb::module_& module);
 void bind_views(nb::module_& module, ExprClass& exprs, TensorClass& tensors);
+void bind_indexing(nb::module_& module);
 void bind_fills(nb::module_& module);
 void bind_eval(nb::module_& module);
 void bind_prepare(nb::module_& module);

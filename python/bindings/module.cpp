@@ -44,6 +44,7 @@ void bind(nb::module_& module) {
   bind_reductions(module, exprs);
   bind_compare(module);
   bind_views(module, exprs, tensors);
+  bind_indexing(module);
   bind_fills(module);
   bind_eval(module);
   bind_prepare(module);

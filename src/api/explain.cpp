@@ -9,17 +9,28 @@
 namespace fusewise {
 namespace {
 
+void count_bytes(const plan::Kernel::Member& member, KernelReport& report) {
+  const plan::Loop& loop = member.schedule->loop();
+  const auto count = [&](const plan::Operand& operand, std::int64_t bytes) {
+    (operand.is_written() ? report.bytes_written : report.bytes_read) += bytes;
+  };
+  for (const plan::Operand& operand : loop.operands) count(operand, loop.bytes_of(operand));
+  for (const plan::Window& window : member.draft->windows) {
+    const std::int64_t reached = std::min(loop.size(), element_count(window.shape));
+    count(window.memory, ceil_divide(reached * window.memory.bits, 8));
+  }
+}
+
 KernelReport report(const plan::Kernel& kernel, Device device) {
-  const plan::Loop& loop = kernel.schedule().loop();
   KernelReport result{.device = device,
                       .skeleton = kernel.schedule().describe(),
-                      .loops = loop.extents,
+                      .loops = kernel.schedule().loop().extents,
                       .formula = kernel.draft().formula.to_string(),
                       .source = kernel.source()};
-  for (const plan::Operand& operand : loop.operands) {
-    (operand.role == plan::Role::store ? result.bytes_written : result.bytes_read) +=
-        loop.bytes_of(operand);
+  if (kernel.members().size() > 1) {
+    result.skeleton += fmt::format("; shared by {} loops", kernel.members().size());
   }
+  for (const plan::Kernel::Member& member : kernel.members()) count_bytes(member, result);
   return result;
 }
 

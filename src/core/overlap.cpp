@@ -8,6 +8,16 @@
 namespace fusewise {
 namespace {
 
+using Beginnings = std::vector<std::pair<BitAddress, std::size_t>>;
+
+Beginnings sorted_beginnings(std::span<const BitRange> ranges) {
+  Beginnings beginnings;
+  beginnings.reserve(ranges.size());
+  for (const BitRange& range : ranges) beginnings.emplace_back(range.begin, beginnings.size());
+  std::ranges::sort(beginnings);
+  return beginnings;
+}
+
 /// Any multiple of `step` from 0 to `limit * step`.
 struct Term {
   std::int64_t step;
@@ -72,6 +82,35 @@ class SumSearch {
 };
 
 }  // namespace
+
+void for_each_intersection(std::span<const BitRange> a, std::span<const BitRange> b,
+                           const std::function<void(std::size_t, std::size_t)>& visit) {
+  const auto try_pair = [&](std::size_t i, std::size_t j) {
+    if (a[i].intersects(b[j])) visit(i, j);
+  };
+  constexpr std::size_t few_pairs = 256;
+  if (a.size() * b.size() <= few_pairs) {
+    for (std::size_t i = 0; i < a.size(); ++i) {
+      for (std::size_t j = 0; j < b.size(); ++j) try_pair(i, j);
+    }
+    return;
+  }
+  // Each range, in order of its beginning, meets those of the other side that begin within it.
+  const Beginnings left = sorted_beginnings(a), right = sorted_beginnings(b);
+  for (auto i = left.begin(), j = right.begin(); i != left.end() && j != right.end();) {
+    if (i->first <= j->first) {
+      for (auto k = j; k != right.end() && k->first < a[i->second].end; ++k) {
+        try_pair(i->second, k->second);
+      }
+      ++i;
+    } else {
+      for (auto k = i; k != left.end() && k->first < b[j->second].end; ++k) {
+        try_pair(k->second, j->second);
+      }
+      ++j;
+    }
+  }
+}
 
 BitRange Footprint::range() const {
   BitRange range{first_element, first_element + element_bits};

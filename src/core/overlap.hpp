@@ -1,5 +1,8 @@
 #pragma once
 
+#include <functional>
+#include <span>
+
 #include "core/layout.hpp"
 
 namespace fusewise {
@@ -19,11 +22,16 @@ struct BitRange {
   bool intersects(BitRange other) const { return begin < other.end && other.begin < end; }
 };
 
+/// Visits the positions of every range of `a` and range of `b` that intersect, without trying all
+/// pairs.
+void for_each_intersection(std::span<const BitRange> a, std::span<const BitRange> b,
+                           const std::function<void(std::size_t, std::size_t)>& visit);
+
 /// The memory that a strided tensor's elements occupy.
 struct Footprint {
   BitAddress first_element;
   int element_bits;
-  const Shape& shape;
+  Shape shape;
   const Strides& strides;
 
   /// From its lowest bit to its highest; empty if it has no elements.

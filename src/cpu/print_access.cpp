@@ -132,8 +132,10 @@ Typed RowAccess::load_vector(const Typed& pointer, int count, const std::optiona
 Typed RowAccess::load_index(const Columns& columns) {
   const Typed first = text_.binary("add", row_, text_.binary("mul", columns.first, step_));
   const Typed lanes = constant_vector(columns.lanes, "i64", [](int i) { return i; });
-  return text_.binary("add", text_.splat(first, columns.lanes),
-                      text_.binary("mul", text_.splat(step_, columns.lanes), lanes));
+  Typed indices = text_.binary("add", text_.splat(first, columns.lanes),
+                               text_.binary("mul", text_.splat(step_, columns.lanes), lanes));
+  if (!columns.count) return indices;
+  return text_.select(lane_mask(columns, 1), indices, {indices.type, "zeroinitializer"});
 }
 
 /// Loads the gaps too, but not the one after the last element, which may be past the memory's end.

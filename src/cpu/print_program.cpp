@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/fail.hpp"
+#include "cpu/print_indirect.hpp"
 
 namespace fusewise::host {
 namespace {
@@ -50,6 +51,10 @@ class ProgramPrinter {
       if (values_[i].name.empty()) values_[i] = print(program_.instructions[i]);
     }
     for (const ir::Store& store : program_.stores) ports_[store.port] = values_[store.value];
+    for (const auto [kind, address, value] : program_.scatters) {
+      print_scatter(text_, kind, values_[address], values_[value],
+                    width(program_.instructions[value].type), lanes_);
+    }
   }
 
  private:
@@ -91,6 +96,7 @@ class ProgramPrinter {
       case Primitive::argument:    return argument(type, instruction.immediate);
       case Primitive::load:        return ports_[instruction.immediate];
       case Primitive::lookup:      return lookup(instruction.immediate, input(0));
+      case Primitive::fetch:       return print_fetch(text_, input(0), width(type), lanes_);
       case Primitive::add:         return binary(is_float(type) ? "fadd" : "add");
       case Primitive::subtract:    return binary(is_float(type) ? "fsub" : "sub");
       case Primitive::multiply:    return binary(is_float(type) ? "fmul" : "mul");

@@ -1,6 +1,7 @@
 #include "cpu/rows.hpp"
 
 #include <cstring>
+#include <numeric>
 
 #include "core/arena.hpp"
 #include "cpu/blocking.hpp"
@@ -103,8 +104,12 @@ class RowSchedule::Worker {
 
   /// Points the kernels at the batch's elements from `first` on.
   void point_at(std::int64_t first) {
-    std::ranges::copy(starts_, addresses_.begin());
-    advance(addresses_, loop_.operands, loop_.row_axis(), first);
+    for (std::size_t i = 0; i < starts_.size(); ++i) {
+      const Operand& operand = loop_.operands[i];
+      const std::int64_t strides = operand.repeat > 1 ? first / operand.repeat : first;
+      addresses_[i] =
+          starts_[i] + strides * operand.strides[loop_.row_axis()] * operand.kernel_address_step();
+    }
     for (std::size_t slot = 0; slot < passes_.slots.size(); ++slot) {
       const std::int64_t skipped =
           slot < passes_.first_kept ? 0 : first * (batching_.is_across ? batching_.pitch : 1);
@@ -123,15 +128,22 @@ class RowSchedule::Worker {
     function(addresses_.data(), scalars(), schedule_.by_row_.steps.data(), 1, rows_, 0, &queue_);
   }
 
+  /// The kernel sees an operand that repeats as standing still, so a call ends where that moves.
   void run_elements(std::int64_t first, std::int64_t count, const Tray* tray = nullptr) {
-    point_at(first);
-    for (std::size_t i = 0; tray != nullptr && i < folds_.slots.size(); ++i) {
-      address_of(passes_.each[pass_].first_fold + i) = tray->plane(i);
+    const std::int64_t period = schedule_.period_;
+    for (std::int64_t done = 0; done < count;) {
+      const std::int64_t run =
+          period == 0 ? count : std::min(count - done, period - (first + done) % period);
+      point_at(first + done);
+      for (std::size_t i = 0; tray != nullptr && i < folds_.slots.size(); ++i) {
+        address_of(passes_.each[pass_].first_fold + i) = tray->address_of(i, done);
+      }
+      code_.function(plan::element_program(pass_))(
+          addresses_.data(), scalars(), schedule_.by_element_.steps.data(),
+          batching_.is_across ? run : rows_, batching_.is_across ? rows_ : run, streaming_,
+          &queue_);
+      done += run;
     }
-    code_.function(plan::element_program(pass_))(
-        addresses_.data(), scalars(), schedule_.by_element_.steps.data(),
-        batching_.is_across ? count : rows_, batching_.is_across ? rows_ : count, streaming_,
-        &queue_);
   }
 
   /// Runs the pass on `count` elements from `first`, where a subtree starts, and returns the
@@ -233,10 +245,14 @@ void RowSchedule::find_reaches() {
 
   for (const Operand& operand : loop().operands) {
     const auto step = [&](std::size_t axis) {
-      return operand.strides[axis] * operand.kernel_address_step();
+      const bool repeats = operand.repeat > 1 && axis == loop().reduced;
+      return repeats ? 0 : operand.strides[axis] * operand.kernel_address_step();
     };
+    if (operand.repeat > 1) period_ = std::gcd(period_, operand.repeat);
     const std::size_t inner = loop().inner(), batch_axis = batching_.batch_axis;
-    add(by_element_, direct_access(operand, inner), step(inner - 1), step(inner));
+    const bool stands_still = step(inner) == 0 && operand.role != plan::Role::index;
+    add(by_element_, stands_still ? Access::broadcast : direct_access(operand, inner),
+        step(inner - 1), step(inner));
     // A batch may start within a byte, and a lone row's store has no stride.
     const bool is_irregular =
         operand.bits == 4 || (operand.role == plan::Role::store && step(batch_axis) == 0);

@@ -37,6 +37,8 @@ class RowSchedule final : public plan::Schedule {
   Batching batching_;
   Reach by_element_;
   Reach by_row_;
+  /// What all operands that repeat stand still for, or 0.
+  std::int64_t period_ = 0;
   /// Each slot's offset in the buffer of a batch. That of a fold is for its totals.
   std::vector<std::int64_t> slot_offsets_;
   std::int64_t batch_bytes_ = 0;

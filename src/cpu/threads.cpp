@@ -2,6 +2,7 @@
 
 #include <oneapi/tbb/parallel_for.h>
 #include <oneapi/tbb/task_arena.h>
+#include <pthread.h>
 
 #include <charconv>
 #include <cstdlib>
@@ -26,6 +27,14 @@ int read_thread_count() {
   return std::min(count, cores);
 }
 
+/// A forked child has none of TBB's threads, and one of them may have been holding a lock.
+bool has_lost_threads = false;
+
+tbb::task_arena& new_arena() {
+  pthread_atfork(nullptr, nullptr, [] { has_lost_threads = true; });
+  return *new tbb::task_arena(thread_count());
+}
+
 }  // namespace
 
 int thread_count() {
@@ -35,12 +44,16 @@ int thread_count() {
 
 void run_in_parallel(std::int64_t count, int threads,
                      const std::function<void(std::int64_t, std::int64_t)>& work) {
-  static auto& arena = *new tbb::task_arena(thread_count());
+  static auto& arena = new_arena();
   // One share for each thread, and the same one at each call, so that it is still in its cache.
   const auto run_share = [&](int share) {
     const DefaultFloatMode mode;
     work(count * share / threads, count * (share + 1) / threads);
   };
+  if (has_lost_threads) {
+    for (int share = 0; share < threads; ++share) run_share(share);
+    return;
+  }
   arena.execute([&] { tbb::parallel_for(0, threads, run_share, tbb::static_partitioner()); });
 }
 

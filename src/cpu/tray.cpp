@@ -39,10 +39,9 @@ void Tray::expect(std::int64_t rows, std::int64_t count) {
 }
 
 void Tray::put(std::int64_t position, const Tray& source) const {
-  const std::int64_t offset = position * (batching_.is_across ? batching_.pitch : 1);
   for (std::size_t i = 0; i < folds_.slots.size(); ++i) {
     const std::int64_t bytes = folds_.slots[i].bits / 8;
-    std::memcpy(reinterpret_cast<void*>(plane(i) + offset * bytes),
+    std::memcpy(reinterpret_cast<void*>(address_of(i, position)),
                 reinterpret_cast<const void*>(source.plane(i)), rows_ * bytes);
   }
 }

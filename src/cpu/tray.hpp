@@ -27,6 +27,12 @@ class Tray {
     return address_ + size_ * bytes_of(folds_.slots.first(fold));
   }
 
+  /// Of the first row's value at `position`.
+  std::uintptr_t address_of(std::size_t fold, std::int64_t position) const {
+    const std::int64_t offset = position * (batching_.is_across ? batching_.pitch : 1);
+    return plane(fold) + offset * folds_.slots[fold].bits / 8;
+  }
+
   /// Prepares for `count` values for each of `rows`, by padding them with identities.
   void expect(std::int64_t rows, std::int64_t count);
   /// Takes the totals of `source` as the values at `position`. Along rows there is only one row.

@@ -1,5 +1,7 @@
 #include "cuda/driver.hpp"
 
+#include <unistd.h>
+
 #include <array>
 #include <map>
 #include <mutex>
@@ -16,6 +18,15 @@ std::string explain_result(const Driver& api, CUresult result) {
   return fmt::format("{} ({})", name != nullptr ? name : "?", meaning != nullptr ? meaning : "?");
 }
 
+/// The process that started the driver. It refuses every call from a forked copy of that process.
+pid_t driver_process = 0;
+
+[[noreturn]] void fail_after_fork() {
+  fail<Error>(
+      "cuda: this process was forked from one that had started CUDA, so it cannot use a GPU. Fork "
+      "before the first use, or start a new process (in Python, with the 'spawn' method).");
+}
+
 Driver open_driver() {
   void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
@@ -23,8 +34,12 @@ Driver open_driver() {
   }
   const Driver api{library};
   if (const CUresult result = api.cuInit(0); result != CUDA_SUCCESS) {
-    fail<Error>("cuda: NVIDIA's driver found no usable GPU: {}.", explain_result(api, result));
+    fail<Error>("cuda: NVIDIA's driver found no usable GPU: {}.{}", explain_result(api, result),
+                result == CUDA_ERROR_NOT_INITIALIZED
+                    ? " A process that was forked from one that had started CUDA cannot use it."
+                    : "");
   }
+  driver_process = getpid();
   return api;
 }
 
@@ -60,6 +75,7 @@ const Driver& driver() {
 }
 
 void fail_in_driver(CUresult result, const char* action) {
+  if (getpid() != driver_process) fail_after_fork();
   const std::string message =
       fmt::format("cuda: could not {}: {}.", action, explain_result(driver(), result));
   if (result == CUDA_ERROR_OUT_OF_MEMORY) throw MemoryError(message);

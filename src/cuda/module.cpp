@@ -2,7 +2,6 @@
 
 #include <limits>
 
-#include "core/arena.hpp"
 #include "cuda/streams.hpp"
 
 namespace fusewise::gpu {
@@ -22,18 +21,12 @@ Module::~Module() {
   driver().cuModuleUnload(module_);
 }
 
-void Module::launch(std::int64_t blocks, std::span<const std::uint64_t> words,
-                    std::span<const std::int64_t> geometry, Stream stream,
+void Module::launch(std::int64_t blocks, std::span<const std::uint64_t> arguments, Stream stream,
                     const LaunchOptions& options) const {
   if (blocks > std::numeric_limits<int>::max()) {
     fail<ValueError>("cuda: {} thread blocks are more than one launch holds. Evaluate in slices.",
                      blocks);
   }
-  Arena<2048> arena;
-  std::pmr::vector<std::uint64_t> arguments(&arena);
-  arguments.reserve(words.size() + geometry.size());
-  arguments.assign(words.begin(), words.end());
-  arguments.insert(arguments.end(), geometry.begin(), geometry.end());
   std::array<const void*, 3> parameters{arguments.data()};
   for (std::size_t i = 0; i < options.tensor_maps.size(); ++i) {
     parameters.at(1 + i) = &options.tensor_maps[i];

@@ -15,8 +15,6 @@ struct LaunchOptions {
   int shared_bytes = 0;
   /// Up to two more parameters.
   std::span<const CUtensorMap> tensor_maps = {};
-  /// If not the skeleton's own grid.
-  std::optional<std::int64_t> blocks = {};
 };
 
 /// A loaded cubin that defines `kernel`.
@@ -27,9 +25,8 @@ class Module final : public plan::Code {
   Module(const Module&) = delete;
   Module& operator=(const Module&) = delete;
 
-  /// The kernel's first parameter is `words` and then `geometry`. It needs the context.
-  void launch(std::int64_t blocks, std::span<const std::uint64_t> words,
-              std::span<const std::int64_t> geometry, Stream stream,
+  /// `arguments` is the kernel's first parameter. It needs the context.
+  void launch(std::int64_t blocks, std::span<const std::uint64_t> arguments, Stream stream,
               const LaunchOptions& options) const;
 
  private:

@@ -28,6 +28,7 @@ std::string bits_name(DType type) { return fmt::format("u{}", traits(type).bits)
 std::string_view pattern(Primitive primitive) {
   switch (primitive) {
       // clang-format off
+    case Primitive::fetch:         return "fetch<{3}>({0})";
     case Primitive::add:           return "{4}({0}) + {4}({1})";
     case Primitive::subtract:      return "{4}({0}) - {4}({1})";
     case Primitive::multiply:      return "{4}({0}) * {4}({1})";
@@ -126,6 +127,15 @@ std::string print_program(const ir::Program& program) {
   }
   for (const ir::Store& store : program.stores) {
     fmt::format_to(out, "  ports[{}] = v{};\n", store.port, store.value);
+  }
+  for (const auto [kind, address, value] : program.scatters) {
+    constexpr std::array<std::string_view, 3> writes{"*{} = v{}", "atomicMax({}, v{})",
+                                                     "atomicXor({}, v{})"};
+    const std::string pointer =
+        fmt::format("reinterpret_cast<{}*>(v{})", type_name(instructions[value].type), address);
+    fmt::format_to(
+        out, "  if (v{} != 0) {};\n", address,
+        fmt::format(fmt::runtime(writes[static_cast<std::size_t>(kind)]), pointer, value));
   }
   return text + "}\n";
 }

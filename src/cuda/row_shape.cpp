@@ -66,6 +66,7 @@ class Fitter {
       }
     }
     leader_bits_ = loop.leader().fields * loop.leader().bits;
+    if (getenv("K_POS")) max_positions_ = knob("K_POS", 0);
     if (kept_bytes_ > 0) {
       // Each pass holds only some of the operands and of the code.
       max_positions_ = power_at_most(knob("K_KEPT", max_kept_bytes_per_thread) / kept_bytes_,
@@ -91,7 +92,9 @@ class Fitter {
       lanes = static_cast<int>(std::gcd<std::int64_t>(lanes, loop_.extents.back()));
     }
     for (const Operand& operand : loop_.operands) {
-      if (!is_bulk_in_rows(loop_, operand) || operand.strides.back() == 0) continue;
+      if (!is_bulk_in_rows(loop_, operand) ||
+          choose_access(loop_, operand, loop_.inner(), 1) == Access::broadcast)
+        continue;
       lanes = std::min(lanes, widest_lanes(operand));
       while (lanes > 1 && !is_vector(choose_access(loop_, operand, loop_.inner(), lanes)))
         lanes /= 2;
@@ -180,7 +183,7 @@ class Fitter {
 
     const int tiles = static_cast<int>(shape_.tiles);
     const int blocks =
-        tiles <= knob("K_ALONE", most_warps)
+        tiles <= knob("K_ALONE", block_warps)
             ? 1
             : std::min<int>(ceil_divide(tiles, knob("K_WARPS", block_warps)), most_blocks);
     shape_.keeps_values = true;

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "core/arena.hpp"
 #include "cuda/print_program.hpp"
 #include "cuda/row_shape.hpp"
 
@@ -45,26 +44,22 @@ class Rows final : public Skeleton {
 
   bool keeps_values() const override { return shape_.keeps_values; }
   std::int64_t workspace_bytes() const override { return workspace_bytes_; }
-
-  void launch(const plan::Code& code, std::span<const std::uint64_t> words,
-              Stream stream) const override {
-    Arena<1024> arena;
-    std::pmr::vector<std::uint64_t> staged(&arena);
-    const auto launch_stage = [&](const Stage& stage, std::int64_t blocks) {
-      staged.assign(words.begin(), words.end());
-      if (workspace_bytes_ == 0) staged.push_back(0);
-      for (const std::int64_t value :
-           {stage.pass, stage.count, stage.source, stage.parts, stage.destination}) {
-        staged.push_back(static_cast<std::uint64_t>(value));
-      }
-      launch_with(code, staged, stream, {.threads = shape_.threads(), .blocks = blocks});
-    };
-    staged.reserve(words.size() + 6);
-    for (const Stage& stage : stages_) launch_stage(stage, shape_.groups * stage.parts);
-    if (stages_.empty()) launch_stage({}, shape_.groups * shape_.cluster_blocks);
-  }
+  int sharing_class() const override { return shape_.cluster_blocks == 1 ? threads() : 0; }
 
  private:
+  int threads() const override { return shape_.threads(); }
+  std::size_t stage_count() const override { return std::max<std::size_t>(stages_.size(), 1); }
+
+  std::int64_t add_stage(std::size_t number, Words& arguments) const override {
+    const Stage stage = stages_.empty() ? Stage() : stages_[number];
+    if (workspace_bytes_ == 0) arguments.push_back(0);
+    for (const std::int64_t value :
+         {stage.pass, stage.count, stage.source, stage.parts, stage.destination}) {
+      arguments.push_back(static_cast<std::uint64_t>(value));
+    }
+    return shape_.groups * stage.parts * shape_.cluster_blocks;
+  }
+
   void define_class() {
     const bool has_stubs = !shape_.is_across && shape_.length % shape_.lanes != 0;
     define("is_across", shape_.is_across);

@@ -6,6 +6,7 @@
 #include <bit>
 #include <numeric>
 
+#include "core/arena.hpp"
 #include "cuda/print_program.hpp"
 
 namespace fusewise::gpu {
@@ -23,6 +24,12 @@ constexpr std::string_view operand_source =
 constexpr std::string_view fragment_source =
 #include "fragment.cuh.inc"
     ;
+constexpr std::string_view launch_source =
+#include "launch.cuh.inc"
+    ;
+
+/// CUDA's limit on a kernel's parameters, and a size that is quicker to launch.
+constexpr std::size_t max_parameter_bytes = 32764, small_parameter_bytes = 4096;
 
 constexpr std::array<std::string_view, 3> role_names{"load", "store", "index"};
 constexpr std::array<std::string_view, 5> access_names{"vector", "reversed_vector", "adjacent",
@@ -47,7 +54,7 @@ std::int64_t reach(const plan::Loop& loop, const Operand& operand) {
 
 Access choose_access(const plan::Loop& loop, const Operand& operand, std::size_t axis, int lanes) {
   const std::int64_t stride = operand.strides[axis];
-  if (stride == 0) return Access::broadcast;
+  if (stride == 0 || (operand.repeat > 1 && axis == loop.reduced)) return Access::broadcast;
   const bool is_reversed = stride == -1 && lanes > 1;
   if (stride != operand.fields && !is_reversed) return Access::strided;
 
@@ -113,7 +120,7 @@ void Skeleton::pass_divisor(std::int64_t value) {
 }
 
 void Skeleton::add_class(plan::Key& key) const {
-  key.add(source_.data(), has_wide_indices_);
+  key.add(source_.data(), has_wide_indices_, static_cast<std::uint16_t>(seats_));
   key.add(std::hash<std::string_view>()(getenv("K_DEFS") ? getenv("K_DEFS") : ""));  // KNOB
   for (const auto& [name, value] : constants_) key.add(value);
   for (const OperandClass operand : operands_) key.add(operand);
@@ -138,11 +145,11 @@ std::string Skeleton::print(std::span<const ir::Program> programs, std::size_t s
   int ports = 0, widest = 32;
   for (std::size_t i = 0; i < operands_.size(); ++i) {
     const Operand& operand = loop().operands[i];
-    table += fmt::format("    {{Role::{}, {}, {}, {}, Access::{}, {}, {}}},\n",
+    table += fmt::format("    {{Role::{}, {}, {}, {}, Access::{}, {}, {}, {}}},\n",
                          role_names[static_cast<std::size_t>(operand.role)], operand.bits,
                          operand.fields, ports,
                          access_names[static_cast<std::size_t>(operands_[i].access)],
-                         operands_[i].group, operands_[i].still);
+                         operands_[i].group, operands_[i].still, operand.repeat);
     ids += fmt::format("{}{}", i == 0 ? "" : ", ", i);
     ports += operand.fields;
     widest = std::max(widest, operand.bits);
@@ -161,18 +168,59 @@ std::string Skeleton::print(std::span<const ir::Program> programs, std::size_t s
   constants.insert(constants.end(), {{"block_threads", block_threads},
                                      {"operand_count", static_cast<int>(operands_.size())},
                                      {"port_count", ports},
+                                     {"seats", static_cast<int>(seats_)},
                                      {"scalar_words", static_cast<int>(scalar_words)}});
   for (const auto& [name, value] : constants) {
     generated += fmt::format("constexpr int {} = {};\n", name, value);
   }
-  return fmt::format("{}\n{}\n{}{}{}\n{}\n{}", primitives_source, operand_source, generated,
-                     print_definitions(), print_programs(programs), fragment_source, source_);
+  return fmt::format("{}\n{}\n{}{}{}\n{}\n{}\n{}", primitives_source, operand_source, generated,
+                     print_definitions(), print_programs(programs), fragment_source, launch_source,
+                     source_);
+}
+
+void Skeleton::share_with(std::vector<std::unique_ptr<plan::Schedule>> guests,
+                          std::size_t scalar_words) {
+  guests_ = std::move(guests);
+  const std::size_t bytes =
+      8 * (loop().operands.size() + scalar_words + stage_words + geometry_.size() + 1);
+  const bool is_small = (1 + guests_.size()) * bytes <= small_parameter_bytes;
+  seats_ = (is_small ? small_parameter_bytes : max_parameter_bytes) / bytes;
 }
 
 void Skeleton::launch_with(const plan::Code& code, std::span<const std::uint64_t> words,
                            Stream stream, const LaunchOptions& options) const {
-  static_cast<const Module&>(code).launch(options.blocks.value_or(blocks_), words, geometry_,
-                                          stream, options);
+  const std::size_t members = 1 + guests_.size(), share = words.size() / members;
+  Arena<2048> arena;
+  Words arguments(&arena);
+  arguments.reserve(seats_ * (share + stage_words + geometry_.size() + 1));
+  std::pmr::vector<std::uint32_t> first_blocks(&arena);
+  first_blocks.reserve(seats_ + 1);
+  std::int64_t blocks = 0;
+
+  const auto launch_seated = [&] {
+    arguments.resize(arguments.size() / first_blocks.size() * seats_);
+    first_blocks.resize(seats_ + seats_ % 2, ~0U);
+    for (std::size_t i = 0; i < seats_; i += 2) {
+      arguments.push_back(first_blocks[i] | std::uint64_t{first_blocks[i + 1]} << 32);
+    }
+    static_cast<const Module&>(code).launch(std::exchange(blocks, 0), arguments, stream, options);
+    arguments.clear();
+    first_blocks.clear();
+  };
+  for (std::size_t stage = 0, stages = 1; stage < stages; ++stage) {
+    for (std::size_t i = 0; i < members; ++i) {
+      const Skeleton& member = i == 0 ? *this : static_cast<const Skeleton&>(*guests_[i - 1]);
+      if (stage >= member.stage_count()) continue;
+      stages = std::max(stages, member.stage_count());
+      const std::span own = words.subspan(i * share, share);
+      arguments.insert(arguments.end(), own.begin(), own.end());
+      first_blocks.push_back(static_cast<std::uint32_t>(blocks));
+      blocks += member.add_stage(stage, arguments);
+      arguments.insert(arguments.end(), member.geometry_.begin(), member.geometry_.end());
+      if (first_blocks.size() == seats_) launch_seated();
+    }
+    if (!first_blocks.empty()) launch_seated();
+  }
 }
 
 }  // namespace fusewise::gpu

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory_resource>
 #include <string_view>
 #include <utility>
 
@@ -49,12 +50,18 @@ class Skeleton : public plan::Schedule {
   void add_class(plan::Key& key) const override;
   std::string describe() const override;
   std::string print(std::span<const ir::Program> programs, std::size_t scalar_words) const final;
+  void share_with(std::vector<std::unique_ptr<plan::Schedule>> guests,
+                  std::size_t scalar_words) final;
   void launch(const plan::Code& code, std::span<const std::uint64_t> words,
               Stream stream) const override {
-    launch_with(code, words, stream, {});
+    launch_with(code, words, stream, {.threads = threads()});
   }
 
  protected:
+  using Words = std::pmr::vector<std::uint64_t>;
+  /// The most that `add_stage` appends.
+  static constexpr std::size_t stage_words = 6;
+
   Skeleton(plan::Loop loop, std::string_view name, std::string_view source);
 
   /// Defines a constant for the skeleton's source.
@@ -71,6 +78,14 @@ class Skeleton : public plan::Schedule {
                    const LaunchOptions& options) const;
 
  private:
+  virtual int threads() const { return block_threads; }
+  /// The launches that one run takes.
+  virtual std::size_t stage_count() const { return 1; }
+  /// Appends to `Arguments` what lies between the words and the geometry, and returns the blocks.
+  virtual std::int64_t add_stage(std::size_t /*stage*/, Words& /*arguments*/) const {
+    return blocks_;
+  }
+
   /// Generated code that the skeleton's source needs, beside the program and the constants.
   virtual std::string print_definitions() const { return {}; }
   virtual std::string print_programs(std::span<const ir::Program> programs) const;
@@ -84,6 +99,9 @@ class Skeleton : public plan::Schedule {
   bool has_wide_indices_ = false;
   std::int64_t blocks_ = 0;
   std::vector<std::int64_t> geometry_;
+  std::vector<std::unique_ptr<plan::Schedule>> guests_;
+  /// The most loops in a launch, as in kernels/launch.cuh.
+  std::size_t seats_ = 1;
 };
 
 std::unique_ptr<Skeleton> schedule_sweep(plan::Loop loop);

@@ -109,6 +109,8 @@ class Sweep final : public Skeleton {
       for (const std::int64_t stride : operand.strides) pass(stride);
     }
   }
+
+  int sharing_class() const override { return 1; }
 };
 
 }  // namespace

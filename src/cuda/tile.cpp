@@ -244,7 +244,7 @@ class Tiles final : public Skeleton {
 }  // namespace
 
 bool needs_tiles(const Loop& loop) {
-  return loop.rank() > 1 && loop.size() >= min_tiled_size &&
+  return loop.rank() > 1 && !loop.scatters && loop.size() >= min_tiled_size &&
          std::ranges::any_of(loop.operands, [&](const Operand& operand) {
            return transposed_axis(loop, operand).has_value();
          });

@@ -7,6 +7,7 @@
 #include "core/scalar_bits.hpp"
 #include "core/tensor_data.hpp"
 #include "graph/pieces.hpp"
+#include "ops/indexing.hpp"
 
 namespace fusewise {
 namespace {
@@ -42,6 +43,15 @@ std::shared_ptr<Node> over(const Expr& source, Node::Kind kind, const Shape& sha
   node->add_input("view", source.internals());
   inherit_reduction(*node);
   return node;
+}
+
+/// For an input that is not computed in the kernels that compute the node.
+void add_distant_input(std::string_view operation, Node& node, const Expr& input) {
+  const int cost = node.cost;
+  const Node* product = node.product;
+  node.add_input(operation, input.internals());
+  node.cost = cost;
+  node.product = product;
 }
 
 }  // namespace
@@ -209,6 +219,35 @@ Expr reduce_node(const Expr& x, ops::Fold fold, std::size_t axis) {
   node->cost = 1;
   node->product = nullptr;
   node->reduction = node.get();
+  return Expr(std::move(node));
+}
+
+Expr gather_node(const Expr& indices, const Expr& source, std::size_t axis, const Shape& shape) {
+  auto node = std::make_shared<Node>(Node::Gather{axis}, source.dtype(), shape);
+  node->keeps_bits = node_of(source).keeps_bits;
+  node->cost = ops::address_definition.cost + ops::fetch_definition.cost;
+  node->add_input("take", indices.internals());
+  inherit_reduction(*node);
+  add_distant_input("take", *node, source);
+  return Expr(std::move(node));
+}
+
+Expr scatter_node(const Expr& indices, const Expr& values, const Expr& target, const Expr& result,
+                  std::size_t axis) {
+  const Node::Compute write{&ops::put_definition, 0, {uint64, target.dtype(), int64}};
+  auto node = std::make_shared<Node>(Node::Scatter{axis, write}, target.dtype(), target.shape());
+  node->keeps_bits = true;
+  for (const Expr* input : {&indices, &values, &target}) add_distant_input("put", *node, *input);
+  node->add_input("put", result.internals());
+  node->reduction = node_of(result).reduction;
+  return Expr(std::move(node));
+}
+
+Expr winners_node(const Expr& indices, std::size_t axis, std::int64_t extent) {
+  auto node = std::make_shared<Node>(Node::Winners{axis}, uint32, indices.shape());
+  node->shape[axis] = extent;
+  add_distant_input("put", *node, indices);
+  add_distant_input("put", *node, Expr(Scalar(std::int64_t{0})));
   return Expr(std::move(node));
 }
 

@@ -57,8 +57,30 @@ struct Node {
     ops::Fold fold;
     std::size_t axis;
   };
-  using Kind = std::variant<Reshape, Tensor, Scalar, Parameter, Index, Compute,
-                            std::unique_ptr<const View>, Concat, Matmul, Reduce>;
+
+  // The first input of these three holds int64 indices along `axis`, and has the node's rank.
+
+  /// Reads its second input at the indices.
+  struct Gather {
+    std::size_t axis;
+  };
+
+  /// Its other inputs are values, a target to put them in at the distinct indices, and the result
+  /// as an element-wise expression. That stands for it, unless it is written over the target.
+  struct Scatter {
+    std::size_t axis;
+    Compute write;
+  };
+
+  /// For each place along the axis, the last of the indices that name it, by its row-major position
+  /// counted from 1. Elsewhere it holds its second input, 0.
+  struct Winners {
+    std::size_t axis;
+  };
+
+  using Kind =
+      std::variant<Reshape, Tensor, Scalar, Parameter, Index, Compute, std::unique_ptr<const View>,
+                   Concat, Matmul, Reduce, Gather, Scatter, Winners>;
 
   Node(Kind node_kind, DType node_dtype, const Shape& node_shape)
       : kind(std::move(node_kind)), dtype(node_dtype), shape(node_shape) {}
@@ -128,6 +150,11 @@ Expr concat_node(std::span<const Expr> parts, std::size_t axis);
 Expr matmul_node(const Expr& a, const Expr& b, DType result, const Shape& shape,
                  const MatmulOptions& options);
 Expr reduce_node(const Expr& x, ops::Fold fold, std::size_t axis);
+
+Expr gather_node(const Expr& indices, const Expr& source, std::size_t axis, const Shape& shape);
+Expr scatter_node(const Expr& indices, const Expr& values, const Expr& target, const Expr& result,
+                  std::size_t axis);
+Expr winners_node(const Expr& indices, std::size_t axis, std::int64_t extent);
 
 /// `x` as a tensor of `dtype` would hold it, where `x` is weak and must fit.
 Expr adopt_scalar(std::string_view operation, const Expr& x, DType dtype);

@@ -4,9 +4,11 @@
 #include <fusewise/npy.hpp>
 #include <fusewise/views.hpp>
 #include <system_error>
+#include <tuple>
 
 #include "core/dtype_traits.hpp"
 #include "core/fail.hpp"
+#include "core/layout.hpp"
 #include "io/files.hpp"
 #include "io/npy_header.hpp"
 
@@ -18,6 +20,12 @@ double promised_bytes(const io::NpyHeader& header) {
   double bytes = traits(header.dtype).bits / 8.0;
   for (const std::int64_t extent : header.shape) bytes *= static_cast<double>(extent);
   return bytes;
+}
+
+std::streamoff bytes_left(std::istream& file) {
+  const std::streampos here = file.tellg(), end = file.seekg(0, std::ios::end).tellg();
+  file.seekg(here);
+  return end - here;
 }
 
 void swap_byte_order(std::span<char> data, DType dtype) {
@@ -36,14 +44,15 @@ Tensor reverse_axes(const Tensor& tensor) {
 
 Tensor load_npy(const std::filesystem::path& path) {
   const std::string name = path.string();
+  // This refuses folders and pipes. The size comes from the open file, which no rename can change.
   std::error_code error;
-  const std::uintmax_t file_size = std::filesystem::file_size(path, error);
+  std::ignore = std::filesystem::file_size(path, error);
   if (error) io::fail_to_read("load_npy", path, error);
   std::ifstream file(path, std::ios::binary);
   if (!file) io::fail_to_read("load_npy", path, {errno, std::generic_category()});
 
   const io::NpyHeader header = io::read_npy_header(file, name);
-  const std::uintmax_t available = file_size - static_cast<std::uintmax_t>(file.tellg());
+  const std::streamoff available = bytes_left(file);
   const double promised = promised_bytes(header);
   if (promised > static_cast<double>(available)) {
     fail<ValueError>(
@@ -51,6 +60,7 @@ Tensor load_npy(const std::filesystem::path& path) {
         "follow.",
         name, promised, to_string(header.dtype), to_string(header.shape), available);
   }
+  check_shape(fmt::format("load_npy: {}", name), header.shape);
 
   Shape stored_shape = header.shape;
   if (header.is_fortran_order) std::ranges::reverse(stored_shape);

@@ -13,6 +13,9 @@ thread_local Builder* current_builder = nullptr;
 std::vector<bool> find_needed(const Program& program) {
   std::vector<bool> needed(program.instructions.size());
   for (const Store& store : program.stores) needed[store.value] = true;
+  for (const Scatter& scatter : program.scatters) {
+    needed[scatter.address] = needed[scatter.value] = true;
+  }
   for (std::size_t id = needed.size(); id-- > 0;) {
     if (!needed[id]) continue;
     for (const Id input : program.instructions[id].inputs) {
@@ -66,7 +69,7 @@ std::uint64_t Builder::add_table(const Table& table) {
 
 Program Builder::finish() const {
   const std::vector<bool> needed = find_needed(program_);
-  Program result{.instructions = {}, .tables = program_.tables, .stores = program_.stores};
+  Program result{{}, program_.tables, program_.stores, program_.scatters};
   std::vector<Id> renamed(needed.size(), no_id);
   for (std::size_t id = 0; id < needed.size(); ++id) {
     if (!needed[id]) continue;
@@ -76,6 +79,9 @@ Program Builder::finish() const {
     }
   }
   for (Store& store : result.stores) store.value = renamed[store.value];
+  for (Scatter& scatter : result.scatters) {
+    scatter = {scatter.kind, renamed[scatter.address], renamed[scatter.value]};
+  }
   return result;
 }
 

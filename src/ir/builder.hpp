@@ -24,8 +24,9 @@ class Builder {
   Id add(const Instruction& instruction);
   std::uint64_t add_table(const Table& table);
   void store(std::size_t port, Id value) { program_.stores.push_back({port, value}); }
+  void scatter(const Scatter& scatter) { program_.scatters.push_back(scatter); }
 
-  /// The program, without the instructions that no store needs.
+  /// The program, without the instructions that no write needs.
   Program finish() const;
 
  private:

@@ -16,6 +16,7 @@ enum class Primitive : std::uint8_t {
   argument,  ///< The bits of launch scalar `immediate`.
   load,      ///< The bits of port `immediate` at the loop's position.
   lookup,    ///< Entry `a` of table `immediate`; the index is in range.
+  fetch,     ///< The bits at address `a`, which the kernel does not change; 0 if `a` is 0.
 
   // Floats round to nearest-even and keep subnormals. Integers wrap.
   add,
@@ -119,12 +120,27 @@ struct Store {
   Id value = no_id;
 };
 
+/// A write of unsigned bits to a computed address. It does nothing where that is 0.
+struct Scatter {
+  enum class Kind : std::uint8_t {
+    store,
+    /// Atomic, and of uint32.
+    maximum,
+    bit_xor,
+  };
+
+  Kind kind;
+  Id address;
+  Id value;
+};
+
 /// What happens at one position of a loop, in single-assignment form. Every load comes before
 /// every store.
 struct Program {
   std::vector<Instruction> instructions;
   std::vector<Table> tables;
   std::vector<Store> stores;
+  std::vector<Scatter> scatters;
 
   /// Whether it loads any of `count` ports.
   bool loads(std::size_t port, std::size_t count = 1) const {

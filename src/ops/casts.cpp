@@ -154,7 +154,9 @@ Element cast(const Element& x, DType dtype, CastOptions options) {
     const Value single = holds_exactly(float32, x.value)
                              ? convert(x.value, float32)
                              : approximate(x.value, float32).rounded_to_odd();
-    return decode(dtype, encode_narrow_float(single, dtype, rounding, options.saturate));
+    const Value bits = encode_narrow_float(single, dtype, rounding, options.saturate);
+    const bool is_exact = target.bits == 16 && x.value.bit_width() <= 8;
+    return is_exact ? Element{dtype, single, {}, bits} : decode(dtype, bits);
   }
   const DType part = real_dtype(dtype);
   Element result{.dtype = dtype, .value = to_wide_float(x.value, part, rounding, options.saturate)};

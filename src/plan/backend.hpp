@@ -39,7 +39,14 @@ class Schedule {
   virtual bool keeps_values() const { return false; }
   virtual std::int64_t workspace_bytes() const { return 0; }
 
-  /// `words` holds each operand's address, then the scalars, then that of any workspace.
+  /// Kernels that have the same key, and the same class here other than 0, can share a launch.
+  virtual int sharing_class() const { return 0; }
+  /// Makes it launch the loops of `guests` with its own.
+  virtual void share_with(std::vector<std::unique_ptr<Schedule>> /*guests*/,
+                          std::size_t /*scalar_words*/) {}
+
+  /// `words` holds each operand's address, then the scalars, then that of any workspace. Then come
+  /// the same for each guest.
   virtual void launch(const Code& code, std::span<const std::uint64_t> words,
                       Stream stream) const = 0;
 

@@ -12,6 +12,12 @@ namespace fusewise::plan {
 using Handle = std::int32_t;
 inline constexpr Handle none = -1;
 
+template <class T>
+Handle append(std::pmr::vector<T>& all, const T& item) {
+  all.push_back(item);
+  return static_cast<Handle>(all.size() - 1);
+}
+
 /// The distinct nodes under a request's roots, each after its inputs. Scalars that reach kernels as
 /// arguments are left out: their handle is `none`.
 class Dag {

@@ -4,6 +4,7 @@
 
 #include "core/tensor_data.hpp"
 #include "ops/casts.hpp"
+#include "ops/indexing.hpp"
 #include "plan/backend.hpp"
 #include "plan/factors.hpp"
 #include "plan/partition.hpp"
@@ -13,38 +14,6 @@ namespace fusewise::plan {
 namespace {
 
 using TermId = std::uint16_t;
-
-bool stores_any(const Loop& loop, bool per_row) {
-  return std::ranges::any_of(loop.operands, [&](const Operand& operand) {
-    return operand.role == Role::store && loop.is_per_row(operand) == per_row;
-  });
-}
-
-/// A row program that was left with no fold is a plain loop, if its stores are of one kind.
-void flatten_rows(Loop& loop) {
-  if (!loop.reduced) return;
-  if (!stores_any(loop, /*per_row=*/false)) {
-    loop.extents[*loop.reduced] = 1;
-  } else if (stores_any(loop, /*per_row=*/true)) {
-    return;
-  }
-  loop.reduced.reset();
-}
-
-/// Whether a large row program writes its elements in another order than it reads them.
-bool transposes(const Loop& rows) {
-  constexpr std::int64_t min_size = 1 << 16, min_run_bytes = 32;
-  if (rows.size() < min_size || !stores_any(rows, /*per_row=*/false)) return false;
-  Loop plain{rows.extents, rows.operands};
-  std::erase_if(plain.operands, [&](const Operand& operand) {
-    return rows.is_per_row(operand) ||
-           (operand.role != Role::store && 8 * rows.bytes_of(operand) < rows.bytes());
-  });
-  simplify(plain);
-  return std::ranges::any_of(plain.operands, [&](const Operand& operand) {
-    return crossing_axis(plain, operand, min_run_bytes).has_value();
-  });
-}
 
 /// Writes out the kernels of one partition, and notes what the next attempt must store.
 class Drafter {
@@ -63,11 +32,11 @@ class Drafter {
     add_buffers();
     draft_.kernels.reserve(partition_.groups.size());
     for (const Partition::Group& group : partition_.groups) {
-      KernelDraft& kernel =
-          draft_.kernels.emplace_back(KernelDraft{group.level,
-                                                  {std::pmr::vector<Formula::Term>(&arena)},
-                                                  {group.shape, {}, group.cost, group.axis},
-                                                  std::pmr::vector<ScalarUse>(&arena)});
+      KernelDraft& kernel = draft_.kernels.emplace_back(
+          KernelDraft{group.level,
+                      {std::pmr::vector<Formula::Term>(&arena)},
+                      {group.shape, {}, group.cost, group.axis, group.scatters},
+                      std::pmr::vector<ScalarUse>(&arena)});
       kernel.formula.terms.reserve(16);
       kernel.loop.operands.reserve(static_cast<std::size_t>(group.operands));
     }
@@ -81,6 +50,7 @@ class Drafter {
       }
     }
     for (const Partition::Store& store : partition_.stores) add_store(store);
+    for (const Partition::Scatter& scatter : partition_.scatters) add_scatter(scatter);
     for (std::size_t i = 0; i < sums_.size(); ++i) add_product(partition_.products[i], sums_[i]);
     std::vector<Handle> transposing;
     for (std::size_t i = 0; is_complete_ && i < draft_.kernels.size(); ++i) {
@@ -90,20 +60,49 @@ class Drafter {
         transposing.push_back(static_cast<Handle>(i));
     }
     if (!transposing.empty()) store_row_values(transposing);
-    if (is_complete_) copy_overwritten_inputs();
+    if (is_complete_) copy_overwritten_inputs(*exposed_.get_allocator().resource());
     if (!is_complete_) return std::nullopt;
     if (draft_.kernels.size() > 1) {
-      std::ranges::stable_sort(draft_.kernels, std::greater(), &KernelDraft::level);
+      std::ranges::stable_sort(draft_.kernels, {}, [](const KernelDraft& kernel) {
+        return std::pair(-kernel.level, kernel.loop.scatters);
+      });
     }
     return std::move(draft_);
   }
 
  private:
-  /// A load of an input by a kernel that runs while outputs are being written.
+  struct Access {
+    const KernelDraft* kernel;
+    const Operand* operand;
+
+    Footprint footprint() const {
+      for (const Window& window : kernel->windows) {
+        if (&window.memory == operand) return window.footprint();
+      }
+      return kernel->loop.footprint_of(*operand);
+    }
+  };
+
+  /// A read of an input by a kernel that runs while outputs are being written.
   struct Exposed {
     Handle vertex;
     const KernelDraft* kernel;
-    std::size_t operand;
+    std::size_t position;
+    bool is_window = false;
+
+    Access access() const {
+      return {kernel,
+              is_window ? &kernel->windows[position].memory : &kernel->loop.operands[position]};
+    }
+  };
+
+  /// Elements of `dtype` that `layout` places after `base`.
+  struct Memory {
+    std::size_t buffer;
+    BitAddress base;
+    DType dtype;
+    Layout layout;
+    int repeat = 1;
   };
 
   /// How an epilogue reads its product.
@@ -131,32 +130,82 @@ class Drafter {
     return static_cast<TermId>(kernel.formula.terms.size() - 1);
   }
 
-  /// Adds an operand for each part of the elements that `layout` places after `base`.
-  std::uint32_t add_operands(KernelDraft& kernel, Role role, std::size_t buffer, BitAddress base,
-                             DType dtype, const Layout& layout) const {
-    const Buffer& owner = draft_.buffers[buffer];
+  Memory memory_of_temporary(std::size_t temporary, const Layout& layout) const {
+    return {scratch_buffer, scratch_.offsets[temporary] * 8,
+            partition_.temporaries[temporary].dtype, layout};
+  }
+
+  Memory memory_of_leaf(Handle leaf, const Layout& layout) {
+    const TensorData& data = *tensor_of(dag_.node(leaf), request_);
+    const BitAddress base = bit_address(data.storage->memory().base);
+    if (const auto* parameter = dag_.node(leaf).as<Node::Parameter>()) {
+      return {output_buffer(request_.destinations.size()) + parameter->position, base, data.dtype,
+              layout};
+    }
+    draft_.buffers.push_back({Buffer::Kind::captured, 0, base, data.storage});
+    return {draft_.buffers.size() - 1, base, data.dtype, layout};
+  }
+
+  Memory memory_of(const Partition::Source& source) {
+    return source.leaf != none ? memory_of_leaf(source.leaf, source.layout)
+                               : memory_of_temporary(source.temporary, source.layout);
+  }
+
+  Memory memory_of(const Partition::Target& target) const {
+    if (target.is_temporary) return memory_of_temporary(target.position, target.layout);
+    const std::size_t buffer = output_buffer(target.position);
+    return {buffer, draft_.buffers[buffer].address.value_or(0), target.dtype, target.layout};
+  }
+
+  Operand whole_elements(Role role, const Memory& memory) const {
+    const Buffer& owner = draft_.buffers[memory.buffer];
     const bool stays_put =
         owner.address && (request_.trace == 0 || owner.kind == Buffer::Kind::captured);
+    return {.role = role,
+            .bits = traits(memory.dtype).bits,
+            .address = memory.base + memory.layout.offset * traits(memory.dtype).bits,
+            .strides = memory.layout.strides,
+            .buffer = memory.buffer,
+            .region = stays_put ? 0 : memory.buffer + 1,
+            .repeat = memory.repeat};
+  }
+
+  /// Adds an operand for each part of the elements. If an output would overwrite them before they
+  /// are read, the vertex `culprit` is stored first.
+  std::uint32_t add_operands(KernelDraft& kernel, Role role, const Memory& memory,
+                             Handle culprit = none) {
     std::vector<Operand>& operands = kernel.loop.operands;
     const auto first = static_cast<std::uint32_t>(operands.size());
-    operands.push_back({.role = role,
-                        .bits = traits(real_dtype(dtype)).bits,
-                        .address = base + layout.offset * traits(dtype).bits,
-                        .strides = layout.strides,
-                        .buffer = buffer,
-                        .region = stays_put ? 0 : buffer + 1});
-    if (role == Role::factor) {
-      operands.back().bits = traits(dtype).bits;  // Libraries take complex numbers whole.
-    } else if (is_complex(dtype)) {
+    operands.push_back(whole_elements(role, memory));
+    // Libraries take complex numbers whole.
+    if (is_complex(memory.dtype) && role != Role::factor) {
+      operands.back().bits /= 2;
       for (std::int64_t& stride : operands.back().strides) stride *= 2;
       operands.push_back(operands.back());
       operands.back().address += operands.back().bits;
     }
+    for (std::size_t i = first; is_exposed(kernel, memory, culprit) && i < operands.size(); ++i) {
+      exposed_.push_back({culprit, &kernel, i});
+    }
     return first;
   }
 
-  Layout locate(const Partition::Use& use, Layout layout) {
-    if (const Handle source = partition_.viewpoints.locate(use.viewpoint, layout); source != none) {
+  static bool is_exposed(const KernelDraft& kernel, const Memory& memory, Handle culprit) {
+    return culprit != none && kernel.level == 0 && memory.buffer != scratch_buffer;
+  }
+
+  static TermId add_index(KernelDraft& kernel, const Layout& layout, int group = 1) {
+    const auto slot = static_cast<std::uint32_t>(kernel.loop.operands.size());
+    kernel.loop.operands.push_back({.role = Role::index,
+                                    .bits = 64,
+                                    .address = layout.offset,
+                                    .strides = layout.strides,
+                                    .index_group = group});
+    return add_term(kernel, {.kind = Formula::Kind::index, .dtype = int64, .slot = slot});
+  }
+
+  Layout locate(Handle viewpoint, Layout layout) {
+    if (const Handle source = partition_.viewpoints.locate(viewpoint, layout); source != none) {
       require_storing(source);
     }
     return layout;
@@ -172,17 +221,15 @@ class Drafter {
     const Node& node = dag_.node(vertex);
     if (use.temporary != none) return add_temporary_load(kernel, use, node);
     if (node.as<Node::Matmul>() != nullptr) return add_sums(kernel, use, node);
+    if (node.as<Node::Gather>() != nullptr) return add_gather(kernel, vertex, use);
     if (const auto* index = node.as<Node::Index>()) {
-      const Layout layout = locate(use, {node.shape, row_major_strides(node.shape)});
-      const auto slot = static_cast<std::uint32_t>(kernel.loop.operands.size());
-      kernel.loop.operands.push_back({.role = Role::index,
-                                      .bits = 64,
-                                      .address = layout.offset,
-                                      .strides = layout.strides,
-                                      .index_group = index->group});
-      return add_term(kernel, {.kind = Formula::Kind::index, .dtype = int64, .slot = slot});
+      const Layout layout = locate(use.viewpoint, {node.shape, row_major_strides(node.shape)});
+      return add_index(kernel, layout, index->group);
     }
-    if (node.inputs.empty()) return add_input_load(kernel, vertex, use);
+    if (node.inputs.empty()) {
+      return add_load(kernel, use, memory_of_leaf(vertex, tensor_of(node, request_)->layout),
+                      vertex);
+    }
 
     if (const auto* reduce = node.as<Node::Reduce>()) {
       const TermId input = term_of(kernel, use.inputs[0], node.inputs[0], node.dtype);
@@ -216,50 +263,93 @@ class Drafter {
     return term;
   }
 
+  TermId add_load(KernelDraft& kernel, const Partition::Use& use, Memory memory, Handle culprit) {
+    const Viewpoints& viewpoints = partition_.viewpoints;
+    const Partition::Group& group = partition_.groups[use.group];
+    const Layout own = memory.layout;
+    if (const Handle source = viewpoints.locate(use.viewpoint, memory.layout); source != none) {
+      const auto repeating = group.axis && group.folds > 0
+                                 ? viewpoints.locate_repeating(use.viewpoint, own, *group.axis)
+                                 : std::nullopt;
+      if (repeating) {
+        memory.layout = repeating->layout;
+        memory.repeat = repeating->repeat;
+      } else {
+        require_storing(source);
+      }
+    }
+    const std::uint32_t slot = add_operands(kernel, Role::load, memory, culprit);
+    return add_term(kernel, {.kind = Formula::Kind::load, .dtype = memory.dtype, .slot = slot});
+  }
+
   TermId add_temporary_load(KernelDraft& kernel, const Partition::Use& use, const Node& node) {
-    const Partition::Temporary& temporary = partition_.temporaries[use.temporary];
-    const std::uint32_t slot = add_operands(
-        kernel, Role::load, scratch_buffer, scratch_.offsets[use.temporary] * 8, temporary.dtype,
-        locate(use, {temporary.shape, row_major_strides(temporary.shape)}));
-    const TermId load =
-        add_term(kernel, {.kind = Formula::Kind::load, .dtype = temporary.dtype, .slot = slot});
-    if (kind_of(temporary.dtype) == kind_of(node.dtype)) return load;
+    const Shape& shape = partition_.temporaries[use.temporary].shape;
+    const Memory memory = memory_of_temporary(use.temporary, {shape, row_major_strides(shape)});
+    const TermId load = add_load(kernel, use, memory, none);
+    if (kind_of(memory.dtype) == kind_of(node.dtype)) return load;
     // A library multiplied int8 in floats.
     static constexpr Node::Compute to_int32{&ops::astype_definition, 0, {int32}};
     return add_term(kernel, {Formula::Kind::compute, int32, 1, 0, {load}, &to_int32});
   }
 
-  /// If an output would overwrite these elements of a leaf, the vertex `culprit` is stored first.
-  std::uint32_t add_input(KernelDraft& kernel, Role role, const Node& leaf, const Layout& layout,
-                          Handle culprit) {
-    const auto* parameter = leaf.as<Node::Parameter>();
-    const TensorData& data = *tensor_of(leaf, request_);
-    const BitAddress base = bit_address(data.storage->memory().base);
-    std::size_t buffer = draft_.buffers.size();
-    if (parameter != nullptr) {
-      buffer = output_buffer(request_.destinations.size()) + parameter->position;
-    } else {
-      draft_.buffers.push_back({Buffer::Kind::captured, 0, base, data.storage});
+  /// The address that `index` names along an axis, in a loop that sees `shape` from `viewpoint`.
+  TermId add_address(KernelDraft& kernel, Role role, const Memory& memory, std::size_t axis,
+                     TermId index, const Shape& shape, Handle viewpoint) {
+    static constexpr Node::Compute address{
+        &ops::address_definition, 0, {int64, int64, int64, int64, int64, int64}};
+    const Window& window = kernel.windows.emplace_back(
+        Window{whole_elements(role, memory), memory.layout.shape, axis, kernel.scalar_words});
+    const Layout lines = window.lines();
+    const TermId line =
+        add_index(kernel, locate(viewpoint, View::broadcast(lines.shape, shape).of(lines)));
+    Formula::Term term{Formula::Kind::compute, uint64, 2, 0, {index, line}, &address};
+    for (int word = 0; word < Window::words; ++word) {
+      term.inputs[term.arity++] = add_term(
+          kernel, {.kind = Formula::Kind::scalar, .dtype = int64, .slot = kernel.scalar_words++});
     }
-    const std::uint32_t slot = add_operands(kernel, role, buffer, base, data.dtype, layout);
-    for (std::size_t i = slot; kernel.level == 0 && i < kernel.loop.operands.size(); ++i) {
-      exposed_.push_back({culprit, &kernel, i});
-    }
-    return slot;
+    return add_term(kernel, term);
   }
 
-  TermId add_input_load(KernelDraft& kernel, Handle vertex, const Partition::Use& use) {
+  TermId add_gather(KernelDraft& kernel, Handle vertex, const Partition::Use& use) {
+    static constexpr Node::Compute fetch{&ops::fetch_definition, 0, {uint64}};
     const Node& node = dag_.node(vertex);
-    const Layout layout = locate(use, tensor_of(node, request_)->layout);
-    const std::uint32_t slot = add_input(kernel, Role::load, node, layout, vertex);
-    return add_term(kernel, {.kind = Formula::Kind::load, .dtype = node.dtype, .slot = slot});
+    const Memory memory = memory_of(partition_.sources[use.inputs[1]]);
+    if (is_exposed(kernel, memory, vertex)) {
+      exposed_.push_back({vertex, &kernel, kernel.windows.size(), true});
+    }
+    const TermId address = add_address(kernel, Role::gather, memory, node.as<Node::Gather>()->axis,
+                                       term_of_use_[use.inputs[0]], node.shape, use.viewpoint);
+    return add_term(kernel, {Formula::Kind::compute, memory.dtype, 1, 0, {address}, &fetch});
+  }
+
+  void add_scatter(const Partition::Scatter& scatter) {
+    static constexpr Node::Compute claim{&ops::claim_definition, 0, {uint64, int64}};
+    KernelDraft& kernel = draft_.kernels[scatter.group];
+    const Node& node = dag_.node(scatter.vertex);
+    const auto* put = node.as<Node::Scatter>();
+    const Shape& shape = kernel.loop.extents;
+    const TermId address = add_address(kernel, Role::scatter, memory_of(scatter.target),
+                                       put != nullptr ? put->axis : node.as<Node::Winners>()->axis,
+                                       term_of_use_[scatter.indices], shape, none);
+    const TermId position = add_index(kernel, {shape, row_major_strides(shape), 1});
+    if (put == nullptr) {
+      add_term(kernel, {Formula::Kind::compute, uint32, 2, 0, {address, position}, &claim});
+      return;
+    }
+    const TermId value = term_of_use_[scatter.values];
+    add_term(kernel,
+             {Formula::Kind::compute, node.dtype, 3, 0, {address, value, position}, &put->write});
+    Alias& alias = draft_.aliases.emplace_back(Alias{scatter.target.position, {}});
+    if (const auto* parameter = dag_.node(scatter.leaf).as<Node::Parameter>()) {
+      alias.argument = parameter->position;
+    }
   }
 
   TermId add_sums(KernelDraft& kernel, const Partition::Use& use, const Node& node) {
     const Handle product = partition_.groups[use.group].product;
     const TermId term = add_term(kernel, {.kind = Formula::Kind::product,
                                           .dtype = partition_.products[product].format.sums()});
-    sums_[product] = {term, locate(use, {node.shape, row_major_strides(node.shape)})};
+    sums_[product] = {term, locate(use.viewpoint, {node.shape, row_major_strides(node.shape)})};
     return term;
   }
 
@@ -279,14 +369,9 @@ class Drafter {
     }
     kernel.formula.terms[sums.term].slot = static_cast<std::uint32_t>(loop.operands.size());
     for (const Side side : sides) {
-      const auto& [leaf, temporary, own_layout] = planned.factors[side];
-      const Layout layout = factor_in_loop(own_layout, side, loop.extents);
-      if (leaf != none) {
-        add_input(kernel, Role::factor, dag_.node(leaf), layout, planned.vertex);
-      } else {
-        add_operands(kernel, Role::factor, scratch_buffer, scratch_.offsets[temporary] * 8,
-                     planned.format.dtypes[side], layout);
-      }
+      Memory memory = memory_of(planned.factors[side]);
+      memory.layout = factor_in_loop(memory.layout, side, loop.extents);
+      add_operands(kernel, Role::factor, memory, planned.vertex);
     }
 
     Product& product = kernel.product.emplace(Product{node.as<Node::Matmul>()->options,
@@ -296,27 +381,22 @@ class Drafter {
     const std::optional<ProductNeeds> needs = backend_of(request_.device).needs_of(loop, product);
     if (!needs) return require_storing(planned.vertex);
     if (needs->workspace_bytes > 0) {
-      add_operands(kernel, Role::workspace, scratch_buffer, scratch_.bytes * 8, uint8,
-                   {loop.extents, Strides::filled(loop.rank(), 0)});
+      add_operands(kernel, Role::workspace,
+                   {scratch_buffer,
+                    scratch_.bytes * 8,
+                    uint8,
+                    {loop.extents, Strides::filled(loop.rank(), 0)}});
       draft_.reserve_workspace(needs->workspace_bytes);
     }
   }
 
   void add_store(const Partition::Store& store) {
     KernelDraft& kernel = draft_.kernels[store.group];
-    const Partition::Target& target = store.target;
-    const std::size_t buffer =
-        target.is_temporary ? scratch_buffer : output_buffer(target.position);
-    const BitAddress base = target.is_temporary ? scratch_.offsets[target.position] * 8
-                                                : draft_.buffers[buffer].address.value_or(0);
     const TermId value = store.use != none
                              ? term_of_use_[store.use]
                              : add_scalar(kernel, *store.scalar, (*store.scalar)->dtype);
-    add_term(kernel, {Formula::Kind::store,
-                      target.dtype,
-                      1,
-                      add_operands(kernel, Role::store, buffer, base, target.dtype, target.layout),
-                      {value}});
+    const std::uint32_t slot = add_operands(kernel, Role::store, memory_of(store.target));
+    add_term(kernel, {Formula::Kind::store, store.target.dtype, 1, slot, {value}});
   }
 
   /// Only plain loops transpose at memory speed, so these groups leave their folds to others.
@@ -330,7 +410,10 @@ class Drafter {
             !std::ranges::binary_search(groups, use.group)) {
           continue;
         }
-        for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+        // A scatter is its last input, and a gather computes only its first.
+        if (node.as<Node::Scatter>() != nullptr) continue;
+        const std::size_t count = node.as<Node::Gather>() != nullptr ? 1 : node.inputs.size();
+        for (std::size_t i = 0; i < count; ++i) {
           const Handle input = dag_.input(vertex, i);
           if (node.inputs[i]->reduction != nullptr && !must_store_[input] &&
               partition_.uses[use.inputs[i]].sight == own_element) {
@@ -341,21 +424,31 @@ class Drafter {
     }
   }
 
-  void copy_overwritten_inputs() {
-    for (const KernelDraft& writer : draft_.kernels) {
-      for (const Operand& store : writer.loop.operands) {
-        if (store.role != Role::store || !draft_.buffers[store.buffer].address) continue;
-        for (const auto& [vertex, reader, position] : exposed_) {
-          const Operand& load = reader->loop.operands[position];
-          const bool is_in_place = reader == &writer && load.address == store.address &&
-                                   moves_in_step(writer.loop, load, store);
-          if (!is_in_place && overlap(footprint_of(reader->loop, load),
-                                      footprint_of(writer.loop, store)) != Overlap::no) {
-            require_storing(vertex);
-          }
-        }
-      }
+  /// Scatters run last, so only they can read what one has written.
+  void copy_overwritten_inputs(std::pmr::memory_resource& arena) {
+    std::pmr::vector<Access> writes(&arena);
+    std::pmr::vector<BitRange> written(&arena), read(&arena);
+    for (const KernelDraft& kernel : draft_.kernels) {
+      kernel.for_each_access([&](const Operand& operand, const Footprint& footprint) {
+        if (!operand.is_written() || !draft_.buffers[operand.buffer].address) return;
+        writes.push_back({&kernel, &operand});
+        written.push_back(footprint.range());
+      });
     }
+    if (writes.empty()) return;
+    read.reserve(exposed_.size());
+    for (const Exposed& load : exposed_) read.push_back(load.access().footprint().range());
+
+    for_each_intersection(written, read, [&](std::size_t i, std::size_t j) {
+      const Access store = writes[i], load = exposed_[j].access();
+      if (store.operand->role == Role::scatter && !load.kernel->loop.scatters) return;
+      const bool is_in_place = load.kernel == store.kernel &&
+                               load.operand->address == store.operand->address &&
+                               moves_in_step(load.kernel->loop, *load.operand, *store.operand);
+      if (!is_in_place && overlap(load.footprint(), store.footprint()) != Overlap::no) {
+        require_storing(exposed_[j].vertex);
+      }
+    });
   }
 
   const Request& request_;
@@ -387,13 +480,6 @@ Draft draft(const Request& request, std::pmr::memory_resource& arena) {
       must_store[dag.input(vertex, 0)] = true;
     }
   }
-}
-
-bool moves_in_step(const Loop& loop, const Operand& load, const Operand& store) {
-  // One thread could store a row's value before another has loaded it for its elements.
-  if (loop.is_per_row(store) && stores_any(loop, /*per_row=*/false)) return false;
-  return load.role == Role::load && load.bits == store.bits &&
-         same_strides(loop.extents, load.strides, store.strides);
 }
 
 }  // namespace fusewise::plan

@@ -4,6 +4,7 @@
 #include "plan/formula.hpp"
 #include "plan/product.hpp"
 #include "plan/request.hpp"
+#include "plan/window.hpp"
 
 namespace fusewise::plan {
 
@@ -38,6 +39,22 @@ struct KernelDraft {
   std::uint32_t scalar_words = 0;
   /// If present, the formula is its epilogue, and the loop is as product.hpp describes.
   std::optional<Product> product = {};
+  std::vector<Window> windows = {};
+
+  /// Visits each operand that lies in memory, with its footprint.
+  void for_each_access(const auto& visit) const {
+    for (const Operand& operand : loop.operands) {
+      if (operand.role != Role::index) visit(operand, loop.footprint_of(operand));
+    }
+    for (const Window& window : windows) visit(window.memory, window.footprint());
+  }
+};
+
+/// An output that is written only where it differs from an input, and so must stay that input.
+struct Alias {
+  std::size_t output;
+  /// Absent for a captured tensor.
+  std::optional<std::size_t> argument;
 };
 
 /// A request as kernels over buffers. It refers to the request's nodes.
@@ -49,6 +66,7 @@ struct Draft {
   /// Kernels run one after another, so all share the room after the temporaries.
   std::int64_t workspace_offset = 0;
   std::int64_t scratch_bytes = workspace_offset;
+  std::vector<Alias> aliases = {};
 
   void reserve_workspace(std::int64_t bytes) {
     scratch_bytes = std::max(scratch_bytes, workspace_offset + bytes);
@@ -60,13 +78,5 @@ constexpr std::size_t output_buffer(std::size_t position) { return 1 + position;
 
 /// Fuses a request into kernels such that its inputs act as if read before any output is written.
 Draft draft(const Request& request, std::pmr::memory_resource& arena);
-
-/// Whether a load and a store of one loop reach the same element at every position, given equal
-/// addresses. That is the one overlap that needs no copy.
-bool moves_in_step(const Loop& loop, const Operand& load, const Operand& store);
-
-inline Footprint footprint_of(const Loop& loop, const Operand& operand) {
-  return {operand.address, operand.bits, loop.extents, operand.strides};
-}
 
 }  // namespace fusewise::plan

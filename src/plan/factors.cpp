@@ -7,22 +7,23 @@ namespace {
 
 constexpr int max_views = 8;
 
-/// The elements of a vertex that is only views of a tensor.
-std::optional<StoredFactor> find_stored(const Request& request, const Dag& dag, Handle vertex,
-                                        int views = 0) {
+std::optional<Stored> follow_views(const Request& request, const Dag& dag, Handle vertex,
+                                   int views) {
   if (vertex == none || views > max_views) return std::nullopt;
   const Node& node = dag.node(vertex);
-  if (const TensorData* data = tensor_of(node, request)) return StoredFactor{vertex, data->layout};
+  if (const TensorData* data = tensor_of(node, request)) {
+    return Stored{vertex, data->layout, data->address()};
+  }
   const View* view = node.as_view();
   if (view == nullptr && node.as<Node::Reshape>() == nullptr) return std::nullopt;
 
-  const std::optional<StoredFactor> source =
-      find_stored(request, dag, dag.input(vertex, 0), views + 1);
+  const std::optional<Stored> source = follow_views(request, dag, dag.input(vertex, 0), views + 1);
   if (!source) return std::nullopt;
   const std::optional<Layout> layout =
       view != nullptr ? view->of(source->layout) : try_reshape(source->layout, node.shape);
   if (!layout) return std::nullopt;
-  return StoredFactor{source->leaf, *layout};
+  const std::int64_t moved = (layout->offset - source->layout.offset) * traits(node.dtype).bits;
+  return Stored{source->leaf, *layout, source->address + moved};
 }
 
 void swap_last_two(Dims& dims) { std::swap(dims[dims.size() - 2], dims.back()); }
@@ -50,19 +51,20 @@ FactorPlacement pack(const Shape& shape, DType dtype, bool is_row_major) {
 
 }  // namespace
 
+std::optional<Stored> find_stored(const Request& request, const Dag& dag, Handle vertex) {
+  return follow_views(request, dag, vertex, 0);
+}
+
 FactorPlacement place_factor(const Request& request, const Dag& dag, Handle product, Side side,
                              const FactorFormat& format) {
   const Handle vertex = dag.input(product, static_cast<std::size_t>(side));
   const Node& node = dag.node(vertex);
   const DType dtype = format.dtypes[side];
   bool is_row_major = true;
-  if (const std::optional<StoredFactor> stored = find_stored(request, dag, vertex)) {
+  if (const std::optional<Stored> stored = find_stored(request, dag, vertex)) {
     const Layout& layout = stored->layout;
-    const int bits = traits(dtype).bits;
-    const BitAddress address =
-        bit_address(tensor_of(dag.node(stored->leaf), request)->storage->memory().base) +
-        layout.offset * bits;
-    if (node.dtype == dtype && has_format(depth_last(layout, side), address, bits, format)) {
+    if (node.dtype == dtype &&
+        has_format(depth_last(layout, side), stored->address, traits(dtype).bits, format)) {
       return {stored};
     }
     // A copy in the same order is the cheapest.

@@ -1,23 +1,28 @@
 #pragma once
 
-// Where a matrix product finds its factors.
+// Where a matrix product finds its factors, and a gather its source.
 
 #include "plan/dag.hpp"
 #include "plan/product.hpp"
 
 namespace fusewise::plan {
 
-/// A factor that is read in place.
-struct StoredFactor {
+/// Elements that can be read in place.
+struct Stored {
   /// A tensor or a parameter.
   Handle leaf;
   /// From the base of the leaf's storage.
   Layout layout;
+  /// Of the first.
+  BitAddress address;
 };
+
+/// The elements of a vertex that is only views of a tensor.
+std::optional<Stored> find_stored(const Request& request, const Dag& dag, Handle vertex);
 
 struct FactorPlacement {
   /// Absent if the factor must be computed or copied.
-  std::optional<StoredFactor> stored;
+  std::optional<Stored> stored;
   /// Otherwise, the temporary that takes it: its padded shape, and the factor's layout there.
   Shape padded = {};
   Layout packed = {};

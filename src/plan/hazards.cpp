@@ -2,57 +2,87 @@
 
 #include <algorithm>
 
+#include "core/arena.hpp"
 #include "core/tensor_data.hpp"
 
 namespace fusewise::plan {
+namespace {
+
+BitAddress address_of(std::span<const Argument> arguments, std::optional<std::size_t> position) {
+  return position ? std::get<Tensor>(arguments[*position]).internals().address() : 0;
+}
+
+}  // namespace
 
 Hazards::Hazards(const Request& request, const Draft& draft) {
-  for (const Destination& output : request.destinations) {
-    outputs_.push_back(
-        Footprint{0, traits(output.dtype).bits, output.layout.shape, output.layout.strides}
-            .range());
+  for (const auto& [dtype, layout, address] : request.destinations) {
+    outputs_.push_back({Footprint{0, traits(dtype).bits, layout.shape, layout.strides}.range()});
   }
+  for (const KernelDraft& kernel : draft.kernels) {
+    if (kernel.level == 0) add_accesses(draft, kernel);
+  }
+  for (const Alias& alias : draft.aliases) {
+    aliases_.emplace_back(alias, request.destinations[alias.output].address.value_or(0) -
+                                     address_of(request.arguments, alias.argument));
+  }
+}
+
+void Hazards::add_accesses(const Draft& draft, const KernelDraft& kernel) {
   const auto offset_of = [&](const Operand& operand) {
     return operand.address - draft.buffers[operand.buffer].address.value_or(0);
   };
-  for (const KernelDraft& kernel : draft.kernels) {
-    if (kernel.level != 0) continue;
-    for (const Operand& load : kernel.loop.operands) {
-      const Buffer& buffer = draft.buffers[load.buffer];
-      const bool is_read = load.role == Role::load || load.role == Role::factor;
-      if (!is_read || buffer.kind == Buffer::Kind::scratch) continue;
-      Read& read = reads_.emplace_back(Read{{}, footprint_of(kernel.loop, load).range(), {}});
-      if (buffer.kind != Buffer::Kind::argument) continue;
-      read.argument = buffer.position;
-      read.range = read.range.moved_by(-buffer.address.value_or(0));
-      for (const Operand& store : kernel.loop.operands) {
-        if (store.role == Role::store && offset_of(store) == offset_of(load) &&
-            moves_in_step(kernel.loop, load, store)) {
-          read.twins.push_back(draft.buffers[store.buffer].position);
-        }
+  kernel.for_each_access([&](const Operand& operand, const Footprint& footprint) {
+    const Buffer& buffer = draft.buffers[operand.buffer];
+    if (buffer.kind == Buffer::Kind::scratch) return;
+    if (operand.is_written()) {
+      outputs_[buffer.position].has_stores |= operand.role == Role::store;
+      return;
+    }
+    Read& read = reads_.emplace_back(Read{{}, footprint.range(), !kernel.loop.scatters});
+    if (buffer.kind != Buffer::Kind::argument) return;
+    read.argument = buffer.position;
+    read.range = read.range.moved_by(-buffer.address.value_or(0));
+    for (const Operand& store : kernel.loop.operands) {
+      if (moves_in_step(kernel.loop, operand, store) && offset_of(store) == offset_of(operand)) {
+        read.twins.push_back(draft.buffers[store.buffer].position);
       }
     }
-  }
+  });
 }
 
 bool Hazards::are_absent(std::span<const Argument> arguments,
                          std::span<const Tensor> outputs) const {
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    const BitAddress address = outputs[i].internals().address();
-    const BitRange written = outputs_[i].moved_by(address);
-    for (std::size_t other = 0; other < i; ++other) {
-      if (written.intersects(outputs_[other].moved_by(outputs[other].internals().address()))) {
-        return false;
-      }
-    }
-    for (const Read& read : reads_) {
-      const BitAddress base =
-          read.argument ? std::get<Tensor>(arguments[*read.argument]).internals().address() : 0;
-      if (!written.intersects(read.range.moved_by(base))) continue;
-      if (base != address || std::ranges::find(read.twins, i) == read.twins.end()) return false;
+  const auto address_of_output = [&](std::size_t i) { return outputs[i].internals().address(); };
+  for (const auto& [alias, distance] : aliases_) {
+    if (address_of_output(alias.output) != address_of(arguments, alias.argument) + distance) {
+      return false;
     }
   }
-  return true;
+
+  // The outputs, and then the reads.
+  Arena<512> arena;
+  std::pmr::vector<BitRange> ranges(&arena);
+  ranges.reserve(outputs.size() + reads_.size());
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    ranges.push_back(outputs_[i].range.moved_by(address_of_output(i)));
+  }
+  for (const Read& read : reads_) {
+    ranges.push_back(read.range.moved_by(address_of(arguments, read.argument)));
+  }
+
+  bool is_safe = true;
+  const auto check = [&](std::size_t output, std::size_t other) {
+    if (other < outputs.size()) {
+      is_safe = is_safe && other == output;
+      return;
+    }
+    const Read& read = reads_[other - outputs.size()];
+    if (read.precedes_scatters && !outputs_[output].has_stores) return;
+    is_safe = is_safe && address_of(arguments, read.argument) == address_of_output(output) &&
+              std::ranges::find(read.twins, output) != read.twins.end();
+  };
+  for_each_intersection(std::span(ranges).first(outputs.size()), ranges, std::cref(check));
+  return is_safe;
 }
 
 }  // namespace fusewise::plan

@@ -19,13 +19,23 @@ class Hazards {
     std::optional<std::size_t> argument;
     /// From the argument's address.
     BitRange range;
+    bool precedes_scatters;
     /// The outputs that may have the argument's address: the update is then in place.
-    std::vector<std::size_t> twins;
+    std::vector<std::size_t> twins = {};
   };
 
+  struct Output {
+    /// From its address.
+    BitRange range;
+    bool has_stores = false;
+  };
+
+  void add_accesses(const Draft& draft, const KernelDraft& kernel);
+
   std::vector<Read> reads_;
-  /// From each output's address.
-  std::vector<BitRange> outputs_;
+  std::vector<Output> outputs_;
+  /// Each with the distance from its input to its output.
+  std::vector<std::pair<Alias, BitAddress>> aliases_;
 };
 
 }  // namespace fusewise::plan

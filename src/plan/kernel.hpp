@@ -9,11 +9,27 @@ namespace fusewise::plan {
 /// A formula with its loop wired and scheduled for a device.
 class Kernel {
  public:
+  /// One of the loops that it runs.
+  struct Member {
+    const KernelDraft* draft;
+    const Schedule* schedule;
+    /// From the draft's `workspace_offset`.
+    std::int64_t workspace_offset = 0;
+  };
+
   Kernel(const KernelDraft& draft, Loop loop, const Request& request);
 
   const KernelDraft& draft() const { return draft_; }
   const Schedule& schedule() const { return *schedule_; }
   std::unique_ptr<Schedule> take_schedule() { return std::move(schedule_); }
+
+  /// Takes over the loops of kernels that can share its launch.
+  void share_with(std::span<Kernel* const> guests);
+  /// Its own loop, and then those of its guests.
+  std::span<const Member> members() const {
+    return shared_.empty() ? std::span(&own_, 1) : std::span(shared_);
+  }
+  std::int64_t workspace_bytes() const;
 
   Key key() const;
   /// Lowers and prints it, which only a cache miss needs.
@@ -26,26 +42,13 @@ class Kernel {
   Wiring wiring_;
   std::optional<RowProgram> rows_;
   std::unique_ptr<Schedule> schedule_;
+  Member own_;
+  std::vector<Member> shared_;
 };
 
 /// Calls `visit` with each kernel of a draft, in the order they run. It takes the draft's loops,
 /// and grows its scratch to hold their workspaces.
-template <class Visit>
-void for_each_kernel(Draft& draft, const Request& request, const Visit& visit) {
-  for (KernelDraft& kernel : draft.kernels) {
-    std::vector<Loop> ends;
-    if (!kernel.product) {
-      simplify(kernel.loop);
-      ends = cut_to_index_groups(kernel.loop);
-    }
-    Kernel main(kernel, std::move(kernel.loop), request);
-    draft.reserve_workspace(main.schedule().workspace_bytes());
-    visit(main);
-    for (Loop& end : ends) {
-      Kernel cut(kernel, std::move(end), request);
-      visit(cut);
-    }
-  }
-}
+void for_each_kernel(Draft& draft, const Request& request,
+                     const std::function<void(Kernel&)>& visit);
 
 }  // namespace fusewise::plan

@@ -86,9 +86,22 @@ const Operand& Loop::leader() const {
       return is_per_row(operand) ? -1 : bytes_of(operand);
     });
   }
-  return *std::ranges::max_element(operands, {}, [](const Operand& operand) {
-    return operand.role == Role::store ? operand.bits * operand.fields : 0;
+  return *std::ranges::max_element(operands, {}, [&](const Operand& operand) {
+    if (operand.role == Role::store) return operand.bits * operand.fields;
+    return &operand == &operands.back() ? 1 : 0;
   });
+}
+
+bool Loop::stores_any(bool per_row) const {
+  return std::ranges::any_of(operands, [&](const Operand& operand) {
+    return operand.role == Role::store && is_per_row(operand) == per_row;
+  });
+}
+
+Footprint Loop::footprint_of(const Operand& operand) const {
+  Footprint footprint{operand.address, operand.bits, extents, operand.strides};
+  if (operand.repeat > 1) footprint.shape[row_axis()] = ceil_divide(row_length(), operand.repeat);
+  return footprint;
 }
 
 std::int64_t Loop::bytes_of(const Operand& operand) const {
@@ -97,6 +110,7 @@ std::int64_t Loop::bytes_of(const Operand& operand) const {
   for (std::size_t axis = 0; axis < rank(); ++axis) {
     if (operand.strides[axis] != 0) count *= extents[axis];
   }
+  if (operand.repeat > 1) count = ceil_divide(count, operand.repeat);
   return operand.bits == 4 ? ceil_divide(count, 2) : count * (operand.bits / 8);
 }
 
@@ -118,6 +132,13 @@ void swap_axes(Loop& loop, std::size_t a, std::size_t b) {
   for (Operand& operand : loop.operands) std::swap(operand.strides[a], operand.strides[b]);
 }
 
+bool moves_in_step(const Loop& loop, const Operand& load, const Operand& store) {
+  if (load.role != Role::load || store.role != Role::store || load.repeat > 1) return false;
+  // One thread could store a row's value before another has loaded it for its elements.
+  if (loop.is_per_row(store) && loop.stores_any(/*per_row=*/false)) return false;
+  return load.bits == store.bits && same_strides(loop.extents, load.strides, store.strides);
+}
+
 bool steps_evenly(const Loop& loop, std::size_t outer, std::size_t inner) {
   return std::ranges::all_of(loop.operands, [&](const Operand& operand) {
     return operand.strides[outer] == operand.strides[inner] * loop.extents[inner];
@@ -133,6 +154,30 @@ void simplify(Loop& loop) {
 void turn_rows(Loop& loop) {
   swap_axes(loop, loop.inner() - 1, loop.inner());
   loop.reduced = loop.is_across() ? loop.inner() : loop.inner() - 1;
+}
+
+void flatten_rows(Loop& loop) {
+  if (!loop.reduced) return;
+  if (!loop.stores_any(/*per_row=*/false)) {
+    loop.extents[*loop.reduced] = 1;
+  } else if (loop.stores_any(/*per_row=*/true)) {
+    return;
+  }
+  loop.reduced.reset();
+}
+
+bool transposes(const Loop& rows) {
+  constexpr std::int64_t min_size = 1 << 16, min_run_bytes = 32;
+  if (rows.size() < min_size || !rows.stores_any(/*per_row=*/false)) return false;
+  Loop plain{rows.extents, rows.operands};
+  std::erase_if(plain.operands, [&](const Operand& operand) {
+    return rows.is_per_row(operand) || operand.repeat > 1 ||
+           (operand.role != Role::store && 8 * rows.bytes_of(operand) < rows.bytes());
+  });
+  simplify(plain);
+  return std::ranges::any_of(plain.operands, [&](const Operand& operand) {
+    return crossing_axis(plain, operand, min_run_bytes).has_value();
+  });
 }
 
 std::optional<std::size_t> crossing_axis(const Loop& loop, const Operand& operand,

@@ -11,12 +11,18 @@ namespace fusewise::plan {
 enum class Role : std::uint8_t {
   load,
   store,
-  /// Reads its own address instead of memory.
+  /// Reads its own address instead of memory. Past the end of a loop that scatters, it reads 0.
   index,
   /// These belong to a matrix product. See product.hpp.
   factor,
   workspace,
+  /// These belong to a `Window`, and to no loop.
+  gather,
+  scatter,
 };
+
+/// No vector spans two elements of an operand that repeats.
+inline constexpr int repeat_unit = 16;
 
 /// What a kernel reads or writes at each position of its loop.
 struct Operand {
@@ -36,7 +42,11 @@ struct Operand {
   std::size_t region = 0;
   /// `Node::Index::group`.
   int index_group = 1;
+  /// A load of a row program takes its stride along a row once for this many positions: 1, or a
+  /// multiple of `repeat_unit`.
+  int repeat = 1;
 
+  bool is_written() const { return role == Role::store || role == Role::scatter; }
   /// What one field adds to `address`.
   int address_step() const { return role == Role::index ? 1 : bits; }
   /// A kernel's addresses count bytes, or halves of bytes for 4-bit fields.
@@ -56,6 +66,8 @@ struct Loop {
   int cost = 0;
   /// The axis that a row program's rows run along. Only the rows are then independent.
   std::optional<std::size_t> reduced = {};
+  /// Whether it writes to computed addresses. Its last operand then counts its positions from 1.
+  bool scatters = false;
 
   std::size_t rank() const { return extents.size(); }
   std::size_t inner() const { return extents.size() - 1; }
@@ -70,8 +82,10 @@ struct Loop {
   bool is_per_row(const Operand& operand) const {
     return reduced && operand.strides[*reduced] == 0;
   }
+  bool stores_any(bool per_row) const;
   /// What the order of the axes follows: the widest store, or a row program's largest operand.
   const Operand& leader() const;
+  Footprint footprint_of(const Operand& operand) const;
   /// The distinct elements of an operand, in bytes.
   std::int64_t bytes_of(const Operand& operand) const;
   /// Of all operands.
@@ -82,6 +96,10 @@ struct Loop {
 };
 
 void swap_axes(Loop& loop, std::size_t a, std::size_t b);
+
+/// Whether a load and a store reach the same element at every position, given equal addresses.
+/// Within a kernel, that is the one overlap that needs no copy.
+bool moves_in_step(const Loop& loop, const Operand& load, const Operand& store);
 
 /// Whether, for every operand, a step along `outer` is a whole run along `inner`.
 bool steps_evenly(const Loop& loop, std::size_t outer, std::size_t inner);
@@ -94,6 +112,10 @@ bool steps_evenly(const Loop& loop, std::size_t outer, std::size_t inner);
 void simplify(Loop& loop);
 /// Swaps the last two axes of a simplified row program.
 void turn_rows(Loop& loop);
+/// Makes a plain loop of a row program that has no fold, if its stores are of one kind.
+void flatten_rows(Loop& loop);
+/// Whether a large row program writes its elements in another order than it reads them.
+bool transposes(const Loop& rows);
 
 /// The axis along which an operand's neighbours in memory lie, if the loop leaves them behind
 /// before it has used `min_run_bytes`: that is, if the operand needs transposing.

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "plan/backend.hpp"
-#include "plan/factors.hpp"
+#include "plan/families.hpp"
 
 namespace fusewise::plan {
 namespace {
@@ -25,15 +24,8 @@ constexpr std::int64_t min_size_to_store_broadcast = 1 << 16;
 
 bool is_leaf(const Node& node) { return node.inputs.empty(); }
 
-/// A temporary holds unrounded values, so that splitting changes no result.
-DType temporary_dtype(const Node& node) {
-  return node.keeps_bits ? node.dtype : traits(node.dtype).compute;
-}
-
-template <class T>
-Handle append(std::pmr::vector<T>& all, const T& item) {
-  all.push_back(item);
-  return static_cast<Handle>(all.size() - 1);
+bool is_written_piecemeal(const Node& node) {
+  return node.as<Node::Concat>() != nullptr || node.as<Node::Winners>() != nullptr;
 }
 
 }  // namespace
@@ -47,11 +39,15 @@ Partition::Partition(const Request& request, const Dag& dag,
       stores(&arena),
       temporaries(&arena),
       products(&arena),
+      sources(&arena),
+      scatters(&arena),
       request_(request),
       dag_(dag),
       writes_(&arena),
       first_write_(first_use, &arena),
-      first_in_level_(&arena) {
+      first_in_level_(&arena),
+      families_(find_families(request, dag, arena)),
+      first_in_family_(families_.size(), none, &arena) {
   uses.reserve(first_use.size());
   writes_.reserve(request.roots.size());
   stores.reserve(request.roots.size());
@@ -81,7 +77,7 @@ Partition::Partition(const Request& request, const Dag& dag,
 
 void Partition::request_write(Handle vertex, const NodePtr& node, const Target& target, int level) {
   if (vertex == none) {
-    add_store(none, group_for(level, target.layout.shape, *node), none, target);
+    add_store(none, group_for(level, target.layout.shape, none), none, target);
     stores.back().scalar = &node;
   } else {
     first_write_[vertex] = append(writes_, {target, level, first_write_[vertex]});
@@ -95,6 +91,8 @@ void Partition::carry_out(Handle vertex, const Write& write) {
     write_parts(vertex, write.target, write.level);
     return;
   }
+  if (node.as<Node::Winners>() != nullptr) return write_winners(vertex, write.target, write.level);
+  if (node.as<Node::Scatter>() != nullptr && scatter_in_place(vertex, write.target)) return;
   // Reshaping the target instead works even where the source's strides would not allow it.
   if (node.as<Node::Reshape>() != nullptr && layout.shape == node.shape) {
     if (const std::optional<Layout> reshaped = try_reshape(layout, node.inputs[0]->shape)) {
@@ -104,7 +102,7 @@ void Partition::carry_out(Handle vertex, const Write& write) {
       return;
     }
   }
-  add_store(vertex, group_for(write.level, layout.shape, node),
+  add_store(vertex, group_for(write.level, layout.shape, vertex),
             viewpoints.through_broadcast(none, layout.shape, node.shape), write.target);
 }
 
@@ -120,30 +118,40 @@ void Partition::write_parts(Handle vertex, const Target& target, int level) {
 }
 
 /// A node with a reduction gets a row program, whose shape is that of the reduction's input.
-Handle Partition::group_for(int level, const Shape& target, const Node& node) {
-  const Shape* shape = &target;
-  std::optional<std::size_t> axis;
+Handle Partition::group_for(int level, const Shape& target, Handle vertex) {
+  if (vertex == none) return join_group({level, target, none}, none);
+  const Node& node = dag_.node(vertex);
   if (node.reduction != nullptr) {
     if (const RowSpace rows(*node.reduction); target == node.shape || target == rows.shape) {
-      shape = &rows.shape;
-      axis = rows.axis;
+      return join_group({level, rows.shape, none, node.product, rows.axis}, vertex);
     }
   }
-  while (level >= std::ssize(first_in_level_)) first_in_level_.push_back(none);
-  Handle& first = first_in_level_[level];
+  return join_group({level, target, none, node.product}, vertex);
+}
+
+/// A group like `wanted` that has room, or else a new one.
+Handle Partition::join_group(const Group& wanted, Handle vertex) {
+  while (wanted.level >= std::ssize(first_in_level_)) first_in_level_.push_back(none);
+  Handle& first = vertex == none || families_.empty() ? first_in_level_[wanted.level]
+                                                      : first_in_family_[families_[vertex]];
+  const std::optional<std::size_t>& axis = wanted.axis;
   // Looking only at the latest groups keeps planning linear.
   int tries = 16;
-  for (Handle id = first; id != none && tries-- > 0; id = groups[id].next_in_level) {
+  for (Handle id = first; id != none && tries-- > 0; id = groups[id].next) {
     Group& group = groups[id];
     const bool takes_axis = !axis || group.axis == axis || (!group.axis && !group.has_met_product);
-    if (group.operands <= max_operands_to_join && group.cost <= max_cost * 3 / 4 &&
-        group.scalars <= max_scalars * 3 / 4 && group.folds < max_folds &&
-        group.follows == node.product && group.shape == *shape && takes_axis) {
+    const bool has_room = group.operands <= max_operands_to_join &&
+                          group.cost <= max_cost * 3 / 4 && group.scalars <= max_scalars * 3 / 4 &&
+                          group.folds < max_folds;
+    if (has_room && takes_axis && group.level == wanted.level && group.follows == wanted.follows &&
+        group.scatters == wanted.scatters && group.shape == wanted.shape) {
       if (axis) group.axis = axis;
       return id;
     }
   }
-  return first = append(groups, {level, *shape, first, node.product, axis});
+  const Handle added = append(groups, wanted);
+  groups[added].next = std::exchange(first, added);
+  return added;
 }
 
 /// Where each row sees its own element it also gives a plain viewpoint, so that all such uses of
@@ -214,7 +222,7 @@ bool Partition::can_compute(const Use& use, const Node& node) const {
 bool Partition::is_worth_storing(Handle vertex) const {
   const Node& node = dag_.node(vertex);
   if (is_leaf(node)) return false;
-  if (node.as<Node::Concat>() != nullptr) return true;
+  if (is_written_piecemeal(node)) return true;
 
   if (node.as<Node::Reduce>() != nullptr && uses[first_use[vertex]].next != none) return true;
   Handle first_group = none;
@@ -281,7 +289,6 @@ Partition::Target Partition::redirect_uses(Handle vertex, Handle producer, DType
 
 void Partition::store_for_uses(Handle vertex, bool is_forced) {
   const Node& node = dag_.node(vertex);
-  const bool is_concat = node.as<Node::Concat>() != nullptr;
   const Handle producer = find_producer(vertex);
 
   // A lone use of a part of the node needs only that part stored.
@@ -294,11 +301,11 @@ void Partition::store_for_uses(Handle vertex, bool is_forced) {
   const Target target = redirect_uses(vertex, producer, temporary_dtype(node),
                                       is_partial ? groups[first.group].shape : node.shape);
   const int level = temporaries.back().written_at_level;
-  if (is_concat) {
-    write_parts(vertex, target, level);
+  if (is_written_piecemeal(node)) {
+    carry_out(vertex, {target, level, none});
   } else {
     const Handle group =
-        producer != none ? uses[producer].group : group_for(level, target.layout.shape, node);
+        producer != none ? uses[producer].group : group_for(level, target.layout.shape, vertex);
     add_store(vertex, group, viewpoint, target);
   }
 }
@@ -307,6 +314,12 @@ void Partition::expand(Handle vertex, Handle use) {
   const Node& node = dag_.node(vertex);
   const Handle group = uses[use].group, viewpoint = uses[use].viewpoint;
   --groups[group].operands;
+  if (node.as<Node::Gather>() != nullptr) return expand_gather(vertex, use);
+  if (node.as<Node::Scatter>() != nullptr) {
+    const Handle found = find_use(dag_.input(vertex, 3), group, viewpoint);
+    uses[use].inputs[0] = found;
+    return;
+  }
   if (const auto* compute = node.as<Node::Compute>()) {
     groups[group].cost += compute->definition->cost;
   } else if (node.as<Node::Reduce>() != nullptr) {
@@ -332,59 +345,6 @@ void Partition::expand(Handle vertex, Handle use) {
     const Handle found = find_use(input, group, seen_from);
     uses[use].inputs[i] = found;
   }
-}
-
-/// A product's only use becomes its epilogue. Otherwise it gets a kernel that only stores the sums.
-void Partition::place_product(Handle vertex, bool must_store) {
-  const Node& node = dag_.node(vertex);
-  const FactorFormat format = backend_of(request_.device)
-                                  .factor_format({{node.inputs[0]->dtype, node.inputs[1]->dtype}},
-                                                 node.inputs[0]->shape.back(), node.shape.back(),
-                                                 node.as<Node::Matmul>()->options);
-  const Use use = uses[first_use[vertex]];
-  Handle group = use.group;
-  // A group that was refused one product tries no other, which bounds the attempts.
-  const bool is_epilogue = use.next == none &&
-                           !std::exchange(groups[group].has_met_product, true) && !must_store &&
-                           !groups[group].axis && kind_of(format.sums()) == kind_of(node.dtype);
-  if (!is_epilogue) {
-    const Target target = redirect_uses(vertex, none, format.sums(), node.shape);
-    group = append(groups, {temporaries.back().written_at_level, node.shape, none});
-    add_store(vertex, group, none, target);
-  }
-  const int level = groups[group].level;
-  groups[group].product =
-      append(products, {vertex,
-                        group,
-                        format,
-                        {{provide_factor(vertex, Side::left, format, level),
-                          provide_factor(vertex, Side::right, format, level)}}});
-}
-
-Partition::Factor Partition::provide_factor(Handle product, Side side, const FactorFormat& format,
-                                            int level) {
-  const auto [stored, padded, packed] = place_factor(request_, dag_, product, side, format);
-  if (stored) return {stored->leaf, none, stored->layout};
-
-  const auto position = static_cast<std::size_t>(side);
-  const Handle vertex = dag_.input(product, position);
-  const DType dtype = format.dtypes[side];
-  // Products that need the same copy share it.
-  for (Handle id = first_write_[vertex]; id != none; id = writes_[id].next) {
-    Write& write = writes_[id];
-    if (!write.target.is_temporary) continue;
-    Temporary& copy = temporaries[write.target.position];
-    if (copy.factor == vertex && copy.dtype == dtype && copy.shape == padded &&
-        write.target.layout.strides == packed.strides) {
-      copy.written_at_level = write.level = std::max(write.level, level + 1);
-      copy.last_read_at_level = std::min(copy.last_read_at_level, level);
-      return {none, static_cast<Handle>(write.target.position), packed};
-    }
-  }
-  const Handle temporary = append(temporaries, {dtype, padded, level + 1, level, vertex});
-  request_write(vertex, dag_.node(product).inputs[position],
-                {true, static_cast<std::size_t>(temporary), dtype, packed}, level + 1);
-  return {none, temporary, packed};
 }
 
 }  // namespace fusewise::plan

@@ -15,7 +15,8 @@ class Partition {
   struct Group {
     int level;
     Shape shape;
-    Handle next_in_level;
+    /// Of its level, or of its family if there are families.
+    Handle next;
     /// Only nodes that follow the same product join, so that each product gets its own epilogue.
     const Node* follows = nullptr;
     /// That of its rows, if it is a row program.
@@ -27,6 +28,8 @@ class Partition {
     int cost = 0;
     int operands = 0;
     int scalars = 0;
+    /// Such a group is a plain loop, and runs after the others of its level.
+    bool scatters = false;
   };
 
   /// What a row of a row program sees of a node.
@@ -45,6 +48,7 @@ class Partition {
     Sight sight;
     /// If not `none`, the group loads the node from here.
     Handle temporary = none;
+    /// The second of a gather is among the `sources`.
     std::array<Handle, ops::max_operands> inputs = {};
   };
 
@@ -69,12 +73,24 @@ class Partition {
     Shape shape;
     int written_at_level;
     int last_read_at_level;
-    /// The vertex that it holds, if that is a product's operand.
-    Handle factor = none;
+    /// The vertex that it holds, if that is a `Source`.
+    Handle source = none;
   };
 
-  /// A product's operand: a leaf that is read in place, or else a temporary.
-  struct Factor {
+  /// A `Node::Scatter` that updates its target in place, or a `Node::Winners`.
+  struct Scatter {
+    Handle vertex;
+    Handle group;
+    Target target;
+    /// Uses.
+    Handle indices;
+    Handle values = none;
+    /// What the target must remain a view of.
+    Handle leaf = none;
+  };
+
+  /// What a product or a gather reads: a leaf in place, or else a temporary.
+  struct Source {
     Handle leaf;
     Handle temporary;
     Layout layout;
@@ -84,7 +100,7 @@ class Partition {
     Handle vertex;
     Handle group;
     FactorFormat format;
-    BySide<Factor> factors;
+    BySide<Source> factors;
   };
 
   /// The nodes marked in `must_store` become temporaries.
@@ -99,6 +115,8 @@ class Partition {
   std::pmr::vector<Store> stores;
   std::pmr::vector<Temporary> temporaries;
   std::pmr::vector<Product> products;
+  std::pmr::vector<Source> sources;
+  std::pmr::vector<Scatter> scatters;
 
  private:
   /// A node's duty to fill a target, until it has a group.
@@ -111,7 +129,8 @@ class Partition {
   void request_write(Handle vertex, const NodePtr& node, const Target& target, int level);
   void carry_out(Handle vertex, const Write& write);
   void write_parts(Handle vertex, const Target& target, int level);
-  Handle group_for(int level, const Shape& shape, const Node& node);
+  Handle group_for(int level, const Shape& shape, Handle vertex);
+  Handle join_group(const Group& wanted, Handle vertex);
   std::pair<Sight, Handle> look_from_row(const Group& group, const Node& node, Handle viewpoint);
   Handle find_use(Handle vertex, Handle group, Handle seen_from);
   void add_store(Handle vertex, Handle group, Handle viewpoint, Target target);
@@ -124,14 +143,28 @@ class Partition {
   void store_for_uses(Handle vertex, bool is_forced);
   void expand(Handle vertex, Handle use);
 
+  // These are in partition_memory.cpp: they place the nodes that reach memory by themselves.
   void place_product(Handle vertex, bool must_store);
-  Factor provide_factor(Handle product, Side side, const FactorFormat& format, int level);
+  Source provide_factor(Handle product, Side side, const FactorFormat& format, int level);
+  Source provide_copy(Handle reader, std::size_t input, DType dtype, const Shape& padded,
+                      const Layout& layout, int level);
+  void expand_gather(Handle vertex, Handle use);
+  bool scatter_in_place(Handle vertex, const Target& target);
+  void write_winners(Handle vertex, const Target& target, int level);
+  Scatter& add_scatter(Handle vertex, const Target& target, int level, const Shape& shape);
 
   const Request& request_;
   const Dag& dag_;
   std::pmr::vector<Write> writes_;
   std::pmr::vector<Handle> first_write_;
   std::pmr::vector<Handle> first_in_level_;
+  std::pmr::vector<Handle> families_;
+  std::pmr::vector<Handle> first_in_family_;
 };
+
+/// A temporary holds unrounded values, so that splitting changes no result.
+inline DType temporary_dtype(const Node& node) {
+  return node.keeps_bits ? node.dtype : traits(node.dtype).compute;
+}
 
 }  // namespace fusewise::plan

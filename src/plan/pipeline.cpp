@@ -29,31 +29,46 @@ Pipeline::Pipeline(const Request& request, Draft draft, const Pipeline* model)
     : runtime_(runtime_of(request.device)), buffers_(std::move(draft.buffers)) {
   constexpr std::size_t typical_words = 12;
   words_.reserve(typical_words);
-  std::vector<Expr> computed;
-  for_each_kernel(draft, request, [&](Kernel& kernel) {
-    add_step(kernel, request, draft.workspace_offset, model, computed);
-  });
+  Computed computed;
+  const auto add = [&](Kernel& kernel) {
+    const std::size_t first_word = words_.size();
+    for (const auto& [member, schedule, offset] : kernel.members()) {
+      add_words(*member, *schedule, request, draft.workspace_offset + offset, computed);
+    }
+    add_step(kernel, first_word, model);
+  };
+  for_each_kernel(draft, request, std::cref(add));
   scratch_bytes_ = draft.scratch_bytes;
   if (model != nullptr &&
       (steps_.size() != model->steps_.size() || scratch_bytes_ > model->scratch_bytes_)) {
     refuse_to_compile();
   }
-  if (!computed.empty()) add_prelude(request, computed, model);
+  if (!computed.exprs.empty()) add_prelude(request, computed.exprs, model);
 }
 
-void Pipeline::add_step(Kernel& kernel, const Request& request, std::int64_t workspace_offset,
-                        const Pipeline* model, std::vector<Expr>& computed) {
-  const std::size_t first_word = words_.size();
-  for (const Operand& operand : kernel.schedule().loop().operands) add_address(operand);
-  for (const ScalarUse& scalar : kernel.draft().scalars) add_scalar(scalar, request, computed);
-  if (kernel.schedule().workspace_bytes() > 0) {
-    add_address({.role = Role::workspace,
-                 .bits = 8,
-                 .address = workspace_offset * 8,
-                 .strides = {},
-                 .buffer = scratch_buffer});
-  }
+void Pipeline::add_words(const KernelDraft& draft, const Schedule& schedule, const Request& request,
+                         std::int64_t workspace_offset, Computed& computed) {
+  const std::vector<Operand>& operands = schedule.loop().operands;
+  const bool has_workspace = schedule.workspace_bytes() > 0;
+  std::size_t word = words_.size();
+  words_.resize(word + operands.size() + draft.scalar_words + (has_workspace ? 1 : 0));
 
+  for (const Operand& operand : operands) set_address(word++, operand, operand.address);
+  for (const ScalarUse& scalar : draft.scalars) {
+    set_scalar(word + draft.formula.terms[scalar.term].slot, scalar, request, computed);
+  }
+  for (const Window& window : draft.windows) {
+    set_address(word + window.first_word, window.memory, window.footprint().range().begin);
+    std::ranges::copy(window.measures(), &words_[word + window.first_word + 1]);
+  }
+  if (has_workspace) {
+    const Operand workspace{
+        .role = Role::workspace, .bits = 8, .strides = {}, .buffer = scratch_buffer};
+    set_address(words_.size() - 1, workspace, workspace_offset * 8);
+  }
+}
+
+void Pipeline::add_step(Kernel& kernel, std::size_t first_word, const Pipeline* model) {
   Key key = kernel.key();
   std::shared_ptr<const Code> code;
   if (model == nullptr) {
@@ -68,29 +83,27 @@ void Pipeline::add_step(Kernel& kernel, const Request& request, std::int64_t wor
                     words_.size() - first_word});
 }
 
-void Pipeline::add_address(const Operand& operand) {
+void Pipeline::set_address(std::size_t word, const Operand& operand, BitAddress address) {
   const Buffer& buffer = buffers_[operand.buffer];
   if (operand.role != Role::index && buffer.kind != Buffer::Kind::captured) {
-    address_patches_.push_back({words_.size(), operand.buffer,
-                                operand.address - buffer.address.value_or(0),
-                                operand.address_shift()});
+    address_patches_.push_back(
+        {word, operand.buffer, address - buffer.address.value_or(0), operand.address_shift()});
   }
-  words_.push_back(static_cast<std::uint64_t>(operand.address >> operand.address_shift()));
+  words_[word] = static_cast<std::uint64_t>(address >> operand.address_shift());
 }
 
-void Pipeline::add_scalar(const ScalarUse& scalar, const Request& request,
-                          std::vector<Expr>& computed) {
+void Pipeline::set_scalar(std::size_t word, const ScalarUse& scalar, const Request& request,
+                          Computed& computed) {
   const Node& node = **scalar.node;
-  const std::size_t word = words_.size();
-  words_.resize(word + count_parts(scalar.dtype));
   if (const auto* literal = node.as<Scalar>()) {
     write_scalar(std::span(words_).subspan(word), *literal, scalar.dtype);
   } else if (const auto* parameter = node.as<Node::Parameter>()) {
     argument_of(*parameter, request);  // Refuses another trace's.
     scalar_patches_.push_back({word, false, parameter->position, scalar.dtype});
   } else {
-    scalar_patches_.push_back({word, true, computed.size(), scalar.dtype});
-    computed.emplace_back(*scalar.node);
+    const auto [entry, is_new] = computed.positions.try_emplace(&node, computed.exprs.size());
+    if (is_new) computed.exprs.emplace_back(*scalar.node);
+    scalar_patches_.push_back({word, true, entry->second, scalar.dtype});
   }
 }
 

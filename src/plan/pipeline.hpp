@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_map>
+
 #include "plan/backend.hpp"
 #include "plan/draft.hpp"
 
@@ -45,10 +47,18 @@ class Pipeline {
     DType dtype;
   };
 
-  void add_step(Kernel& kernel, const Request& request, std::int64_t workspace_offset,
-                const Pipeline* model, std::vector<Expr>& computed);
-  void add_address(const Operand& operand);
-  void add_scalar(const ScalarUse& scalar, const Request& request, std::vector<Expr>& computed);
+  /// The scalars that the prelude must compute.
+  struct Computed {
+    std::vector<Expr> exprs;
+    std::unordered_map<const Node*, std::size_t> positions;
+  };
+
+  void add_words(const KernelDraft& draft, const Schedule& schedule, const Request& request,
+                 std::int64_t workspace_offset, Computed& computed);
+  void add_step(Kernel& kernel, std::size_t first_word, const Pipeline* model);
+  void set_address(std::size_t word, const Operand& operand, BitAddress address);
+  void set_scalar(std::size_t word, const ScalarUse& scalar, const Request& request,
+                  Computed& computed);
   void add_prelude(const Request& request, std::span<const Expr> computed, const Pipeline* model);
 
   void patch_scalars(std::span<std::uint64_t> words, std::span<const Argument> arguments) const;

@@ -82,16 +82,20 @@ void check_output(std::string_view operation, const Expr& expr, const TensorData
   }
 }
 
-void check_outputs_apart(std::string_view operation, std::span<const Tensor> out) {
-  for (std::size_t second = 1; second < out.size(); ++second) {
-    for (std::size_t first = 0; first < second; ++first) {
-      const Overlap found =
-          overlap(out[first].internals().footprint(), out[second].internals().footprint());
-      if (found == Overlap::no) continue;
-      fail<ValueError>("{}: outputs {} and {} {}. Give each its own elements.", operation, first,
-                       second, found == Overlap::yes ? "overlap" : "may overlap");
-    }
-  }
+void check_outputs_apart(std::string_view operation, std::span<const Tensor> out,
+                         std::pmr::memory_resource& arena) {
+  if (out.size() < 2) return;
+  std::pmr::vector<BitRange> ranges(&arena);
+  ranges.reserve(out.size());
+  for (const Tensor& tensor : out) ranges.push_back(tensor.internals().footprint().range());
+  for_each_intersection(ranges, ranges, [&](std::size_t first, std::size_t second) {
+    if (first >= second) return;
+    const Overlap found =
+        overlap(out[first].internals().footprint(), out[second].internals().footprint());
+    if (found == Overlap::no) return;
+    fail<ValueError>("{}: outputs {} and {} {}. Give each its own elements.", operation, first,
+                     second, found == Overlap::yes ? "overlap" : "may overlap");
+  });
 }
 
 Device common_device(std::string_view operation, std::span<const Expr> exprs,
@@ -152,7 +156,7 @@ Assignment assign(std::string_view operation, std::span<const Expr> exprs,
     assignment.destinations.push_back(
         {data.dtype, {data.layout.shape, data.layout.strides}, data.address()});
   }
-  check_outputs_apart(operation, out);
+  check_outputs_apart(operation, out, arena);
   return assignment;
 }
 

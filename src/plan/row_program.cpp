@@ -3,6 +3,7 @@
 #include "ir/builder.hpp"
 #include "ops/casts.hpp"
 #include "ops/encoding.hpp"
+#include "ops/indexing.hpp"
 #include "plan/tracer.hpp"
 
 namespace fusewise::plan {
@@ -14,9 +15,11 @@ using Term = Formula::Term;
 
 /// Whether a term has an input's own bits, which even a NaN must keep.
 bool has_own_bits(const Term& term) {
-  return term.kind == Formula::Kind::load ||
-         (term.compute != nullptr && term.compute->definition == &ops::bitcast_definition &&
-          term.compute->options == ops::bitcast_keeps_bits);
+  if (term.compute == nullptr) return term.kind == Formula::Kind::load;
+  const auto [definition, options, operand_dtypes] = *term.compute;
+  return definition == &ops::fetch_definition ||
+         (definition == &ops::bitcast_definition && options == ops::bitcast_keeps_bits) ||
+         (definition == &ops::choose_definition && options == ops::choose_keeps_bits);
 }
 
 DType held_dtype(const Term& term) {

@@ -1,11 +1,8 @@
 #include "plan/viewpoints.hpp"
 
-namespace fusewise::plan {
+#include "plan/loop.hpp"
 
-Handle Viewpoints::add(const Viewpoint& viewpoint) {
-  all_.push_back(viewpoint);
-  return static_cast<Handle>(all_.size() - 1);
-}
+namespace fusewise::plan {
 
 Handle Viewpoints::through(Handle viewpoint, const View& view, const Shape& source) {
   if (viewpoint == none) return add({view});
@@ -32,16 +29,56 @@ int Viewpoints::count_reshapes(Handle viewpoint) const {
   return 1 + count_reshapes(all_[viewpoint].outer);
 }
 
-Handle Viewpoints::locate(Handle viewpoint, Layout& layout) const {
+Handle Viewpoints::follow(Handle viewpoint, Layout& layout) const {
   for (; viewpoint != none; viewpoint = all_[viewpoint].outer) {
     const Viewpoint& step = all_[viewpoint];
     layout = step.view.of(layout);
     if (step.source_vertex == none) break;
     const std::optional<Layout> reshaped = try_reshape(layout, step.reshaped);
-    if (!reshaped) return step.source_vertex;
+    if (!reshaped) return viewpoint;
     layout = *reshaped;
   }
   return none;
+}
+
+Handle Viewpoints::locate(Handle viewpoint, Layout& layout) const {
+  const Handle obstacle = follow(viewpoint, layout);
+  return obstacle != none ? all_[obstacle].source_vertex : none;
+}
+
+std::optional<Viewpoints::Repeating> Viewpoints::locate_repeating(Handle viewpoint, Layout layout,
+                                                                  std::size_t axis) const {
+  const Viewpoint& obstacle = all_[follow(viewpoint, layout)];
+  const auto pass_obstacle = [&](Layout& moved) {
+    const std::optional<Layout> reshaped = try_reshape(moved, obstacle.reshaped);
+    return reshaped && follow(obstacle.outer, moved = *reshaped) == none;
+  };
+  constexpr std::int64_t max_repeat = 1 << 12;
+  for (std::size_t inner = 1; inner < layout.shape.size(); ++inner) {
+    const std::int64_t repeat = layout.shape[inner], stride = layout.strides[inner - 1];
+    if (layout.strides[inner] != 0 || stride == 0 || repeat % repeat_unit != 0 ||
+        repeat > max_repeat) {
+      continue;
+    }
+    // Counted in fractions of an element, the two axes are one. The probe shows where that goes.
+    Layout fine{layout.shape, layout.strides, layout.offset * repeat};
+    Layout probe{layout.shape, Strides::filled(layout.shape.size(), 0)};
+    for (std::int64_t& step : fine.strides) step *= repeat;
+    fine.strides[inner] = stride;
+    probe.strides[inner] = 1;
+    probe.strides[inner - 1] = repeat;
+    if (!pass_obstacle(fine) || !pass_obstacle(probe)) continue;
+
+    bool fits = probe.strides[axis] == 1 && fine.strides[axis] == stride;
+    for (std::size_t other = 0; other < fine.shape.size(); ++other) {
+      if (other == axis) continue;
+      fits = fits && (fine.shape[other] == 1 || probe.strides[other] % repeat == 0);
+      fine.strides[other] /= repeat;
+    }
+    fine.offset /= repeat;
+    if (fits && probe.offset % repeat == 0) return Repeating{fine, static_cast<int>(repeat)};
+  }
+  return std::nullopt;
 }
 
 }  // namespace fusewise::plan

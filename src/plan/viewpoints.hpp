@@ -26,6 +26,16 @@ class Viewpoints {
   /// reshape's source vertex; otherwise `none`.
   Handle locate(Handle viewpoint, Layout& layout) const;
 
+  /// A layout that takes its stride along one axis once for every `repeat` positions.
+  struct Repeating {
+    Layout layout;
+    int repeat;
+  };
+  /// For a reshape that defeats `locate` by joining a broadcast axis to the one before, as with a
+  /// scale for each group of weights. Absent unless the joined axis becomes the loop's `axis`.
+  std::optional<Repeating> locate_repeating(Handle viewpoint, Layout layout,
+                                            std::size_t axis) const;
+
  private:
   struct Viewpoint {
     View view;
@@ -35,7 +45,9 @@ class Viewpoints {
     Handle outer = none;
   };
 
-  Handle add(const Viewpoint& viewpoint);
+  Handle add(const Viewpoint& viewpoint) { return append(all_, viewpoint); }
+  /// Returns the viewpoint whose reshape strides cannot follow, with `layout` just beneath it.
+  Handle follow(Handle viewpoint, Layout& layout) const;
 
   std::pmr::vector<Viewpoint> all_;
 };

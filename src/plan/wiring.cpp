@@ -93,12 +93,13 @@ void unroll(Loop& loop, Wiring& wiring, Unrolling unrolling) {
 /// Whether `b` moves as `a` does, `distance` fields after it.
 bool runs_beside(const Operand& a, const Operand& b, std::int64_t distance) {
   return b.address == a.address + distance * a.address_step() && a.role == b.role &&
-         a.bits == b.bits && a.region == b.region && a.strides == b.strides;
+         a.bits == b.bits && a.region == b.region && a.strides == b.strides && a.repeat == b.repeat;
 }
 
 /// How many fields an operand has if the others are there to fill the gaps between its elements.
 int count_fields(const Loop& loop, const Operand& first) {
   const std::int64_t fields = first.strides.back();
+  if (first.repeat > 1 && !loop.is_across()) return 1;
   if (fields < 2 || fields > max_fields || first.bits == 4 || first.role == Role::index) return 1;
   for (std::int64_t field = 1; field < fields; ++field) {
     const auto fills = [&](const Operand& other) {

@@ -15,6 +15,8 @@ struct Operand {
   /// Bit i is set if it does not move along group i; for a sweep, bit 0 along the sweep axis,
   /// and for matmul from row to row.
   int still;
+  /// For rows: it takes its stride along a row once for this many elements.
+  int repeat;
 };
 
 template <int... id>

@@ -68,6 +68,11 @@ FW_INLINE float moderate_sqrt(float x) {
 }
 
 template <class T>
+FW_INLINE T fetch(u64 address) {
+  return address != 0 ? __ldg(reinterpret_cast<const T*>(address)) : 0;
+}
+
+template <class T>
 FW_INLINE T negate(T x) {
   return -x;
 }

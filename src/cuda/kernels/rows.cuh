@@ -82,12 +82,16 @@ template <int id, int count, int length>
 class Strip {
   // Across rows, a warp's single elements may be only part of a line.
   using Piece = Fragment<id, count, is_across && count == 1>;
+  using Count = Unsigned<8 * sizeof(Index)>;
+  static constexpr int repeat = operands[id].repeat;
 
  public:
   FW_INLINE Strip(const Arguments& arguments, const Origin& origin, Index first)
       : lane_stride_(Piece::lane_stride(arguments.strides[id][lane_axis])),
-        stride_(is_across ? Index(arguments.strides[id][reduced_axis]) : lane_stride_),
-        start_(Piece::advance(origin.address<id>(), first * stride_)) {}
+        stride_(is_across || repeat > 1 ? Index(arguments.strides[id][reduced_axis])
+                                        : lane_stride_),
+        phase_(Count(first) % repeat),
+        start_(Piece::advance(origin.address<id>(), Index(Count(first) / repeat) * stride_)) {}
 
   FW_INLINE Piece& at(int step) { return fragments_[step]; }
 
@@ -114,11 +118,14 @@ class Strip {
 
  private:
   FW_INLINE char* address(int step) const {
-    return Piece::advance(start_, i64(stride_) * (step * step_length));
+    const int distance = step * step_length;
+    const int strides = distance / repeat + (phase_ + distance % repeat) / repeat;
+    return Piece::advance(start_, i64(stride_) * strides);
   }
 
   Index lane_stride_;
   Index stride_;
+  u32 phase_;
   char* start_;
   Piece fragments_[length];
 };
@@ -296,8 +303,20 @@ class Member {
     for (int step = 0; step < steps; ++step) {
       (strips.load(step, left_at(step)), ...);
     }
-    return fold_steps<pass>(
-        room, [&](int step) { return take_step<pass, is_cut>(step, left_at(step), strips...); });
+    // A branch for each step would keep them from overlapping.
+    constexpr int share = is_cut && steps >= 4 ? steps / 4 : steps;
+    Totals<pass> own[steps];
+#pragma unroll
+    for (int step = 0; step < steps; ++step) own[step] = Totals<pass>::identity();
+#pragma unroll
+    for (int first = 0; first < steps; first += share) {
+      if (first > 0 && room <= first * step_length) break;
+#pragma unroll
+      for (int step = first; step < first + share; ++step) {
+        own[step] = take_step<pass, is_cut>(step, left_at(step), strips...);
+      }
+    }
+    return fold_steps<pass>(own);
   }
 
   template <int pass, bool is_cut, class... Strips>
@@ -373,11 +392,13 @@ class Member {
 };
 
 extern "C" __global__ void __launch_bounds__(max_threads, min_blocks) FW_CLUSTER
-    kernel(const __grid_constant__ Arguments arguments) {
+    kernel(const __grid_constant__ Launch<Arguments> launch) {
+  u32 block = blockIdx.x;
+  const Arguments& arguments = launch.member_of(block);
   if constexpr (is_split) {
     // Blocks that run together read neighbouring memory.
     const u32 inner = is_across ? arguments.groups : arguments.stage.parts;
-    const u32 quick = blockIdx.x % inner, slow = blockIdx.x / inner;
+    const u32 quick = block % inner, slow = block / inner;
     Member(arguments, is_across ? quick : slow, is_across ? slow : quick).take_part();
   } else {
     if constexpr (cluster_blocks > 1) {
@@ -385,6 +406,6 @@ extern "C" __global__ void __launch_bounds__(max_threads, min_blocks) FW_CLUSTER
       __syncwarp();
       arrive_in_cluster();
     }
-    Member(arguments, blockIdx.x / cluster_blocks, 0).take_whole_rows();
+    Member(arguments, block / cluster_blocks, 0).take_whole_rows();
   }
 }

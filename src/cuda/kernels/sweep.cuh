@@ -82,8 +82,8 @@ FW_INLINE void take_steps(const Arguments& arguments, Index room, Streams... str
 }
 
 template <int... id>
-FW_INLINE void run(const Arguments& arguments, Ids<id...>) {
-  Index thread = Index(blockIdx.x) * block_threads + threadIdx.x;
+FW_INLINE void run(const Arguments& arguments, u32 block, Ids<id...>) {
+  Index thread = Index(block) * block_threads + threadIdx.x;
   if (thread >= Index(arguments.threads)) return;
   Index position[rank];
 #pragma unroll
@@ -109,6 +109,8 @@ FW_INLINE void run(const Arguments& arguments, Ids<id...>) {
 }
 
 extern "C" __global__ void __launch_bounds__(block_threads)
-    kernel(const __grid_constant__ Arguments arguments) {
-  run(arguments, OperandIds{});
+    kernel(const __grid_constant__ Launch<Arguments> launch) {
+  u32 block = blockIdx.x;
+  const Arguments& arguments = launch.member_of(block);
+  run(arguments, block, OperandIds{});
 }

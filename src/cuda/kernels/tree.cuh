@@ -93,25 +93,20 @@ FW_INLINE T fold_threads(T value) {
   return value;
 }
 
-/// The totals of a squad's `count` steps from `first` on, where `take` gives a thread's for one.
+/// The totals of a squad's `count` steps, given the thread's own for each.
 ///
 /// Steps follow each other in the row, so where order matters each must be combined over the
 /// threads first. Partners halve that work: one carries on with the earlier steps, and the other
 /// with the later ones. So a thread's bits below `count` tell steps apart, until all its bits do.
-template <int pass, int count = steps, int first = 0, class Take>
-FW_INLINE Totals<pass> fold_steps(Index room, Take take) {
+template <int pass, int count = steps>
+FW_INLINE Totals<pass> fold_steps(const Totals<pass>* own) {
   constexpr int half = count / 2, threads = is_across || !has_folds<pass> ? 1 : width;
   constexpr bool trades = passes[pass].is_ordered && count <= threads;
   Totals<pass> totals;
   if constexpr (count == 1) {
-    totals = take(first);
+    totals = own[0];
   } else {
-    const Totals<pass> early = fold_steps<pass, half, first>(room, take);
-    Totals<pass> late = Totals<pass>::identity();
-    // A branch for each step would keep them from overlapping.
-    if (2 * count < steps || room > (first + half) * step_length) {
-      late = fold_steps<pass, half, first + half>(room, take);
-    }
+    const Totals<pass> early = fold_steps<pass, half>(own), late = fold_steps<pass, half>(own + half);
     const bool is_odd = (threadIdx.x & half) != 0;
     totals = trades ? early.unless(is_odd, late) + late.unless(is_odd, early).of_partner(half)
                     : early + late;

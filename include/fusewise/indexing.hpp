@@ -1,0 +1,24 @@
+#pragma once
+
+#include <fusewise/expr.hpp>
+#include <optional>
+
+namespace fusewise {
+
+// Indices are integers, and a negative one counts from the end. One that is out of range reads
+// zero bits and writes nothing.
+
+/// The slices of `x` at `indices`, whose axes replace `axis`. Without an axis, `x` is flattened.
+FUSEWISE_API Expr take(const Expr& x, const Expr& indices, std::optional<std::int64_t> axis = {});
+/// `indices` has the rank of `x`, and the two broadcast outside `axis`.
+FUSEWISE_API Expr take_along_axis(const Expr& x, const Expr& indices, std::int64_t axis = -1);
+
+/// `x` with `values` in the places that `take` would read. Of equal indices the last wins.
+/// Evaluated with `x` as its output, it writes only those places.
+FUSEWISE_API Expr put(const Expr& x, const Expr& indices, const Expr& values,
+                      std::optional<std::int64_t> axis = {});
+/// The same for `take_along_axis`. Outside `axis`, `indices` broadcasts to `x`.
+FUSEWISE_API Expr put_along_axis(const Expr& x, const Expr& indices, const Expr& values,
+                                 std::int64_t axis = -1);
+
+}  // namespace fusewise

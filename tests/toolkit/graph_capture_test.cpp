@@ -79,6 +79,52 @@ TEST_F(GraphCapture, RecordsWholeSumsThatStartAfreshAtEachReplay_cuda) {
   }
 }
 
+TEST_F(GraphCapture, RecordsAPutAtAPositionThatTheDeviceAdvances_cuda) {
+  const Tensor cache = reshape(filled(0), {4, -1}), row = slice(filled(7), 0, {0, length / 4});
+  const Tensor position = from_vector<std::int64_t>({0}, Shape{}, cuda(0));
+  const auto append = [&](const Expr& c, const Expr& p) {
+    return std::vector{put(c, p, row * astype(p, float32), 0), p + 1};
+  };
+  const Plan plan = prepare({.out = {cache, position}}, append, cache, position);
+  // The last replay is past the end, and writes nothing.
+  capture_and_replay(
+      3,
+      [&](Stream stream) {
+        plan.run({cache, position}, {.out = {cache, position}, .stream = stream});
+      },
+      [&] { position.set_item({}, 2); });
+  EXPECT_THAT(values(slice(cache, 0, {0, 2})), all_equal(0));
+  EXPECT_THAT(values(select(cache, 0, 2)), all_equal(14));
+  EXPECT_THAT(values(select(cache, 0, 3)), all_equal(21));
+  EXPECT_EQ(position.item().as<int>(), 5);
+}
+
+TEST_F(GraphCapture, RecordsAPutThatFindsItsWinnersAfreshAtEachReplay_cuda) {
+  const Tensor x = filled(0), indices = from_vector<int>({1, 0, 1}, {}, cuda(0));
+  const auto write = [](const Expr& a, const Expr& i) {
+    return std::vector{put(a, i, arange(7, 10)), i + 1};
+  };
+  const Plan plan = prepare({.out = {x, indices}}, write, x, indices);
+  capture_and_replay(
+      2, [&](Stream stream) { plan.run({x, indices}, {.out = {x, indices}, .stream = stream}); });
+  EXPECT_THAT(values(slice(x, 0, {0, 4})), ElementsAre(8, 8, 9, 0));
+}
+
+TEST_F(GraphCapture, RecordsSharedLaunches_cuda) {
+  std::vector<Tensor> tensors;
+  for (std::int64_t i = 1; i <= 300; ++i) tensors.push_back(slice(filled(1), 0, {0, 4 * i}));
+  const std::vector<Argument> arguments(tensors.begin(), tensors.end());
+  const auto double_each = [](std::span<const Expr> parameters) {
+    std::vector<Expr> results;
+    for (const Expr& x : parameters) results.push_back(2 * x);
+    return results;
+  };
+  const Plan plan = prepare(double_each, arguments, {.out = tensors});
+  capture_and_replay(
+      3, [&](Stream stream) { plan.run(arguments, {.out = tensors, .stream = stream}); });
+  for (const Tensor& x : tensors) ASSERT_THAT(x.to_vector<float>(), all_equal(8));
+}
+
 TEST_F(GraphCapture, RecordsAnEvalWhoseKernelIsKnown_cuda) {
   const Tensor x = filled(0), y = filled(0);
   capture_and_replay(2, [&](Stream stream) { increment(x, y, stream); });

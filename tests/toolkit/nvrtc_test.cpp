@@ -104,6 +104,45 @@ TEST(Kernels, OfEveryRowScheduleCompile) {
     expect_compiles(explain(softmax(empty(shape), 0), {}, cuda(0)));
 }
 
+TEST(Kernels, OfIndexedReadsAndWritesCompile) {
+  const Tensor position = empty({}, int64), ids = empty({300}, int32);
+  const Tensor order = empty({300, 256}, uint8);
+  for (const DType dtype : {bool_, int4, bfloat16, float32, complex128}) {
+    const Tensor x = empty({300, 256}, dtype), y = empty({300, 256}, dtype);
+    expect_compiles(explain({take(x, ids, 0), take_along_axis(x, order)}, {}, cuda(0)));
+    expect_compiles(explain(put(x, position, select(y, 0, 0), 0), {.out = x}, cuda(0)));
+    expect_compiles(explain(put_along_axis(x, order, y), {.out = x}, cuda(0)));
+  }
+  const Tensor x = empty({300, 256});
+  const Expr rows = take(x, ids, 0);
+  for (const Expr& y : {softmax(rows), sum(rows, 0), matrix_transpose(rows + x), put(x, ids, x, 0)})
+    expect_compiles(explain(y, {}, cuda(0)));
+}
+
+TEST(Kernels, OfSharedLaunchesCompile) {
+  // The more seats a launch has, the larger its parameter.
+  for (const std::int64_t count : {13, 300}) {
+    std::vector<Expr> results;
+    for (std::int64_t i = 0; i < count; ++i) {
+      const Tensor x = empty({64 + i, 256});
+      results.insert(results.end(),
+                     {x + 1, softmax(x), take(x, -1, 0), sum(empty({(1 << 18) + 64 * i}))});
+    }
+    expect_compiles(explain(results, {}, cuda(0)));
+  }
+}
+
+TEST(Kernels, OfPackedWeightsCompile) {
+  for (const DType dtype : {int4, uint4, int8}) {
+    for (const std::int64_t group : {2, 96, 128}) {
+      const Expr groups =
+          astype(empty({999, 32, group}, dtype), float32) * empty({999, 32, 1}, bfloat16);
+      const Expr products = reshape(groups, {999, -1}) * empty({32 * group}, bfloat16);
+      expect_compiles(explain(sum(products, -1), {}, cuda(0)));
+    }
+  }
+}
+
 TEST(Kernels, WithWideIndicesCompile) {
   // Planning never touches the memory.
   float unused = 0;
@@ -114,6 +153,9 @@ TEST(Kernels, WithWideIndicesCompile) {
         matrix_transpose(pixels) + 1, softmax(square), argmax(square), sum(pixels, 0)}) {
     expect_compiles(explain(y, {}, cuda(0)));
   }
+  const Tensor rows = empty({70'001}, int32);
+  expect_compiles(explain(take(square, rows, 0), {}, cuda(0)));
+  expect_compiles(explain(put(square, rows, 1, 0), {.out = square}, cuda(0)));
 }
 
 }  // namespace

@@ -22,15 +22,20 @@ function(add_test_program name folder)
 endfunction()
 
 # Tests that need a GPU have "cuda" in their names. ctest reports them as skipped without one.
+# A filter may follow.
 function(add_gpu_test name program)
-  add_test(NAME ${name} COMMAND ${program} --gtest_brief=1 --gtest_filter=*cuda*)
+  set(filters ${ARGN} *cuda*)
+  list(GET filters 0 filter)
+  add_test(NAME ${name} COMMAND ${program} --gtest_brief=1 --gtest_filter=${filter})
   set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests")
 endfunction()
 
 add_subdirectory(reference)
 add_test_program(fusewise_tests . test_reference)
 add_test(NAME cpu COMMAND fusewise_tests --gtest_brief=1 --gtest_filter=-*cuda*)
-add_gpu_test(gpu fusewise_tests)
+add_gpu_test(gpu fusewise_tests *cuda*-Exhaustion.*)
+add_gpu_test(gpu:exhaustion fusewise_tests Exhaustion.*cuda*)
+set_tests_properties(gpu:exhaustion PROPERTIES RUN_SERIAL ON)  # It fills the GPU.
 
 # Results must not depend on the instruction set or the threads. Suites named Huge* run only once.
 set(settings FUSEWISE_THREADS=1)
@@ -59,15 +64,8 @@ if(CUDAToolkit_FOUND)
   endif()
 endif()
 
-# Installs the library, then builds and runs an outside project that finds it.
-set(prefix ${CMAKE_CURRENT_BINARY_DIR}/installed)
-add_test(NAME install COMMAND ${CMAKE_COMMAND} --install ${PROJECT_BINARY_DIR} --prefix ${prefix})
-add_test(NAME find_package COMMAND ${CMAKE_CTEST_COMMAND}
-  --build-and-test ${CMAKE_CURRENT_SOURCE_DIR}/install ${CMAKE_CURRENT_BINARY_DIR}/outside
-  --build-generator ${CMAKE_GENERATOR} --build-options -DCMAKE_PREFIX_PATH=${prefix}
-  --test-command outside)
-set_tests_properties(install PROPERTIES FIXTURES_SETUP installed)
-set_tests_properties(find_package PROPERTIES FIXTURES_REQUIRED installed)
+add_subdirectory(manual)
+add_subdirectory(package)
 
 add_dependencies(tests fusewise_demo)
 add_test(NAME demo COMMAND fusewise_demo)

@@ -2,8 +2,15 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).parents[2]
+PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
 def run_examples(page):
@@ -12,6 +19,16 @@ def run_examples(page):
     for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(example, names)
     return names
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_example_runs(page):
+    run_examples(page)
+
+
+def test_the_groups_pages_example_runs():
+    weights = np.concatenate(run_examples("docs/groups.md")["weights"])
+    np.testing.assert_allclose(weights, 1 - 0.1 / weights.size**0.5, rtol=1e-6)
 
 
 def test_the_python_pages_examples_run():
@@ -40,8 +57,7 @@ def test_the_comparing_page_shows_what_its_example_prints(capsys):
     assert f"```\n{capsys.readouterr().out}```" in (ROOT / "docs/comparing.md").read_text()
 
 
-def test_the_files_pages_example_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_files_pages_example_runs():
     assert run_examples("docs/files.md")["model"]["weight"].tolist() == [[0, 3], [1, 4], [2, 5]]
 
 
@@ -49,3 +65,13 @@ def test_the_readmes_example_runs():
     names = run_examples("README.md")
     gate, up = names["gate"].astype(np.float64), names["up"]
     np.testing.assert_allclose(names["y"], gate / (1 + np.exp(-gate)) * up, rtol=1e-6)
+
+
+def test_cpp_examples_outside_the_api_are_quotations():
+    """tests/manual compiles and runs the others."""
+    files = [*ROOT.glob("src/**/*.?pp"), *ROOT.glob("include/fusewise/*")]
+    sources = " ".join(word for file in files for word in file.read_text().split())
+    for page in PAGES:
+        for example in re.findall(r"```cpp\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
+            is_compiled = re.search("fw::|namespace fw", example)
+            assert is_compiled or " ".join(example.split()) in sources, example

@@ -4,6 +4,7 @@
 
 #include <csignal>
 #include <fstream>
+#include <thread>
 
 #include "oracle/dice.hpp"
 #include "support/testing.hpp"
@@ -104,6 +105,8 @@ TEST_F(Npy, RefusesBadHeaders) {
                "malformed");
   EXPECT_ERROR(load(npy(dictionary("'|u1'", "(1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1)"), "1")),
                ValueError, "16 axes");
+  EXPECT_ERROR(load(npy(dictionary("'|u1'", "(0, 4294967296, 4294967296)"), "")), ValueError,
+               "x.npy", "too large");
   EXPECT_ERROR(load_npy(folder.path() / "absent.npy"), FileError, "absent.npy", "No such file");
   EXPECT_ERROR(load_npy(folder.path()), FileError, "directory");
 }
@@ -112,6 +115,52 @@ TEST_F(Npy, RefusesAFileCutAtAnyByte) {
   const std::string whole = npy(dictionary("'<i2'", "(2, 1)"), "abcd");
   for (std::size_t length = 0; length < whole.size(); ++length) {
     EXPECT_ERROR(load(whole.substr(0, length)), ValueError, "truncated");
+  }
+}
+
+TEST_F(Npy, AMutatedFileIsRefusedOrHoldsOnlyItsOwnBytes) {
+  const std::vector<std::string> words{"",  "0", "1", "8", "-", ",", " ",    "'",          "(",
+                                       ")", "[", "}", ">", "c", "L", "True", "4294967296,"};
+  // Every byte is the same, so the byte order does not matter.
+  const std::string data(48, 'x');
+  const MemoryLimit no_more_than_the_data(cpu(), data.size());
+  oracle::Dice dice(1);
+  int accepted = 0;
+  for (int trial = 0; trial < 5000; ++trial) {
+    std::string header = dictionary("'<f4'", "(2, 3, 1)");
+    for (auto edits = dice.between(1, 2); edits > 0; --edits) {
+      const std::string word =
+          dice.percent(80) ? dice.pick(words) : header.substr(dice.below(header.size()), 12);
+      const std::size_t place = dice.below(header.size());
+      header.replace(place, dice.below(3), word);
+    }
+    std::string start = npy(header, "", static_cast<char>(dice.between(1, 3)));
+    if (dice.percent(20)) start[dice.below(start.size())] ^= static_cast<char>(1 << dice.below(8));
+    SCOPED_TRACE(testing::PrintToString(start));
+    try {
+      fs::remove(path);  // Truncating a file makes some file systems wait for the disk.
+      const Tensor x = load(start + data);
+      const std::string_view held(static_cast<const char*>(x.data()),
+                                  x.size() * bit_width(x.dtype()) / 8);
+      // With a smaller length in the file, the header's line break is data too.
+      ASSERT_THAT(held, testing::Each(testing::AnyOf('x', '\n')));
+      ++accepted;
+    } catch (const Error& error) {
+      ASSERT_THAT(error.what(), has_phrases({"load_npy: ", path}));
+    }
+  }
+  EXPECT_GT(accepted, 100);
+}
+
+TEST_F(Npy, ReadsOneWholeFileWhileAnotherReplacesIt) {
+  const Tensor small = from_vector<int>({1}), large = from_vector(std::vector(1000, 1000));
+  save_npy(path, small);
+  const std::jthread writer([&](const std::stop_token& stop) {
+    for (int i = 0; !stop.stop_requested(); ++i) save_npy(path, i % 2 == 0 ? large : small);
+  });
+  for (int trial = 0; trial < 20'000; ++trial) {
+    const Tensor x = load_npy(path);
+    ASSERT_EQ(static_cast<const int*>(x.data())[x.size() - 1], x.size());
   }
 }
 
@@ -151,6 +200,24 @@ TEST_F(Npy, WritesThroughALinkAndNeverOverAFolder) {
 }
 
 SUITE_ON_EACH_DEVICE(NpyRoundTrip);
+
+TEST_P(NpyRoundTrip, ComputesOnEachKindOfFile) {
+  const TemporaryFolder folder;
+  const auto plus_one = [&](const std::string& bytes) {
+    std::ofstream(folder.path() / "x.npy", std::ios::binary) << bytes;
+    return eval(load_npy(folder.path() / "x.npy").to(device()) + 1);
+  };
+  for (const char version : {'\1', '\2', '\3'}) {
+    for (const std::string padding : {"", " "}) {
+      const std::string header = dictionary("'>i2'", "(2, 2)", "True") + padding;
+      EXPECT_TRUE(same_bits(plus_one(npy(header, "\0\1\0\2\1\0\xff\xfd"s, version)),
+                            from_vector<std::int16_t>({2, 257, 3, -2}, Shape{2, 2})));
+    }
+  }
+  EXPECT_TRUE(same_bits(plus_one(npy(dictionary("'|u1'", "()"), "\7")),
+                        from_vector<std::uint8_t>({8}, Shape{})));
+  EXPECT_TRUE(same_bits(plus_one(npy(dictionary("'<f8'", "(0,)"), "")), empty({0}, float64)));
+}
 
 TEST_P(NpyRoundTrip, KeepsEveryBit) {
   const TemporaryFolder folder;

@@ -5,7 +5,8 @@ find_package(TBB REQUIRED)
 set(FUSEWISE_EIGEN_ARCH native CACHE STRING "The -march of the benchmark's Eigen code")
 
 add_executable(fusewise_bench
-  cpu.cpp eigen.cpp latency.cpp main.cpp measure.cpp scaling.cpp workloads.cpp)
+  cpu.cpp eigen.cpp footprint.cpp latency.cpp main.cpp measure.cpp planning.cpp scaling.cpp
+  workloads.cpp)
 target_link_libraries(fusewise_bench PRIVATE fusewise Eigen3::Eigen fmt::fmt TBB::tbb)
 
 # GCC 12 finds uninitialised values in its own AVX-512 headers.

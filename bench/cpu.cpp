@@ -17,7 +17,7 @@ void report_beside_eigen(std::string_view title, std::span<const Workload> chose
       "Eigen runs on one, and split among all. Speed-ups are the prepared plan's.\n\n"
       "| Workload   |    eval | Prepared | Eigen, one | Eigen, all | Over one | Over all |\n"
       "|------------|--------:|---------:|-----------:|-----------:|---------:|---------:|\n",
-      title, describe(cpu()));
+      title, device_name(cpu()));
   double product = 1;
   for (const Workload& workload : chosen) {
     const Trial trial(workload, shape_of(workload));

@@ -30,7 +30,7 @@ void report_gpu(std::span<const Workload> chosen) {
       "\n{}, in us. The floor moves each byte once at a copy's {:.0f} GB/s.\n\n"
       "| Workload   | fusewise |  Floor | Share of its speed |\n"
       "|------------|---------:|-------:|-------------------:|\n",
-      describe(cuda(0)), bandwidth / 1e9);
+      device_name(cuda(0)), bandwidth / 1e9);
   for (const Workload& workload : chosen) {
     const Trial trial(workload, workload.gpu_shape, cuda(0));
     const double ours = trial.eval_seconds(), floor = trial.bytes() / bandwidth;

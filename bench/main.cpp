@@ -29,6 +29,8 @@ const std::vector<Part> parts{
     {"latency", "a small call on each device", fixed<report_latency>},
     {"scaling", "the CPU on 1, 2, 4, ... threads", fixed<report_scaling>},
     {"scaling-row", "one row of that table", fixed<report_scaling_row>, false, false},
+    {"planning", "one eval of up to 100,000 steps", fixed<report_planning>, false, false},
+    {"footprint", "memory over many formulas and calls", fixed<report_footprint>, false, false},
 #ifdef FUSEWISE_HAS_CUDA
     {"gpu", "the GPU beside its copy bandwidth", report_gpu, true},
 #endif

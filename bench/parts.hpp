@@ -12,6 +12,8 @@ void report_latency();
 void report_scaling();
 /// One row of `report_scaling`, for the threads of this process.
 void report_scaling_row();
+void report_planning();
+void report_footprint();
 void report_gpu(std::span<const Workload> chosen);
 void report_cudnn();
 

@@ -16,7 +16,7 @@ void report_scaling_row() {
     const Trial trial(workload, workload.large_shape());
     return trial.bytes() / trial.eval_seconds() / 1e9;
   };
-  fmt::print("| {:28} | {:6.1f} | {:9.1f} |\n", describe(cpu()), gigabytes_per_second("relu"),
+  fmt::print("| {:28} | {:6.1f} | {:9.1f} |\n", device_name(cpu()), gigabytes_per_second("relu"),
              gigabytes_per_second("bias_gelu"));
 }
 

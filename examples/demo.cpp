@@ -66,7 +66,7 @@ void run(const char* input, const char* output) {
   const fw::Tensor pixels = (input != nullptr ? fw::load_npy(input) : built_in_images()).to(device);
   const fw::Expr normalised = normalise(pixels);
   const fw::Explanation plan = fw::explain(normalised);
-  std::cout << "Device  " << device << ", " << fw::describe(device) << "\n"
+  std::cout << "Device  " << device << ", " << fw::device_name(device) << "\n"
             << "Input   " << pixels.dtype() << ' ' << pixels.shape() << "\n"
             << "Output  " << normalised.dtype() << ' ' << normalised.shape() << "\n\n"
             << fw::to_string(plan, /*with_source=*/false) << '\n'

@@ -38,6 +38,21 @@ TEST(DLPack, ImportsNegativeStridesAndAByteOffset) {
   EXPECT_THAT(values(from_dlpack(&producer.managed)), ElementsAre(5, 4, 3, 2, 1, 0));
 }
 
+SUITE_ON_EACH_DEVICE(DLPackImport);
+
+TEST_P(DLPackImport, ReadsNegativeStridesAndAByteOffsetAndKeepsReadOnly) {
+  const Tensor memory = counting({6});
+  std::vector<std::int64_t> shape = {2, 3}, strides = {-3, -1};
+  const DLDevice place{device() == cpu() ? kDLCPU : kDLCUDA, 0};
+  const DLTensor described{memory.mutable_data(), place,        2,
+                           {kDLFloat, 32, 1},     shape.data(), strides.data(),
+                           5 * sizeof(float)};
+  const Tensor x = wrap_dlpack(described, {.read_only = true});
+  EXPECT_EQ(x.device(), device());
+  EXPECT_ERROR(eval(x + 1, {.out = x}), ValueError, "read-only");
+  EXPECT_THAT(values(x), ElementsAre(5, 4, 3, 2, 1, 0));
+}
+
 TEST(DLPack, CallsTheDeleterOnceAfterTheLastUse) {
   Producer producer;
   {

@@ -85,13 +85,14 @@ TEST_P(Fills, ArangeStopsShortAndIsExactForIntegers) {
 }
 
 TEST_P(Fills, LinspaceEndsExactly) {
-  const std::vector<double> steps = values<double>(linspace(0.1, 0.7, 50, here(float64)));
+  const std::vector<double> steps = values<double>(linspace(0.1, 0.7, 50, {float64, device()}));
   for (int i = 0; i < 49; ++i) EXPECT_EQ(steps[i], 0.1 + i * ((0.7 - 0.1) / 49));
   EXPECT_EQ(steps.back(), 0.7);
-  EXPECT_THAT(values(linspace(0, 1, 4, here(), false)), ElementsAre(0, 0.25, 0.5, 0.75));
-  EXPECT_THAT(values(linspace(3, 9, 1, here())), ElementsAre(3));
-  EXPECT_THAT(values<int>(linspace(-1, 1, 5, here(int8))), ElementsAre(-1, -1, 0, 0, 1));
-  EXPECT_THAT(values<Complex>(linspace(0, Complex(2, -4), 3, here())),
+  EXPECT_THAT(values(linspace(0, 1, 4, {.device = device(), .endpoint = false})),
+              ElementsAre(0, 0.25, 0.5, 0.75));
+  EXPECT_THAT(values(linspace(3, 9, 1, {.device = device()})), ElementsAre(3));
+  EXPECT_THAT(values<int>(linspace(-1, 1, 5, {int8, device()})), ElementsAre(-1, -1, 0, 0, 1));
+  EXPECT_THAT(values<Complex>(linspace(0, Complex(2, -4), 3, {.device = device()})),
               ElementsAre(0.0, Complex(1, -2), Complex(2, -4)));
 }
 

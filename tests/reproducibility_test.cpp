@@ -99,7 +99,7 @@ std::string fingerprint() {
 // A process has one instruction set, so this test runs itself again under the lower ones.
 TEST(InstructionSets, GiveEqualBits) {
   if (is_child_process()) {
-    std::cout << describe(cpu()) << '\n' << fingerprint() << '\n';
+    std::cout << device_name(cpu()) << '\n' << fingerprint() << '\n';
     return;
   }
   const std::string expected = fingerprint();

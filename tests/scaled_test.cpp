@@ -82,7 +82,7 @@ TEST_P(Scaled, ComputesInFloat64ForWideOperandsUnlessTold) {
   const Tensor a = tensor<int>({(1 << 24) + 1}), c = counting({1}, int32);
   add_tensor(1, a, 0, c);
   EXPECT_EQ(c.item().as<int>(), (1 << 24) + 1);
-  add_tensor(1, a, 0, c, {.compute_type = float32});
+  add_tensor(1, a, 0, c, {.compute_dtype = float32});
   EXPECT_EQ(c.item().as<int>(), 1 << 24);
 }
 
@@ -91,7 +91,8 @@ TEST_P(Scaled, RefusesBadOperandsAndLeavesTheResultAlone) {
   EXPECT_ERROR(add_tensor(1, counting({3, 2}), 1, c), ValueError, "add_tensor", "(3, 2)", "(2,)");
   EXPECT_ERROR(add_tensor(c, c, 1, c), ValueError, "add_tensor", "scale");
   EXPECT_ERROR(add_tensor(1, counting({2}, complex64), 1, c), TypeError, "complex64");
-  EXPECT_ERROR(scale_tensor(c, 2, {.compute_type = float16}), TypeError, "scale_tensor", "float16");
+  EXPECT_ERROR(scale_tensor(c, 2, {.compute_dtype = float16}), TypeError, "scale_tensor",
+               "float16");
   EXPECT_THAT(c.to_vector<float>(), ElementsAre(0, 1));
 }
 

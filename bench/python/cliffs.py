@@ -164,7 +164,7 @@ def main() -> int:
     with ThreadPoolExecutor(CORES) as threads:
         warmed = threads.map(functools.partial(attempt, warm), trials)
         compiled = list(filter(None, progress(warmed, "Compiling", len(trials))))
-    description, bandwidth = fw.describe(device), copy_bandwidth(device)
+    description, bandwidth = fw.device_name(device), copy_bandwidth(device)
     step = functools.partial(measure, device=device, bandwidth=bandwidth)
     results = list(filter(None, (attempt(step, each) for each in progress(compiled, "Measuring"))))
     failed = sorted({trial.case.number for trial in trials} - {result.number for result in results})

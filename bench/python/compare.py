@@ -14,9 +14,13 @@ from typing import Any
 
 import fusewise as fw
 import report
+from decode import run_decode
 from functions import run_functions
+from indexing import run_indexing
 from latency import first_calls, small_calls
 from matmuls import run_matmuls, run_sweep
+from optimizer import run_adamw
+from packed_weights import run_int4
 from peers import CONTENDERS, installed_peers
 from random_fills import run_random_fills
 from reduction_workloads import REDUCTIONS
@@ -31,6 +35,10 @@ PARTS = (
     "random",
     "matmul",
     "matmul-sweep",
+    "indexing",
+    "int4",
+    "adamw",
+    "decode",
     "small-call",
     "first-call",
 )
@@ -86,7 +94,7 @@ def main() -> int:
     warm_torch_compile(elementwise + reductions, peers)
 
     bandwidth = copy_bandwidth(device)
-    title = f"{fw.describe(device)}; a copy moves {bandwidth / 1e9:.0f} GB/s"
+    title = f"{fw.device_name(device)}; a copy moves {bandwidth / 1e9:.0f} GB/s"
     print(title)
     tables: dict[str, list[Any]] = {}
 
@@ -115,6 +123,18 @@ def main() -> int:
     if "matmul-sweep" in parts and device == "cuda":
         heading = "Transformer shapes in bfloat16: fusewise's µs, and eager's time over it"
         show("matmul-sweep", heading, list(run_sweep(device)), report.sweep_table)
+    if "indexing" in parts:
+        rows = list(run_indexing(device, bandwidth))
+        show("indexing", "Indexed reads and writes", rows, report.throughput_table)
+    if "int4" in parts:
+        heading = "A matrix-vector product with int4 weights. Eager has them in bfloat16"
+        show("int4", heading, list(run_int4(device, bandwidth)), report.throughput_table)
+    if "adamw" in parts:
+        heading = "An AdamW step with clipping. Eager is clip_grad_norm_ and the fused optimizer"
+        show("adamw", heading, list(run_adamw(device, bandwidth)), report.throughput_table)
+    if "decode" in parts:
+        rows = list(run_decode(device, peers, bandwidth))
+        show("decode", "GPT-2 at batch 1, for each token", rows, report.throughput_table)
     if "small-call" in parts:
         heading = "relu(1.5a + 0.5b) on 1,024 elements"
         show("small-call", heading, small_calls(device, peers), report.small_call_table)
@@ -126,7 +146,7 @@ def main() -> int:
     report.write_json(
         arguments.output / f"compare-{device}.json",
         {
-            "device": fw.describe(device),
+            "device": fw.device_name(device),
             "copy_bytes_per_second": bandwidth,
             "preallocated": preallocated,
             "versions": {name: importlib.metadata.version(name) for name in sorted(packages)},

@@ -30,7 +30,7 @@ FUSEWISE_API std::string to_string(Device device);
 FUSEWISE_API std::ostream& operator<<(std::ostream& stream, Device device);
 
 /// The GPU's product name, or the CPU's instruction set and thread count.
-FUSEWISE_API std::string describe(Device device);
+FUSEWISE_API std::string device_name(Device device);
 
 /// A queue of GPU work that the caller owns. Work on the CPU ignores it and is done on return.
 class Stream {

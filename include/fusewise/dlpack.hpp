@@ -16,7 +16,7 @@
 #include <utility>
 
 namespace fusewise {
-namespace dlpack {
+namespace detail::dlpack {
 
 inline constexpr std::uint32_t major_version = 1;
 /// The first with 8-bit floats.
@@ -85,15 +85,15 @@ bool check_read_only(const Managed& managed) {
   }
 }
 
-}  // namespace dlpack
+}  // namespace detail::dlpack
 
 /// A tensor over the memory that a `DLTensor` describes. `options` may give it an owner.
 template <class DLTensor>
-Tensor wrap_dlpack(const DLTensor& described, WrapOptions options = {}, bool read_only = false) {
-  const DType dtype =
-      dlpack::decode_dtype(described.dtype.code, described.dtype.bits, described.dtype.lanes);
+Tensor wrap_dlpack(const DLTensor& described, WrapOptions options = {}) {
+  const DType dtype = detail::dlpack::decode_dtype(described.dtype.code, described.dtype.bits,
+                                                   described.dtype.lanes);
   const Device device =
-      dlpack::decode_device(described.device.device_type, described.device.device_id);
+      detail::dlpack::decode_device(described.device.device_type, described.device.device_id);
   if (described.ndim < 0) {
     throw ValueError("from_dlpack: the rank is " + std::to_string(described.ndim) + ".");
   }
@@ -103,26 +103,25 @@ Tensor wrap_dlpack(const DLTensor& described, WrapOptions options = {}, bool rea
     options.strides.emplace(std::span<const std::int64_t>(described.strides, rank));
   }
   void* const data = static_cast<std::byte*>(described.data) + described.byte_offset;
-  if (!read_only) return wrap(data, shape, dtype, device, std::move(options));
-  return wrap(static_cast<const void*>(data), shape, dtype, device, std::move(options));
+  return wrap(data, shape, dtype, device, std::move(options));
 }
 
 /// Takes over a `DLManagedTensorVersioned` or a `DLManagedTensor`, and calls its deleter once no
 /// tensor, expression or queued kernel uses the memory. If this throws, the caller still owns it.
 template <class Managed>
 Tensor from_dlpack(Managed* managed) {
-  const bool read_only = dlpack::check_read_only(*managed);
+  const bool read_only = detail::dlpack::check_read_only(*managed);
   const auto release = [managed] {
     if (managed->deleter != nullptr) managed->deleter(managed);
   };
-  return wrap_dlpack(managed->dl_tensor, {.deleter = release}, read_only);
+  return wrap_dlpack(managed->dl_tensor, {.deleter = release, .read_only = read_only});
 }
 
 /// A new `DLManagedTensorVersioned` or `DLManagedTensor`, which keeps the memory alive until its
 /// deleter is called.
 template <class Managed>
 Managed* to_dlpack(const Tensor& tensor) {
-  if (!dlpack::Versioned<Managed> && tensor.is_read_only()) {
+  if (!detail::dlpack::Versioned<Managed> && tensor.is_read_only()) {
     throw ValueError(
         "to_dlpack: DLPack before 1.0 cannot mark a tensor as read-only. Export a copy, or use "
         "the versioned struct.");
@@ -140,17 +139,17 @@ Managed* to_dlpack(const Tensor& tensor) {
   Managed& managed = context->managed;
   managed.manager_ctx = context;
   managed.deleter = [](Managed* self) { delete static_cast<Export*>(self->manager_ctx); };
-  if constexpr (dlpack::Versioned<Managed>) {
-    managed.version = {dlpack::major_version, dlpack::minor_version};
-    managed.flags = tensor.is_read_only() ? dlpack::read_only_flag : 0;
+  if constexpr (detail::dlpack::Versioned<Managed>) {
+    managed.version = {detail::dlpack::major_version, detail::dlpack::minor_version};
+    managed.flags = tensor.is_read_only() ? detail::dlpack::read_only_flag : 0;
   }
 
   auto& described = managed.dl_tensor;
   using DeviceCode = decltype(described.device.device_type);
-  const auto encoding =
-      *std::ranges::find(dlpack::encodings, tensor.dtype(), &dlpack::Encoding::dtype);
+  const auto encoding = *std::ranges::find(detail::dlpack::encodings, tensor.dtype(),
+                                           &detail::dlpack::Encoding::dtype);
   described.data = tensor.size() == 0 ? nullptr : const_cast<void*>(tensor.data());
-  described.device = {static_cast<DeviceCode>(dlpack::device_code(tensor.device())),
+  described.device = {static_cast<DeviceCode>(detail::dlpack::device_code(tensor.device())),
                       tensor.device().index};
   described.ndim = static_cast<std::int32_t>(tensor.ndim());
   described.dtype = {encoding.code, encoding.bits, 1};

@@ -2,6 +2,8 @@
 
 #include <fusewise/export.hpp>
 #include <stdexcept>
+#include <string>
+#include <system_error>
 
 namespace fusewise {
 
@@ -38,7 +40,13 @@ class FUSEWISE_API MemoryError : public Error {
 /// A file could not be opened, read or written.
 class FUSEWISE_API FileError : public Error {
  public:
-  using Error::Error;
+  FileError(const std::string& message, std::error_code code) : Error(message), code_(code) {}
+
+  /// The system's reason, such as `std::errc::no_such_file_or_directory`.
+  std::error_code code() const { return code_; }
+
+ private:
+  std::error_code code_;
 };
 
 }  // namespace fusewise

@@ -6,7 +6,9 @@
 
 namespace fusewise {
 
+namespace detail {
 struct Node;
+}
 
 /// An immutable recipe for a tensor. Building one checks shapes and dtypes and computes nothing.
 /// It keeps its inputs alive, and reads them each time it is evaluated.
@@ -16,7 +18,7 @@ class FUSEWISE_API Expr {
   Expr(Scalar scalar);
   template <HostNumber T>
   Expr(T number) : Expr(Scalar(number)) {}
-  explicit Expr(std::shared_ptr<const Node> node) : node_(std::move(node)) {}
+  explicit Expr(std::shared_ptr<const detail::Node> node) : node_(std::move(node)) {}
 
   DType dtype() const;
   const Shape& shape() const;
@@ -26,10 +28,10 @@ class FUSEWISE_API Expr {
   std::optional<Device> device() const;
 
   /// For the library's own use.
-  const std::shared_ptr<const Node>& internals() const { return node_; }
+  const std::shared_ptr<const detail::Node>& internals() const { return node_; }
 
  private:
-  std::shared_ptr<const Node> node_;
+  std::shared_ptr<const detail::Node> node_;
 };
 
 /// A 0-d value that promotes like a host scalar, so that a scalar can live on the device without

@@ -34,9 +34,17 @@ inline Expr arange(Scalar stop, const FillOptions& options = {}) {
   return arange(0, stop, 1, options);
 }
 
-/// `count` evenly spaced values, float32 by default. With `endpoint`, the last is exactly `stop`.
-FUSEWISE_API Expr linspace(const Expr& start, const Expr& stop, std::int64_t count,
-                           const FillOptions& options = {}, bool endpoint = true);
+struct LinspaceOptions {
+  /// float32 by default.
+  std::optional<DType> dtype = {};
+  std::optional<Device> device = {};
+  /// Whether the last value is `stop`, exactly.
+  bool endpoint = true;
+};
+
+/// `num` evenly spaced values.
+FUSEWISE_API Expr linspace(const Expr& start, const Expr& stop, std::int64_t num,
+                           const LinspaceOptions& options = {});
 
 /// Each element's position along `axis`, int64 by default.
 FUSEWISE_API Expr coordinate(const Shape& shape, std::int64_t axis,
@@ -72,7 +80,7 @@ FUSEWISE_API Expr with_diagonal(const Expr& x, const Expr& value);
 FUSEWISE_API Expr with_off_diagonal(const Expr& x, const Expr& value);
 
 /// The main diagonal as a vector. Evaluate it to copy it out, or into it to change nothing else.
-template <Viewable T>
+template <class T>
 FUSEWISE_API T main_diagonal(const T& x);
 
 /// `x` with zeros above, or below, the diagonal of its last two axes that is `k` above the main

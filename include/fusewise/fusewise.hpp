@@ -4,6 +4,7 @@
 
 #include <fusewise/compare.hpp>
 #include <fusewise/device.hpp>
+#include <fusewise/dlpack.hpp>
 #include <fusewise/dtype.hpp>
 #include <fusewise/error.hpp>
 #include <fusewise/eval.hpp>

@@ -36,19 +36,21 @@ struct RunOptions {
 };
 
 /// The type of one result of a plan.
-struct ResultType {
+struct TensorSpec {
   Shape shape;
   Strides strides;
   DType dtype = float32;
   Device device;
 };
 
+namespace detail {
 struct PreparedPlan;
+}
 
 /// A traced and compiled function. Copies share it, and any thread may run it.
 class FUSEWISE_API Plan {
  public:
-  explicit Plan(std::shared_ptr<PreparedPlan> prepared) : prepared_(std::move(prepared)) {}
+  explicit Plan(std::shared_ptr<detail::PreparedPlan> prepared) : prepared_(std::move(prepared)) {}
 
   /// Launches the kernels on new tensors and scalars, which have the examples' shapes, dtypes and
   /// device. Given `out`, it never compiles, allocates or synchronises, so a CUDA graph can capture
@@ -60,11 +62,11 @@ class FUSEWISE_API Plan {
     return run(std::span(arguments.begin(), arguments.size()), options);
   }
 
-  const std::vector<ResultType>& results() const;
+  const std::vector<TensorSpec>& results() const;
   std::int64_t scratch_bytes() const;
 
  private:
-  std::shared_ptr<PreparedPlan> prepared_;
+  std::shared_ptr<detail::PreparedPlan> prepared_;
 };
 
 using TracedFunction = std::function<OneOrMore<Expr>(std::span<const Expr> parameters)>;

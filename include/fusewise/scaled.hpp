@@ -24,7 +24,7 @@ struct ScaledOptions {
   NanPolicy nan_policy = NanPolicy::propagate;
   /// float32 or float64. By default float64 if any operand is float64 or an integer of 32 bits or
   /// more.
-  std::optional<DType> compute_type = {};
+  std::optional<DType> compute_dtype = {};
 };
 
 /// c = op(alpha·a, beta·b) + gamma·c

@@ -12,12 +12,14 @@
 
 namespace fusewise {
 
+namespace detail {
 struct TensorData;
+}
 
 /// A shared handle to strided elements on one device. Copies and views share the memory.
 class FUSEWISE_API Tensor {
  public:
-  explicit Tensor(std::shared_ptr<const TensorData> data) : data_(std::move(data)) {}
+  explicit Tensor(std::shared_ptr<const detail::TensorData> data) : data_(std::move(data)) {}
 
   DType dtype() const;
   Device device() const;
@@ -42,7 +44,8 @@ class FUSEWISE_API Tensor {
   Tensor to(Device device, std::optional<Stream> stream = {}) const;
 
   /// Makes `stream` wait for the work queued on this tensor's memory, and records it as the
-  /// memory's last stream. Call it before your own kernels use `data()`.
+  /// memory's last stream. Call it before your own kernels use `data()`, and again once
+  /// they are queued, so that later work and the freeing of the memory wait for them.
   void use_on(Stream stream) const;
 
   /// One element. Negative indices count from the end; a tensor of one element needs no index.
@@ -64,12 +67,12 @@ class FUSEWISE_API Tensor {
   }
 
   /// For the library's own use.
-  const TensorData& internals() const { return *data_; }
+  const detail::TensorData& internals() const { return *data_; }
 
  private:
   void copy_to_host(void* values, DType dtype, std::optional<Stream> stream) const;
 
-  std::shared_ptr<const TensorData> data_;
+  std::shared_ptr<const detail::TensorData> data_;
 };
 
 /// A row-major tensor whose elements are not initialised.
@@ -83,13 +86,14 @@ struct WrapOptions {
   std::shared_ptr<const void> owner = {};
   /// Called at that same moment. If `wrap` throws, it is not called.
   std::function<void()> deleter = {};
+  bool read_only = false;
 };
 
 /// A tensor over the caller's memory, without a copy. `data` is the element at index 0.
 FUSEWISE_API Tensor wrap(void* data, const Shape& shape, DType dtype, Device device = cpu(),
                          WrapOptions options = {});
 
-/// The same, read-only.
+/// The same, always read-only.
 FUSEWISE_API Tensor wrap(const void* data, const Shape& shape, DType dtype, Device device = cpu(),
                          WrapOptions options = {});
 

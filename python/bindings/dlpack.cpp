@@ -19,7 +19,8 @@ nb::object make_capsule(const Tensor& tensor, bool is_copy) {
   } catch (const ValueError& error) {
     throw nb::buffer_error(error.what());
   }
-  if constexpr (dlpack::Versioned<Managed>) managed->flags |= is_copy ? dlpack::copied_flag : 0;
+  if constexpr (detail::dlpack::Versioned<Managed>)
+    managed->flags |= is_copy ? detail::dlpack::copied_flag : 0;
   // A consumer renames the capsule when it takes the tensor over.
   const auto release_unused = [](PyObject* capsule) {
     if (!PyCapsule_IsValid(capsule, Managed::capsule_name)) return;
@@ -56,9 +57,13 @@ bool would_abort_torch(const Tensor& tensor) {
 nb::object export_capsule(const TensorObject& self, std::optional<std::intptr_t> stream_code,
                           std::optional<IntPair> max_version, std::optional<IntPair> dl_device,
                           std::optional<bool> copy) {
+  if (dl_device && dl_device->first != detail::dlpack::cpu_code &&
+      dl_device->first != detail::dlpack::cuda_code) {
+    throw nb::buffer_error("__dlpack__: dl_device is neither the CPU nor CUDA.");
+  }
   const Device source = self.tensor.device();
   const Device target =
-      dl_device ? dlpack::decode_device(dl_device->first, dl_device->second) : source;
+      dl_device ? detail::dlpack::decode_device(dl_device->first, dl_device->second) : source;
   if (target != source && copy == false) {
     throw nb::buffer_error("__dlpack__: another device needs a copy, and copy is False.");
   }
@@ -80,11 +85,9 @@ nb::object export_capsule(const TensorObject& self, std::optional<std::intptr_t>
 
 Tensor wrap_address(std::uintptr_t address, const Shape& shape, DType dtype, Device device,
                     const std::optional<Strides>& strides, nb::object owner, bool read_only) {
-  WrapOptions options{.strides = strides};
+  WrapOptions options{.strides = strides, .read_only = read_only};
   if (!owner.is_none()) options.owner = hold(std::move(owner));
-  void* const data = reinterpret_cast<void*>(address);
-  if (!read_only) return wrap(data, shape, dtype, device, std::move(options));
-  return wrap(static_cast<const void*>(data), shape, dtype, device, std::move(options));
+  return wrap(reinterpret_cast<void*>(address), shape, dtype, device, std::move(options));
 }
 
 }  // namespace
@@ -94,7 +97,7 @@ void bind_dlpack(nb::module_& module, TensorClass& tensors) {
               "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none(),
               "A DLPack capsule. `stream` waits for the work on this tensor; the host does not.");
   tensors.def("__dlpack_device__", [](const TensorObject& self) {
-    return IntPair(dlpack::device_code(self.tensor.device()), self.tensor.device().index);
+    return IntPair(detail::dlpack::device_code(self.tensor.device()), self.tensor.device().index);
   });
 
   module.def(

@@ -52,7 +52,7 @@ void bind_sequences(nb::module_& module) {
   module.def(
       "linspace",
       [](In start, In stop, std::int64_t count, MaybeDType dtype, MaybeDevice device,
-         bool endpoint) { return linspace(start, stop, count, {dtype, device}, endpoint); },
+         bool endpoint) { return linspace(start, stop, count, {dtype, device, endpoint}); },
       "start"_a, "stop"_a, "num"_a, nb::kw_only(), "dtype"_a = nb::none(), "device"_a = nb::none(),
       "endpoint"_a = true,
       "`num` evenly spaced values. With `endpoint`, the last is exactly `stop`.");

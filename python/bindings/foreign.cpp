@@ -44,11 +44,12 @@ Strides signed_strides(const abi::Description& described) {
 
 template <class Managed>
 Tensor adopt(Managed* managed, bool read_only) {
-  read_only |= dlpack::check_read_only(*managed);
+  read_only |= detail::dlpack::check_read_only(*managed);
   abi::Description described = managed->dl_tensor;
   Strides strides;
   if (described.strides) described.strides = (strides = signed_strides(described)).begin();
-  return wrap_dlpack(described, {.deleter = [managed] { release(managed); }}, read_only);
+  return wrap_dlpack(described,
+                     {.deleter = [managed] { release(managed); }, .read_only = read_only});
 }
 
 template <class Managed>
@@ -64,7 +65,8 @@ nb::object request_capsule(nb::handle array, nb::handle stream_code) {
   const nb::object request = array.attr("__dlpack__");
   try {
     return request("stream"_a = stream_code,
-                   "max_version"_a = nb::make_tuple(dlpack::major_version, dlpack::minor_version));
+                   "max_version"_a = nb::make_tuple(detail::dlpack::major_version,
+                                                    detail::dlpack::minor_version));
   } catch (const nb::python_error& error) {
     // This is how a producer from before DLPack 1.0 shows itself.
     if (!error.matches(PyExc_TypeError)) throw;
@@ -122,14 +124,15 @@ Library::Library(nb::handle type, nb::object adapter)
   const auto* table = static_cast<const abi::ExchangeTable*>(
       PyCapsule_GetPointer(capsule.ptr(), abi::ExchangeTable::capsule_name));
   // Only a library whose own work is in stream order can go without the synchronising protocol.
-  if (table->version.major == dlpack::major_version && !stream_getter_.is_none()) table_ = table;
+  if (table->version.major == detail::dlpack::major_version && !stream_getter_.is_none())
+    table_ = table;
 }
 
 std::optional<Stream> Library::current_stream(Device device) const {
   if (device.type == DeviceType::cpu || stream_getter_.is_none()) return {};
   if (!table_) return load<Stream>(stream_getter_(device.index));
   void* handle = nullptr;
-  check(table_->current_stream(dlpack::cuda_code, device.index, &handle));
+  check(table_->current_stream(detail::dlpack::cuda_code, device.index, &handle));
   return handle;
 }
 
@@ -166,7 +169,7 @@ Tensor Library::share_through_table(nb::handle array) const {
 
 Tensor Library::share_through_capsule(nb::handle array) const {
   const auto [code, index] = nb::cast<std::pair<int, int>>(array.attr("__dlpack_device__")());
-  const Device device = dlpack::decode_device(code, index);
+  const Device device = detail::dlpack::decode_device(code, index);
   if (device.type == DeviceType::cpu) {
     return consume_capsule(request_capsule(array, nb::none()), is_immutable_);
   }
@@ -188,7 +191,7 @@ Tensor Library::borrow_new(nb::handle array) const {
   if (!table_ || !table_->describe) return share(array);
   abi::Description described{};
   check(table_->describe(array.ptr(), &described));
-  return wrap_dlpack(described, {}, is_immutable_);
+  return wrap_dlpack(described, {.read_only = is_immutable_});
 }
 
 /// torch's exchange table passes over what its tensors hold besides their elements.

@@ -44,7 +44,7 @@ CachedTrace trace_call(const Fused& fused, const Call& call, const Signature& si
   if (!signature.library() || !out.empty()) return cached;
   const nb::object allocator = signature.library()->adapter().attr("allocator");
   if (allocator.is_none()) return cached;
-  for (const ResultType& result : cached.traced.plan.results()) {
+  for (const TensorSpec& result : cached.traced.plan.results()) {
     cached.allocators.push_back(allocator(nb::cast(result, nb::rv_policy::copy)));
   }
   return cached;

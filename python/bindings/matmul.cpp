@@ -10,7 +10,7 @@ void bind_matmul(nb::module_& module, ExprClass& exprs, TensorClass& tensors) {
       [](const Expr& a, const Expr& b, MatmulPath path, std::optional<int> split_k, bool tf32) {
         return matmul(a, b, {path, split_k, tf32});
       },
-      "a"_a, "b"_a, nb::kw_only(), "path"_a = MatmulPath::automatic, "split_k"_a = nb::none(),
+      "x1"_a, "x2"_a, nb::kw_only(), "path"_a = MatmulPath::automatic, "split_k"_a = nb::none(),
       "tf32"_a = false,
       "The matrix product, with NumPy's rules for vectors and batches.\n\n"
       "The element-wise expression around it is its epilogue, and sees the sums unrounded. int8 "

@@ -6,8 +6,11 @@ namespace {
 /// The exceptions that NumPy would raise. nanobind makes any other `Error` a `RuntimeError`.
 void translate(const std::exception_ptr& exception, void*) {
   // A message may hold a path, which need not be UTF-8.
-  const auto raise = [](PyObject* type, const Error& error) {
-    PyErr_SetObject(type, nb::steal(PyUnicode_DecodeFSDefault(error.what())).ptr());
+  const auto text = [](const Error& error) {
+    return nb::steal(PyUnicode_DecodeFSDefault(error.what()));
+  };
+  const auto raise = [&](PyObject* type, const Error& error) {
+    PyErr_SetObject(type, text(error).ptr());
   };
   try {
     std::rethrow_exception(exception);
@@ -20,7 +23,8 @@ void translate(const std::exception_ptr& exception, void*) {
   } catch (const MemoryError& error) {
     raise(PyExc_MemoryError, error);
   } catch (const FileError& error) {
-    raise(PyExc_OSError, error);
+    // The number picks a subclass, such as FileNotFoundError.
+    PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.code().value(), text(error)).ptr());
   }
 }
 

@@ -73,13 +73,13 @@ Traced trace(const std::function<nb::object(std::span<const Expr>)>& function,
 }
 
 void bind_prepare(nb::module_& module) {
-  nb::class_<ResultType>(module, "ResultType", "The type of one result of a plan.")
-      .def_ro("shape", &ResultType::shape)
-      .def_ro("strides", &ResultType::strides)
-      .def_ro("dtype", &ResultType::dtype)
-      .def_ro("device", &ResultType::device)
-      .def("__repr__", [](const ResultType& self) {
-        return nb::str("ResultType(shape={}, strides={}, dtype={}, device={})")
+  nb::class_<TensorSpec>(module, "TensorSpec", "The type of one result of a plan.")
+      .def_ro("shape", &TensorSpec::shape)
+      .def_ro("strides", &TensorSpec::strides)
+      .def_ro("dtype", &TensorSpec::dtype)
+      .def_ro("device", &TensorSpec::device)
+      .def("__repr__", [](const TensorSpec& self) {
+        return nb::str("TensorSpec(shape={}, strides={}, dtype={}, device={})")
             .format(self.shape, self.strides, self.dtype, self.device);
       });
 

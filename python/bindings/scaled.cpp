@@ -11,12 +11,12 @@ void define(nb::module_& module, const char* name,
             std::type_identity_t<void (*)(Leading..., const ScaledOptions&)> function,
             const char* doc, Names... names) {
   const auto call = [function](Leading... leading, std::optional<Stream> stream,
-                               NanPolicy nan_policy, std::optional<DType> compute_type) {
+                               NanPolicy nan_policy, std::optional<DType> compute_dtype) {
     const Tensor& c = std::get<const Tensor&>(std::tuple<Leading...>(leading...));
-    execute(c.device(), stream, [&] { function(leading..., {{}, nan_policy, compute_type}); });
+    execute(c.device(), stream, [&] { function(leading..., {{}, nan_policy, compute_dtype}); });
   };
   module.def(name, call, names..., nb::kw_only(), "stream"_a = nb::none(),
-             "nan_policy"_a = NanPolicy::propagate, "compute_type"_a = nb::none(), doc);
+             "nan_policy"_a = NanPolicy::propagate, "compute_dtype"_a = nb::none(), doc);
 }
 
 }  // namespace

@@ -63,7 +63,7 @@ void bind_dtypes(nb::module_& module) {
   module.def(
       "all_dtypes", [] { return std::vector<DType>(all_dtypes().begin(), all_dtypes().end()); },
       "Every dtype.");
-  module.def("result_type", &result_type, "a"_a, "b"_a,
+  module.def("result_type", &result_type, "x1"_a, "x2"_a,
              "The dtype of an operation on two tensors of these dtypes.");
 }
 
@@ -89,7 +89,7 @@ void bind_devices(nb::module_& module) {
   module.def("cuda", &cuda, "index"_a = 0, "An NVIDIA GPU. It need not be present until used.");
   module.def("cuda_device_count", &cuda_device_count, nb::call_guard<nb::gil_scoped_release>(),
              "0 without a GPU, without its driver, or in a CPU-only build.");
-  module.def("describe", &describe, "device"_a,
+  module.def("device_name", &device_name, "device"_a,
              "The GPU's product name, or the CPU's instruction set and thread count.");
 }
 

@@ -34,7 +34,7 @@ std::int64_t load_position(nb::handle object, const Shape& shape, std::size_t ax
 }
 
 /// NumPy's basic indexing.
-template <Viewable T>
+template <class T>
 T subscript(T x, nb::handle key) {
   const nb::tuple items =
       PyTuple_Check(key.ptr()) ? nb::borrow<nb::tuple>(key) : nb::make_tuple(key);
@@ -80,7 +80,7 @@ Axes all_axes(std::size_t rank) {
   return axes;
 }
 
-template <Viewable T>
+template <class T>
 T reverse_axes(const T& x) {
   Axes axes = all_axes(x.ndim());
   std::ranges::reverse(axes);
@@ -92,7 +92,7 @@ Tensor reshaped(const Tensor& x, const Shape& shape) {
   return execute(x.device(), {}, [&] { return reshape(x, shape); });
 }
 
-template <Viewable T, class Class>
+template <class T, class Class>
 void bind_views_of(nb::module_& module, Class& type) {
   // An overload set shows its documentation once.
   const auto doc = [](const char* text) { return std::same_as<T, Tensor> ? text : ""; };
@@ -137,8 +137,8 @@ void bind_joins(nb::module_& module) {
              "Joins along an existing axis. The parts promote to one dtype.");
   module.def("stack", &stack, "arrays"_a, "axis"_a = 0, "Joins along a new axis.");
   module.def(
-      "pad", &pad, "x"_a, "widths"_a, "value"_a = false,
-      "Surrounds `x` with the scalar `value`. `widths` holds (before, after) for each axis.");
+      "pad", &pad, "x"_a, "pad_width"_a, "value"_a = false,
+      "Surrounds `x` with the scalar `value`. `pad_width` holds (before, after) for each axis.");
   module.def(
       "roll",
       [](const Expr& x, const Dims& shift, const std::optional<Axes>& axis) {

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fusewise import _numpy
-from fusewise._core import ResultType, Tensor
+from fusewise._core import TensorSpec, Tensor
 
 
 @dataclass(frozen=True)
@@ -17,13 +17,13 @@ class Adapter:
     # Turns a result that we allocated into the library's type.
     adopt: Callable[[Tensor], Any] = lambda tensor: tensor
     # For a library that allocates its own results: a function that makes one of the given type.
-    allocator: Callable[[ResultType], Callable[[], Any]] | None = None
+    allocator: Callable[[TensorSpec], Callable[[], Any]] | None = None
     # The handle of the library's current stream on the GPU of this index.
     current_stream: Callable[[int], int] | None = None
     is_immutable: bool = False
 
 
-def _require_whole_bytes(result: ResultType, library: str) -> None:
+def _require_whole_bytes(result: TensorSpec, library: str) -> None:
     if result.dtype.bit_width < 8:
         raise TypeError(
             f"fuse: {library} has no packed {result.dtype}. Pass a fusewise tensor as out."
@@ -34,7 +34,7 @@ def _require_whole_bytes(result: ResultType, library: str) -> None:
 def _torch() -> Adapter:
     import torch
 
-    def allocator(result: ResultType) -> Callable[[], Any]:
+    def allocator(result: TensorSpec) -> Callable[[], Any]:
         _require_whole_bytes(result, "torch")
         dtype, device = getattr(torch, result.dtype.name), torch.device(str(result.device))
         shape, strides, empty = result.shape, result.strides, torch.empty_strided
@@ -51,7 +51,7 @@ def _torch() -> Adapter:
 def _cupy() -> Adapter:
     import cupy
 
-    def allocator(result: ResultType) -> Callable[[], Any]:
+    def allocator(result: TensorSpec) -> Callable[[], Any]:
         _require_whole_bytes(result, "CuPy")
         dtype, index = _numpy.numpy_dtype(result.dtype), result.device.index
         memory_order = np.argsort([-stride for stride in result.strides], kind="stable")

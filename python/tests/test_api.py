@@ -98,7 +98,7 @@ def test_scaled_operations(device):
     a, b, c = (fw.asarray(values, device=device) for values in ([1.0, 4.0], [3.0], [8.0, 16.0]))
     fw.op_tensor("max", 2, a, 1, b, 0.5, c)
     assert c.tolist() == [7, 16]
-    fw.op_tensor(fw.UnaryTensorOp.sqrt, 4, a, 1, c, compute_type=fw.float32)
+    fw.op_tensor(fw.UnaryTensorOp.sqrt, 4, a, 1, c, compute_dtype=fw.float32)
     assert c.tolist() == [9, 20]
     fw.add_tensor(2, a, -1, c)
     assert c.tolist() == [-7, -12]
@@ -115,7 +115,7 @@ def test_npy_files(tmp_path, device):
     np.testing.assert_array_equal(np.load(tmp_path / "ours.npy"), array.T, strict=True)
     np.save(tmp_path / "theirs.npy", np.asfortranarray(array.astype(">i2")))
     assert_same(fw.load_npy(str(tmp_path / "theirs.npy")), array)
-    with pytest.raises(OSError, match="absent"):
+    with pytest.raises(FileNotFoundError, match="absent"):
         fw.load_npy(tmp_path / "absent.npy")
 
 

@@ -185,10 +185,10 @@ Expr arange(Scalar start, Scalar stop, Scalar step, const FillOptions& options) 
   return fill.finish(fill.wide(start) + fill.wide(fill.index()) * fill.wide(step));
 }
 
-Expr linspace(const Expr& start, const Expr& stop, std::int64_t count, const FillOptions& options,
-              bool endpoint) {
-  const Fill fill("linspace", {count}, {start, stop, 0.0}, options);
-  const std::int64_t intervals = endpoint ? count - 1 : count;
+Expr linspace(const Expr& start, const Expr& stop, std::int64_t num,
+              const LinspaceOptions& options) {
+  const Fill fill("linspace", {num}, {start, stop, 0.0}, {options.dtype, options.device});
+  const std::int64_t intervals = options.endpoint ? num - 1 : num;
   const Expr first = fill.wide(start), last = fill.wide(stop);
   // As NumPy does, so that integers are evenly spaced across zero.
   const bool floors = kind_of(fill.dtype()) == Kind::integer;
@@ -247,7 +247,7 @@ Expr with_off_diagonal(const Expr& x, const Expr& value) {
   return choose(fill.is_on_diagonal(), x, fill.value(value));
 }
 
-template <Viewable T>
+template <class T>
 T main_diagonal(const T& x) {
   if (x.ndim() == 0) return expand_dims(x);
   return x.ndim() == 1 ? x : main_diagonal(diagonal(x));

@@ -139,6 +139,8 @@ Expr as_values(std::string_view operation, const Expr& values, DType dtype, cons
 Expr put_along(std::string_view operation, const Expr& x, const Expr& indices, const Expr& values,
                std::size_t axis) {
   const std::int64_t extent = x.shape()[axis], count = indices.shape()[axis];
+  check_one_device(operation, node_of(x), node_of(indices));
+  check_one_device(operation, node_of(x), node_of(values));
   if (x.size() == 0 || count == 0) return x;
   const Expr spread = broadcast_to(values, with_extent(x.shape(), axis, count));
   if (count == 1) {

@@ -9,8 +9,8 @@ namespace fusewise {
 namespace {
 
 /// float32, unless the accumulator or the source is wider or something is complex.
-DType compute_type(const Expr& accumulator, const Expr& source, const Expr& alpha,
-                   const Expr& beta) {
+DType compute_dtype(const Expr& accumulator, const Expr& source, const Expr& alpha,
+                    const Expr& beta) {
   const auto is_wide = [](const Expr& x) {
     return !node_of(x).is_weak && bit_width(real_dtype(x.dtype())) == 64;
   };
@@ -31,7 +31,7 @@ Expr combine(std::string_view operation, const Expr& accumulator, const Expr& so
   for (const Expr& operand : {source, alpha, beta}) {
     check_broadcasts_to(operation, operand.shape(), accumulator.shape());
   }
-  const DType type = compute_type(accumulator, source, alpha, beta);
+  const DType type = compute_dtype(accumulator, source, alpha, beta);
   const auto typed = [&](const Expr& x) { return x.dtype() == type ? x : astype(x, type); };
   // A number is converted as it is passed to the kernel.
   const auto as_scale = [&](const Expr& x) { return node_of(x).is_weak ? x : typed(x); };

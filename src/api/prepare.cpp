@@ -62,7 +62,9 @@ bool has_type(const TensorData& data, const Signature& expected) {
 
 }  // namespace
 
-struct PreparedPlan {
+using detail::PreparedPlan;
+
+struct detail::PreparedPlan {
   std::uint64_t trace = 0;
   std::vector<Signature> parameters;
   std::vector<Expr> exprs;
@@ -71,7 +73,7 @@ struct PreparedPlan {
   bool is_adaptive = false;
 
   Device device;
-  std::vector<ResultType> results;
+  std::vector<TensorSpec> results;
   std::vector<Signature> outputs;
   /// The address bits that the schedules depend on.
   BitAddress alignment_mask = 0;
@@ -235,7 +237,7 @@ std::vector<Tensor> Plan::run(std::span<const Argument> arguments,
   return out;
 }
 
-const std::vector<ResultType>& Plan::results() const { return prepared_->results; }
+const std::vector<TensorSpec>& Plan::results() const { return prepared_->results; }
 std::int64_t Plan::scratch_bytes() const { return prepared_->pipeline->scratch_bytes(); }
 
 }  // namespace fusewise

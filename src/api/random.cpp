@@ -52,7 +52,7 @@ class Source {
   }
 
   /// The float type of the standard variates.
-  DType compute_type() const { return bit_width(real_dtype(dtype_)) == 64 ? float64 : float32; }
+  DType compute_dtype() const { return bit_width(real_dtype(dtype_)) == 64 ? float64 : float32; }
 
   Expr draw(const ops::Definition& definition, DType type,
             RandomPart part = RandomPart::whole) const {
@@ -74,7 +74,7 @@ class Source {
   /// The fill whose real elements, or whose two parts, are `transform` of standard variates.
   Expr fill(const ops::Definition& definition, std::optional<int> bits,
             const std::function<Expr(const Expr&)>& transform) const {
-    const DType type = compute_type();
+    const DType type = compute_dtype();
     const auto part = [&](RandomPart which) {
       return keep_bits(transform(draw(definition, type, which)), bits);
     };
@@ -178,7 +178,7 @@ Expr uniform(const Shape& shape, const UniformOptions& options) {
   source.check_numeric(options.bits);
   if (kind_of(options.dtype) == Kind::integer) return uniform_integers(source, options);
 
-  const DType part = real_dtype(options.dtype), type = source.compute_type();
+  const DType part = real_dtype(options.dtype), type = source.compute_dtype();
   const double most = greatest_float(part);
   const Expr low = source.real("low", options.low, -most, most),
              high = source.real("high", options.high, -most, most);
@@ -199,7 +199,7 @@ Expr uniform(const Shape& shape, const UniformOptions& options) {
 Expr normal(const Shape& shape, const NormalOptions& options) {
   const Source source("normal", shape, options);
   source.check_numeric(options.bits);
-  const DType part = real_dtype(options.dtype), type = source.compute_type();
+  const DType part = real_dtype(options.dtype), type = source.compute_dtype();
   const double most = greatest_float(kind_of(part) == Kind::integer ? type : part);
   const Expr mean = astype(source.real("mean", options.mean, -most, most), type);
   const Expr stddev = astype(source.real("stddev", options.stddev, 0, most), type);
@@ -234,7 +234,7 @@ Expr dropout(const Expr& x, const DropoutOptions& options) {
   const Source source("dropout", x.shape(),
                       SampleOptions{options.seed, options.sequence, x.dtype(), x.device()});
   const Expr is_dropped = draw_bernoulli(source, options.p);
-  const Expr scale = astype(1 / (1 - astype(options.p, float64)), source.compute_type());
+  const Expr scale = astype(1 / (1 - astype(options.p, float64)), source.compute_dtype());
   // A 16-bit product takes the dtype of x without being rounded to it, as with any weak scalar.
   if (scale.ndim() == 0) return where(is_dropped, 0, x * weak(scale));
   return astype(where(is_dropped, 0, x * scale), read_dtype(x.dtype()));

@@ -8,8 +8,8 @@
 namespace fusewise {
 namespace {
 
-DType choose_compute_type(std::string_view operation, std::initializer_list<Expr> operands,
-                          const Shape& shape, std::optional<DType> requested) {
+DType choose_compute_dtype(std::string_view operation, std::initializer_list<Expr> operands,
+                           const Shape& shape, std::optional<DType> requested) {
   DType type = float32;
   for (const Expr& operand : operands) {
     check_broadcasts_to(operation, operand.shape(), shape);
@@ -34,7 +34,7 @@ class ScaledUpdate {
       : operation_(operation),
         c_(c),
         stream_(options.stream),
-        type_(choose_compute_type(operation, operands, c.shape(), options.compute_type)) {}
+        type_(choose_compute_dtype(operation, operands, c.shape(), options.compute_dtype)) {}
 
   /// scale·x, where a zero scale gives zeros.
   Expr term(const Expr& scale, const Expr& x) const {

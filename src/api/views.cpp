@@ -50,12 +50,12 @@ Shape infer_extent(const Shape& from, const Shape& requested) {
 
 }  // namespace
 
-template <Viewable T>
+template <class T>
 T slice(const T& x, std::int64_t axis, Slice range) {
   return look(x, slice_view(x.shape(), normalize_axis("slice", axis, x.ndim()), range));
 }
 
-template <Viewable T>
+template <class T>
 T select(const T& x, std::int64_t axis, std::int64_t index) {
   const std::size_t chosen = normalize_axis("select", axis, x.ndim());
   const std::int64_t extent = x.shape()[chosen];
@@ -68,7 +68,7 @@ T select(const T& x, std::int64_t axis, std::int64_t index) {
   return look(x, view);
 }
 
-template <Viewable T>
+template <class T>
 T flip(const T& x, const Axes& axes) {
   const AxisSet flipped = axis_set("flip", axes, x.ndim());
   View view = View::identity(x.shape());
@@ -78,7 +78,7 @@ T flip(const T& x, const Axes& axes) {
   return look(x, view);
 }
 
-template <Viewable T>
+template <class T>
 T permute_dims(const T& x, const Axes& axes) {
   if (axis_set("permute_dims", axes, x.ndim()).count() != x.ndim()) {
     fail<ValueError>("permute_dims: shape {} has {} axes, and {} does not name them all.",
@@ -93,7 +93,7 @@ T permute_dims(const T& x, const Axes& axes) {
   return look(x, view);
 }
 
-template <Viewable T>
+template <class T>
 T matrix_transpose(const T& x) {
   if (x.ndim() < 2) {
     fail<ValueError>("matrix_transpose: shape {} has fewer than 2 axes.", to_string(x.shape()));
@@ -104,19 +104,19 @@ T matrix_transpose(const T& x) {
   return permute_dims(x, axes);
 }
 
-template <Viewable T>
+template <class T>
 T broadcast_to(const T& x, const Shape& shape) {
   check_shape("broadcast_to", shape);
   check_broadcasts_to("broadcast_to", x.shape(), shape);
   return look(x, View::broadcast(x.shape(), shape));
 }
 
-template <Viewable T>
+template <class T>
 T reshape(const T& x, const Shape& shape) {
   return reshape_to(x, infer_extent(x.shape(), shape));
 }
 
-template <Viewable T>
+template <class T>
 T squeeze(const T& x, const Axes& axes) {
   const AxisSet dropped = axis_set("squeeze", axes, x.ndim());
   for (std::size_t axis = 0; axis < x.ndim(); ++axis) {
@@ -128,7 +128,7 @@ T squeeze(const T& x, const Axes& axes) {
   return look(x, View::without(x.shape(), dropped));
 }
 
-template <Viewable T>
+template <class T>
 T expand_dims(const T& x, std::int64_t axis) {
   const std::size_t inserted = normalize_axis("expand_dims", axis, x.ndim() + 1);
   View view{Shape::filled(x.ndim() + 1, 1)};
@@ -140,7 +140,7 @@ T expand_dims(const T& x, std::int64_t axis) {
   return look(x, view);
 }
 
-template <Viewable T>
+template <class T>
 T diagonal(const T& x, std::int64_t offset, std::int64_t axis1, std::int64_t axis2) {
   View view = View::without(x.shape(), axis_set("diagonal", {axis1, axis2}, x.ndim()));
   const std::size_t rows = normalize_axis("diagonal", axis1, x.ndim());

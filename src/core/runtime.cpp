@@ -3,6 +3,7 @@
 #include <ostream>
 
 #include "core/fail.hpp"
+#include "core/fork_safe_mutex.hpp"
 
 namespace fusewise {
 namespace {
@@ -30,7 +31,7 @@ std::shared_ptr<Storage> Runtime::allocate(std::size_t bytes, Stream stream) {
         bytes, to_string(device_), total - bytes, limit_.load());
   }
   {
-    const std::scoped_lock lock(allocator_mutex_);
+    const std::scoped_lock lock(fork_safe_mutex<Runtime>());
     memory.allocator = allocator_;
   }
   memory.base = static_cast<std::byte*>(memory.allocator ? memory.allocator->allocate(bytes, stream)
@@ -44,7 +45,7 @@ std::shared_ptr<Storage> Runtime::allocate(std::size_t bytes, Stream stream) {
 }
 
 void Runtime::set_allocator(std::shared_ptr<Allocator> allocator) {
-  const std::scoped_lock lock(allocator_mutex_);
+  const std::scoped_lock lock(fork_safe_mutex<Runtime>());
   allocator_.swap(allocator);
 }
 
@@ -63,7 +64,7 @@ void synchronize(Device device, std::optional<Stream> stream) {
   runtime_of(device).synchronize(resolve(stream));
 }
 
-std::string describe(Device device) { return runtime_of(device).describe(); }
+std::string device_name(Device device) { return runtime_of(device).describe(); }
 
 std::string to_string(Device device) {
   return device.type == DeviceType::cpu ? "cpu" : fmt::format("cuda:{}", device.index);

@@ -5,7 +5,6 @@
 #include <fusewise/memory.hpp>
 #include <limits>
 #include <memory>
-#include <mutex>
 #include <span>
 
 namespace fusewise {
@@ -82,7 +81,6 @@ class Runtime {
   friend class Storage;
 
   Device device_;
-  std::mutex allocator_mutex_;
   std::shared_ptr<Allocator> allocator_;
   std::atomic<std::size_t> in_use_ = 0;
   std::atomic<std::size_t> limit_ = std::numeric_limits<std::size_t>::max();

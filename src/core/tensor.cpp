@@ -33,7 +33,7 @@ void check_pointer(const void* data, DType dtype) {
   }
 }
 
-Tensor wrap_memory(void* data, bool is_read_only, const Shape& shape, DType dtype, Device device,
+Tensor wrap_memory(void* data, const Shape& shape, DType dtype, Device device,
                    WrapOptions options) {
   check_shape("wrap", shape);
   const Strides strides = options.strides ? *options.strides : row_major_strides(shape);
@@ -49,7 +49,7 @@ Tensor wrap_memory(void* data, bool is_read_only, const Shape& shape, DType dtyp
   }
   return Tensor(
       std::make_shared<TensorData>(TensorData{std::make_shared<Storage>(runtime, std::move(memory)),
-                                              dtype, is_read_only, Layout{shape, strides}}));
+                                              dtype, options.read_only, Layout{shape, strides}}));
 }
 
 }  // namespace
@@ -95,11 +95,12 @@ Tensor empty(const Shape& shape, DType dtype, Device device, std::optional<Strea
 }
 
 Tensor wrap(void* data, const Shape& shape, DType dtype, Device device, WrapOptions options) {
-  return wrap_memory(data, false, shape, dtype, device, std::move(options));
+  return wrap_memory(data, shape, dtype, device, std::move(options));
 }
 
 Tensor wrap(const void* data, const Shape& shape, DType dtype, Device device, WrapOptions options) {
-  return wrap_memory(const_cast<void*>(data), true, shape, dtype, device, std::move(options));
+  options.read_only = true;
+  return wrap_memory(const_cast<void*>(data), shape, dtype, device, std::move(options));
 }
 
 }  // namespace fusewise

@@ -9,7 +9,9 @@
 
 namespace fusewise {
 
-struct TensorData {
+using detail::TensorData;
+
+struct detail::TensorData {
   std::shared_ptr<Storage> storage;
   DType dtype;
   bool is_read_only;

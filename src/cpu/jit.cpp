@@ -7,13 +7,16 @@
 #include <llvm-c/Support.h>
 #include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
+#include <sys/mman.h>
 
 #include <array>
 #include <atomic>
 #include <cstring>
 #include <mutex>
+#include <shared_mutex>
 
 #include "core/fail.hpp"
+#include "core/fork_safe_mutex.hpp"
 #include "cpu/target.hpp"
 
 namespace fusewise::host {
@@ -36,6 +39,19 @@ void check(LLVMErrorRef error) {
 
 void check(LLVMBool failed, char*& message) {
   if (failed != 0) fail_in_llvm(Owned<char*, LLVMDisposeMessage>(message).get());
+}
+
+/// LLVM has locks of its own, so `fork` waits until no thread is in it.
+std::shared_lock<std::shared_mutex> enter_llvm() {
+  return std::shared_lock(fork_safe_mutex<MachineCode, std::shared_mutex>());
+}
+
+/// LLVM aborts the process when an allocation fails.
+void check_room_to_compile() {
+  constexpr std::size_t bytes = 32 << 20;
+  void* room = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (room == MAP_FAILED) fail<MemoryError>("out of memory on cpu: no room to compile a kernel.");
+  munmap(room, bytes);
 }
 
 /// Links and unlinks object files. Compiling them needs no lock.
@@ -117,6 +133,8 @@ Object compile_object(const std::string& source) {
 }  // namespace
 
 MachineCode::MachineCode(const std::string& source) {
+  check_room_to_compile();
+  const std::shared_lock inside = enter_llvm();
   const Object object = compile_object(source);
 
   const std::scoped_lock lock(linker().mutex);
@@ -132,6 +150,7 @@ MachineCode::MachineCode(const std::string& source) {
 }
 
 void MachineCode::Unload::operator()(LLVMOrcResourceTrackerRef tracker) const {
+  const std::shared_lock inside = enter_llvm();
   const std::scoped_lock lock(linker().mutex);
   LLVMConsumeError(LLVMOrcResourceTrackerRemove(tracker));
   LLVMOrcReleaseResourceTracker(tracker);

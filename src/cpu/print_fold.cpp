@@ -10,14 +10,15 @@ namespace {
 class FoldPrinter {
  public:
   FoldPrinter(LlvmText& text, const ir::Program& combining, std::span<const plan::Slot> folds,
-              bool is_across)
+              int radix, bool is_across)
       : text_(text),
         combining_(combining),
         folds_(folds),
+        radix_(radix),
         is_across_(is_across),
         lanes_(target().vector_bits / std::ranges::max(folds, {}, &plan::Slot::bits).bits) {}
 
-  void print(int radix) {
+  void print() {
     text_.begin_block("entry");
     for (const Typed& address : load_words(text_, "%addresses", folds_.size())) {
       planes_.push_back(text_.cast("inttoptr", address, "ptr"));
@@ -34,9 +35,9 @@ class FoldPrinter {
     text_.begin_block("vector");
     const Typed column = text_.let("i64", "phi i64 [0, %row], [%column.next, %vector]");
     const Typed result = text_.binary("add", start, column);
-    first_ = is_across_ ? text_.binary("add", text_.binary("mul", start, radix), column)
-                        : text_.binary("mul", column, radix);
-    const std::vector<Typed> totals = print_tree(0, radix);
+    first_ = is_across_ ? text_.binary("add", text_.binary("mul", start, radix_), column)
+                        : text_.binary("mul", column, radix_);
+    const std::vector<Typed> totals = print_tree(0, radix_);
     for (std::size_t i = 0; i < folds_.size(); ++i) {
       text_.line("store {}, {}", totals[i], pointer_to(i, result));
     }
@@ -54,6 +55,16 @@ class FoldPrinter {
 
   Typed pointer_to(std::size_t fold, const Typed& position) {
     return text_.let("ptr", "getelementptr {}, {}, {}", element(fold), planes_[fold], position);
+  }
+
+  /// Where the left or right operand of a lane is in two halves of a tree of `count` vectors.
+  /// AVX2 is quick only within 128 bits, so there the low levels keep to those.
+  int source_lane(int count, int side, int lane) const {
+    const int block = lanes_ / 2;
+    if (target().vector_bits != 256 || radix_ < lanes_ || count > lanes_) return 2 * lane + side;
+    if (count == lanes_) return lane / block * lanes_ + side * block + lane % block;
+    const int within = 2 * (lane % block) + side;
+    return within / block * lanes_ + lane / block * block + within % block;
   }
 
   /// Each fold's totals of `count` vectors, from the `first` on.
@@ -74,7 +85,7 @@ class FoldPrinter {
         ports[side * folds + i] =
             is_across_ ? halves[side][i]
                        : text_.shuffle(halves[0][i], halves[1][i], element(i), lanes_,
-                                       [&](int lane) { return 2 * lane + side; });
+                                       [&](int lane) { return source_lane(count, side, lane); });
       }
     }
     print_program(text_, combining_, lanes_, {}, ports);
@@ -84,6 +95,7 @@ class FoldPrinter {
   LlvmText& text_;
   const ir::Program& combining_;
   std::span<const plan::Slot> folds_;
+  int radix_;
   bool is_across_;
   int lanes_;
   std::vector<Typed> planes_;
@@ -96,7 +108,7 @@ class FoldPrinter {
 
 void print_fold(LlvmText& text, std::size_t number, const ir::Program& combining,
                 std::span<const plan::Slot> folds, int radix, bool is_across) {
-  FoldPrinter(text, combining, folds, is_across).print(radix);
+  FoldPrinter(text, combining, folds, radix, is_across).print();
   end_block_function(text, number);
 }
 

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "core/layout.hpp"
+#include "core/fork_safe_mutex.hpp"
 #include "cpu/cpu.hpp"
 #include "cpu/runs.hpp"
 #include "cpu/target.hpp"
@@ -64,7 +65,7 @@ class CpuRuntime final : public Runtime {
   }
 
   void trim() override {
-    const std::scoped_lock lock(mutex_);
+    const std::scoped_lock lock(fork_safe_mutex<CpuRuntime>());
     while (!idle_.empty()) free_oldest();
   }
 
@@ -96,7 +97,7 @@ class CpuRuntime final : public Runtime {
   }
 
   void* take_idle(std::size_t bytes) {
-    const std::scoped_lock lock(mutex_);
+    const std::scoped_lock lock(fork_safe_mutex<CpuRuntime>());
     const auto latest = std::ranges::find(idle_.rbegin(), idle_.rend(), bytes, &Block::bytes);
     if (latest == idle_.rend()) return nullptr;
     void* block = latest->base;
@@ -112,7 +113,7 @@ class CpuRuntime final : public Runtime {
     } else if (memory.bytes < min_pooled_bytes) {
       free_small(memory.base);
     } else {
-      const std::scoped_lock lock(mutex_);
+      const std::scoped_lock lock(fork_safe_mutex<CpuRuntime>());
       idle_.push_back({memory.base, size_class(memory.bytes)});
       idle_bytes_ += idle_.back().bytes;
       while (idle_bytes_ > max_idle_bytes() || idle_.size() > max_idle_blocks) free_oldest();
@@ -125,7 +126,6 @@ class CpuRuntime final : public Runtime {
     idle_.erase(idle_.begin());
   }
 
-  std::mutex mutex_;
   std::vector<Block> idle_;
   std::size_t idle_bytes_ = 0;
 };

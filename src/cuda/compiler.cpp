@@ -33,6 +33,8 @@ const Nvrtc& nvrtc() {
 }
 
 void check(nvrtcResult result) {
+  if (result == NVRTC_ERROR_OUT_OF_MEMORY)
+    fail<MemoryError>("out of memory on cpu: NVRTC ran out.");
   if (result != NVRTC_SUCCESS) fail<Error>("NVRTC failed: {}", nvrtc().nvrtcGetErrorString(result));
 }
 
@@ -44,12 +46,14 @@ std::string run_nvrtc(const std::string& source, std::span<const char* const> fl
       &program, api.nvrtcDestroyProgram);
 
   std::size_t size = 0;
-  if (api.nvrtcCompileProgram(program, static_cast<int>(flags.size()), flags.data()) !=
-      NVRTC_SUCCESS) {
+  const nvrtcResult result =
+      api.nvrtcCompileProgram(program, static_cast<int>(flags.size()), flags.data());
+  if (result == NVRTC_ERROR_OUT_OF_MEMORY) check(result);
+  if (result != NVRTC_SUCCESS) {
     check(api.nvrtcGetProgramLogSize(program, &size));
     std::string log(size, '\0');
     check(api.nvrtcGetProgramLog(program, log.data()));
-    fail<Error>("NVRTC could not compile a kernel:\n{}", log);
+    fail<Error>("NVRTC could not compile a kernel:\n{}", log.c_str());
   }
   check(api.nvrtcGetCUBINSize(program, &size));
   std::string cubin(size, '\0');

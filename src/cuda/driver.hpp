@@ -19,6 +19,7 @@ struct Driver {
   FUSEWISE_IMPORT(cuDeviceGetCount);
   FUSEWISE_IMPORT(cuDeviceGetName);
   FUSEWISE_IMPORT(cuDevicePrimaryCtxRetain);
+  FUSEWISE_IMPORT(cuDriverGetVersion);
   FUSEWISE_IMPORT(cuEventCreate);
   FUSEWISE_IMPORT(cuEventDestroy);
   FUSEWISE_IMPORT(cuEventQuery);

@@ -46,6 +46,8 @@ const Cublas& cublas() {
 
 void check(cublasStatus_t status) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
+  if (status == CUBLAS_STATUS_ALLOC_FAILED)
+    fail<MemoryError>("matmul: cuBLASLt ran out of memory.");
   fail<Error>("matmul: cuBLASLt failed: {}.", cublas().cublasLtGetStatusString(status));
 }
 

@@ -110,7 +110,7 @@ class Fitter {
 
   /// Enough for a thread to have `bytes` in flight.
   int steps_for(int bytes) const {
-    return power_at_least(ceil_divide(8 * bytes, std::max(loaded_bits_, 8) * shape_.lanes),
+    return power_at_least(ceil_divide(8 * bytes, std::max(loaded_bits_, 4) * shape_.lanes),
                           most_steps());
   }
 

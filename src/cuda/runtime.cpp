@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <map>
+#include <mutex>
 
 #include "cuda/cuda.hpp"
 #include "cuda/pool.hpp"

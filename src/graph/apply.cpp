@@ -10,6 +10,7 @@
 #include "graph/node.hpp"
 #include "graph/promotion.hpp"
 #include "ops/catalogue.hpp"
+#include "ops/exponential.hpp"
 
 namespace fusewise {
 namespace {
@@ -50,6 +51,18 @@ std::optional<Expr> as_product(const Expr& x, const Expr& exponent, DType common
   return std::nullopt;
 }
 
+/// Whether it is `x - max(x)`, which is what a softmax takes the exponential of.
+bool is_less_its_maximum(const Node& node) {
+  const auto* compute = node.as<Node::Compute>();
+  if (compute == nullptr || compute->definition != &ops::row(ops::Code::subtract).definition ||
+      traits(node.dtype).kind != Kind::floating) {
+    return false;
+  }
+  const auto* reduce = node.inputs[1]->as<Node::Reduce>();
+  return reduce != nullptr && reduce->fold == ops::Fold::max &&
+         node.inputs[1]->inputs[0] == node.inputs[0];
+}
+
 Expr apply_row(const ops::Row& row, std::span<const Expr> operands) {
   const std::string_view name = row.operation.name;
   const std::size_t first = row.typing == Typing::selection ? 1 : 0;
@@ -60,7 +73,9 @@ Expr apply_row(const ops::Row& row, std::span<const Expr> operands) {
   }
 
   const DType computed = traits(common).compute;
-  Node::Compute compute{&row.definition, 0, {}};
+  const bool decays =
+      &row == &ops::row(ops::Code::exp) && is_less_its_maximum(node_of(operands[0]));
+  Node::Compute compute{decays ? &ops::decay_definition : &row.definition, 0, {}};
   std::fill_n(&compute.operand_dtypes[first], operands.size() - first,
               row.typing == Typing::rounded ? common : computed);
 

@@ -9,7 +9,9 @@ namespace fusewise {
 namespace {
 
 Node::Compute cast_from(DType source, CastOptions options = {}) {
-  return {&ops::astype_definition, ops::astype_options(options), {traits(source).compute}};
+  // Nibbles convert quickest from their own bits.
+  const DType read = bit_width(source) == 4 ? source : traits(source).compute;
+  return {&ops::astype_definition, ops::astype_options(options), {read}};
 }
 
 }  // namespace

@@ -76,11 +76,15 @@ Node::~Node() {
   --depth;
 }
 
-void Node::add_input(std::string_view operation, NodePtr input) {
-  if (device && input->device && *device != *input->device) {
+void check_one_device(std::string_view operation, const Node& a, const Node& b) {
+  if (a.device && b.device && *a.device != *b.device) {
     fail<ValueError>("{}: one operand is on {} and another on {}. Move one with to().", operation,
-                     to_string(*device), to_string(*input->device));
+                     to_string(*a.device), to_string(*b.device));
   }
+}
+
+void Node::add_input(std::string_view operation, NodePtr input) {
+  check_one_device(operation, *this, *input);
   if (input->device) device = input->device;
   has_extent = has_extent || input->has_extent || !input->shape.empty();
   if (!input->is_host_scalar()) cost = std::min(cost + input->cost, max_cost);

@@ -12,10 +12,11 @@
 
 namespace fusewise {
 
+using detail::Node;
 using NodePtr = std::shared_ptr<const Node>;
 
 /// One vertex of an expression.
-struct Node {
+struct detail::Node {
   /// A positional parameter of `prepare`: a tensor, or a host scalar if the node is weak.
   struct Parameter {
     std::size_t position;
@@ -133,6 +134,8 @@ struct RowSpace {
 };
 
 inline const Node& node_of(const Expr& expr) { return *expr.internals(); }
+
+void check_one_device(std::string_view operation, const Node& a, const Node& b);
 
 /// A node that applies `compute` to operands, which broadcast to one shape. `customize` may change
 /// its flags or give it a device.

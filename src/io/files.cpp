@@ -22,7 +22,8 @@ std::error_code last_error() { return {errno, std::generic_category()}; }
 }  // namespace
 
 void fail_to_read(std::string_view operation, const fs::path& path, const std::error_code& error) {
-  fail<FileError>("{}: cannot read {}: {}.", operation, path.string(), error.message());
+  throw FileError(fmt::format("{}: cannot read {}: {}.", operation, path.string(), error.message()),
+                  error);
 }
 
 std::string printable(std::string_view text, std::size_t limit) {
@@ -55,7 +56,9 @@ FileReplacement::FileReplacement(std::string_view operation, const fs::path& pat
     : operation_(operation), path_(path) {
   std::error_code ignored;
   const fs::file_status old = fs::status(path, ignored);
-  if (fs::exists(old) && !fs::is_regular_file(old)) fail_to_write("it is not a regular file");
+  if (fs::exists(old) && !fs::is_regular_file(old)) {
+    fail_to_write("it is not a regular file", make_error_code(std::errc::invalid_argument));
+  }
   // A rename would replace a symbolic link, not the file that it names.
   target_ = fs::exists(old) ? fs::canonical(path, ignored) : path;
   temporary_ = target_.parent_path() / fmt::format(".fusewise-{:08x}.tmp", std::random_device()());
@@ -85,16 +88,19 @@ void FileReplacement::commit() {
   check_stream();
   std::error_code error;
   fs::rename(temporary_, target_, error);
-  if (error) fail_to_write(error.message());
+  if (error) fail_to_write(error.message(), error);
   temporary_.clear();
 }
 
 void FileReplacement::check_stream() const {
-  if (!file_) fail_to_write(last_error().message());
+  if (file_) return;
+  const std::error_code error = last_error();
+  fail_to_write(error.message(), error);
 }
 
-void FileReplacement::fail_to_write(std::string_view cause) const {
-  fail<FileError>("{}: cannot write {}: {}.", operation_, path_.string(), cause);
+void FileReplacement::fail_to_write(std::string_view cause, std::error_code error) const {
+  throw FileError(fmt::format("{}: cannot write {}: {}.", operation_, path_.string(), cause),
+                  error);
 }
 
 }  // namespace fusewise::io

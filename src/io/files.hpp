@@ -43,7 +43,7 @@ class FileReplacement {
 
  private:
   void check_stream() const;
-  [[noreturn]] void fail_to_write(std::string_view cause) const;
+  [[noreturn]] void fail_to_write(std::string_view cause, std::error_code error) const;
 
   std::string_view operation_;
   std::filesystem::path path_;

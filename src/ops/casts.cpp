@@ -112,6 +112,14 @@ Value to_wide_float(Value x, DType type, Rounding rounding, bool saturate) {
   return clip(result, -most, most);
 }
 
+/// A nibble is added to the bits of a float whose last place is 1, which is quicker than
+/// converting.
+Value nibble_as_float(const Element& x) {
+  const Value high = convert(x.bits, uint32) << 28, origin = constant(float32, 0x1.8p23);
+  const Value whole = x.value.is_signed() ? signed_bits(high) >> 28 : signed_bits(high >> 28);
+  return reinterpret(whole + signed_bits(origin), float32) - origin;
+}
+
 Element trace_astype(std::span<const Element> operands, Attributes attributes) {
   const auto rounding = static_cast<Rounding>(attributes.options >> 2);
   return cast(operands[0], attributes.result,
@@ -148,6 +156,9 @@ Element cast(const Element& x, DType dtype, CastOptions options) {
                                       ? float_to_integer(x.value, dtype, rounding)
                                       : integer_to_integer(x.value, dtype, options.saturate)};
     return target.bits == 4 ? decode(dtype, encode(result).bits) : result;
+  }
+  if (traits(x.dtype).bits == 4 && x.bits.exists() && dtype == float32) {
+    return {.dtype = dtype, .value = nibble_as_float(x)};
   }
   const Rounding rounding = options.rounding.value_or(Rounding::nearest_even);
   if (target.bits < 32) {

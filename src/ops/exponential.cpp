@@ -17,6 +17,17 @@ Wide clamped(Wide x, double least) {
   return {high, x.low.exists() ? select(high == x.high, x.low, 0) : x.low};
 }
 
+Element trace_decay(std::span<const Element> operands, Attributes attributes) {
+  const Value x = operands[0].value;
+  if (fast::applies_to(x)) return {attributes.result, fast::exp(x)};
+  const Wide bounded{at_least(x, -exp_limit(x))};
+  if (!is_native(ir::Primitive::ldexp, x)) {
+    return {attributes.result, without_headroom(exp_with_headroom(bounded))};
+  }
+  const Exponential power(bounded);
+  return {attributes.result, ldexp(power.fraction(), power.exponent)};
+}
+
 }  // namespace
 
 double exp_limit(Value x) { return exp2_limit(x) * constants::ln2.first; }
@@ -60,6 +71,8 @@ Value exp_with_headroom(Wide x) {
 }
 
 Value exp(Value x) { return fast::applies_to(x) ? fast::exp(x) : exp(Wide{x}); }
+
+constinit const Definition decay_definition{"exp", 20, trace_decay};
 
 Value exp2(Value x) {
   if (fast::applies_to(x)) return fast::exp2(x);

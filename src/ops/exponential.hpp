@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ops/element.hpp"
 #include "ops/floats.hpp"
 #include "ops/wide.hpp"
 
@@ -32,5 +33,8 @@ Value without_headroom(Value x);
 
 /// `exp(x)` with headroom. `x` is clamped already, and at most 50.
 Value exp_with_headroom(Wide x);
+
+/// The bits of `exp` in fewer steps, for an operand that is not positive.
+extern const Definition decay_definition;
 
 }  // namespace fusewise::ops

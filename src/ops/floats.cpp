@@ -8,10 +8,6 @@ namespace {
 
 using ir::Primitive;
 
-bool is_native(Primitive primitive, Value x) {
-  return x.type() == float32 && ir::has_native(primitive);
-}
-
 DType float_type(Value exponent) { return exponent.bit_width() == 32 ? float32 : float64; }
 
 /// The power of two whose exponent field is `field`.
@@ -23,6 +19,10 @@ Value from_exponent_field(Value field) {
 int bias(Value exponent) { return traits(float_type(exponent)).format.bias(); }
 
 }  // namespace
+
+bool is_native(Primitive primitive, Value x) {
+  return x.type() == float32 && ir::has_native(primitive);
+}
 
 Value at_least(Value x, double limit) {
   return is_native(Primitive::maximum, x) ? maximum(x, limit) : select(x < limit, limit, x);

@@ -12,6 +12,9 @@ namespace fusewise::ops {
 inline constexpr double infinity = std::numeric_limits<double>::infinity();
 inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 
+/// Whether the device has an optional primitive for the type of `x`.
+bool is_native(ir::Primitive primitive, Value x);
+
 /// The bits in the significand of `x`'s type.
 inline int precision(Value x) { return x.format().fraction_bits + 1; }
 

@@ -1,8 +1,9 @@
 #include "plan/kernel_cache.hpp"
 
 #include <list>
-#include <mutex>
 #include <unordered_map>
+
+#include "core/fork_safe_mutex.hpp"
 
 namespace fusewise::plan {
 namespace {
@@ -10,7 +11,7 @@ namespace {
 class KernelCache {
  public:
   std::shared_ptr<const Code> find(std::string_view key) {
-    const std::scoped_lock lock(mutex_);
+    const std::scoped_lock lock(fork_safe_mutex<KernelCache>());
     const auto found = index_.find(key);
     if (found == index_.end()) return nullptr;
     recent_first_.splice(recent_first_.begin(), recent_first_, found->second);
@@ -19,7 +20,7 @@ class KernelCache {
 
   void insert(std::string_view key, std::shared_ptr<const Code> code) {
     std::list<Entry> evicted;  // Freed after the lock is.
-    const std::scoped_lock lock(mutex_);
+    const std::scoped_lock lock(fork_safe_mutex<KernelCache>());
     ++misses_;
     if (index_.contains(key)) return;
     recent_first_.push_front({std::string(key), std::move(code)});
@@ -30,7 +31,7 @@ class KernelCache {
   }
 
   CacheStats stats() {
-    const std::scoped_lock lock(mutex_);
+    const std::scoped_lock lock(fork_safe_mutex<KernelCache>());
     return {misses_, std::ssize(index_)};
   }
 
@@ -42,7 +43,6 @@ class KernelCache {
     std::shared_ptr<const Code> code;
   };
 
-  std::mutex mutex_;
   std::list<Entry> recent_first_;
   std::unordered_map<std::string_view, std::list<Entry>::iterator> index_;
   std::int64_t misses_ = 0;

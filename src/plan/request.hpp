@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/overlap.hpp"
+#include "core/tensor_data.hpp"
 #include "graph/node.hpp"
 
 namespace fusewise::plan {

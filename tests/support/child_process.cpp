@@ -1,9 +1,11 @@
 #include "support/child_process.hpp"
 
 #include <gtest/gtest.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cstdlib>
+#include <cstring>
 #include <utility>
 
 namespace fusewise::test {
@@ -26,5 +28,20 @@ std::string ChildProcess::output() {
 }
 
 bool is_child_process() { return std::getenv("FUSEWISE_TEST_CHILD") != nullptr; }
+
+void run_forked(const std::function<void()>& body) {
+  std::fflush(nullptr);
+  const pid_t child = fork();
+  ASSERT_GE(child, 0);
+  if (child == 0) {
+    alarm(120);
+    EXPECT_NO_THROW(body());
+    std::fflush(nullptr);
+    _exit(testing::Test::HasFailure() ? 1 : 0);
+  }
+  int status = 0;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0) << (WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "The child failed.");
+}
 
 }  // namespace fusewise::test

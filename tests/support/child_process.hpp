@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdio>
+#include <functional>
 #include <string>
 
 namespace fusewise::test {
@@ -22,5 +23,8 @@ class ChildProcess {
 };
 
 bool is_child_process();
+
+/// Runs `body` in a forked copy of this process. If it fails, throws or hangs, the test fails.
+void run_forked(const std::function<void()>& body);
 
 }  // namespace fusewise::test

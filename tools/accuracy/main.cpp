@@ -49,7 +49,7 @@ class Run {
 
   /// Whether everything held.
   bool perform() {
-    fmt::print("On {}\n", describe(best_device_));
+    fmt::print("On {}\n", device_name(best_device_));
     for (const fw::Operation& operation : fw::operations()) {
       if (!names_.empty() && !names_.contains(operation.name)) continue;
       const bool takes_one_float = is_unary(operation) && supports(operation.name, fw::float32);

@@ -124,10 +124,12 @@ class Fragment {
     return address + fields_on * field_size;
   }
 
-  FW_INLINE void load(char* address, Index stride) {
+  /// An offset given apart stays a constant even where the address counts halves of bytes.
+  FW_INLINE void load(char* address, Index stride, i64 fields_on = 0) {
     if constexpr (role == Role::load && is_packed) {
-      load_words<count * bits / 8>(words_, lowest_byte(address));
+      load_words<count * bits / 8>(words_, lowest_byte(address) + fields_on * bits / 8);
     } else if constexpr (role != Role::store) {
+      address = advance(address, fields_on);
 #pragma unroll
       for (int i = 0; i < count; ++i) put(i, load_one(address_of(i, address, stride)));
     }
@@ -194,7 +196,7 @@ class Fragment {
   }
 
   static FW_INLINE char* byte_at(char* address) {
-    return bits == 4 ? reinterpret_cast<char*>(u64(address) >> 1) : address;
+    return bits == 4 ? static_cast<char*>(__cvta_global_to_generic(u64(address) >> 1)) : address;
   }
 
   static FW_INLINE char* lowest_byte(char* address) {

@@ -98,7 +98,7 @@ class Strip {
   /// The row has `left` elements from the step on.
   FW_INLINE void load(int step, Index left) {
     if (left >= (has_stubs ? count : 1)) {
-      at(step).load(address(step), lane_stride_);
+      at(step).load(start_, lane_stride_, offset(step));
     } else if constexpr (has_stubs) {
       at(step).load_first(left, address(step), lane_stride_);
     }
@@ -117,10 +117,12 @@ class Strip {
   }
 
  private:
-  FW_INLINE char* address(int step) const {
+  FW_INLINE char* address(int step) const { return Piece::advance(start_, offset(step)); }
+
+  FW_INLINE i64 offset(int step) const {
     const int distance = step * step_length;
     const int strides = distance / repeat + (phase_ + distance % repeat) / repeat;
-    return Piece::advance(start_, i64(stride_) * strides);
+    return i64(stride_) * strides;
   }
 
   Index lane_stride_;

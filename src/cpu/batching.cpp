@@ -1,14 +1,11 @@
 #include "cpu/batching.hpp"
 
-#include <bit>
-
 #include "cpu/blocking.hpp"
 #include "cpu/streaming.hpp"
 
 namespace fusewise::host {
 namespace {
 
-constexpr std::int64_t max_lanes = 16;
 /// A tile's values for its folds stay in the first cache.
 constexpr std::int64_t tile_bytes = 16 << 10;
 /// Across rows, these many make runs of memory that are read at full speed.
@@ -18,11 +15,11 @@ constexpr std::int64_t min_batch_that_keeps = 64;
 constexpr std::int64_t max_kept_bytes = 1 << 20;
 constexpr std::int64_t min_shares_per_thread = 8;
 
-std::int64_t power_at_least(std::int64_t n) {
-  return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(n)));
-}
-
 }  // namespace
+
+std::int64_t padded_along(std::int64_t length) {
+  return length > min_long_row ? round_up(length, wide_radix) : power_at_least(length);
+}
 
 Batching::Batching(const plan::Loop& loop, const plan::Passes& passes)
     : is_across(loop.is_across()),
@@ -50,7 +47,7 @@ Batching::Batching(const plan::Loop& loop, const plan::Passes& passes)
         power_at_least(length),
         std::max<std::int64_t>(tile_size / power_at_least(round_up(batch, max_lanes)), wide_radix));
   } else {
-    tile = std::min(power_at_least(length), tile_size);
+    tile = std::min(padded_along(length), tile_size);
     batch = std::min(tile_size / tile, neighbours);
   }
   pitch = round_up(batch, max_lanes);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <bit>
+
 #include "plan/loop.hpp"
 #include "plan/passes.hpp"
 
@@ -20,7 +22,7 @@ struct Batching {
   /// `batch`, in whole vectors.
   std::int64_t pitch = 0;
   std::int64_t batch_count = 0;
-  /// The elements of a row in a tile: a power of two.
+  /// The elements of a row in a tile: a power of two, unless the tile holds the whole row.
   std::int64_t tile = 0;
   int threads = 1;
   /// If not 0, the threads share each batch, in parts of this length: a power of two.
@@ -30,8 +32,18 @@ struct Batching {
 };
 
 /// The most parts of a batch.
+inline constexpr std::int64_t max_lanes = 16;
 inline constexpr std::int64_t max_parts = 256;
 /// How many values one call combines, where there are as many.
 inline constexpr int wide_radix = 16;
+/// Combining such a row once still leaves whole vectors.
+inline constexpr std::int64_t min_long_row = 256;
+
+inline std::int64_t power_at_least(std::int64_t n) {
+  return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(n)));
+}
+
+/// The values in a row whose neighbours are combined, once it is padded with identities.
+std::int64_t padded_along(std::int64_t length);
 
 }  // namespace fusewise::host

@@ -17,6 +17,7 @@
 
 #include "core/fail.hpp"
 #include "core/fork_safe_mutex.hpp"
+#include "cpu/cpu.hpp"
 #include "cpu/target.hpp"
 
 namespace fusewise::host {
@@ -49,9 +50,13 @@ std::shared_lock<std::shared_mutex> enter_llvm() {
 /// LLVM aborts the process when an allocation fails.
 void check_room_to_compile() {
   constexpr std::size_t bytes = 32 << 20;
-  void* room = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (room == MAP_FAILED) fail<MemoryError>("out of memory on cpu: no room to compile a kernel.");
-  munmap(room, bytes);
+  const auto has_room = [] {
+    void* room = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return room != MAP_FAILED && munmap(room, bytes) == 0;
+  };
+  if (has_room()) return;
+  runtime().trim();
+  if (!has_room()) fail<MemoryError>("out of memory on cpu: no room to compile a kernel.");
 }
 
 /// Links and unlinks object files. Compiling them needs no lock.

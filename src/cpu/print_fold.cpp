@@ -39,7 +39,7 @@ class FoldPrinter {
                         : text_.binary("mul", column, radix_);
     const std::vector<Typed> totals = print_tree(0, radix_);
     for (std::size_t i = 0; i < folds_.size(); ++i) {
-      text_.line("store {}, {}", totals[i], pointer_to(i, result));
+      text_.line("store {}, {}, align 4", totals[i], pointer_to(i, result));
     }
     text_.line("%column.next = add {}, {}", column, lanes_);
     text_.line("br {}, label %vector, label %row.end",
@@ -75,7 +75,7 @@ class FoldPrinter {
       const Typed position = text_.binary("add", first_, text_.binary("mul", distance_, first));
       for (std::size_t i = 0; i < folds; ++i) {
         const std::string type = vector_type(lanes_, element(i));
-        ports[i] = text_.let(type, "load {}, {}", type, pointer_to(i, position));
+        ports[i] = text_.let(type, "load {}, {}, align 4", type, pointer_to(i, position));
       }
       return ports;
     }

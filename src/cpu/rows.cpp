@@ -36,9 +36,9 @@ std::int64_t fan_in(const Batching& batching) {
   return batching.is_across ? wide_radix : max_parts;
 }
 
-/// The functions that combine many values at once come after the programs.
+/// The functions that combine many values at once come after the programs, two for each pass.
 std::size_t wide_combiner(const plan::Passes& passes, std::size_t pass) {
-  return plan::row_program(passes.each.size()) + 1 + pass;
+  return plan::row_program(passes.each.size()) + 1 + 2 * pass;
 }
 
 }  // namespace
@@ -86,7 +86,8 @@ class RowSchedule::Worker {
  private:
   Folds folds_of_pass() const {
     return {passes_.folds_of(pass_), code_.function(plan::combining_program(pass_)),
-            code_.function(wide_combiner(passes_, pass_))};
+            code_.function(wide_combiner(passes_, pass_)),
+            code_.function(wide_combiner(passes_, pass_) + 1)};
   }
 
   void move_to(std::int64_t batch) {
@@ -332,6 +333,9 @@ std::string RowSchedule::print(std::span<const ir::Program> programs,
     print_fold(text, number, programs[number], folds, 2, batching_.is_across);
     print_fold(text, wide_combiner(passes_, pass), programs[number], folds, wide_radix,
                batching_.is_across);
+    if (batching_.is_across || passes_.each[pass].is_ordered) continue;
+    print_fold(text, wide_combiner(passes_, pass) + 1, programs[number], folds, wide_radix,
+               /*is_across=*/true);
   }
   print_if_needed(plan::row_program(passes_.each.size()), by_row_);
   return text.finish();

@@ -10,13 +10,15 @@ struct Folds {
   std::span<const plan::Slot> slots;
   BlockFunction* by_two;
   BlockFunction* by_many;
+  /// Combines distant parts of a long row, which needs no shuffles. Null if order matters.
+  BlockFunction* by_parts;
 };
 
 /// A buffer in which a batch's values are combined. Each fold has a plane of it, laid out as a tile
 /// is: a row after a row, or across the rows.
 class Tray {
  public:
-  /// It holds `length` values, a power of two, for each row.
+  /// It holds `length` values for each row, padding included.
   Tray(const Batching& batching, const Folds& folds, std::int64_t length, std::uintptr_t address)
       : batching_(batching), folds_(folds), size_(size_for(batching, length)), address_(address) {}
 
@@ -41,6 +43,10 @@ class Tray {
   void combine() const;
 
  private:
+  void pad(std::int64_t begin, std::int64_t end) const;
+  /// Moves rows of `count` values apart, and pads them to a power of two, which it returns.
+  std::int64_t spread(std::int64_t count) const;
+
   const Batching& batching_;
   const Folds& folds_;
   std::int64_t size_;

@@ -13,6 +13,9 @@ Module::Module(const Gpu& gpu, const std::string& cubin) : gpu_(gpu) {
   const CUresult result = driver().cuModuleGetFunction(&function_, module_, "kernel");
   if (result != CUDA_SUCCESS) driver().cuModuleUnload(module_);
   check(result, "load a kernel");
+  if (gpu.chip.cluster_blocks() > Chip::portable_cluster_blocks) {
+    driver().cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
+  }
 }
 
 Module::~Module() {

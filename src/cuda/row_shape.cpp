@@ -18,7 +18,6 @@ int knob(const char* name, int usual) {  // KNOB
 
 constexpr int max_steps = 32;
 constexpr int block_warps = block_threads / warp_threads;
-constexpr int max_cluster_blocks = 8;
 constexpr int max_block_threads = 1024;
 /// What a thread holds in registers: values for a later pass, and totals that wait for neighbours.
 constexpr int max_kept_bytes_per_thread = 128;
@@ -66,11 +65,12 @@ class Fitter {
       }
     }
     leader_bits_ = loop.leader().fields * loop.leader().bits;
-    if (getenv("K_POS")) max_positions_ = knob("K_POS", 0);
     if (kept_bytes_ > 0) {
       // Each pass holds only some of the operands and of the code.
-      max_positions_ = power_at_most(knob("K_KEPT", max_kept_bytes_per_thread) / kept_bytes_,
-                                     2 * max_positions_);
+      max_positions_ = power_at_most(max_kept_bytes_per_thread / kept_bytes_, 2 * max_positions_);
+    } else if (has_one_pass_ && !stores_elements_ && !shape.is_across && leader_bits_ == 4) {
+      // It takes more nibbles to have enough bytes in flight, and they share their registers.
+      max_positions_ *= knob("K_POS", 4);
     }
   }
 
@@ -86,7 +86,7 @@ class Fitter {
   /// The widest vectors in which every bulk operand can move.
   void choose_lanes() {
     int& lanes = shape_.lanes;
-    lanes = std::min(max_positions_, vector_bytes);
+    lanes = std::min(max_positions_, knob("K_MAXL", vector_bytes));
     if (shape_.is_across) {
       lanes = power_at_most((is_ordered_ ? 32 : 64) / fold_bytes_, lanes);
       lanes = static_cast<int>(std::gcd<std::int64_t>(lanes, loop_.extents.back()));
@@ -161,7 +161,8 @@ class Fitter {
         std::min(8 * sector_bytes, padded * vector_bits * vector_bits / (8 * vector_bytes));
     shape_.width = power_at_most(std::max(padded / steps, covering / vector_bits),
                                  std::min(padded, warp_threads));
-    shape_.teams_in_block = block_threads / shape_.width;
+    shape_.teams_in_block = knob("K_BT", block_threads) / shape_.width;
+    shape_.min_blocks = knob("K_MINB", 1);
     shape_.groups = ceil_divide(shape_.teams, shape_.teams_in_block);
     shape_.keeps_values = kept_bytes_ > 0;
     set_steps(padded / shape_.width);
@@ -177,23 +178,23 @@ class Fitter {
   /// wait for memory, the others on their multiprocessor compute.
   bool keep_long_rows() {
     constexpr int most_warps = max_threads_that_keep / warp_threads;
-    const int most_blocks = chip_.architecture >= hopper ? max_cluster_blocks : 1;
+    const int most_blocks = knob("K_CL", chip_.cluster_blocks());
     if (shape_.tiles > block_warps) set_steps(most_steps());
     if (shape_.tiles > most_blocks * most_warps) return false;
 
     const int tiles = static_cast<int>(shape_.tiles);
     const int blocks =
-        tiles <= knob("K_ALONE", block_warps)
+        tiles <= block_warps
             ? 1
-            : std::min<int>(ceil_divide(tiles, knob("K_WARPS", block_warps)), most_blocks);
+            : std::min<int>(ceil_divide(tiles, knob("K_WARPS", block_warps / 2)), most_blocks);
     shape_.keeps_values = true;
     shape_.cluster_blocks = blocks;
     shape_.squads = static_cast<int>(ceil_divide(tiles, blocks));
     shape_.capacity = power_at_least(std::max(blocks * shape_.squads, block_warps), 1 << 10);
     shape_.max_threads = shape_.squads <= block_warps ? block_threads : max_threads_that_keep;
-    shape_.min_blocks = std::max(knob("K_RES", 1024) / shape_.max_threads, 1);
-    shape_.resident_teams =
-        chip_.multiprocessors * shape_.min_blocks / blocks * knob("K_AHEAD", 100) / 100;
+    shape_.min_blocks = std::max(max_block_threads / shape_.max_threads, 1);
+    shape_.resident_teams = chip_.multiprocessors * (max_block_threads / warp_threads) / tiles *
+                            knob("K_AHEAD", 100) / 100;
     return true;
   }
 

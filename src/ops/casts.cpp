@@ -116,7 +116,7 @@ Value to_wide_float(Value x, DType type, Rounding rounding, bool saturate) {
 /// converting.
 Value nibble_as_float(const Element& x) {
   const Value high = convert(x.bits, uint32) << 28, origin = constant(float32, 0x1.8p23);
-  const Value whole = x.value.is_signed() ? signed_bits(high) >> 28 : signed_bits(high >> 28);
+  const Value whole = traits(x.dtype).is_signed ? signed_bits(high) >> 28 : signed_bits(high >> 28);
   return reinterpret(whole + signed_bits(origin), float32) - origin;
 }
 

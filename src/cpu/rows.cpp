@@ -293,6 +293,14 @@ void RowSchedule::lay_out_buffers() {
   }
 }
 
+/// Reading a row again takes less of the cache than keeping it does, unless its loads are slow.
+plan::Keeping RowSchedule::keeping() const {
+  if (!batching_.keeps_values) return plan::Keeping::nothing;
+  const bool has_slow_loads = std::ranges::any_of(
+      by_element_.accesses, [](Access access) { return access > Access::reversed; });
+  return has_slow_loads ? plan::Keeping::all_values : plan::Keeping::costly_values;
+}
+
 void RowSchedule::add_class(plan::Key& key) const {
   key.add(batching_.is_across, batching_.keeps_values);
   for (std::size_t i = 0; i < loop().operands.size(); ++i) {

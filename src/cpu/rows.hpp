@@ -16,7 +16,7 @@ class RowSchedule final : public plan::Schedule {
   void add_class(plan::Key& key) const override;
   std::string describe() const override;
   std::string print(std::span<const ir::Program> programs, std::size_t scalar_words) const override;
-  bool keeps_values() const override { return batching_.keeps_values; }
+  plan::Keeping keeping() const override;
   void launch(const plan::Code& code, std::span<const std::uint64_t> words,
               Stream stream) const override;
 

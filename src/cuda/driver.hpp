@@ -30,7 +30,7 @@ struct Driver {
   FUSEWISE_IMPORT(cuGetErrorString);
   FUSEWISE_IMPORT(cuGraphRetainUserObject);
   FUSEWISE_IMPORT(cuInit);
-  FUSEWISE_IMPORT(cuLaunchKernel);
+  FUSEWISE_IMPORT(cuLaunchKernelEx);
   FUSEWISE_IMPORT(cuMemAllocFromPoolAsync);
   FUSEWISE_IMPORT(cuMemFreeAsync);
   FUSEWISE_IMPORT(cuMemPoolCreate);

@@ -42,10 +42,23 @@ void Module::launch(std::int64_t blocks, std::span<const std::uint64_t> argument
                                   gpu_.chip.shared_bytes - fixed);
     });
   }
-  check(driver().cuLaunchKernel(function_, static_cast<unsigned>(blocks), 1, 1, options.threads, 1,
-                                1, options.shared_bytes, handle_of(stream),
-                                const_cast<void**>(parameters.data()), nullptr),
-        "launch a kernel");
+  // See `wait_for_turn` in the kernels.
+  CUlaunchAttribute overlap{};
+  overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  overlap.value.programmaticStreamSerializationAllowed = 1;
+  const CUlaunchConfig config{.gridDimX = static_cast<unsigned>(blocks),
+                              .gridDimY = 1,
+                              .gridDimZ = 1,
+                              .blockDimX = static_cast<unsigned>(options.threads),
+                              .blockDimY = 1,
+                              .blockDimZ = 1,
+                              .sharedMemBytes = static_cast<unsigned>(options.shared_bytes),
+                              .hStream = handle_of(stream),
+                              .attrs = &overlap,
+                              .numAttrs = gpu_.chip.architecture >= hopper ? 1U : 0U};
+  check(
+      driver().cuLaunchKernelEx(&config, function_, const_cast<void**>(parameters.data()), nullptr),
+      "launch a kernel");
 }
 
 }  // namespace fusewise::gpu

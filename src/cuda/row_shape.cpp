@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>  // KNOB
 #include <numeric>
 
 namespace fusewise::gpu {
@@ -10,11 +9,6 @@ namespace {
 
 using plan::Loop;
 using plan::Operand;
-
-int knob(const char* name, int usual) {  // KNOB
-  const char* text = std::getenv(name);
-  return text ? std::atoi(text) : usual;
-}
 
 constexpr int max_steps = 32;
 constexpr int block_warps = block_threads / warp_threads;
@@ -24,10 +18,13 @@ constexpr int max_kept_bytes_per_thread = 128;
 constexpr int max_waiting_bytes = 128;
 constexpr int max_threads_that_keep = 512;
 constexpr int max_kept_slots = 8;
+constexpr int max_light_cost = 40;
 constexpr int board_bytes = 16 << 10;
 constexpr int sector_bytes = 32;
 /// For each thread.
 constexpr int bytes_in_flight_along = 64, bytes_in_flight_across = 128;
+/// For each multiprocessor. With much more, L2 drops some before their use.
+constexpr int prefetched_bytes = 32 << 10;
 /// Across rows, a block reads runs of memory this long.
 constexpr int run_bytes = 256;
 
@@ -59,6 +56,7 @@ class Fitter {
                         : 0),
         max_positions_(max_positions_per_thread(loop)) {
     for (const Operand& operand : loop.operands) {
+      element_operands_ += loop.is_per_row(operand) ? 0 : operand.fields;
       stores_elements_ |= operand.role == plan::Role::store && !loop.is_per_row(operand);
       if (is_bulk_in_rows(loop, operand) && operand.role == plan::Role::load) {
         loaded_bits_ += operand.fields * operand.bits;
@@ -70,13 +68,12 @@ class Fitter {
       max_positions_ = power_at_most(max_kept_bytes_per_thread / kept_bytes_, 2 * max_positions_);
     } else if (has_one_pass_ && !stores_elements_ && !shape.is_across && leader_bits_ == 4) {
       // It takes more nibbles to have enough bytes in flight, and they share their registers.
-      max_positions_ *= knob("K_POS", 4);
+      max_positions_ *= 4;
     }
   }
 
   void fit() {
     choose_lanes();
-    shape_.lanes = std::min(shape_.lanes, knob("K_LANES", 99));
     shape_.teams = loop_.size() / shape_.length / shape_.row_lanes();
     shape_.is_across ? fit_across() : fit_along();
     shape_.gather = power_at_most(128 / thread_bytes(), 16);
@@ -86,7 +83,7 @@ class Fitter {
   /// The widest vectors in which every bulk operand can move.
   void choose_lanes() {
     int& lanes = shape_.lanes;
-    lanes = std::min(max_positions_, knob("K_MAXL", vector_bytes));
+    lanes = std::min(max_positions_, vector_bytes);
     if (shape_.is_across) {
       lanes = power_at_most((is_ordered_ ? 32 : 64) / fold_bytes_, lanes);
       lanes = static_cast<int>(std::gcd<std::int64_t>(lanes, loop_.extents.back()));
@@ -161,8 +158,7 @@ class Fitter {
         std::min(8 * sector_bytes, padded * vector_bits * vector_bits / (8 * vector_bytes));
     shape_.width = power_at_most(std::max(padded / steps, covering / vector_bits),
                                  std::min(padded, warp_threads));
-    shape_.teams_in_block = knob("K_BT", block_threads) / shape_.width;
-    shape_.min_blocks = knob("K_MINB", 1);
+    shape_.teams_in_block = block_threads / shape_.width;
     shape_.groups = ceil_divide(shape_.teams, shape_.teams_in_block);
     shape_.keeps_values = kept_bytes_ > 0;
     set_steps(padded / shape_.width);
@@ -174,28 +170,35 @@ class Fitter {
     shape_.max_threads = most * warp_threads;
   }
 
-  /// Gives each tile a warp, if a block or a cluster has enough. Small blocks are best: while some
-  /// wait for memory, the others on their multiprocessor compute.
+  /// Gives each tile a warp, if a block or a cluster has enough.
   bool keep_long_rows() {
     constexpr int most_warps = max_threads_that_keep / warp_threads;
-    const int most_blocks = knob("K_CL", chip_.cluster_blocks());
-    if (shape_.tiles > block_warps) set_steps(most_steps());
-    if (shape_.tiles > most_blocks * most_warps) return false;
+    if (shape_.tiles > (shape_.lanes == 1 ? 2 : block_warps)) set_steps(most_steps());
+    if (shape_.tiles > std::int64_t{chip_.cluster_blocks()} * most_warps) return false;
 
     const int tiles = static_cast<int>(shape_.tiles);
-    const int blocks =
-        tiles <= block_warps
-            ? 1
-            : std::min<int>(ceil_divide(tiles, knob("K_WARPS", block_warps / 2)), most_blocks);
     shape_.keeps_values = true;
-    shape_.cluster_blocks = blocks;
-    shape_.squads = static_cast<int>(ceil_divide(tiles, blocks));
-    shape_.capacity = power_at_least(std::max(blocks * shape_.squads, block_warps), 1 << 10);
-    shape_.max_threads = shape_.squads <= block_warps ? block_threads : max_threads_that_keep;
-    shape_.min_blocks = std::max(max_block_threads / shape_.max_threads, 1);
-    shape_.resident_teams = chip_.multiprocessors * (max_block_threads / warp_threads) / tiles *
-                            knob("K_AHEAD", 100) / 100;
+    shape_.squads = tiles <= block_warps ? tiles : warps_in_cluster_block(tiles);
+    shape_.cluster_blocks = static_cast<int>(ceil_divide(tiles, shape_.squads));
+    shape_.capacity =
+        power_at_least(std::max(shape_.cluster_blocks * shape_.squads, block_warps), 1 << 10);
+    if (tiles > block_warps) shape_.max_threads = shape_.threads();
+
+    // A light formula needs 48 registers, and others get 64.
+    const bool is_light = tiles > block_warps && element_operands_ <= 2 &&
+                          loop_.cost <= max_light_cost && shape_.kept_word_bytes == 4;
+    shape_.min_blocks = (is_light ? 1280 : 1024) / shape_.max_threads;
+    shape_.teams_ahead = ceil_divide(std::int64_t{8} * prefetched_bytes * chip_.multiprocessors,
+                                     shape_.length * std::max(loaded_bits_, 8));
     return true;
+  }
+
+  /// Small blocks are best: while some wait for memory, the others on their multiprocessor compute.
+  /// But a warp with no tile still holds registers.
+  int warps_in_cluster_block(int tiles) const {
+    const int fewest = std::max<int>(ceil_divide(tiles, chip_.cluster_blocks()), block_warps / 2);
+    const int more = std::min(fewest + 1, max_threads_that_keep / warp_threads);
+    return round_up(tiles, more) < round_up(tiles, fewest) ? more : fewest;
   }
 
   void fit_across() {
@@ -258,6 +261,7 @@ class Fitter {
   int kept_bytes_;
   int max_positions_;
   bool stores_elements_ = false;
+  int element_operands_ = 0;
   int loaded_bits_ = 0;
   int leader_bits_ = 0;
 };

@@ -25,8 +25,8 @@ struct RowShape {
 
   std::int64_t teams = 0;
   std::int64_t groups = 0;
-  /// Of those that fill clusters, how many run at once.
-  std::int64_t resident_teams = 0;
+  /// How far ahead a cluster prefetches.
+  std::int64_t teams_ahead = 0;
   std::int64_t tiles = 0;
   std::int64_t tiles_per_part = 0;
   /// Across rows, the neighbouring tiles that one squad takes. If order matters, 2^`depth` at most.

@@ -42,7 +42,9 @@ class Rows final : public Skeleton {
     pass_geometry();
   }
 
-  bool keeps_values() const override { return shape_.keeps_values; }
+  plan::Keeping keeping() const override {
+    return shape_.keeps_values ? plan::Keeping::all_values : plan::Keeping::nothing;
+  }
   std::int64_t workspace_bytes() const override { return workspace_bytes_; }
   int sharing_class() const override { return shape_.cluster_blocks == 1 ? threads() : 0; }
 
@@ -116,7 +118,7 @@ class Rows final : public Skeleton {
     set_grid(shape_.groups, loop().size());
     for (const std::int64_t value :
          {shape_.length, shape_.teams, shape_.groups, shape_.tiles, shape_.tiles_per_part,
-          shape_.run, shape_.resident_teams, totals_bytes_}) {
+          shape_.run, shape_.teams_ahead, totals_bytes_}) {
       pass(value);
     }
     Axes axes;

@@ -121,7 +121,6 @@ void Skeleton::pass_divisor(std::int64_t value) {
 
 void Skeleton::add_class(plan::Key& key) const {
   key.add(source_.data(), has_wide_indices_, static_cast<std::uint16_t>(seats_));
-  key.add(std::hash<std::string_view>()(getenv("K_DEFS") ? getenv("K_DEFS") : ""));  // KNOB
   for (const auto& [name, value] : constants_) key.add(value);
   for (const OperandClass operand : operands_) key.add(operand);
 }
@@ -163,7 +162,6 @@ std::string Skeleton::print(std::span<const ir::Program> programs, std::size_t s
       "using Index = i{};\nusing Port = u{};\nusing OperandIds = Ids<{}>;\n"
       "constexpr Operand operands[] = {{\n{}}};\n",
       has_wide_indices_ ? 64 : 32, widest, ids, table);
-  generated += getenv("K_DEFS") ? getenv("K_DEFS") : "";  // KNOB
   auto constants = constants_;
   constants.insert(constants.end(), {{"block_threads", block_threads},
                                      {"operand_count", static_cast<int>(operands_.size())},

@@ -17,6 +17,13 @@ Wide clamped(Wide x, double least) {
   return {high, x.low.exists() ? select(high == x.high, x.low, 0) : x.low};
 }
 
+/// A masked score is -inf, and some processors take a hundred cycles to underflow.
+Value scaled(const Exponential& power, Value x) {
+  const Value fraction = power.fraction();
+  if (!is_native(ir::Primitive::ldexp, x)) return ldexp(fraction, power.exponent);
+  return ldexp(select(x < -exp_limit(x), 0, fraction), power.exponent);
+}
+
 Element trace_decay(std::span<const Element> operands, Attributes attributes) {
   const Value x = operands[0].value;
   if (fast::applies_to(x)) return {attributes.result, fast::exp(x)};
@@ -24,8 +31,7 @@ Element trace_decay(std::span<const Element> operands, Attributes attributes) {
   if (!is_native(ir::Primitive::ldexp, x)) {
     return {attributes.result, without_headroom(exp_with_headroom(bounded))};
   }
-  const Exponential power(bounded);
-  return {attributes.result, ldexp(power.fraction(), power.exponent)};
+  return {attributes.result, scaled(Exponential(bounded), x)};
 }
 
 }  // namespace
@@ -48,10 +54,7 @@ Exponential::Exponential(Wide x) {
 
 Value Exponential::fraction() const { return fma(fma(fits::exp(r), r, 1), r, 1); }
 
-Value exp(Wide x) {
-  const Exponential power(clamped(x, -exp_limit(x.high)));
-  return ldexp(power.fraction(), power.exponent);
-}
+Value exp(Wide x) { return scaled(Exponential(clamped(x, -exp_limit(x.high))), x.high); }
 
 Value expm1(Wide x) {
   const Exponential power(clamped(x, -precision(x.high)));  // Below that, the result is -1.

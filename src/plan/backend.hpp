@@ -35,8 +35,7 @@ class Schedule {
   /// There is one program, or else those that passes.hpp lists.
   virtual std::string print(std::span<const ir::Program> programs,
                             std::size_t scalar_words) const = 0;
-  /// Whether a row program's passes may leave values of each element for later ones.
-  virtual bool keeps_values() const { return false; }
+  virtual Keeping keeping() const { return Keeping::nothing; }
   virtual std::int64_t workspace_bytes() const { return 0; }
 
   /// Kernels that have the same key, and the same class here other than 0, can share a launch.

@@ -92,7 +92,7 @@ Key Kernel::key() const {
 
 std::string Kernel::source() const {
   const ir::Natives natives = backend_of(request_.device).natives(request_.precision);
-  return schedule_->print(rows_ ? rows_->lower(wiring_, natives, schedule_->keeps_values())
+  return schedule_->print(rows_ ? rows_->lower(wiring_, natives, schedule_->keeping())
                                 : std::vector{draft_.formula.lower(wiring_, natives)},
                           draft_.scalar_words);
 }

@@ -34,6 +34,9 @@ struct Slot {
   std::uint64_t identity = 0;
 };
 
+/// Which values of an element a pass leaves for later ones. They compute the others again.
+enum class Keeping : std::uint8_t { nothing, costly_values, all_values };
+
 struct Passes {
   std::vector<Pass> each;
   /// The operands' ports come first, and then the slots.

@@ -13,6 +13,8 @@ using ir::Value;
 using ops::Element;
 using Term = Formula::Term;
 
+constexpr int costly = 8;
+
 /// Whether a term has an input's own bits, which even a NaN must keep.
 bool has_own_bits(const Term& term) {
   if (term.compute == nullptr) return term.kind == Formula::Kind::load;
@@ -76,9 +78,11 @@ void RowProgram::find_readiness(const Loop& loop, const Wiring& wiring) {
     const Term& term = formula_.terms[i];
     Timing& timing = timings_[i];
     timing.is_per_row = true;
+    timing.cost = term.compute != nullptr ? term.compute->definition->cost : 1;
     for (const std::size_t input : term.used_inputs()) {
       timing.is_per_row = timing.is_per_row && timings_[input].is_per_row;
       timing.ready = std::max(timing.ready, timings_[input].ready);
+      if (!timings_[input].is_per_row) timing.cost += std::min(timings_[input].cost, costly);
     }
     if (term.kind == Formula::Kind::fold) {
       timing.is_per_row = true;
@@ -170,20 +174,20 @@ void RowProgram::add_kept_values(int copies) {
 
 class RowProgram::Lowering {
  public:
-  Lowering(const RowProgram& whole, const Wiring& wiring, ir::Natives natives, bool keeps_values)
+  Lowering(const RowProgram& whole, const Wiring& wiring, ir::Natives natives, Keeping keeping)
       : formula_(whole.formula_),
         timings_(whole.timings_),
         passes_(whole.passes_),
         wiring_(wiring),
         natives_(natives),
-        keeps_values_(keeps_values) {}
+        keeping_(keeping) {}
 
   ir::Program element_program(int pass) const {
     const bool is_last = pass + 1 == std::ssize(passes_.each);
     return trace([&](Tracer& tracer, int copy, std::size_t i) {
       const Term& term = formula_.terms[i];
       const Timing& timing = timings_[i];
-      const bool has_slots = !timing.slots.empty() && (timing.is_per_row || keeps_values_);
+      const bool has_slots = !timing.slots.empty() && (timing.is_per_row || keeps(timing));
       if (is_fold_of(pass, i)) {
         hold(term, coerce(tracer.trace(term.inputs[0]), held_dtype(term)),
              ports_of(timing.fold_slots, copy));
@@ -239,6 +243,11 @@ class RowProgram::Lowering {
     return builder.finish();
   }
 
+  bool keeps(const Timing& timing) const {
+    return keeping_ == Keeping::all_values ||
+           (keeping_ == Keeping::costly_values && timing.cost >= costly);
+  }
+
   bool is_fold_of(int pass, std::size_t term) const {
     return formula_.terms[term].kind == Formula::Kind::fold && timings_[term].ready == pass + 1;
   }
@@ -254,12 +263,12 @@ class RowProgram::Lowering {
   const Passes& passes_;
   const Wiring& wiring_;
   ir::Natives natives_;
-  bool keeps_values_;
+  Keeping keeping_;
 };
 
 std::vector<ir::Program> RowProgram::lower(const Wiring& wiring, ir::Natives natives,
-                                           bool keeps_values) const {
-  const Lowering lowering(*this, wiring, natives, keeps_values);
+                                           Keeping keeping) const {
+  const Lowering lowering(*this, wiring, natives, keeping);
   std::vector<ir::Program> programs;
   for (int pass = 0; pass < std::ssize(passes_.each); ++pass) {
     ir::Program elements = lowering.element_program(pass);

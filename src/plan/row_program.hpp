@@ -13,9 +13,7 @@ class RowProgram {
   RowProgram(const Formula& formula, const Loop& loop, const Wiring& wiring);
 
   const Passes& passes() const { return passes_; }
-  /// Unless it keeps values, each pass starts again from the operands.
-  std::vector<ir::Program> lower(const Wiring& wiring, ir::Natives natives,
-                                 bool keeps_values) const;
+  std::vector<ir::Program> lower(const Wiring& wiring, ir::Natives natives, Keeping keeping) const;
 
  private:
   class Lowering;
@@ -27,6 +25,8 @@ class RowProgram {
     bool is_per_row = false;
     /// How many passes must end before it is known.
     int ready = 0;
+    /// Of computing it from the operands, counted until it is costly.
+    int cost = 0;
     /// The passes whose elements need it, if each value is computed once.
     int first_pass = never;
     int last_pass = -1;

@@ -261,6 +261,7 @@ extern "C" __global__ void __launch_bounds__(128 * warpgroups, 1)
   if (thread == 32) left.prefetch(), right.prefetch();
   __syncthreads();
   if (cluster_blocks > 1) arrive_in_cluster(), wait_for_cluster();
+  wait_for_turn();
 
   const u32 warp = warp_number();
   if (warp >= multiplier_warps + finisher_warps) {

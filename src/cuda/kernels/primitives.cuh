@@ -19,6 +19,15 @@ FW_INLINE To bit_cast(From from) {
   return to;
 }
 
+/// A kernel may start while the one before it in its stream still runs, which hides the launch. So
+/// each calls this before it touches global memory.
+FW_INLINE void wait_for_turn() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 #define FW_UNARY(To, name, From, instruction, to_register, from_register) \
   FW_INLINE To name(From x) {                                             \
     To y;                                                                 \

@@ -41,8 +41,8 @@ struct Arguments {
   i64 tiles_per_part;
   /// Across rows, the neighbouring tiles that one squad takes.
   i64 run;
-  /// How many run at once.
-  i64 resident_teams;
+  /// How far ahead a cluster prefetches.
+  i64 teams_ahead;
   /// The workspace starts with this much for each pass's final totals.
   i64 totals_bytes;
   /// In teams.
@@ -305,20 +305,12 @@ class Member {
     for (int step = 0; step < steps; ++step) {
       (strips.load(step, left_at(step)), ...);
     }
-    // A branch for each step would keep them from overlapping.
-    constexpr int share = is_cut && steps >= 4 ? steps / 4 : steps;
-    Totals<pass> own[steps];
-#pragma unroll
-    for (int step = 0; step < steps; ++step) own[step] = Totals<pass>::identity();
-#pragma unroll
-    for (int first = 0; first < steps; first += share) {
-      if (first > 0 && room <= first * step_length) break;
-#pragma unroll
-      for (int step = first; step < first + share; ++step) {
-        own[step] = take_step<pass, is_cut>(step, left_at(step), strips...);
-      }
-    }
-    return fold_steps<pass>(own);
+    // A branch for each step would keep them from overlapping. Short of registers, the compiler
+    // would even move the first pass's loads behind the branches.
+    constexpr bool branches = is_cut && steps >= 4 && (pass > 0 || kept_count == 0);
+    constexpr int share = branches ? steps / 4 : steps;
+    return fold_steps<pass, share>(
+        room, [&](int step) { return take_step<pass, is_cut>(step, left_at(step), strips...); });
   }
 
   template <int pass, bool is_cut, class... Strips>
@@ -377,7 +369,7 @@ class Member {
   /// The blocks of a cluster all wait for memory at once, so L2 fetches a later cluster's row.
   template <int... id>
   FW_INLINE void prefetch(Ids<id...>) const {
-    const Index team = team_ + Index(arguments_.resident_teams);
+    const Index team = team_ + Index(arguments_.teams_ahead);
     const Index first = squad_ * tile_length + place_in_squad() * (tile_length / width);
     if (team >= Index(arguments_.teams) || first >= Index(arguments_.length)) return;
     (Strip<id, 1, 1>(arguments_, Origin(arguments_, team), first).prefetch(), ...);
@@ -397,6 +389,7 @@ extern "C" __global__ void __launch_bounds__(max_threads, min_blocks) FW_CLUSTER
     kernel(const __grid_constant__ Launch<Arguments> launch) {
   u32 block = blockIdx.x;
   const Arguments& arguments = launch.member_of(block);
+  wait_for_turn();
   if constexpr (is_split) {
     // Blocks that run together read neighbouring memory.
     const u32 inner = is_across ? arguments.groups : arguments.stage.parts;

@@ -112,5 +112,6 @@ extern "C" __global__ void __launch_bounds__(block_threads)
     kernel(const __grid_constant__ Launch<Arguments> launch) {
   u32 block = blockIdx.x;
   const Arguments& arguments = launch.member_of(block);
+  wait_for_turn();
   run(arguments, block, OperandIds{});
 }

@@ -298,5 +298,6 @@ FW_INLINE void run(const Arguments& arguments, Ids<id...>) {
 
 extern "C" __global__ void __launch_bounds__(block_threads, resident_blocks)
     kernel(const __grid_constant__ Arguments arguments) {
+  wait_for_turn();
   run(arguments, OperandIds{});
 }

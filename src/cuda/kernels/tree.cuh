@@ -93,20 +93,23 @@ FW_INLINE T fold_threads(T value) {
   return value;
 }
 
-/// The totals of a squad's `count` steps, given the thread's own for each.
+/// The totals of a squad's `count` steps from the `first` on; `take` gives the thread's own for a
+/// step. The row ends within `room` elements, which is tested once for every `share` steps.
 ///
 /// Steps follow each other in the row, so where order matters each must be combined over the
 /// threads first. Partners halve that work: one carries on with the earlier steps, and the other
 /// with the later ones. So a thread's bits below `count` tell steps apart, until all its bits do.
-template <int pass, int count = steps>
-FW_INLINE Totals<pass> fold_steps(const Totals<pass>* own) {
+template <int pass, int share, int count = steps, int first = 0, class Take>
+FW_INLINE Totals<pass> fold_steps(Index room, Take take) {
+  if (count == share && first > 0 && room <= first * step_length) return Totals<pass>::identity();
   constexpr int half = count / 2, threads = is_across || !has_folds<pass> ? 1 : width;
   constexpr bool trades = passes[pass].is_ordered && count <= threads;
   Totals<pass> totals;
   if constexpr (count == 1) {
-    totals = own[0];
+    totals = take(first);
   } else {
-    const Totals<pass> early = fold_steps<pass, half>(own), late = fold_steps<pass, half>(own + half);
+    const Totals<pass> early = fold_steps<pass, share, half, first>(room, take);
+    const Totals<pass> late = fold_steps<pass, share, half, first + half>(room, take);
     const bool is_odd = (threadIdx.x & half) != 0;
     totals = trades ? early.unless(is_odd, late) + late.unless(is_odd, early).of_partner(half)
                     : early + late;

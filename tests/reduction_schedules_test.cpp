@@ -48,6 +48,7 @@ std::vector<Workload> workloads() {
       {{5, 12'288}, {1}},
       {{3, 50'257}, {1}, bfloat16},
       {{2, 131'073}, {1}},
+      {{2, 262'145}, {1}},
       // Whole tensors.
       {{4099}, {0}},
       {{600'001}, {0}},
@@ -68,6 +69,7 @@ std::vector<Workload> workloads() {
       {{40, 12, 25}, {0, 2}},
       // Layouts, along rows and across them.
       {{21, 1024}, {1}, float32, misaligned},
+      {{200'001}, {0}, uint8, misaligned},
       {{300, 64}, {0}, bfloat16, misaligned},
       {{21, 777}, {1}, float32, strided},
       {{300, 65}, {0}, float32, strided},
@@ -166,6 +168,7 @@ class MixedFoldSchedules : public Schedules {};
 INSTANTIATE_TEST_SUITE_P(, MixedFoldSchedules,
                          on_each_device({{{301, 33}, {1}},
                                          {{2, 131'073}, {1}},
+                                         {{2, 262'145}, {1}},
                                          {{1500, 128}, {0}},
                                          {{30'001, 3}, {0}, float64}}),
                          name_of);

@@ -66,9 +66,9 @@ class Fitter {
     if (kept_bytes_ > 0) {
       // Each pass holds only some of the operands and of the code.
       max_positions_ = power_at_most(max_kept_bytes_per_thread / kept_bytes_, 2 * max_positions_);
-    } else if (has_one_pass_ && !stores_elements_ && !shape.is_across && leader_bits_ == 4) {
-      // It takes more nibbles to have enough bytes in flight, and they share their registers.
-      max_positions_ *= 4;
+    } else if (only_folds_narrow_elements()) {
+      // It takes more of them to have enough bytes in flight, and they share their registers.
+      max_positions_ *= 16 / leader_bits_;
     }
   }
 
@@ -80,6 +80,10 @@ class Fitter {
   }
 
  private:
+  bool only_folds_narrow_elements() const {
+    return has_one_pass_ && !stores_elements_ && !shape_.is_across && leader_bits_ <= 8;
+  }
+
   /// The widest vectors in which every bulk operand can move.
   void choose_lanes() {
     int& lanes = shape_.lanes;
@@ -117,8 +121,10 @@ class Fitter {
   }
 
   void fit_along() {
-    const int steps = std::min(steps_for(bytes_in_flight_along), max_steps / 2);
     const std::int64_t vectors = ceil_divide(shape_.length, shape_.lanes);
+    const bool takes_most = only_folds_narrow_elements() && vectors > 1 << 16;
+    const int steps =
+        std::min(steps_for(bytes_in_flight_along), takes_most ? max_steps : max_steps / 2);
     if (vectors <= std::int64_t{warp_threads} * steps) return fit_short_rows(vectors, steps);
 
     shape_.width = warp_threads;
@@ -173,7 +179,9 @@ class Fitter {
   /// Gives each tile a warp, if a block or a cluster has enough.
   bool keep_long_rows() {
     constexpr int most_warps = max_threads_that_keep / warp_threads;
-    if (shape_.tiles > (shape_.lanes == 1 ? 2 : block_warps)) set_steps(most_steps());
+    // Single elements need long tiles to pay for a warp's own work, if registers allow.
+    const int most_short_tiles = shape_.lanes == 1 && element_operands_ <= 2 ? 2 : block_warps;
+    if (shape_.tiles > most_short_tiles) set_steps(most_steps());
     if (shape_.tiles > std::int64_t{chip_.cluster_blocks()} * most_warps) return false;
 
     const int tiles = static_cast<int>(shape_.tiles);
@@ -239,8 +247,13 @@ class Fitter {
     const auto would_split = [&] { return loop_.bytes() < 1 << 20 && 2 * runs() > most_squads; };
     // The last of a few runs may be much shorter than the others.
     const auto is_uneven = [&] { return runs() > 1 && 2 * runs() <= most_squads && runs() <= 4; };
+    // The last of a few blocks may leave most of its squads idle.
+    const auto idles = [&] {
+      return runs() > most_squads && 5 * runs() < 4 * round_up(runs(), most_squads);
+    };
     run = power_at_least(shape_.tiles, 1 << most_depth);
-    while (run > 1 && (is_uneven() || (shape_.teams * runs() < wanted_threads && !would_split()))) {
+    while (run > 1 &&
+           (is_uneven() || idles() || (shape_.teams * runs() < wanted_threads && !would_split()))) {
       run /= 2;
     }
     shape_.depth = is_ordered_ && run > 1 ? most_depth : 0;

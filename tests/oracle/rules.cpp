@@ -100,7 +100,7 @@ const std::vector<Rule>& rules() {
     {"multiply", same, natively(FLOATS(T a, T b) { return a * b; }, INTEGERS(times(a, b)))},
     {"divide", floating, natively(FLOATS(T a, T b) { return a / b; }, INTEGERS(0))},
     {"fma", same, natively(FLOATS(T a, T b, T c) { return std::fma(a, b, c); },
-                           INTEGERS(times(a, b) + c))},
+                           INTEGERS(static_cast<std::uint64_t>(times(a, b)) + c))},
     {"sqrt", floating, natively(FLOATS(T a) { return std::sqrt(a); }, INTEGERS(0))},
     {"square", same, natively(FLOATS(T a) { return a * a; }, INTEGERS(times(a, a)))},
     {"negative", same, natively(FLOATS(T a) { return -a; }, INTEGERS(-a)), true},

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fusewise import _numpy
-from fusewise._core import TensorSpec, Tensor
+from fusewise._core import Tensor, TensorSpec
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@
 #include <cstring>
 #include <vector>
 
-#include "core/layout.hpp"
 #include "core/fork_safe_mutex.hpp"
+#include "core/layout.hpp"
 #include "cpu/cpu.hpp"
 #include "cpu/runs.hpp"
 #include "cpu/target.hpp"

@@ -16,7 +16,6 @@ namespace fusewise::host {
 namespace {
 
 using plan::Operand;
-using plan::Role;
 
 /// Smaller operands stay in the cache.
 constexpr std::int64_t min_prefetched_bytes = 256 << 10;

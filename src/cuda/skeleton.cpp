@@ -176,7 +176,7 @@ std::string Skeleton::print(std::span<const ir::Program> programs, std::size_t s
                      source_);
 }
 
-void Skeleton::share_with(std::vector<std::unique_ptr<plan::Schedule>> guests,
+void Skeleton::share_with(std::vector<std::unique_ptr<plan::Schedule>>&& guests,
                           std::size_t scalar_words) {
   guests_ = std::move(guests);
   const std::size_t bytes =

@@ -50,7 +50,7 @@ class Skeleton : public plan::Schedule {
   void add_class(plan::Key& key) const override;
   std::string describe() const override;
   std::string print(std::span<const ir::Program> programs, std::size_t scalar_words) const final;
-  void share_with(std::vector<std::unique_ptr<plan::Schedule>> guests,
+  void share_with(std::vector<std::unique_ptr<plan::Schedule>>&& guests,
                   std::size_t scalar_words) final;
   void launch(const plan::Code& code, std::span<const std::uint64_t> words,
               Stream stream) const override {

@@ -41,7 +41,7 @@ class Schedule {
   /// Kernels that have the same key, and the same class here other than 0, can share a launch.
   virtual int sharing_class() const { return 0; }
   /// Makes it launch the loops of `guests` with its own.
-  virtual void share_with(std::vector<std::unique_ptr<Schedule>> /*guests*/,
+  virtual void share_with(std::vector<std::unique_ptr<Schedule>>&& /*guests*/,
                           std::size_t /*scalar_words*/) {}
 
   /// `words` holds each operand's address, then the scalars, then that of any workspace. Then come

@@ -261,7 +261,11 @@ class Member {
       posts = squads();
     } else {
 #pragma unroll 1
-      for (int i = squad_; i < count; i += squads()) post(i, take_tile<pass>(first + i));
+      for (int i = squad_; i < count; i += squads()) {
+        const int next = i + squads();
+        if (pass == 0 && next < count) prefetch(team_, first + next, Program<1>::Operands{});
+        post(i, take_tile<pass>(first + i));
+      }
     }
     if constexpr (has_board && has_folds<pass>) return Board<pass>::fold(posts);
     return {};
@@ -270,7 +274,8 @@ class Member {
   template <int pass>
   FW_INLINE void post(int position, const Totals<pass>& totals) const {
     if constexpr (cluster_blocks > 1 && pass == 0) {
-      prefetch(Program<1>::Operands{});
+      // Its blocks all wait for memory at once, so L2 fetches a later cluster's row.
+      prefetch(team_ + Index(arguments_.teams_ahead), squad_, Program<1>::Operands{});
       wait_for_cluster();
     }
     if constexpr (has_board && has_folds<pass>) Board<pass>::post(position, totals);
@@ -366,11 +371,9 @@ class Member {
     return Board<pass>::fold(count);
   }
 
-  /// The blocks of a cluster all wait for memory at once, so L2 fetches a later cluster's row.
   template <int... id>
-  FW_INLINE void prefetch(Ids<id...>) const {
-    const Index team = team_ + Index(arguments_.teams_ahead);
-    const Index first = squad_ * tile_length + place_in_squad() * (tile_length / width);
+  FW_INLINE void prefetch(Index team, Index tile, Ids<id...>) const {
+    const Index first = tile * tile_length + place_in_squad() * (tile_length / width);
     if (team >= Index(arguments_.teams) || first >= Index(arguments_.length)) return;
     (Strip<id, 1, 1>(arguments_, Origin(arguments_, team), first).prefetch(), ...);
   }

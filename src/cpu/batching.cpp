@@ -6,8 +6,8 @@
 namespace fusewise::host {
 namespace {
 
-/// A tile's values for its folds stay in the first cache, beside the rows that later passes read.
-constexpr std::int64_t tile_bytes = 16 << 10, tile_bytes_of_several_passes = 8 << 10;
+/// A tile's values for its folds stay in the first cache.
+constexpr std::int64_t tile_bytes = 16 << 10;
 /// Across rows, these many make runs of memory that are read at full speed.
 constexpr std::int64_t max_batch_across = 1024;
 constexpr std::int64_t min_batch_that_keeps = 64, min_shared_batch = 256;
@@ -31,8 +31,7 @@ Batching::Batching(const plan::Loop& loop, const plan::Passes& passes)
   for (std::size_t pass = 0; pass < passes.each.size(); ++pass) {
     fold_bytes = std::max(fold_bytes, bytes_of(passes.folds_of(pass)));
   }
-  const std::int64_t room = passes.each.size() > 1 ? tile_bytes_of_several_passes : tile_bytes;
-  const std::int64_t tile_size = std::max(room / power_at_least(fold_bytes), max_parts);
+  const std::int64_t tile_size = std::max(tile_bytes / power_at_least(fold_bytes), max_parts);
   const std::int64_t neighbours = loop.extents[batch_axis];
   const std::int64_t rows_that_keep =
       max_kept_bytes / std::max<std::int64_t>(bytes_of(passes.kept()), 1) / length;

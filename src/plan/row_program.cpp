@@ -13,7 +13,8 @@ using ir::Value;
 using ops::Element;
 using Term = Formula::Term;
 
-constexpr int costly = 8;
+/// So the sum of two operands is costly, and one operand is not.
+constexpr int costly = 8, load_cost = 4;
 
 /// Whether a term has an input's own bits, which even a NaN must keep.
 bool has_own_bits(const Term& term) {
@@ -78,7 +79,7 @@ void RowProgram::find_readiness(const Loop& loop, const Wiring& wiring) {
     const Term& term = formula_.terms[i];
     Timing& timing = timings_[i];
     timing.is_per_row = true;
-    timing.cost = term.compute != nullptr ? term.compute->definition->cost : 1;
+    timing.cost = term.compute != nullptr ? term.compute->definition->cost : load_cost;
     for (const std::size_t input : term.used_inputs()) {
       timing.is_per_row = timing.is_per_row && timings_[input].is_per_row;
       timing.ready = std::max(timing.ready, timings_[input].ready);

@@ -8,8 +8,9 @@ namespace {
 
 /// A tile's values for its folds stay in the first cache.
 constexpr std::int64_t tile_bytes = 16 << 10;
-/// Across rows, these many make runs of memory that are read at full speed.
-constexpr std::int64_t max_batch_across = 1024;
+/// Across rows, a batch whose folds take this much makes runs of memory that are read at full
+/// speed.
+constexpr std::int64_t batch_bytes_across = 4096;
 constexpr std::int64_t min_batch_that_keeps = 64, min_shared_batch = 256;
 /// Kept values stay in the second cache.
 constexpr std::int64_t max_kept_bytes = 1 << 20;
@@ -27,7 +28,7 @@ Batching::Batching(const plan::Loop& loop, const plan::Passes& passes)
       batch_axis(is_across ? loop.inner() : loop.inner() - 1),
       threads(choose_threads(loop, /*slow_operands=*/0)),
       is_large(loop.bytes() >= min_large_bytes) {
-  std::int64_t fold_bytes = 4;
+  std::int64_t fold_bytes = 1;
   for (std::size_t pass = 0; pass < passes.each.size(); ++pass) {
     fold_bytes = std::max(fold_bytes, bytes_of(passes.folds_of(pass)));
   }
@@ -37,7 +38,7 @@ Batching::Batching(const plan::Loop& loop, const plan::Passes& passes)
       max_kept_bytes / std::max<std::int64_t>(bytes_of(passes.kept()), 1) / length;
 
   if (is_across) {
-    std::int64_t most = std::clamp(tile_size / 4, max_lanes, max_batch_across);
+    std::int64_t most = std::max(tile_size * batch_bytes_across / tile_bytes, max_lanes);
     if (!passes.kept().empty() && rows_that_keep >= min_batch_that_keeps) {
       most = std::min(most, rows_that_keep / max_lanes * max_lanes);
     }

@@ -31,8 +31,9 @@ struct Batching {
   bool is_large;
 };
 
-/// The most parts of a batch.
+/// Of the vectors in which folds are combined.
 inline constexpr std::int64_t max_lanes = 16;
+/// The most parts of a batch.
 inline constexpr std::int64_t max_parts = 256;
 /// How many values one call combines, where there are as many.
 inline constexpr int wide_radix = 16;

@@ -1,16 +1,14 @@
 #pragma once
 
-#include "cpu/llvm_text.hpp"
-#include "plan/passes.hpp"
+#include "cpu/print_tree.hpp"
 
 namespace fusewise::host {
 
-/// Adds the `BlockFunction` numbered `number`, which combines each `radix` neighbouring values of
-/// the folds at `addresses` into one, in place. It works in whole vectors, past the last column.
+/// Adds the `BlockFunction` numbered `number`, which combines each `tree.radix` neighbouring values
+/// of the folds at `addresses` into one, in place. It works in whole vectors, past the last column.
 ///
-/// Along rows, `columns` counts the results. Across them, the neighbours are rows that lie
+/// If the tree joins neighbours, `columns` counts the results. Otherwise it combines rows that lie
 /// `steps[0]` values apart, and there are `rows` by `columns` results.
-void print_fold(LlvmText& text, std::size_t number, const ir::Program& combining,
-                std::span<const plan::Slot> folds, int radix, bool is_across);
+void print_fold(LlvmText& text, std::size_t number, const Tree& tree);
 
 }  // namespace fusewise::host

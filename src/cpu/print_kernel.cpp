@@ -1,4 +1,4 @@
-// The CPU's one skeleton. For each row it runs
+// The CPU's main skeleton. For each row it runs
 //
 //   a head, in parts, up to where the first output is aligned;
 //   whole vectors;
@@ -256,6 +256,27 @@ std::vector<Typed> load_words(LlvmText& text, std::string_view array, std::size_
     words.push_back(text.let("i64", "load i64, {}", pointer));
   }
   return words;
+}
+
+void print_plane(LlvmText& text, int row_step, int column_step,
+                 const std::function<void(const Typed& row, const Typed& column)>& print_body) {
+  text.line("br label %row");
+  text.begin_block("row");
+  const Typed row = text.let("i64", "phi i64 [0, %entry], [%row.next, %row.end]");
+  text.line("br label %vector");
+
+  text.begin_block("vector");
+  const Typed column = text.let("i64", "phi i64 [0, %row], [%column.next, %vector.end]");
+  print_body(row, column);
+  text.line("br label %vector.end");
+  text.begin_block("vector.end");
+  text.line("%column.next = add {}, {}", column, column_step);
+  text.line("br {}, label %vector, label %row.end",
+            text.let("i1", "icmp slt i64 %column.next, %columns"));
+
+  text.begin_block("row.end");
+  text.line("%row.next = add {}, {}", row, row_step);
+  text.line("br {}, label %row, label %done", text.let("i1", "icmp slt i64 %row.next, %rows"));
 }
 
 void end_block_function(LlvmText& text, std::size_t number) {

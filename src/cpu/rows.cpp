@@ -6,6 +6,7 @@
 #include "core/arena.hpp"
 #include "cpu/blocking.hpp"
 #include "cpu/print_fold.hpp"
+#include "cpu/print_folding_kernel.hpp"
 #include "cpu/print_kernel.hpp"
 #include "cpu/streaming.hpp"
 #include "cpu/target.hpp"
@@ -31,14 +32,11 @@ plan::Loop with_long_vectors(plan::Loop loop) {
   return loop;
 }
 
-/// How many totals of the level below a tray of a higher level holds.
-std::int64_t fan_in(const Batching& batching) {
-  return batching.is_across ? wide_radix : max_parts;
-}
+/// The functions that each pass may have beside its programs, after which they are numbered.
+enum Extra : std::uint8_t { by_many, by_parts, folding_kernel, extra_count };
 
-/// The functions that combine many values at once come after the programs, two for each pass.
-std::size_t wide_combiner(const plan::Passes& passes, std::size_t pass) {
-  return plan::row_program(passes.each.size()) + 1 + 2 * pass;
+std::size_t number_of(Extra extra, const plan::Passes& passes, std::size_t pass) {
+  return plan::row_program(passes.each.size()) + 1 + extra_count * pass + extra;
 }
 
 }  // namespace
@@ -86,8 +84,8 @@ class RowSchedule::Worker {
  private:
   Folds folds_of_pass() const {
     return {passes_.folds_of(pass_), code_.function(plan::combining_program(pass_)),
-            code_.function(wide_combiner(passes_, pass_)),
-            code_.function(wide_combiner(passes_, pass_) + 1)};
+            code_.function(number_of(by_many, passes_, pass_)),
+            code_.function(number_of(by_parts, passes_, pass_))};
   }
 
   void move_to(std::int64_t batch) {
@@ -147,24 +145,51 @@ class RowSchedule::Worker {
     }
   }
 
+  Tray tray_at(const Level& level) const {
+    return {batching_, folds_, level.capacity, trays_ + level.offset};
+  }
+
+  /// Fills the lowest tray from `count` elements, unless no folding kernel can take them.
+  bool run_folding_kernel(std::int64_t first, std::int64_t count, Tray& tray) {
+    BlockFunction* function = code_.function(number_of(folding_kernel, passes_, pass_));
+    if (function == nullptr || count > Grouping::max_radix * batching_.tile) return false;
+    const Grouping& grouping = schedule_.grouping_;
+    const std::int64_t rows = batching_.is_across ? count : rows_;
+    const std::int64_t columns = batching_.is_across ? rows_ : count;
+    point_at(first);
+    if (!grouping.stays_within(folds_.slots, words_, addresses_, schedule_.by_element_.steps, rows,
+                               columns)) {
+      return false;
+    }
+    tray.expect(rows_, grouping.count_totals(folds_.slots, count));
+    folding_steps_.assign(schedule_.by_element_.steps.begin(), schedule_.by_element_.steps.end());
+    for (std::size_t i = 0; i < folds_.slots.size(); ++i) {
+      const std::size_t operand = starts_.size() + passes_.each[pass_].first_fold + i;
+      addresses_[operand] = tray.plane(i);
+      folding_steps_[operand] = tray.row_bytes(i);
+    }
+    function(addresses_.data(), scalars(), folding_steps_.data(), rows, columns, 0, nullptr);
+    return true;
+  }
+
   /// Runs the pass on `count` elements from `first`, where a subtree starts, and returns the
   /// totals.
   Tray fold(std::int64_t first, std::int64_t count) {
-    if (count <= batching_.tile) {
-      Tray tray(batching_, folds_, batching_.tile, trays_);
-      tray.expect(rows_, count);
-      run_elements(first, count, &tray);
+    if (Tray tray = tray_at(schedule_.levels_[0]); run_folding_kernel(first, count, tray)) {
       tray.combine();
       return tray;
     }
-    const std::int64_t fan = fan_in(batching_);
-    std::size_t level = 1;
-    std::int64_t span = batching_.tile;
-    for (; ceil_divide(count, span) > fan; span *= fan) ++level;
-    Tray tray(batching_, folds_, fan, trays_ + schedule_.tray_offsets_[level]);
-    tray.expect(rows_, ceil_divide(count, span));
-    for (std::int64_t done = 0; done < count; done += span) {
-      tray.put(done / span, fold(first + done, std::min(span, count - done)));
+    const auto level = std::ranges::lower_bound(schedule_.levels_, count, {}, &Level::span);
+    Tray tray = tray_at(*level);
+    if (level == schedule_.levels_.begin()) {
+      tray.expect(rows_, count);
+      run_elements(first, count, &tray);
+    } else {
+      const std::int64_t span = level[-1].span;
+      tray.expect(rows_, ceil_divide(count, span));
+      for (std::int64_t done = 0; done < count; done += span) {
+        tray.put(done / span, fold(first + done, std::min(span, count - done)));
+      }
     }
     tray.combine();
     return tray;
@@ -176,7 +201,7 @@ class RowSchedule::Worker {
     shared.expect(rows_, parts);
     const auto work = [&](std::int64_t begin, std::int64_t end) {
       Worker helper(schedule_, code_, words_, batch_buffer_);
-      helper.use_trays_at(ThreadBuffer::of_task(schedule_.tray_offsets_.back()));
+      helper.use_trays_at(ThreadBuffer::of_task(schedule_.tray_bytes_));
       helper.move_to(batch);
       helper.pass_ = pass_;
       helper.folds_ = folds_;
@@ -218,6 +243,7 @@ class RowSchedule::Worker {
   /// Each operand's address at the start of the batch.
   std::pmr::vector<std::uint64_t> starts_{loop_.operands.size(), &arena_};
   std::pmr::vector<std::uint64_t> addresses_{starts_.size() + passes_.slots.size(), &arena_};
+  std::pmr::vector<std::int64_t> folding_steps_{&arena_};
   std::int64_t rows_ = 0;
   std::size_t pass_ = 0;
   Folds folds_{};
@@ -229,6 +255,7 @@ RowSchedule::RowSchedule(plan::Loop planned, plan::Passes passes)
       passes_(std::move(passes)),
       batching_(loop(), passes_) {
   find_reaches();
+  grouping_ = {loop(), by_element_.accesses};
   lay_out_buffers();
 }
 
@@ -285,11 +312,18 @@ void RowSchedule::lay_out_buffers() {
     batch_bytes_ += values * slot.bits / 8;
   }
 
-  const std::int64_t bytes = bytes_of(passes_.folds()), fan = fan_in(batching_);
-  tray_offsets_ = {0, Tray::size_for(batching_, batching_.tile) * bytes};
-  for (std::int64_t left = ceil_divide(batching_.length, batching_.tile); left > 1;
-       left = ceil_divide(left, fan)) {
-    tray_offsets_.push_back(tray_offsets_.back() + Tray::size_for(batching_, fan) * bytes);
+  const auto add_level = [&](std::int64_t capacity, std::int64_t span) {
+    levels_.push_back({tray_bytes_, capacity, span});
+    tray_bytes_ += Tray::size_for(batching_, capacity) * bytes_of(passes_.folds());
+  };
+  // Along rows, a folding kernel leaves a whole vector of even the shortest.
+  add_level(std::max(batching_.tile, batching_.is_across ? 1 : max_lanes), batching_.tile);
+  while (levels_.back().span < batching_.length) {
+    // The second level stands in for a folding kernel.
+    const std::int64_t fan = levels_.size() == 1   ? Grouping::max_radix
+                             : batching_.is_across ? wide_radix
+                                                   : max_parts;
+    add_level(fan, fan * levels_.back().span);
   }
 }
 
@@ -302,7 +336,7 @@ plan::Keeping RowSchedule::keeping() const {
 }
 
 void RowSchedule::add_class(plan::Key& key) const {
-  key.add(batching_.is_across, batching_.keeps_values);
+  key.add(batching_.is_across, batching_.keeps_values, grouping_.longest());
   for (std::size_t i = 0; i < loop().operands.size(); ++i) {
     key.add(by_element_.accesses[i]);
     if (loop().is_per_row(loop().operands[i])) key.add(by_row_.accesses[i]);
@@ -337,13 +371,19 @@ std::string RowSchedule::print(std::span<const ir::Program> programs,
     print_if_needed(plan::element_program(pass), by_element_);
     const std::span<const plan::Slot> folds = passes_.folds_of(pass);
     if (folds.empty()) continue;
-    const std::size_t number = plan::combining_program(pass);
-    print_fold(text, number, programs[number], folds, 2, batching_.is_across);
-    print_fold(text, wide_combiner(passes_, pass), programs[number], folds, wide_radix,
-               batching_.is_across);
-    if (batching_.is_across || passes_.each[pass].is_ordered) continue;
-    print_fold(text, wide_combiner(passes_, pass) + 1, programs[number], folds, wide_radix,
-               /*is_across=*/true);
+    const ir::Program& elements = programs[plan::element_program(pass)];
+    const ir::Program& combining = programs[plan::combining_program(pass)];
+    const bool is_along = !batching_.is_across, is_ordered = passes_.each[pass].is_ordered;
+    print_fold(text, plan::combining_program(pass), {combining, folds, 2, is_along});
+    print_fold(text, number_of(by_many, passes_, pass), {combining, folds, wide_radix, is_along});
+    if (is_along && !is_ordered) {
+      print_fold(text, number_of(by_parts, passes_, pass), {combining, folds, wide_radix, false});
+    }
+    if (grouping_.longest() != 0 && suits_folding_kernel(elements, combining, passes_)) {
+      print_folding_kernel(text, number_of(folding_kernel, passes_, pass), elements,
+                           {combining, folds, grouping_.radix(folds), is_along && is_ordered},
+                           batching_.is_across, operands, by_element_.accesses, scalar_words);
+    }
   }
   print_if_needed(plan::row_program(passes_.each.size()), by_row_);
   return text.finish();
@@ -359,7 +399,7 @@ void RowSchedule::launch(const plan::Code& code, std::span<const std::uint64_t> 
     return;
   }
   const auto work = [&](std::int64_t begin, std::int64_t end) {
-    const std::uintptr_t buffer = ThreadBuffer::of_task(batch_bytes_ + tray_offsets_.back());
+    const std::uintptr_t buffer = ThreadBuffer::of_task(batch_bytes_ + tray_bytes_);
     Worker worker(*this, machine_code, words, buffer);
     worker.use_trays_at(buffer + batch_bytes_);
     for (std::int64_t batch = begin; batch < end; ++batch) worker.run(batch);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cpu/batching.hpp"
+#include "cpu/grouping.hpp"
 #include "cpu/jit.hpp"
 #include "cpu/print_access.hpp"
 #include "plan/backend.hpp"
@@ -9,6 +10,7 @@ namespace fusewise::host {
 
 /// Runs a row program. Its row and element programs are ordinary kernels, for which each slot is
 /// one more operand in a buffer. The values for the folds go to a `Tray`, a tile at a time.
+/// A folding kernel leaves fewer, and so takes several tiles.
 class RowSchedule final : public plan::Schedule {
  public:
   RowSchedule(plan::Loop loop, plan::Passes passes);
@@ -37,13 +39,22 @@ class RowSchedule final : public plan::Schedule {
   Batching batching_;
   Reach by_element_;
   Reach by_row_;
+  Grouping grouping_;
   /// What all operands that repeat stand still for, or 0.
   std::int64_t period_ = 0;
   /// Each slot's offset in the buffer of a batch. That of a fold is for its totals.
   std::vector<std::int64_t> slot_offsets_;
   std::int64_t batch_bytes_ = 0;
-  /// The offset of each level's tray in the buffer of a task, and then the buffer's size.
-  std::vector<std::int64_t> tray_offsets_;
+  /// Each level's tray takes the totals of the level below, or at level 0 the values of a tile.
+  struct Level {
+    /// In the buffer of a task.
+    std::int64_t offset;
+    /// Of a row, the values that it holds, and the elements that they stand for.
+    std::int64_t capacity;
+    std::int64_t span;
+  };
+  std::vector<Level> levels_;
+  std::int64_t tray_bytes_ = 0;
 };
 
 }  // namespace fusewise::host

@@ -17,6 +17,9 @@ void fill(std::uintptr_t plane, std::int64_t begin, std::int64_t end, std::uint6
   std::fill(values + begin, values + end, static_cast<Word>(bits));
 }
 
+constexpr std::array fills{fill<std::uint8_t>, fill<std::uint16_t>, fill<std::uint32_t>,
+                           fill<std::uint64_t>};
+
 }  // namespace
 
 std::int64_t Tray::size_for(const Batching& batching, std::int64_t length) {
@@ -27,7 +30,7 @@ std::int64_t Tray::size_for(const Batching& batching, std::int64_t length) {
 void Tray::pad(std::int64_t begin, std::int64_t end) const {
   for (std::size_t i = 0; i < folds_.slots.size(); ++i) {
     const plan::Slot& slot = folds_.slots[i];
-    (slot.bits == 32 ? fill<std::uint32_t> : fill<std::uint64_t>)(plane(i), begin, end,
+    fills[std::countr_zero(static_cast<unsigned>(slot.bits / 8))](plane(i), begin, end,
                                                                   slot.identity);
   }
 }

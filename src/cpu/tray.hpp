@@ -37,6 +37,10 @@ class Tray {
 
   /// Prepares for `count` values for each of `rows`, by padding them with identities.
   void expect(std::int64_t rows, std::int64_t count);
+  /// The distance between a kernel's rows, given what it expects.
+  std::int64_t row_bytes(std::size_t fold) const {
+    return (batching_.is_across ? batching_.pitch : padded_count_) * folds_.slots[fold].bits / 8;
+  }
   /// Takes the totals of `source` as the values at `position`. Along rows there is only one row.
   void put(std::int64_t position, const Tray& source) const;
   /// Leaves the totals of the rows side by side, at the start of each plane.

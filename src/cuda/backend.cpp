@@ -38,6 +38,8 @@ class CudaBackend final : public plan::Backend {
   }
 
   std::int64_t alignment() const override { return vector_bytes; }
+  /// What a register holds, and a shuffle moves.
+  int min_slot_bits() const override { return 32; }
 
   std::unique_ptr<plan::Schedule> schedule(plan::Loop loop) const override {
     return needs_tiles(loop) ? schedule_tiles(std::move(loop)) : schedule_sweep(std::move(loop));

@@ -74,6 +74,8 @@ class Backend {
   virtual ir::Natives natives(Precision precision) const = 0;
   /// Addresses that are equal modulo this many bytes get the same schedule.
   virtual std::int64_t alignment() const = 0;
+  /// Narrower values are widened to wait in a `Slot`.
+  virtual int min_slot_bits() const = 0;
   virtual std::unique_ptr<Schedule> schedule(Loop loop) const = 0;
   virtual std::unique_ptr<Schedule> schedule(Loop loop, const Passes& passes) const = 0;
   virtual std::shared_ptr<const Code> compile(const std::string& source) const = 0;

@@ -50,7 +50,8 @@ Kernel::Kernel(const KernelDraft& draft, Loop loop, const Request& request)
   if (draft.product) {
     schedule_ = backend.schedule(std::move(loop), *draft.product);
   } else if (loop.reduced) {
-    const Passes& passes = rows_.emplace(draft.formula, loop, wiring_).passes();
+    const Passes& passes =
+        rows_.emplace(draft.formula, loop, wiring_, backend.min_slot_bits()).passes();
     schedule_ = backend.schedule(std::move(loop), passes);
   } else {
     schedule_ = backend.schedule(std::move(loop));

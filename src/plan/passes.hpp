@@ -28,7 +28,7 @@ struct Pass {
 
 /// A port that belongs to no operand.
 struct Slot {
-  /// 32 or 64.
+  /// From `Backend::min_slot_bits` to 64.
   int bits;
   /// Of a fold.
   std::uint64_t identity = 0;

@@ -29,42 +29,52 @@ DType held_dtype(const Term& term) {
   return has_own_bits(term) ? term.dtype : traits(term.dtype).compute;
 }
 
-int slot_bits(const Term& term) { return std::max(traits(real_dtype(held_dtype(term))).bits, 32); }
+/// Where a term waits.
+struct Place {
+  /// Of its parts. A real term does not use the second.
+  std::array<std::size_t, 2> ports;
+  DType word;
 
-/// The ports of a term's parts. A real term does not use the second.
-using Ports = std::array<std::size_t, 2>;
+  Place moved_by(std::size_t distance) const {
+    return {{ports[0] + distance, ports[1] + distance}, word};
+  }
+};
 
-void hold(const Term& term, const Element& x, Ports ports) {
+void hold(const Term& term, const Element& x, Place place) {
   for (std::size_t part = 0; part < count_parts(term.dtype); ++part) {
     Value bits = part == 0 ? x.bits : x.imag_bits;
     if (!has_own_bits(term)) {
       const Value value = part == 0 ? x.value : x.imag;
       bits = value.type() == bool_ ? value : unsigned_bits(value);
     }
-    ir::Builder::current().store(ports[part],
-                                 convert(bits, integer_dtype(slot_bits(term), false)).id());
+    ir::Builder::current().store(place.ports[part], convert(bits, place.word).id());
   }
 }
 
-Element recall(const Term& term, Ports ports) {
+Element recall(const Term& term, Place place) {
   const DType dtype = held_dtype(term);
   const auto part = [&](std::size_t port) {
-    return convert(read_port(integer_dtype(slot_bits(term), false), port), ops::bits_dtype(dtype));
+    return convert(read_port(place.word, port), ops::bits_dtype(dtype));
   };
-  const Value real = part(ports[0]);
-  const Element x = ops::decode(dtype, real, is_complex(dtype) ? part(ports[1]) : Value());
+  const Value real = part(place.ports[0]);
+  const Element x = ops::decode(dtype, real, is_complex(dtype) ? part(place.ports[1]) : Value());
   return has_own_bits(term) ? x : Element{term.dtype, x.value, x.imag};
 }
 
 }  // namespace
 
-RowProgram::RowProgram(const Formula& formula, const Loop& loop, const Wiring& wiring)
-    : formula_(formula), timings_(formula.terms.size()) {
+RowProgram::RowProgram(const Formula& formula, const Loop& loop, const Wiring& wiring,
+                       int min_slot_bits)
+    : formula_(formula), min_slot_bits_(min_slot_bits), timings_(formula.terms.size()) {
   find_readiness(loop, wiring);
   find_passes();
   add_folds(wiring.copies);
   add_row_values(wiring.copies);
   add_kept_values(wiring.copies);
+}
+
+int RowProgram::slot_bits(const Term& term) const {
+  return std::max(traits(real_dtype(held_dtype(term))).bits, min_slot_bits_);
 }
 
 void RowProgram::find_readiness(const Loop& loop, const Wiring& wiring) {
@@ -191,11 +201,11 @@ class RowProgram::Lowering {
       const bool has_slots = !timing.slots.empty() && (timing.is_per_row || keeps(timing));
       if (is_fold_of(pass, i)) {
         hold(term, coerce(tracer.trace(term.inputs[0]), held_dtype(term)),
-             ports_of(timing.fold_slots, copy));
+             place_of(timing.fold_slots, copy));
       } else if (has_slots && (timing.is_per_row || timing.first_pass < pass)) {
-        tracer.give(i, recall(term, ports_of(timing.slots, copy)));
+        tracer.give(i, recall(term, place_of(timing.slots, copy)));
       } else if (has_slots && timing.first_pass == pass) {
-        hold(term, tracer.trace(i), ports_of(timing.slots, copy));
+        hold(term, tracer.trace(i), place_of(timing.slots, copy));
       } else if (is_last && term.kind == Formula::Kind::store && !timing.is_per_row) {
         tracer.trace(i);
       }
@@ -209,13 +219,15 @@ class RowProgram::Lowering {
       const Timing& timing = timings_[i];
       if (!timing.is_per_row) return;
       if (term.kind == Formula::Kind::fold) {
-        tracer.give(i, recall(term, ports_of(timing.fold_slots, copy)));
+        tracer.give(i, recall(term, place_of(timing.fold_slots, copy)));
       }
       if (next == nullptr) {
         if (term.kind == Formula::Kind::store) tracer.trace(i);
       } else if (!timing.slots.empty()) {
-        const Ports ports = ports_of(timing.slots, copy);
-        if (next->loads(ports[0]) || next->loads(ports[1])) hold(term, tracer.trace(i), ports);
+        const Place place = place_of(timing.slots, copy);
+        if (next->loads(place.ports[0]) || next->loads(place.ports[1])) {
+          hold(term, tracer.trace(i), place);
+        }
       }
     });
   }
@@ -225,10 +237,9 @@ class RowProgram::Lowering {
     return trace([&](Tracer& /*tracer*/, int copy, std::size_t i) {
       if (!is_fold_of(pass, i)) return;
       const Term& term = formula_.terms[i];
-      Ports first = ports_of(timings_[i].fold_slots, copy);
-      for (std::size_t& port : first) port -= passes_.port_of(folds.first_fold);
-      const Element a = recall(term, first);
-      const Element b = recall(term, {first[0] + folds.fold_count, first[1] + folds.fold_count});
+      const Place first =
+          place_of(timings_[i].fold_slots, copy).moved_by(-passes_.port_of(folds.first_fold));
+      const Element a = recall(term, first), b = recall(term, first.moved_by(folds.fold_count));
       hold(term, ops::combine(term.fold, a, b), first);
     });
   }
@@ -253,10 +264,11 @@ class RowProgram::Lowering {
     return formula_.terms[term].kind == Formula::Kind::fold && timings_[term].ready == pass + 1;
   }
 
-  Ports ports_of(std::span<const std::size_t> slots, int copy) const {
+  Place place_of(std::span<const std::size_t> slots, int copy) const {
     const std::size_t parts = slots.size() / static_cast<std::size_t>(wiring_.copies);
     slots = slots.subspan(static_cast<std::size_t>(copy) * parts, parts);
-    return {passes_.port_of(slots.front()), passes_.port_of(slots.back())};
+    return {{passes_.port_of(slots.front()), passes_.port_of(slots.back())},
+            integer_dtype(passes_.slots[slots.front()].bits, false)};
   }
 
   const Formula& formula_;

@@ -10,7 +10,7 @@ namespace fusewise::plan {
 /// Splits the formula of a loop with a reduced axis into the programs that passes.hpp describes.
 class RowProgram {
  public:
-  RowProgram(const Formula& formula, const Loop& loop, const Wiring& wiring);
+  RowProgram(const Formula& formula, const Loop& loop, const Wiring& wiring, int min_slot_bits);
 
   const Passes& passes() const { return passes_; }
   std::vector<ir::Program> lower(const Wiring& wiring, ir::Natives natives, Keeping keeping) const;
@@ -36,6 +36,7 @@ class RowProgram {
     std::vector<std::size_t> fold_slots = {};
   };
 
+  int slot_bits(const Formula::Term& term) const;
   void find_readiness(const Loop& loop, const Wiring& wiring);
   void find_passes();
   void add_folds(int copies);
@@ -43,6 +44,7 @@ class RowProgram {
   void add_kept_values(int copies);
 
   const Formula& formula_;
+  int min_slot_bits_;
   std::vector<Timing> timings_;
   Passes passes_;
 };

@@ -66,6 +66,11 @@ class LlvmText {
   Typed call(const std::string& type, std::string_view intrinsic,
              const std::vector<Typed>& operands);
 
+  /// For a read of data, into the second cache.
+  void prefetch(const Typed& pointer) {
+    call("void", "prefetch", {pointer, {"i32", "0"}, {"i32", "2"}, {"i32", "1"}});
+  }
+
   Typed splat(const Typed& scalar, int lanes);
   /// Lane i of the result is lane `choose(i)` of `a` followed by `b`.
   Typed shuffle(const Typed& a, const Typed& b, std::string_view element, int lanes,

@@ -80,6 +80,12 @@ void RowAccess::for_each_lane(const Columns& columns,
   }
 }
 
+void RowAccess::prefetch(const Columns& columns, int distance) {
+  for (int offset = 0; offset < columns.lanes * bytes_per_column(); offset += line_bytes) {
+    text_.prefetch(pointer_at(columns.first, bytes_per_column(), -distance - offset));
+  }
+}
+
 void RowAccess::load(const Columns& columns, std::span<Typed> fields) {
   const int lanes = columns.lanes, bytes = bytes_per_column();
   if (operand_.role == Role::index) {

@@ -47,6 +47,8 @@ class RowAccess {
   /// aligned.
   void allow_streaming(const Typed& wanted, const Typed& first, int lanes);
 
+  /// Asks for what lies `distance` bytes beyond contiguous columns.
+  void prefetch(const Columns& columns, int distance);
   void load(const Columns& columns, std::span<Typed> fields);
   void store(const Columns& columns, std::span<const Typed> fields);
 

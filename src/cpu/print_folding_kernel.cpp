@@ -10,6 +10,9 @@ namespace {
 
 /// Beside a longer program a trip through the tray costs little, and each leaf is a copy of it.
 constexpr std::size_t max_instructions = 64;
+/// In bytes. It keeps memory busy while a tray is combined. Across rows, several runs at once do
+/// that.
+constexpr int prefetch_distance = 2048;
 
 class FoldingPrinter {
  public:
@@ -38,6 +41,7 @@ class FoldingPrinter {
     const auto print_either_group = [&](const Typed& row, const Typed& column) {
       const Typed left = is_across_ ? text_.binary("sub", {"i64", "%rows"}, row)
                                     : text_.binary("sub", {"i64", "%columns"}, column);
+      if (!is_across_) print_prefetches(row, column);
       text_.line("br {}, label %whole, label %ragged",
                  text_.let("i1", "icmp sge {}, {}", left, group_));
       for (const bool is_whole : {true, false}) {
@@ -61,6 +65,13 @@ class FoldingPrinter {
         text_.binary("add", addresses_[operand], text_.binary("mul", row, steps_[operand]));
     return {text_, operands_[operand], accesses_[operand], start,
             steps_[operands_.size() + operand]};
+  }
+
+  void print_prefetches(const Typed& row, const Typed& column) {
+    for (const Use& load : loads_) {
+      if (accesses_[load.operand] != Access::contiguous) continue;
+      access(load.operand, row).prefetch({column, group_}, prefetch_distance);
+    }
   }
 
   /// `left` counts the elements that are there, if not all are.

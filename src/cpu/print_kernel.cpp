@@ -193,10 +193,7 @@ class KernelPrinter {
                text_.let("i1", "icmp ult {}, {}", next, queue_end_.name));
     text_.begin_block("prefetch");
     for (int line = 0; line < lines; ++line) {
-      // A read of data, into the second cache.
-      text_.call(
-          "void", "prefetch",
-          {text_.let("ptr", "load ptr, {}", next), {"i32", "0"}, {"i32", "2"}, {"i32", "1"}});
+      text_.prefetch(text_.let("ptr", "load ptr, {}", next));
       next = text_.let("ptr", "getelementptr ptr, {}, i64 1", next);
     }
     text_.line("store {}, ptr %queue", next);

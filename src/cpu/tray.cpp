@@ -14,6 +14,10 @@ constexpr std::int64_t max_values_read = max_lanes * wide_radix;
 template <class Word>
 void fill(std::uintptr_t plane, std::int64_t begin, std::int64_t end, std::uint64_t bits) {
   Word* values = reinterpret_cast<Word*>(plane);
+  // Only a fill of known length becomes vector stores at -O2.
+  for (; begin + max_lanes <= end; begin += max_lanes) {
+    std::fill_n(values + begin, max_lanes, static_cast<Word>(bits));
+  }
   std::fill(values + begin, values + end, static_cast<Word>(bits));
 }
 

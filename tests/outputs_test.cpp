@@ -116,8 +116,8 @@ TEST_P(Overlap, OfTwoOutputsIsRefused) {
   EXPECT_THAT(y.to_vector<float>(), ElementsAre(0, 1, 2, 3, 4));
 }
 
-/// A page with no memory on either side: a vector that reaches past it ends the process.
-class FencedPage : public testing::Test {
+/// Pages with no memory on either side: a vector that reaches past them ends the process.
+class FencedPages : public testing::Test {
  protected:
   void SetUp() override {
     mapping_ = static_cast<std::uint8_t*>(
@@ -126,7 +126,7 @@ class FencedPage : public testing::Test {
   }
   void TearDown() override { munmap(mapping_, 3 * size); }
 
-  /// A tensor of ones that touches the page's start or its end.
+  /// A tensor of ones that touches their start or their end.
   Tensor at_edge(bool at_end, std::int64_t length, DType dtype) const {
     const std::int64_t bytes = (length * bit_width(dtype) + 7) / 8;
     Tensor x = wrap(mapping_ + (at_end ? 2 * size - bytes : size), {length}, dtype);
@@ -135,11 +135,11 @@ class FencedPage : public testing::Test {
   }
 
  private:
-  static inline const std::int64_t size = getpagesize();
+  static inline const std::int64_t size = std::int64_t{64} * getpagesize();
   std::uint8_t* mapping_ = nullptr;
 };
 
-TEST_F(FencedPage, IsNeverReadOrWrittenPast) {
+TEST_F(FencedPages, AreNeverReadOrWrittenPast) {
   for (const DType dtype : {uint4, uint8, float16, float32}) {
     for (const std::int64_t rows : {1, 7, 17, 33, 67, 129}) {
       for (const bool at_end : {false, true}) {
@@ -150,6 +150,23 @@ TEST_F(FencedPage, IsNeverReadOrWrittenPast) {
           const Tensor twos = eval(view + 1);
           EXPECT_THAT(twos.to_vector<float>(), testing::Each(2));
           eval(twos - 1, {.out = view});
+        }
+      }
+    }
+  }
+}
+
+TEST_F(FencedPages, AreNeverReducedPast) {
+  for (const DType dtype : {uint8, float32}) {
+    for (const std::int64_t length : {5, 97, 9001}) {
+      const std::int64_t rows = 50'000 / length;
+      for (const bool at_end : {false, true}) {
+        const Tensor x = reshape(at_edge(at_end, rows * length, dtype), {rows, length});
+        for (const Tensor& view : {x, flip(x, {0}), flip(x, {1}), slice(x, 1, {.step = 2})}) {
+          EXPECT_THAT(values(sum(view, 0)), testing::Each(rows));
+          EXPECT_THAT(values(sum(view, 1)), testing::Each(view.shape()[1]));
+          EXPECT_THAT(values(max(view, 0)), testing::Each(1));
+          EXPECT_THAT(values(max(view, 1)), testing::Each(1));
         }
       }
     }

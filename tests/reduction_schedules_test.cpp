@@ -177,6 +177,28 @@ TEST_P(MixedFoldSchedules, FindAPositionBesideAMean) {
   EXPECT_TRUE(agrees_with_oracle(case_of(workload(), statistics), device()));
 }
 
+/// Folds of the input's own width, in any order.
+std::vector<Term> extremes(const Term& x, const Axes& axes) {
+  return {reduce(x, {Reducer::min, axes}), reduce(x, {Reducer::max, axes})};
+}
+
+// The CPU combines groups of up to 8 vectors in registers. Here the last group is ragged, for each
+// size of group and each width of lane.
+TEST(FoldingKernels, AgreeWithTheOracleOnRaggedGroups) {
+  for (const DType dtype : {bool_, int8, uint16, float32, float64}) {
+    for (const std::int64_t length : {5, 13, 31, 47, 127, 129, 1031}) {
+      const std::int64_t rows = 5000 / length | 1;
+      for (const Workload& workload :
+           {Workload{{rows, length}, {1}, dtype}, Workload{{length, rows}, {0}, dtype}}) {
+        for (const Program program : {plain, extremes}) {
+          EXPECT_TRUE(agrees_with_oracle(case_of(workload, program), cpu()))
+              << testing::PrintToString(workload);
+        }
+      }
+    }
+  }
+}
+
 // Some schedules need more rows than a GPU runs at once, or more bytes than a cache holds. The
 // oracle is slow, so these repeat a few rows or columns many times.
 class HugeSchedules : public Schedules {};

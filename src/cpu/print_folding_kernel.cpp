@@ -8,8 +8,9 @@
 namespace fusewise::host {
 namespace {
 
-/// Beside a longer program a trip through the tray costs little, and each leaf is a copy of it.
-constexpr std::size_t max_instructions = 64;
+/// Each leaf is a copy of both programs. A longer element program is also quicker in the ordinary
+/// kernel, which runs several registers abreast.
+constexpr std::size_t max_instructions = 32;
 /// In bytes. It keeps memory busy while a tray is combined. Across rows, several runs at once do
 /// that.
 constexpr int prefetch_distance = 2048;
@@ -151,7 +152,8 @@ bool suits_folding_kernel(const ir::Program& elements, const ir::Program& combin
   const auto is_fold = [&](const ir::Store& store) {
     return store.port >= passes.port_of(0) && store.port < passes.port_of(passes.first_row_value);
   };
-  return elements.instructions.size() + combining.instructions.size() <= max_instructions &&
+  return std::max(elements.instructions.size(), combining.instructions.size()) <=
+             max_instructions &&
          std::ranges::all_of(elements.stores, is_fold) && elements.scatters.empty() &&
          std::ranges::count(elements.instructions, ir::Primitive::fetch,
                             &ir::Instruction::primitive) == 0 &&

@@ -51,7 +51,9 @@ struct TreePrinter {
 }  // namespace
 
 int fold_lanes(std::span<const plan::Slot> folds) {
-  return std::min<int>(target().vector_bits / widest(folds), max_lanes);
+  // A lone fold has registers to spare, so narrower work before it need not run half empty.
+  const int bits = std::min(widest(folds), folds.size() == 1 ? 32 : 64);
+  return std::min<int>(target().vector_bits / bits, max_lanes);
 }
 
 std::vector<Typed> print_tree(LlvmText& text, const Tree& tree,

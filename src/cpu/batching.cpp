@@ -40,7 +40,7 @@ Batching::Batching(const plan::Loop& loop, const plan::Passes& passes)
       max_kept_bytes / std::max<std::int64_t>(bytes_of(passes.kept()), 1) / length;
 
   if (is_across) {
-    std::int64_t most = std::max(tile_size * batch_bytes_across / tile_bytes, max_lanes);
+    std::int64_t most = tile_size * batch_bytes_across / tile_bytes;
     if (!passes.kept().empty() && rows_that_keep >= min_batch_that_keeps) {
       most = std::min(most, rows_that_keep / max_lanes * max_lanes);
     }

@@ -112,12 +112,11 @@ class RowSchedule::Worker {
     for (std::size_t slot = 0; slot < passes_.slots.size(); ++slot) {
       const std::int64_t skipped =
           slot < passes_.first_kept ? 0 : first * (batching_.is_across ? batching_.pitch : 1);
-      address_of(slot) =
+      addresses_[starts_.size() + slot] =
           batch_buffer_ + schedule_.slot_offsets_[slot] + skipped * (passes_.slots[slot].bits / 8);
     }
   }
 
-  std::uint64_t& address_of(std::size_t slot) { return addresses_[starts_.size() + slot]; }
   const std::uint64_t* scalars() const { return words_.data() + starts_.size(); }
 
   void run_row_program() {
@@ -127,6 +126,15 @@ class RowSchedule::Worker {
     function(addresses_.data(), scalars(), schedule_.by_row_.steps.data(), 1, rows_, 0, &queue_);
   }
 
+  /// Makes the kernels store the pass's folds in a tray, from `position` on.
+  void point_folds_at(const Tray& tray, std::int64_t position) {
+    for (std::size_t i = 0; i < folds_.slots.size(); ++i) {
+      const std::size_t operand = starts_.size() + passes_.each[pass_].first_fold + i;
+      addresses_[operand] = tray.address_of(i, position);
+      element_steps_[operand] = tray.row_bytes(i);
+    }
+  }
+
   /// The kernel sees an operand that repeats as standing still, so a call ends where that moves.
   void run_elements(std::int64_t first, std::int64_t count, const Tray* tray = nullptr) {
     const std::int64_t period = schedule_.period_;
@@ -134,13 +142,10 @@ class RowSchedule::Worker {
       const std::int64_t run =
           period == 0 ? count : std::min(count - done, period - (first + done) % period);
       point_at(first + done);
-      for (std::size_t i = 0; tray != nullptr && i < folds_.slots.size(); ++i) {
-        address_of(passes_.each[pass_].first_fold + i) = tray->address_of(i, done);
-      }
+      if (tray != nullptr) point_folds_at(*tray, done);
       code_.function(plan::element_program(pass_))(
-          addresses_.data(), scalars(), schedule_.by_element_.steps.data(),
-          batching_.is_across ? run : rows_, batching_.is_across ? rows_ : run, streaming_,
-          &queue_);
+          addresses_.data(), scalars(), element_steps_.data(), batching_.is_across ? run : rows_,
+          batching_.is_across ? rows_ : run, streaming_, &queue_);
       done += run;
     }
   }
@@ -157,18 +162,12 @@ class RowSchedule::Worker {
     const std::int64_t rows = batching_.is_across ? count : rows_;
     const std::int64_t columns = batching_.is_across ? rows_ : count;
     point_at(first);
-    if (!grouping.stays_within(folds_.slots, words_, addresses_, schedule_.by_element_.steps, rows,
-                               columns)) {
+    if (!grouping.stays_within(folds_.slots, words_, addresses_, element_steps_, rows, columns)) {
       return false;
     }
     tray.expect(rows_, grouping.count_totals(folds_.slots, count));
-    folding_steps_.assign(schedule_.by_element_.steps.begin(), schedule_.by_element_.steps.end());
-    for (std::size_t i = 0; i < folds_.slots.size(); ++i) {
-      const std::size_t operand = starts_.size() + passes_.each[pass_].first_fold + i;
-      addresses_[operand] = tray.plane(i);
-      folding_steps_[operand] = tray.row_bytes(i);
-    }
-    function(addresses_.data(), scalars(), folding_steps_.data(), rows, columns, 0, nullptr);
+    point_folds_at(tray, 0);
+    function(addresses_.data(), scalars(), element_steps_.data(), rows, columns, 0, nullptr);
     return true;
   }
 
@@ -243,7 +242,8 @@ class RowSchedule::Worker {
   /// Each operand's address at the start of the batch.
   std::pmr::vector<std::uint64_t> starts_{loop_.operands.size(), &arena_};
   std::pmr::vector<std::uint64_t> addresses_{starts_.size() + passes_.slots.size(), &arena_};
-  std::pmr::vector<std::int64_t> folding_steps_{&arena_};
+  std::pmr::vector<std::int64_t> element_steps_{schedule_.by_element_.steps.begin(),
+                                                schedule_.by_element_.steps.end(), &arena_};
   std::int64_t rows_ = 0;
   std::size_t pass_ = 0;
   Folds folds_{};
@@ -291,11 +291,11 @@ void RowSchedule::find_reaches() {
     const std::int64_t bytes = passes_.slots[slot].bits / 8;
     const bool is_fold = slot < passes_.first_row_value, is_kept = slot >= passes_.first_kept;
     add(by_row_, Access::contiguous, 0, bytes);
-    if (batching_.is_across) {
-      add(by_element_, Access::contiguous, is_fold || is_kept ? batching_.pitch * bytes : 0, bytes);
-    } else if (is_fold || is_kept) {
-      add(by_element_, Access::contiguous, (is_fold ? batching_.tile : batching_.length) * bytes,
-          bytes);
+    if (is_kept) {
+      add(by_element_, Access::contiguous,
+          (batching_.is_across ? batching_.pitch : batching_.length) * bytes, bytes);
+    } else if (is_fold || batching_.is_across) {
+      add(by_element_, Access::contiguous, 0, bytes);  // A fold's rows are its tray's.
     } else {
       add(by_element_, Access::broadcast, bytes, 0);
     }

@@ -156,6 +156,21 @@ TEST_F(FencedPages, AreNeverReadOrWrittenPast) {
   }
 }
 
+TEST_F(FencedPages, AreNeverPassedWhenConditionsOutnumberTheMaskRegisters) {
+  for (const DType dtype : {uint8, float16, float64}) {
+    const Expr x = astype(at_edge(false, 6, dtype), float64);
+    for (int conditions = 4; conditions <= 12; ++conditions) {
+      Expr y = x;
+      for (const int change : {1, -1}) {
+        for (int i = 0; i < conditions; ++i) y = where(x < i + 2, y + change, y);
+      }
+      const Tensor out = at_edge(true, 6, uint8);
+      eval(y != x, {.out = out});
+      EXPECT_THAT(out.to_vector<float>(), testing::Each(0));
+    }
+  }
+}
+
 TEST_F(FencedPages, AreNeverReducedPast) {
   for (const DType dtype : {uint8, float32}) {
     for (const std::int64_t length : {5, 97, 9001}) {

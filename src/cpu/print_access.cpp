@@ -1,5 +1,6 @@
 #include "cpu/print_access.hpp"
 
+#include <bit>
 #include <numeric>
 
 #include "cpu/target.hpp"
@@ -7,6 +8,13 @@
 namespace fusewise::host {
 
 using plan::Role;
+
+namespace {
+
+/// The lane of an element that belongs to none.
+constexpr int no_lane = 255;
+
+}  // namespace
 
 std::string describe_accesses(std::span<const plan::Operand> operands,
                               std::span<const Access> accesses) {
@@ -53,15 +61,32 @@ Typed RowAccess::pointer_at(const Typed& column, int bytes_apart, int bytes_befo
   return text_.let("ptr", "getelementptr i8, {}, {}", start_, offset);
 }
 
-Typed RowAccess::lane_mask(const Columns& columns, int elements_per_lane) {
-  const int count = columns.lanes * elements_per_lane;
+Typed RowAccess::lane_mask(const Columns& columns, int count, const LaneOf& lane_of) {
   const Typed limit = text_.splat(text_.cast("trunc", columns.count.value(), "i8"), count);
-  const Typed lanes = constant_vector(count, "i8", [&](int i) { return i / elements_per_lane; });
-  return text_.let(vector_type(count, "i1"), "icmp ult {}, {}", lanes, limit.name);
+  return text_.let(vector_type(count, "i1"), "icmp ult {}, {}",
+                   constant_vector(count, "i8", lane_of), limit.name);
 }
 
-Typed RowAccess::reverse(const Typed& vector, std::string_view element, int lanes) {
-  return text_.shuffle(vector, vector, element, lanes, [&](int i) { return lanes - 1 - i; });
+/// Masked accesses fill whole registers. LLVM 19 would widen a shorter one itself, but it loses
+/// the zeros at the end of the mask when it spills it, and the access then passes its end.
+int RowAccess::masked_length(int count) const {
+  return std::max<int>(std::bit_ceil(static_cast<unsigned>(count)), 128 / operand_.bits);
+}
+
+std::optional<Typed> RowAccess::access_mask(const Columns& columns, int count,
+                                            const LaneOf& lane_of) {
+  if (!columns.count) return std::nullopt;
+  return lane_mask(columns, masked_length(count),
+                   [&](int i) { return i < count ? lane_of(i) : no_lane; });
+}
+
+Typed RowAccess::resize(const Typed& vector, int from, int to) {
+  if (from == to) return vector;
+  return text_.shuffle(vector, vector, element(), to, [&](int i) { return i % from; });
+}
+
+Typed RowAccess::reverse(const Typed& vector, int lanes) {
+  return text_.shuffle(vector, vector, element(), lanes, [&](int i) { return lanes - 1 - i; });
 }
 
 /// Visits the address of each lane. Lanes that are not there repeat the last one that is.
@@ -97,17 +122,15 @@ void RowAccess::load(const Columns& columns, std::span<Typed> fields) {
   } else if (is_nibbles()) {
     fields[0] = load_packed_nibbles(columns);
   } else if (access_ == Access::reversed) {
-    std::optional<Typed> mask;
-    if (columns.count) mask = reverse(lane_mask(columns, 1), "i1", lanes);
+    const auto mask = access_mask(columns, lanes, [&](int i) { return lanes - 1 - i; });
     const Typed pointer = pointer_at(columns.first, -bytes, (lanes - 1) * bytes);
-    fields[0] = reverse(load_vector(pointer, lanes, mask), element(), lanes);
+    fields[0] = reverse(load_vector(pointer, lanes, mask), lanes);
   } else if (access_ != Access::contiguous) {
     fields[0] = load_stepped(
         columns, 2 + static_cast<int>(access_) - static_cast<int>(Access::every_second));
   } else {
     const int count = operand_.fields;
-    std::optional<Typed> mask;
-    if (columns.count) mask = lane_mask(columns, count);
+    const auto mask = access_mask(columns, lanes * count, [&](int i) { return i / count; });
     const Typed all = load_vector(pointer_at(columns.first, bytes), lanes * count, mask);
     for (int field = 0; field < count; ++field) {
       fields[field] = count == 1 ? all : text_.shuffle(all, all, element(), lanes, [&](int i) {
@@ -130,9 +153,12 @@ Typed RowAccess::load_one(const Typed& address) {
 }
 
 Typed RowAccess::load_vector(const Typed& pointer, int count, const std::optional<Typed>& mask) {
-  const std::string type = vector_type(count, element());
+  const int length = mask ? masked_length(count) : count;
+  const std::string type = vector_type(length, element());
   if (!mask) return text_.let(type, "load {}, {}, align 1", type, pointer);
-  return text_.call(type, "masked.load", {pointer, {"i32", "1"}, *mask, {type, "zeroinitializer"}});
+  return resize(
+      text_.call(type, "masked.load", {pointer, {"i32", "1"}, *mask, {type, "zeroinitializer"}}),
+      length, count);
 }
 
 Typed RowAccess::load_index(const Columns& columns) {
@@ -141,17 +167,18 @@ Typed RowAccess::load_index(const Columns& columns) {
   Typed indices = text_.binary("add", text_.splat(first, columns.lanes),
                                text_.binary("mul", text_.splat(step_, columns.lanes), lanes));
   if (!columns.count) return indices;
-  return text_.select(lane_mask(columns, 1), indices, {indices.type, "zeroinitializer"});
+  return text_.select(lane_mask(columns, columns.lanes, std::identity{}), indices,
+                      {indices.type, "zeroinitializer"});
 }
 
 /// Loads the gaps too, but not the one after the last element, which may be past the memory's end.
 Typed RowAccess::load_stepped(const Columns& columns, int step) {
   const int count = columns.lanes * step;
-  Typed mask = constant_vector(count, "i1", [&](int i) { return i <= count - step ? 1 : 0; });
-  if (columns.count) {
-    const Typed wanted = constant_vector(count, "i1", [&](int i) { return i % step == 0 ? 1 : 0; });
-    mask = text_.binary("and", lane_mask(columns, step), wanted);
-  }
+  const auto lane_of = [&](int i) { return i % step == 0 ? i / step : no_lane; };
+  const Typed mask = access_mask(columns, count, lane_of)
+                         .value_or(constant_vector(masked_length(count), "i1", [&](int i) {
+                           return i <= count - step ? 1 : 0;
+                         }));
   const Typed all = load_vector(pointer_at(columns.first, step * bytes_per_column()), count, mask);
   return text_.shuffle(all, all, element(), columns.lanes, [&](int i) { return i * step; });
 }
@@ -176,9 +203,6 @@ Typed RowAccess::gather(const Columns& columns) {
 
 void RowAccess::store(const Columns& columns, std::span<const Typed> fields) {
   const int lanes = columns.lanes, bytes = bytes_per_column();
-  std::optional<Typed> mask;
-  if (columns.count) mask = lane_mask(columns, operand_.fields);
-
   if (access_ == Access::strided || (is_nibbles() && lanes == 1)) {
     for_each_lane(columns, [&](int lane, const Typed& address) {
       store_one(address, text_.let(element(), "extractelement {}, i32 {}", fields[0], lane));
@@ -186,10 +210,12 @@ void RowAccess::store(const Columns& columns, std::span<const Typed> fields) {
   } else if (is_nibbles()) {
     store_packed_nibbles(columns, fields[0]);
   } else if (access_ == Access::reversed) {
-    if (mask) mask = reverse(*mask, "i1", lanes);
-    store_vector(pointer_at(columns.first, -bytes, (lanes - 1) * bytes),
-                 reverse(fields[0], element(), lanes), mask, lanes);
+    const auto mask = access_mask(columns, lanes, [&](int i) { return lanes - 1 - i; });
+    store_vector(pointer_at(columns.first, -bytes, (lanes - 1) * bytes), reverse(fields[0], lanes),
+                 mask, lanes);
   } else {
+    const int count = operand_.fields;
+    const auto mask = access_mask(columns, lanes * count, [&](int i) { return i / count; });
     store_vector(pointer_at(columns.first, bytes), interleave(fields, lanes), mask, lanes);
   }
 }
@@ -210,7 +236,9 @@ void RowAccess::store_one(const Typed& address, const Typed& value) {
 void RowAccess::store_vector(const Typed& pointer, const Typed& vector,
                              const std::optional<Typed>& mask, int lanes) {
   if (mask) {
-    text_.call("void", "masked.store", {vector, pointer, {"i32", "1"}, *mask});
+    const int count = lanes * operand_.fields;
+    text_.call("void", "masked.store",
+               {resize(vector, count, masked_length(count)), pointer, {"i32", "1"}, *mask});
     return;
   }
   if (!streams_ || lanes == 1) {

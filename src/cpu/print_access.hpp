@@ -53,14 +53,20 @@ class RowAccess {
   void store(const Columns& columns, std::span<const Typed> fields);
 
  private:
+  /// The lane that each element in memory belongs to.
+  using LaneOf = std::function<int(int)>;
+
   int bytes_per_column() const { return operand_.bits / 8 * operand_.fields; }
   int vector_alignment(int lanes) const;
   bool is_nibbles() const { return operand_.bits == 4; }
   std::string element() const { return integer_type(std::max(operand_.bits, 8)); }
 
   Typed pointer_at(const Typed& column, int bytes_apart, int bytes_before = 0);
-  Typed lane_mask(const Columns& columns, int elements_per_lane);
-  Typed reverse(const Typed& vector, std::string_view element, int lanes);
+  Typed lane_mask(const Columns& columns, int count, const LaneOf& lane_of);
+  int masked_length(int count) const;
+  std::optional<Typed> access_mask(const Columns& columns, int count, const LaneOf& lane_of);
+  Typed resize(const Typed& vector, int from, int to);
+  Typed reverse(const Typed& vector, int lanes);
   void for_each_lane(const Columns& columns, const std::function<void(int, const Typed&)>& visit);
 
   Typed load_one(const Typed& address);

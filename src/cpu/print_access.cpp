@@ -80,6 +80,12 @@ std::optional<Typed> RowAccess::access_mask(const Columns& columns, int count,
                    [&](int i) { return i < count ? lane_of(i) : no_lane; });
 }
 
+std::optional<Typed> RowAccess::gapless_mask(const Columns& columns) {
+  return access_mask(columns, columns.lanes * operand_.fields, [&](int i) {
+    return access_ == Access::reversed ? columns.lanes - 1 - i : i / operand_.fields;
+  });
+}
+
 Typed RowAccess::resize(const Typed& vector, int from, int to) {
   if (from == to) return vector;
   return text_.shuffle(vector, vector, element(), to, [&](int i) { return i % from; });
@@ -122,16 +128,15 @@ void RowAccess::load(const Columns& columns, std::span<Typed> fields) {
   } else if (is_nibbles()) {
     fields[0] = load_packed_nibbles(columns);
   } else if (access_ == Access::reversed) {
-    const auto mask = access_mask(columns, lanes, [&](int i) { return lanes - 1 - i; });
     const Typed pointer = pointer_at(columns.first, -bytes, (lanes - 1) * bytes);
-    fields[0] = reverse(load_vector(pointer, lanes, mask), lanes);
+    fields[0] = reverse(load_vector(pointer, lanes, gapless_mask(columns)), lanes);
   } else if (access_ != Access::contiguous) {
     fields[0] = load_stepped(
         columns, 2 + static_cast<int>(access_) - static_cast<int>(Access::every_second));
   } else {
     const int count = operand_.fields;
-    const auto mask = access_mask(columns, lanes * count, [&](int i) { return i / count; });
-    const Typed all = load_vector(pointer_at(columns.first, bytes), lanes * count, mask);
+    const Typed all =
+        load_vector(pointer_at(columns.first, bytes), lanes * count, gapless_mask(columns));
     for (int field = 0; field < count; ++field) {
       fields[field] = count == 1 ? all : text_.shuffle(all, all, element(), lanes, [&](int i) {
         return i * count + field;
@@ -210,13 +215,10 @@ void RowAccess::store(const Columns& columns, std::span<const Typed> fields) {
   } else if (is_nibbles()) {
     store_packed_nibbles(columns, fields[0]);
   } else if (access_ == Access::reversed) {
-    const auto mask = access_mask(columns, lanes, [&](int i) { return lanes - 1 - i; });
     store_vector(pointer_at(columns.first, -bytes, (lanes - 1) * bytes), reverse(fields[0], lanes),
-                 mask, lanes);
+                 columns);
   } else {
-    const int count = operand_.fields;
-    const auto mask = access_mask(columns, lanes * count, [&](int i) { return i / count; });
-    store_vector(pointer_at(columns.first, bytes), interleave(fields, lanes), mask, lanes);
+    store_vector(pointer_at(columns.first, bytes), interleave(fields, lanes), columns);
   }
 }
 
@@ -233,9 +235,9 @@ void RowAccess::store_one(const Typed& address, const Typed& value) {
   text_.let("i8", "atomicrmw xor {}, {} monotonic", pointer, change);
 }
 
-void RowAccess::store_vector(const Typed& pointer, const Typed& vector,
-                             const std::optional<Typed>& mask, int lanes) {
-  if (mask) {
+void RowAccess::store_vector(const Typed& pointer, const Typed& vector, const Columns& columns) {
+  const int lanes = columns.lanes;
+  if (const auto mask = gapless_mask(columns)) {
     const int count = lanes * operand_.fields;
     text_.call("void", "masked.store",
                {resize(vector, count, masked_length(count)), pointer, {"i32", "1"}, *mask});

@@ -65,6 +65,7 @@ class RowAccess {
   Typed lane_mask(const Columns& columns, int count, const LaneOf& lane_of);
   int masked_length(int count) const;
   std::optional<Typed> access_mask(const Columns& columns, int count, const LaneOf& lane_of);
+  std::optional<Typed> gapless_mask(const Columns& columns);
   Typed resize(const Typed& vector, int from, int to);
   Typed reverse(const Typed& vector, int lanes);
   void for_each_lane(const Columns& columns, const std::function<void(int, const Typed&)>& visit);
@@ -77,8 +78,7 @@ class RowAccess {
   Typed gather(const Columns& columns);
 
   void store_one(const Typed& address, const Typed& value);
-  void store_vector(const Typed& pointer, const Typed& vector, const std::optional<Typed>& mask,
-                    int lanes);
+  void store_vector(const Typed& pointer, const Typed& vector, const Columns& columns);
   void store_packed_nibbles(const Columns& columns, const Typed& nibbles);
   Typed interleave(std::span<const Typed> fields, int lanes);
 

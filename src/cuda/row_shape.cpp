@@ -42,6 +42,14 @@ int word_bytes(std::span<const plan::Slot> slots) {
   return std::ranges::find(slots, 64, &plan::Slot::bits) != slots.end() ? 8 : 4;
 }
 
+/// Whether a misaligned row of narrow elements is worth cutting from the words around it.
+bool is_shifted(const Loop& loop, const Operand& operand) {
+  return !loop.is_across() && operand.role == plan::Role::load && operand.fields == 1 &&
+         (operand.bits == 8 || operand.bits == 16) &&
+         loop.row_length() * operand.bits > 8 * sector_bytes &&
+         choose_access(loop, operand, loop.inner(), 32 / operand.bits) == Access::adjacent;
+}
+
 class Fitter {
  public:
   Fitter(RowShape& shape, const Loop& loop, const plan::Passes& passes, const Chip& chip)
@@ -66,8 +74,9 @@ class Fitter {
     if (kept_bytes_ > 0) {
       // Each pass holds only some of the operands and of the code.
       max_positions_ = power_at_most(max_kept_bytes_per_thread / kept_bytes_, 2 * max_positions_);
-    } else if (only_folds_narrow_elements()) {
-      // It takes more of them to have enough bytes in flight, and they share their registers.
+    } else if (has_one_pass_ && !stores_elements_ && !shape.is_across && leader_bits_ <= 8) {
+      // It takes more narrow elements to have enough bytes in flight, and they share their
+      // registers.
       max_positions_ *= 16 / leader_bits_;
     }
   }
@@ -80,10 +89,6 @@ class Fitter {
   }
 
  private:
-  bool only_folds_narrow_elements() const {
-    return has_one_pass_ && !stores_elements_ && !shape_.is_across && leader_bits_ <= 8;
-  }
-
   /// The widest vectors in which every bulk operand can move.
   void choose_lanes() {
     int& lanes = shape_.lanes;
@@ -97,6 +102,7 @@ class Fitter {
           choose_access(loop_, operand, loop_.inner(), 1) == Access::broadcast)
         continue;
       lanes = std::min(lanes, widest_lanes(operand));
+      if (is_shifted(loop_, operand)) continue;
       while (lanes > 1 && !is_vector(choose_access(loop_, operand, loop_.inner(), lanes)))
         lanes /= 2;
     }
@@ -122,10 +128,13 @@ class Fitter {
 
   void fit_along() {
     const std::int64_t vectors = ceil_divide(shape_.length, shape_.lanes);
-    const bool takes_most = only_folds_narrow_elements() && vectors > 1 << 16;
-    const int steps =
-        std::min(steps_for(bytes_in_flight_along), takes_most ? max_steps : max_steps / 2);
+    const int steps = std::min(steps_for(bytes_in_flight_along), max_steps / 2);
     if (vectors <= std::int64_t{warp_threads} * steps) return fit_short_rows(vectors, steps);
+    // Blocks of two warps that only read would end faster than the GPU can start new ones.
+    if (!stores_elements_ && 2 * steps <= most_steps() &&
+        vectors <= std::int64_t{warp_threads} * 2 * steps) {
+      return fit_short_rows(vectors, 2 * steps);
+    }
 
     shape_.width = warp_threads;
     shape_.groups = shape_.teams;
@@ -291,6 +300,11 @@ RowShape::RowShape(const Loop& loop, const plan::Passes& passes, const Chip& chi
       fold_word_bytes(word_bytes(passes.folds())),
       kept_word_bytes(word_bytes(passes.kept())) {
   Fitter(*this, loop, passes, chip).fit();
+}
+
+Access RowShape::access_of(const Loop& loop, const Operand& operand) const {
+  if (lanes * operand.bits >= 32 && is_shifted(loop, operand)) return Access::shifted;
+  return choose_access(loop, operand, loop.inner(), lanes);
 }
 
 }  // namespace fusewise::gpu

@@ -41,6 +41,7 @@ struct RowShape {
   int kept_word_bytes;
   bool keeps_values = false;
 
+  Access access_of(const plan::Loop& loop, const plan::Operand& operand) const;
   int threads() const { return squads * teams_in_block * (is_across ? 1 : width); }
   int row_lanes() const { return is_across ? lanes : 1; }
   int tile_length() const { return is_across ? steps : width * lanes * steps; }

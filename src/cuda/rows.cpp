@@ -84,10 +84,10 @@ class Rows final : public Skeleton {
     for (const Operand& operand : loop().operands) {
       const bool is_streamed =
           operand.role == plan::Role::load && operand.bits >= 8 && is_bulk_in_rows(loop(), operand);
-      // Accesses narrower than a word keep too few bytes in flight.
-      const bool trickles =
-          !shape_.is_across && shape_.is_looped() && shape_.lanes * operand.bits < 32;
-      add_operand({.access = choose_access(loop(), operand, loop().inner(), shape_.lanes),
+      // Threads that lie less than a word apart keep too few bytes in flight.
+      const bool trickles = !shape_.is_across && shape_.is_looped() &&
+                            shape_.lanes * std::abs(operand.strides.back()) * operand.bits < 32;
+      add_operand({.access = shape_.access_of(loop(), operand),
                    .group = is_streamed && (shape_.cluster_blocks > 1 || trickles)});
     }
   }

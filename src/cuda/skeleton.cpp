@@ -32,8 +32,8 @@ constexpr std::string_view launch_source =
 constexpr std::size_t max_parameter_bytes = 32764, small_parameter_bytes = 4096;
 
 constexpr std::array<std::string_view, 3> role_names{"load", "store", "index"};
-constexpr std::array<std::string_view, 5> access_names{"vector", "reversed_vector", "adjacent",
-                                                       "broadcast", "strided"};
+constexpr std::array<std::string_view, 6> access_names{"vector",   "reversed_vector", "shifted",
+                                                       "adjacent", "broadcast",       "strided"};
 
 /// Bounds the code of a thread, and so the time to compile it.
 constexpr int max_cost_per_thread = 768;

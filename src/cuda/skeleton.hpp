@@ -13,6 +13,8 @@ enum class Access : std::uint8_t {
   /// Contiguous and aligned, so in accesses of up to 16 bytes.
   vector,
   reversed_vector,
+  /// Contiguous but misaligned, so cut from the aligned 32-bit words around it. Only for loads.
+  shifted,
   /// Contiguous, but one field at a time.
   adjacent,
   broadcast,

@@ -108,9 +108,11 @@ class Fragment {
   static constexpr int field_size = role == Role::index || bits == 4 ? 1 : bits / 8;
   static constexpr int count = access == Access::broadcast ? 1 : lanes * fields;
   static constexpr bool is_reversed = access == Access::reversed_vector;
+  static constexpr bool is_shifted = access == Access::shifted;
   /// Packed, the elements lie in the registers as they do in memory.
   static constexpr bool is_packed = (access == Access::vector || is_reversed) && count > 1;
-  static constexpr int slot_bits = is_packed || bits == 64 ? bits : 32;
+  static constexpr int slot_bits = is_packed || is_shifted || bits == 64 ? bits : 32;
+  static constexpr int word_count = (count * slot_bits + 31) / 32 + is_shifted;
 
  public:
   /// The distance between lanes, as a constant where the layout class fixes it.
@@ -141,6 +143,16 @@ class Fragment {
     } else if constexpr (role == Role::store) {
 #pragma unroll
       for (int i = 0; i < count; ++i) store_one(address_of(i, address, stride), get(i));
+    }
+  }
+
+  /// For a shifted operand. It reads no word that lies wholly past the `left` elements that exist.
+  FW_INLINE void load_around(Index left, const char* address) {
+    skew_ = u64(address) % 4;
+    const u32* words = reinterpret_cast<const u32*>(address - skew_);
+#pragma unroll
+    for (int i = 0; i < word_count; ++i) {
+      if (4 * i < skew_ + left * field_size) words_[i] = words[i];
     }
   }
 
@@ -184,7 +196,12 @@ class Fragment {
 
   FW_INLINE Port get(int i) const {
     if constexpr (slot_bits == 64) return join_halves(words_[2 * i], words_[2 * i + 1]);
-    return words_[i * slot_bits / 32] >> i * slot_bits % 32 & ~0ULL >> (64 - slot_bits);
+    return word(i * slot_bits / 32) >> i * slot_bits % 32 & ~0ULL >> (64 - slot_bits);
+  }
+
+  FW_INLINE u32 word(int i) const {
+    if constexpr (is_shifted) return __funnelshift_r(words_[i], words_[i + 1], 8 * skew_);
+    return words_[i];
   }
 
   FW_INLINE void put(int i, Port value) {
@@ -225,5 +242,7 @@ class Fragment {
     }
   }
 
-  u32 words_[(count * slot_bits + 31) / 32] = {};
+  u32 words_[word_count] = {};
+  /// The bytes of the first word that precede a shifted operand.
+  int skew_ = 0;
 };

@@ -1,7 +1,7 @@
 // How generated code describes an operand to a skeleton. The host's twin is in skeleton.hpp.
 
 enum class Role { load, store, index };
-enum class Access { vector, reversed_vector, adjacent, broadcast, strided };
+enum class Access { vector, reversed_vector, shifted, adjacent, broadcast, strided };
 
 struct Operand {
   Role role;

@@ -97,7 +97,9 @@ class Strip {
 
   /// The row has `left` elements from the step on.
   FW_INLINE void load(int step, Index left) {
-    if (left >= (has_stubs ? count : 1)) {
+    if constexpr (operands[id].access == Access::shifted) {
+      at(step).load_around(left, address(step));
+    } else if (left >= (has_stubs ? count : 1)) {
       at(step).load(start_, lane_stride_, offset(step));
     } else if constexpr (has_stubs) {
       at(step).load_first(left, address(step), lane_stride_);
@@ -314,8 +316,13 @@ class Member {
     // would even move the first pass's loads behind the branches.
     constexpr bool branches = is_cut && steps >= 4 && (pass > 0 || kept_count == 0);
     constexpr int share = branches ? steps / 4 : steps;
-    return fold_steps<pass, share>(
-        room, [&](int step) { return take_step<pass, is_cut>(step, left_at(step), strips...); });
+    // Blanking many lanes costs as much as folding them, and only the row's last step needs it.
+    constexpr bool spares_whole_steps = is_cut && has_stubs && lanes >= 8 && !is_looped;
+    return fold_steps<pass, share>(room, [&](int step) {
+      if (spares_whole_steps && room >= (step + 1) * step_length)
+        return take_step<pass, false>(step, lanes, strips...);
+      return take_step<pass, is_cut>(step, left_at(step), strips...);
+    });
   }
 
   template <int pass, bool is_cut, class... Strips>

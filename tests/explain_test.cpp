@@ -44,6 +44,26 @@ TEST_P(Plans, MergeAxesInTheOrderOfMemory) {
   EXPECT_EQ(plan(x * x, {.order = Order::keep}).kernels.at(0).loops, Shape({210}));
 }
 
+TEST_P(Plans, KeepTotalsThatAreReducedFurtherInTheOrderOfMemory) {
+  const Tensor x = permute_dims(empty({5, 6, 7, 300}), {3, 2, 1, 0});
+  const Explanation explanation = plan(sum(x * x));
+  EXPECT_EQ(explanation.kernels.at(0).loops, Shape({210, 300}));
+  EXPECT_EQ(explanation.kernels.at(1).loops, Shape({30, 7}));
+}
+
+TEST(CpuPlans, ReadAheadOnlyOfLongRisingRunsThatOutgrowTheCache) {
+  const auto reads_ahead = [](const Expr& expr) {
+    return explain(expr).kernels.at(0).skeleton.find("reading ahead") != std::string::npos;
+  };
+  const Tensor x = empty({4096, 4096});
+  EXPECT_TRUE(reads_ahead(relu(x)));
+  EXPECT_TRUE(reads_ahead(sum(x, 1)));
+  EXPECT_FALSE(reads_ahead(sum(x, 0)));
+  EXPECT_FALSE(reads_ahead(relu(slice(x, 0, {0, 64}))));
+  EXPECT_FALSE(reads_ahead(relu(slice(x, 1, {0, 2048}))));
+  EXPECT_FALSE(reads_ahead(relu(slice(x, 0, {{}, {}, -1}))));
+}
+
 TEST_P(Plans, FuseThroughViews) {
   const Tensor x = empty({64, 128});
   expect_one_pass(matrix_transpose(x + 1) * 2);

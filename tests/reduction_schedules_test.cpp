@@ -38,6 +38,7 @@ std::vector<Workload> workloads() {
       {{301, 33}, {1}},
       {{301, 128}, {1}, bfloat16},
       {{67, 500}, {1}},
+      {{67, 592}, {1}},
       {{301, 48}, {1}, int8},
       // A row for each block, and then rows that outgrow the registers and the caches.
       {{37, 1025}, {1}},
@@ -70,6 +71,11 @@ std::vector<Workload> workloads() {
       // Layouts, along rows and across them.
       {{21, 1024}, {1}, float32, misaligned},
       {{200'001}, {0}, uint8, misaligned},
+      {{41, 993}, {1}, int8},
+      {{41, 1024}, {1}, uint8, misaligned},
+      {{301, 67}, {1}, uint8},
+      {{41, 515}, {1}, float16},
+      {{3, 8192}, {1}, bfloat16, misaligned},
       {{300, 64}, {0}, bfloat16, misaligned},
       {{21, 777}, {1}, float32, strided},
       {{300, 65}, {0}, float32, strided},
@@ -226,16 +232,27 @@ Tensor oracle_tensor(const Term& term) {
   return placement.in(from_vector(*placement.buffer));
 }
 
-TEST_P(HugeSchedules, BroadcastBack) {
-  const std::int64_t axis = 1 - workload().axes[0];
-  const std::int64_t times = 10'000'000 / count(workload().shape) / 8 * 8 + 8;
-  const Case few = case_of(workload(), row_program);
+void expect_agreement_when_repeated(const Workload& workload, Program program, Device device) {
+  const std::int64_t axis = 1 - workload.axes[0];
+  const std::int64_t times = 10'000'000 / count(workload.shape) / 8 * 8 + 8;
+  const Case few = case_of(workload, program);
   const Term& x = few.inputs[0].term;
-  std::map<Term, Built> known{{x, repeated(oracle_tensor(x), axis, times).to(device())}};
-  const std::vector<Tensor> results =
-      eval({to_expr(few.results[0], known), to_expr(few.results[1], known)});
-  for (std::size_t i = 0; i < results.size(); ++i)
-    EXPECT_TRUE(test::same_bits(results[i], repeated(oracle_tensor(few.results[i]), axis, times)));
+  std::map<Term, Built> known{{x, repeated(oracle_tensor(x), axis, times).to(device)}};
+  std::vector<Expr> exprs;
+  exprs.reserve(few.results.size());
+  for (const Term& result : few.results) exprs.push_back(to_expr(result, known));
+  const std::vector<Tensor> results = eval(exprs);
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    const Tensor expected = oracle_tensor(few.results[i]);
+    EXPECT_TRUE(
+        test::same_bits(results[i], repeated(expected, expected.ndim() == 1 ? 0 : axis, times)));
+  }
+}
+
+TEST_P(HugeSchedules, Sum) { expect_agreement_when_repeated(workload(), plain, device()); }
+
+TEST_P(HugeSchedules, BroadcastBack) {
+  expect_agreement_when_repeated(workload(), row_program, device());
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 #include "core/layout.hpp"
 
 #include <algorithm>
+#include <numeric>
+#include <vector>
 
 #include "core/dtype_traits.hpp"
 #include "core/fail.hpp"
@@ -55,6 +57,25 @@ Strides row_major_strides(const Shape& shape) {
   for (std::size_t axis = shape.size(); axis-- > 0;) {
     strides[axis] = stride;
     stride *= std::max<std::int64_t>(shape[axis], 1);
+  }
+  return strides;
+}
+
+Strides dense_strides_like(const Layout& model) {
+  std::vector<std::size_t> places(model.shape.size());
+  std::iota(places.begin(), places.end(), 0);
+  std::vector<std::size_t> order = places;
+  std::erase_if(places, [&](std::size_t axis) { return model.strides[axis] == 0; });
+  std::vector<std::size_t> sorted = places;
+  std::ranges::stable_sort(sorted, std::greater(),
+                           [&](std::size_t axis) { return std::abs(model.strides[axis]); });
+  for (std::size_t i = 0; i < places.size(); ++i) order[places[i]] = sorted[i];
+
+  Strides strides = model.shape;
+  std::int64_t stride = 1;
+  for (std::size_t i = order.size(); i-- > 0;) {
+    strides[order[i]] = stride;
+    stride *= std::max<std::int64_t>(model.shape[order[i]], 1);
   }
   return strides;
 }

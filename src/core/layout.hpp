@@ -34,6 +34,8 @@ void check_shape(std::string_view operation, const Shape& shape);
 std::int64_t byte_count(const Shape& shape, DType dtype);
 
 Strides row_major_strides(const Shape& shape);
+/// Dense strides in the order of `model`'s. Its broadcast axes keep their places.
+Strides dense_strides_like(const Layout& model);
 bool is_row_major(const Layout& layout);
 
 /// Whether two sets of strides reach the same elements of `shape`.

@@ -12,8 +12,6 @@ constexpr std::int64_t tile_bytes = 16 << 10;
 /// speed.
 constexpr std::int64_t batch_bytes_across = 4096;
 constexpr std::int64_t min_batch_that_keeps = 64, min_shared_batch = 256;
-/// Memory stands idle between batches, and a folding kernel fills only part of its tray.
-constexpr std::int64_t tiles_of_large_batch = 4;
 /// Kept values stay in the second cache.
 constexpr std::int64_t max_kept_bytes = 1 << 20;
 constexpr std::int64_t min_shares_per_thread = 8;
@@ -54,9 +52,7 @@ Batching::Batching(const plan::Loop& loop, const plan::Passes& passes)
         std::max<std::int64_t>(tile_size / power_at_least(round_up(batch, max_lanes)), wide_radix));
   } else {
     tile = std::min(padded_along(length), tile_size);
-    const bool only_folds = passes.each.size() == 1 && !loop.stores_any(/*per_row=*/false);
-    const std::int64_t tiles = is_large && only_folds && length <= tile ? tiles_of_large_batch : 1;
-    batch = std::min(tiles * tile_size / tile, neighbours);
+    batch = std::min(tile_size / tile, neighbours);
   }
   pitch = round_up(batch, max_lanes);
   batch_count = loop.size() / length / neighbours * ceil_divide(neighbours, batch);
@@ -68,6 +64,8 @@ Batching::Batching(const plan::Loop& loop, const plan::Passes& passes)
     threads = static_cast<int>(std::min<std::int64_t>(threads, batch_count));
   }
   keeps_values = !passes.kept().empty() && part == 0 && batch <= rows_that_keep;
+  // Across rows, only a batch of all the neighbours goes through memory in order.
+  if (is_large && (!is_across || batch == neighbours)) read_ahead = ReadAhead(loop);
 }
 
 }  // namespace fusewise::host

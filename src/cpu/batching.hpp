@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "cpu/read_ahead.hpp"
 #include "plan/loop.hpp"
 #include "plan/passes.hpp"
 
@@ -29,6 +30,7 @@ struct Batching {
   std::int64_t part = 0;
   bool keeps_values = false;
   bool is_large;
+  ReadAhead read_ahead;
 };
 
 /// Of the vectors in which folds are combined.

@@ -207,6 +207,7 @@ Blocking::Blocking(const Loop& loop) : block(loop.extents) {
   }
   // In cache, threads that keep to the output's order share none of its lines.
   if (is_large && crosses) sort_by_distance(order, loop, block);
+  if (is_large && !crosses) read_ahead = ReadAhead(loop);
   threads = static_cast<int>(std::min<std::int64_t>(threads, block_count));
 }
 

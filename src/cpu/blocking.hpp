@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cpu/print_access.hpp"
+#include "cpu/read_ahead.hpp"
 
 namespace fusewise::host {
 
@@ -21,6 +22,7 @@ struct Blocking {
   std::vector<Access> accesses;
   bool stages = false;
   int threads = 1;
+  ReadAhead read_ahead;
 
   Shape block;
   /// The axes along which blocks follow each other, slowest first.

@@ -210,12 +210,14 @@ void BlockSchedule::lay_out_buffer() {
 
 void BlockSchedule::add_class(plan::Key& key) const {
   for (const Access access : blocking_.accesses) key.add(access);
+  key.add(blocking_.read_ahead);
 }
 
 std::string BlockSchedule::describe() const {
-  return fmt::format("blocks of {} in rows of {} on {} thread{}, {}-bit vectors{};{}",
+  return fmt::format("blocks of {} in rows of {} on {} thread{}, {}-bit vectors{}{};{}",
                      to_string(blocking_.block), blocking_.columns_of(blocking_.block),
                      blocking_.threads, blocking_.threads == 1 ? "" : "s", target().vector_bits,
+                     blocking_.read_ahead.is_empty() || uses_table_ ? "" : ", reading ahead",
                      uses_table_          ? ", through a table"
                      : blocking_.is_large ? ", streaming stores"
                                           : "",
@@ -225,7 +227,8 @@ std::string BlockSchedule::describe() const {
 std::string BlockSchedule::print(std::span<const ir::Program> programs,
                                  std::size_t scalar_words) const {
   LlvmText text;
-  print_kernel(text, 0, programs[0], loop().operands, blocking_.accesses, scalar_words);
+  print_kernel(text, 0, programs[0], loop().operands, blocking_.accesses, blocking_.read_ahead,
+               scalar_words);
   return text.finish();
 }
 

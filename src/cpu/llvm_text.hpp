@@ -67,7 +67,8 @@ class LlvmText {
              const std::vector<Typed>& operands);
 
   /// For a read of data, into the second cache.
-  void prefetch(const Typed& pointer) {
+  void prefetch(const Typed& address) {
+    const Typed pointer = cast("inttoptr", address, "ptr");
     call("void", "prefetch", {pointer, {"i32", "0"}, {"i32", "2"}, {"i32", "1"}});
   }
 

@@ -14,6 +14,13 @@ namespace {
 /// The lane of an element that belongs to none.
 constexpr int no_lane = 255;
 
+/// In elements, or 0 if the access has none that is constant.
+int rising_step(Access access) {
+  if (access == Access::contiguous) return 1;
+  if (access < Access::every_second || access > Access::every_fourth) return 0;
+  return 2 + static_cast<int>(access) - static_cast<int>(Access::every_second);
+}
+
 }  // namespace
 
 std::string describe_accesses(std::span<const plan::Operand> operands,
@@ -111,10 +118,14 @@ void RowAccess::for_each_lane(const Columns& columns,
   }
 }
 
-void RowAccess::prefetch(const Columns& columns, int distance) {
-  for (int offset = 0; offset < columns.lanes * bytes_per_column(); offset += line_bytes) {
-    text_.prefetch(pointer_at(columns.first, bytes_per_column(), -distance - offset));
+std::vector<Typed> RowAccess::lines(const Columns& columns) {
+  const int bytes_apart = bytes_per_column() * rising_step(access_);
+  const Typed first = text_.binary("add", row_, text_.binary("mul", columns.first, bytes_apart));
+  std::vector<Typed> addresses;
+  for (int offset = 0; offset < columns.lanes * bytes_apart; offset += line_bytes) {
+    addresses.push_back(text_.binary("add", first, offset));
   }
+  return addresses;
 }
 
 void RowAccess::load(const Columns& columns, std::span<Typed> fields) {
@@ -131,18 +142,27 @@ void RowAccess::load(const Columns& columns, std::span<Typed> fields) {
     const Typed pointer = pointer_at(columns.first, -bytes, (lanes - 1) * bytes);
     fields[0] = reverse(load_vector(pointer, lanes, gapless_mask(columns)), lanes);
   } else if (access_ != Access::contiguous) {
-    fields[0] = load_stepped(
-        columns, 2 + static_cast<int>(access_) - static_cast<int>(Access::every_second));
+    fields[0] = load_stepped(columns, rising_step(access_));
   } else {
-    const int count = operand_.fields;
-    const Typed all =
-        load_vector(pointer_at(columns.first, bytes), lanes * count, gapless_mask(columns));
-    for (int field = 0; field < count; ++field) {
-      fields[field] = count == 1 ? all : text_.shuffle(all, all, element(), lanes, [&](int i) {
-        return i * count + field;
-      });
-    }
+    const Typed all = load_vector(pointer_at(columns.first, bytes), lanes * operand_.fields,
+                                  gapless_mask(columns));
+    for (int field = 0; field < operand_.fields; ++field) fields[field] = pick(all, lanes, field);
   }
+}
+
+Typed RowAccess::pick(const Typed& all, int lanes, int field) {
+  const int count = operand_.fields;
+  if (count == 1) return all;
+  if (operand_.bits != 16 || count % 2 != 0) {
+    return text_.shuffle(all, all, element(), lanes, [&](int i) { return i * count + field; });
+  }
+  // Shuffles of 16 bits are slow, and most programs widen their result again.
+  const Typed pairs = text_.cast("bitcast", all, vector_type(lanes * count / 2, "i32"));
+  const Typed pair =
+      text_.shuffle(pairs, pairs, "i32", lanes, [&](int i) { return (i * count + field) / 2; });
+  return text_.cast("trunc",
+                    text_.binary("lshr", pair, uniform_vector(lanes, "i32", field % 2 * 16)),
+                    vector_type(lanes, element()));
 }
 
 Typed RowAccess::load_one(const Typed& address) {

@@ -47,8 +47,8 @@ class RowAccess {
   /// aligned.
   void allow_streaming(const Typed& wanted, const Typed& first, int lanes);
 
-  /// Asks for what lies `distance` bytes beyond contiguous columns.
-  void prefetch(const Columns& columns, int distance);
+  /// An i64 address for each cache line's worth of the columns, if they rise by a constant.
+  std::vector<Typed> lines(const Columns& columns);
   void load(const Columns& columns, std::span<Typed> fields);
   void store(const Columns& columns, std::span<const Typed> fields);
 
@@ -72,6 +72,8 @@ class RowAccess {
 
   Typed load_one(const Typed& address);
   Typed load_vector(const Typed& pointer, int count, const std::optional<Typed>& mask);
+  /// One field of each lane, from a vector that holds all of them.
+  Typed pick(const Typed& all, int lanes, int field);
   Typed load_index(const Columns& columns);
   Typed load_stepped(const Columns& columns, int step);
   Typed load_packed_nibbles(const Columns& columns);

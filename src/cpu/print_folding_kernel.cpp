@@ -11,22 +11,21 @@ namespace {
 /// Each leaf is a copy of both programs. A longer element program is also quicker in the ordinary
 /// kernel, which runs several registers abreast.
 constexpr std::size_t max_instructions = 32;
-/// In bytes. It keeps memory busy while a tray is combined. Across rows, several runs at once do
-/// that.
-constexpr int prefetch_distance = 2048;
 
 class FoldingPrinter {
  public:
-  FoldingPrinter(LlvmText& text, const ir::Program& program, const Tree& tree, bool is_across,
-                 std::span<const plan::Operand> operands, std::span<const Access> accesses)
+  FoldingPrinter(LlvmText& text, const ir::Program& program, const Tree& tree,
+                 const Batching& batching, std::span<const plan::Operand> operands,
+                 std::span<const Access> accesses)
       : text_(text),
         program_(program),
         tree_(tree),
-        is_across_(is_across),
+        batching_(batching),
+        is_across_(batching.is_across),
         operands_(operands),
         accesses_(accesses),
         lanes_(fold_lanes(tree.folds)),
-        group_(is_across ? tree.radix : tree.radix * lanes_) {
+        group_(is_across_ ? tree.radix : tree.radix * lanes_) {
     for (std::size_t i = 0; i < operands.size(); ++i) {
       if (program.loads(port_count_, operands[i].fields)) loads_.push_back({i, port_count_});
       if (program.stores_to(port_count_)) folds_.push_back({i, port_count_});
@@ -42,7 +41,7 @@ class FoldingPrinter {
     const auto print_either_group = [&](const Typed& row, const Typed& column) {
       const Typed left = is_across_ ? text_.binary("sub", {"i64", "%rows"}, row)
                                     : text_.binary("sub", {"i64", "%columns"}, column);
-      if (!is_across_) print_prefetches(row, column);
+      for (const Use& load : loads_) print_prefetches(load.operand, row, column, left);
       text_.line("br {}, label %whole, label %ragged",
                  text_.let("i1", "icmp sge {}, {}", left, group_));
       for (const bool is_whole : {true, false}) {
@@ -68,10 +67,21 @@ class FoldingPrinter {
             steps_[operands_.size() + operand]};
   }
 
-  void print_prefetches(const Typed& row, const Typed& column) {
-    for (const Use& load : loads_) {
-      if (accesses_[load.operand] != Access::contiguous) continue;
-      access(load.operand, row).prefetch({column, group_}, prefetch_distance);
+  void print_prefetches(std::size_t operand, const Typed& row, const Typed& column,
+                        const Typed& left) {
+    const int rows = is_across_ ? group_ : 1;
+    const Columns columns{column, is_across_ ? lanes_ : group_};
+    for (int i = 0; i < rows; ++i) {
+      if (batching_.read_ahead.has(operand)) {
+        for (const Typed& line : access(operand, row_below(row, i, {})).lines(columns)) {
+          print_read_ahead(text_, line);
+        }
+      } else if (is_across_ && batching_.is_large) {
+        // The processor cannot foresee the runs of the next group.
+        for (const Typed& line : access(operand, row_below(row, rows + i, left)).lines(columns)) {
+          text_.prefetch(line);
+        }
+      }
     }
   }
 
@@ -130,6 +140,7 @@ class FoldingPrinter {
   LlvmText& text_;
   const ir::Program& program_;
   const Tree& tree_;
+  const Batching& batching_;
   bool is_across_;
   std::span<const plan::Operand> operands_;
   std::span<const Access> accesses_;
@@ -161,9 +172,10 @@ bool suits_folding_kernel(const ir::Program& elements, const ir::Program& combin
 }
 
 void print_folding_kernel(LlvmText& text, std::size_t number, const ir::Program& program,
-                          const Tree& tree, bool is_across, std::span<const plan::Operand> operands,
-                          std::span<const Access> accesses, std::size_t scalar_words) {
-  FoldingPrinter(text, program, tree, is_across, operands, accesses).print(scalar_words);
+                          const Tree& tree, const Batching& batching,
+                          std::span<const plan::Operand> operands, std::span<const Access> accesses,
+                          std::size_t scalar_words) {
+  FoldingPrinter(text, program, tree, batching, operands, accesses).print(scalar_words);
   end_block_function(text, number);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cpu/batching.hpp"
 #include "cpu/print_access.hpp"
 #include "cpu/print_tree.hpp"
 
@@ -15,7 +16,8 @@ bool suits_folding_kernel(const ir::Program& elements, const ir::Program& combin
 ///
 /// It loads whole groups along rows and whole vectors across them, past the last column.
 void print_folding_kernel(LlvmText& text, std::size_t number, const ir::Program& program,
-                          const Tree& tree, bool is_across, std::span<const plan::Operand> operands,
-                          std::span<const Access> accesses, std::size_t scalar_words);
+                          const Tree& tree, const Batching& batching,
+                          std::span<const plan::Operand> operands, std::span<const Access> accesses,
+                          std::size_t scalar_words);
 
 }  // namespace fusewise::host

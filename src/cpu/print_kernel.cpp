@@ -25,8 +25,8 @@ using plan::Role;
 class KernelPrinter {
  public:
   KernelPrinter(LlvmText& text, const ir::Program& program, std::span<const Operand> operands,
-                std::span<const Access> accesses)
-      : text_(text), program_(program), operand_count_(operands.size()) {
+                std::span<const Access> accesses, ReadAhead read_ahead)
+      : text_(text), program_(program), read_ahead_(read_ahead), operand_count_(operands.size()) {
     for (std::size_t i = 0; i < operands.size(); ++i) add_if_used(i, operands[i], accesses[i]);
     choose_lanes();
   }
@@ -169,6 +169,10 @@ class KernelPrinter {
     text_.begin_block("vector");
     text_.line("%column = phi i64 [%from, %vectors], [%column.next, %vector.end]");
     print_prefetches();
+    for (std::size_t i = 0; i < operands_.size(); ++i) {
+      if (accesses_[i] == Access::staged || !read_ahead_.has(uses_[i].position)) continue;
+      for (const Typed& line : rows_[i].lines(whole)) print_read_ahead(text_, line);
+    }
     print_body(whole, invariants);
     text_.line("br label %vector.end");
     text_.begin_block("vector.end");
@@ -222,6 +226,7 @@ class KernelPrinter {
 
   LlvmText& text_;
   const ir::Program& program_;
+  ReadAhead read_ahead_;
   std::size_t operand_count_;
   std::size_t port_count_ = 0;
   /// One of each for each operand that the program uses.
@@ -240,8 +245,8 @@ class KernelPrinter {
 
 void print_kernel(LlvmText& text, std::size_t number, const ir::Program& program,
                   std::span<const Operand> operands, std::span<const Access> accesses,
-                  std::size_t scalar_words) {
-  KernelPrinter(text, program, operands, accesses).print(scalar_words);
+                  ReadAhead read_ahead, std::size_t scalar_words) {
+  KernelPrinter(text, program, operands, accesses, read_ahead).print(scalar_words);
   end_block_function(text, number);
 }
 

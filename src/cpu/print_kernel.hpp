@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cpu/print_access.hpp"
+#include "cpu/read_ahead.hpp"
 #include "ir/program.hpp"
 
 namespace fusewise::host {
@@ -9,7 +10,7 @@ namespace fusewise::host {
 /// operands whose ports the program does, and leaves the rest alone.
 void print_kernel(LlvmText& text, std::size_t number, const ir::Program& program,
                   std::span<const plan::Operand> operands, std::span<const Access> accesses,
-                  std::size_t scalar_words);
+                  ReadAhead read_ahead, std::size_t scalar_words);
 
 /// The first `count` words of an array among a `BlockFunction`'s parameters.
 std::vector<Typed> load_words(LlvmText& text, std::string_view array, std::size_t count);

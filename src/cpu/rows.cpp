@@ -336,7 +336,8 @@ plan::Keeping RowSchedule::keeping() const {
 }
 
 void RowSchedule::add_class(plan::Key& key) const {
-  key.add(batching_.is_across, batching_.keeps_values, grouping_.longest());
+  key.add(batching_.is_across, batching_.keeps_values, batching_.is_large, batching_.read_ahead,
+          grouping_.longest());
   for (std::size_t i = 0; i < loop().operands.size(); ++i) {
     key.add(by_element_.accesses[i]);
     if (loop().is_per_row(loop().operands[i])) key.add(by_row_.accesses[i]);
@@ -346,11 +347,12 @@ void RowSchedule::add_class(plan::Key& key) const {
 std::string RowSchedule::describe() const {
   const std::size_t count = passes_.each.size();
   return fmt::format(
-      "{} pass{} {} rows{}, batches of {} in tiles of {} on {} thread{}{}, {}-bit vectors{};{}",
+      "{} pass{} {} rows{}, batches of {} in tiles of {} on {} thread{}{}, {}-bit vectors{}{};{}",
       count, count == 1 ? "" : "es", batching_.is_across ? "across" : "along",
       batching_.keeps_values ? ", keeping values" : "", batching_.batch, batching_.tile,
       batching_.threads, batching_.threads == 1 ? "" : "s",
       batching_.part != 0 ? " that share each" : "", target().vector_bits,
+      batching_.read_ahead.is_empty() ? "" : ", reading ahead",
       batching_.is_large ? ", streaming stores" : "",
       describe_accesses(loop().operands, by_element_.accesses));
 }
@@ -362,13 +364,15 @@ std::string RowSchedule::print(std::span<const ir::Program> programs,
     operands.push_back({.bits = slot.bits, .strides = {}});
 
   LlvmText text;
-  const auto print_if_needed = [&](std::size_t number, const Reach& reach) {
+  const auto print_if_needed = [&](std::size_t number, const Reach& reach,
+                                   ReadAhead read_ahead = {}) {
     if (programs[number].stores.empty()) return;
-    print_kernel(text, number, programs[number], operands, reach.accesses, scalar_words);
+    print_kernel(text, number, programs[number], operands, reach.accesses, read_ahead,
+                 scalar_words);
   };
   for (std::size_t pass = 0; pass < passes_.each.size(); ++pass) {
     print_if_needed(plan::row_program(pass), by_row_);
-    print_if_needed(plan::element_program(pass), by_element_);
+    print_if_needed(plan::element_program(pass), by_element_, batching_.read_ahead);
     const std::span<const plan::Slot> folds = passes_.folds_of(pass);
     if (folds.empty()) continue;
     const ir::Program& elements = programs[plan::element_program(pass)];
@@ -382,7 +386,7 @@ std::string RowSchedule::print(std::span<const ir::Program> programs,
     if (grouping_.longest() != 0 && suits_folding_kernel(elements, combining, passes_)) {
       print_folding_kernel(text, number_of(folding_kernel, passes_, pass), elements,
                            {combining, folds, grouping_.radix(folds), is_along && is_ordered},
-                           batching_.is_across, operands, by_element_.accesses, scalar_words);
+                           batching_, operands, by_element_.accesses, scalar_words);
     }
   }
   print_if_needed(plan::row_program(passes_.each.size()), by_row_);

@@ -283,8 +283,8 @@ class Drafter {
   }
 
   TermId add_temporary_load(KernelDraft& kernel, const Partition::Use& use, const Node& node) {
-    const Shape& shape = partition_.temporaries[use.temporary].shape;
-    const Memory memory = memory_of_temporary(use.temporary, {shape, row_major_strides(shape)});
+    const Partition::Temporary& temporary = partition_.temporaries[use.temporary];
+    const Memory memory = memory_of_temporary(use.temporary, {temporary.shape, temporary.strides});
     const TermId load = add_load(kernel, use, memory, none);
     if (kind_of(memory.dtype) == kind_of(node.dtype)) return load;
     // A library multiplied int8 in floats.

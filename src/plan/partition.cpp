@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "plan/factors.hpp"
 #include "plan/families.hpp"
 
 namespace fusewise::plan {
@@ -15,6 +16,8 @@ constexpr int max_scalars = 128;
 constexpr int max_operands_to_join = 28;
 constexpr int max_reshapes = 4;
 constexpr int max_folds = 8;
+/// How far beneath a temporary the tensor whose order it takes may be. It keeps planning linear.
+constexpr int max_depth_of_model = 16;
 
 // How much repeated work a temporary must save.
 constexpr int max_cost_shared_by_kernels = 4;
@@ -283,8 +286,28 @@ Partition::Target Partition::redirect_uses(Handle vertex, Handle producer, DType
     temporary.last_read_at_level = std::min(temporary.last_read_at_level, level);
     if (id != producer) uses[id].temporary = static_cast<Handle>(temporaries.size());
   }
+  temporary.strides = temporary_strides(vertex, shape);
   temporaries.push_back(temporary);
-  return {true, temporaries.size() - 1, dtype, {shape, row_major_strides(shape)}};
+  return {true, temporaries.size() - 1, dtype, {shape, temporary.strides}};
+}
+
+/// Totals that are only reduced further lie in the order of the tensor that they come from. The
+/// kernel that writes them can then merge its axes, and its threads share no cache lines.
+Strides Partition::temporary_strides(Handle vertex, const Shape& shape) const {
+  const Use& use = uses[first_use[vertex]];
+  const bool is_reduced_further = dag_.node(vertex).as<Node::Reduce>() != nullptr &&
+                                  use.next == none && use.viewpoint == none &&
+                                  groups[use.group].axis;
+  for (int depth = 0; is_reduced_further && vertex != none && depth < max_depth_of_model; ++depth) {
+    if (const std::optional<Stored> model = find_stored(request_, dag_, vertex)) {
+      if (model->layout.shape.size() != shape.size()) break;
+      return dense_strides_like({shape, model->layout.strides});
+    }
+    const Node& node = dag_.node(vertex);
+    if (node.as<Node::Reduce>() == nullptr && node.as<Node::Compute>() == nullptr) break;
+    vertex = dag_.input(vertex, 0);
+  }
+  return row_major_strides(shape);
 }
 
 void Partition::store_for_uses(Handle vertex, bool is_forced) {

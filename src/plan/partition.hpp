@@ -75,6 +75,8 @@ class Partition {
     int last_read_at_level;
     /// The vertex that it holds, if that is a `Source`.
     Handle source = none;
+    /// Of one that uses load.
+    Strides strides = {};
   };
 
   /// A `Node::Scatter` that updates its target in place, or a `Node::Winners`.
@@ -140,6 +142,7 @@ class Partition {
   bool is_worth_storing(Handle vertex) const;
   Handle find_producer(Handle vertex) const;
   Target redirect_uses(Handle vertex, Handle producer, DType dtype, const Shape& shape);
+  Strides temporary_strides(Handle vertex, const Shape& shape) const;
   void store_for_uses(Handle vertex, bool is_forced);
   void expand(Handle vertex, Handle use);
 

@@ -1,7 +1,6 @@
 #include "plan/request.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include "core/fail.hpp"
 #include "core/tensor_data.hpp"
@@ -32,26 +31,6 @@ std::optional<Layout> layout_of_main_input(const Node& root, std::span<const Arg
     if (whole == node->inputs.end()) return std::nullopt;
     node = whole->get();
   }
-}
-
-/// Dense strides in the order of `model`'s. Its broadcast axes keep their places.
-Strides dense_strides_like(const Layout& model) {
-  std::vector<std::size_t> places(model.shape.size());
-  std::iota(places.begin(), places.end(), 0);
-  std::vector<std::size_t> order = places;
-  std::erase_if(places, [&](std::size_t axis) { return model.strides[axis] == 0; });
-  std::vector<std::size_t> sorted = places;
-  std::ranges::stable_sort(sorted, std::greater(),
-                           [&](std::size_t axis) { return std::abs(model.strides[axis]); });
-  for (std::size_t i = 0; i < places.size(); ++i) order[places[i]] = sorted[i];
-
-  Strides strides = model.shape;
-  std::int64_t stride = 1;
-  for (std::size_t i = order.size(); i-- > 0;) {
-    strides[order[i]] = stride;
-    stride *= std::max<std::int64_t>(model.shape[order[i]], 1);
-  }
-  return strides;
 }
 
 Destination new_destination(const Expr& expr, Order order, std::span<const Argument> arguments) {

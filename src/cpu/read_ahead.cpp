@@ -1,0 +1,54 @@
+// A core's own prefetcher keeps only a few lines of each page in flight, so one run of memory comes
+// at little more than half the speed of eight. Memory is therefore cut into windows of pages. Each
+// line that is read asks for one of the next window, and neighbours ask in different pages.
+
+#include "cpu/read_ahead.hpp"
+
+#include <bit>
+
+#include "cpu/runs.hpp"
+
+namespace fusewise::host {
+namespace {
+
+constexpr int page_bytes = 4096, window_pages = 8, window_bytes = window_pages * page_bytes;
+/// The window after the end of a run is fetched in vain.
+constexpr std::int64_t min_run_bytes = 8 * window_bytes;
+/// Smaller operands stay in the cache.
+constexpr std::int64_t min_operand_bytes = 2 << 20;
+/// More operands keep memory busy by themselves, and their windows would crowd each other out.
+constexpr int max_streams = 4;
+
+/// The inner axes, as far as the operand's address rises from each to the next.
+Axes rising_axes(const plan::Operand& operand) {
+  Axes axes;
+  std::int64_t last = 0;
+  for (std::size_t axis = operand.strides.size(); axis-- > 0 && operand.strides[axis] > last;) {
+    axes.push_back(static_cast<std::int64_t>(axis));
+    last = operand.strides[axis];
+  }
+  return axes;
+}
+
+}  // namespace
+
+ReadAhead::ReadAhead(const plan::Loop& loop) {
+  for (std::size_t i = 0; i < std::min(loop.operands.size(), max_operands); ++i) {
+    const plan::Operand& operand = loop.operands[i];
+    if (operand.role != plan::Role::load || loop.bytes_of(operand) < min_operand_bytes) continue;
+    const Axes axes = rising_axes(operand);
+    if (Runs(operand, axes, loop.extents).bytes() >= min_run_bytes) operands_ |= 1ULL << i;
+  }
+  if (std::popcount(operands_) > max_streams) operands_ = 0;
+}
+
+void print_read_ahead(LlvmText& text, const Typed& address) {
+  const auto masked = [&](std::int64_t mask) { return text.binary("and", address, mask); };
+  const Typed window = text.binary("add", masked(-window_bytes), window_bytes);
+  const Typed page =
+      text.binary("mul", masked((window_pages - 1) * line_bytes), page_bytes / line_bytes);
+  const Typed line = text.binary("udiv", masked(window_bytes - 1), window_pages);
+  text.prefetch(text.binary("add", text.binary("add", window, page), line));
+}
+
+}  // namespace fusewise::host

@@ -1,0 +1,29 @@
+// Prefetching for the loads of a large loop that move steadily through memory.
+#pragma once
+
+#include "cpu/llvm_text.hpp"
+#include "plan/loop.hpp"
+
+namespace fusewise::host {
+
+/// The operands that a kernel reads ahead of. It is part of the layout class.
+class ReadAhead {
+ public:
+  ReadAhead() = default;
+  /// For a large loop that is walked in order, outermost axis first.
+  explicit ReadAhead(const plan::Loop& loop);
+
+  bool is_empty() const { return operands_ == 0; }
+  bool has(std::size_t operand) const {
+    return operand < max_operands && (operands_ >> operand & 1) != 0;
+  }
+
+ private:
+  static constexpr std::size_t max_operands = 64;
+  std::uint64_t operands_ = 0;
+};
+
+/// For a load that has reached the cache line at an i64 address.
+void print_read_ahead(LlvmText& text, const Typed& address);
+
+}  // namespace fusewise::host

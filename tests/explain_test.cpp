@@ -51,6 +51,11 @@ TEST_P(Plans, KeepTotalsThatAreReducedFurtherInTheOrderOfMemory) {
   EXPECT_EQ(explanation.kernels.at(1).loops, Shape({30, 7}));
 }
 
+TEST_P(Plans, KeepTotalsThatAreReshapedInRowMajorOrder) {
+  const Expr totals = sum(permute_dims(empty({5, 6, 300}), {2, 1, 0}), 0, {.keepdims = true});
+  EXPECT_EQ(plan(reshape(totals, {30}) + empty({4, 30})).kernels.size(), 2);
+}
+
 TEST(CpuPlans, ReadAheadOnlyOfLongRisingRunsThatOutgrowTheCache) {
   const auto reads_ahead = [](const Expr& expr) {
     return explain(expr).kernels.at(0).skeleton.find("reading ahead") != std::string::npos;

@@ -32,7 +32,7 @@ bool is_valid(const TileProblem& problem, const TileShape& tile) {
       return false;
     }
   }
-  return 2 * tile.halo <= tile.sides[0] && shared_bytes(problem, tile) <= max_shared_bytes;
+  return 4 * tile.halo <= tile.sides[0] && shared_bytes(problem, tile) <= max_shared_bytes;
 }
 
 /// Time lost, as a share of the least possible. The weights are fitted to the cliff finder's cases

@@ -29,8 +29,7 @@ struct TileProblem {
   int cost = 0;
   int max_positions_per_thread = 1;
   /// Of the widest output: its bytes at one position, whether its rows start within sectors, and
-  /// the
-  /// overlap that would keep tiles from cutting those sectors in two, if any.
+  /// the overlap that would keep tiles from cutting those sectors in two, if any.
   int output_bytes = 0;
   bool has_misaligned_rows = false;
   int halo = 0;

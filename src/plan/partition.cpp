@@ -291,21 +291,25 @@ Partition::Target Partition::redirect_uses(Handle vertex, Handle producer, DType
   return {true, temporaries.size() - 1, dtype, {shape, temporary.strides}};
 }
 
-/// Totals that are only reduced further lie in the order of the tensor that they come from. The
-/// kernel that writes them can then merge its axes, and its threads share no cache lines.
+/// Values for each row lie in the order of the tensor that is reduced. The kernel that writes them
+/// can then merge its axes, and its stores fill whole cache lines.
 Strides Partition::temporary_strides(Handle vertex, const Shape& shape) const {
-  const Use& use = uses[first_use[vertex]];
-  const bool is_reduced_further = dag_.node(vertex).as<Node::Reduce>() != nullptr &&
-                                  use.next == none && use.viewpoint == none &&
-                                  groups[use.group].axis;
-  for (int depth = 0; is_reduced_further && vertex != none && depth < max_depth_of_model; ++depth) {
+  const Node* reduction = dag_.node(vertex).reduction;
+  if (reduction == nullptr || reduction->shape != shape) return row_major_strides(shape);
+  for (Handle id = first_use[vertex]; id != none; id = uses[id].next) {
+    // No other order suits every reshape.
+    if (viewpoints.count_reshapes(uses[id].viewpoint) > 0) return row_major_strides(shape);
+  }
+  for (int depth = 0; vertex != none && depth < max_depth_of_model; ++depth) {
+    const Node& node = dag_.node(vertex);
+    if (node.shape.size() != shape.size()) break;
     if (const std::optional<Stored> model = find_stored(request_, dag_, vertex)) {
-      if (model->layout.shape.size() != shape.size()) break;
       return dense_strides_like({shape, model->layout.strides});
     }
-    const Node& node = dag_.node(vertex);
     if (node.as<Node::Reduce>() == nullptr && node.as<Node::Compute>() == nullptr) break;
-    vertex = dag_.input(vertex, 0);
+    const auto largest = std::ranges::max_element(
+        node.inputs, {}, [](const NodePtr& input) { return element_count(input->shape); });
+    vertex = dag_.input(vertex, largest - node.inputs.begin());
   }
   return row_major_strides(shape);
 }

@@ -12,6 +12,8 @@ constexpr std::int64_t tile_bytes = 16 << 10;
 /// speed.
 constexpr std::int64_t batch_bytes_across = 4096;
 constexpr std::int64_t min_batch_that_keeps = 64, min_shared_batch = 256;
+/// Memory stands idle between batches, and a folding kernel fills only part of its tray.
+constexpr std::int64_t tiles_of_large_batch = 4;
 /// Kept values stay in the second cache.
 constexpr std::int64_t max_kept_bytes = 1 << 20;
 constexpr std::int64_t min_shares_per_thread = 8;
@@ -52,7 +54,9 @@ Batching::Batching(const plan::Loop& loop, const plan::Passes& passes)
         std::max<std::int64_t>(tile_size / power_at_least(round_up(batch, max_lanes)), wide_radix));
   } else {
     tile = std::min(padded_along(length), tile_size);
-    batch = std::min(tile_size / tile, neighbours);
+    const bool only_folds = passes.each.size() == 1 && !loop.stores_any(/*per_row=*/false);
+    const std::int64_t tiles = is_large && only_folds && length <= tile ? tiles_of_large_batch : 1;
+    batch = std::min(tiles * tile_size / tile, neighbours);
   }
   pitch = round_up(batch, max_lanes);
   batch_count = loop.size() / length / neighbours * ceil_divide(neighbours, batch);

@@ -16,7 +16,7 @@ void print_fold(LlvmText& text, std::size_t number, const Tree& tree) {
   const Typed pitch = load_words(text, "%steps", 1)[0];
   const Typed distance = tree.joins_neighbours ? Typed{"i64", std::to_string(lanes)} : pitch;
 
-  print_plane(text, 1, lanes, [&](const Typed& row, const Typed& column) {
+  const auto print_vector = [&](const Typed& row, const Typed& column) {
     const Typed start = text.binary("mul", row, pitch);
     const Typed first = tree.joins_neighbours
                             ? text.binary("mul", column, tree.radix)
@@ -34,6 +34,9 @@ void print_fold(LlvmText& text, std::size_t number, const Tree& tree) {
     for (std::size_t i = 0; i < totals.size(); ++i) {
       text.line("store {}, {}, align 1", totals[i], pointer_to(i, result));
     }
+  };
+  print_rows(text, 1, [&](const Typed& row) {
+    print_columns(text, lanes, std::bind_front(print_vector, row));
   });
   end_block_function(text, number);
 }

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "cpu/grouping.hpp"
 #include "cpu/print_kernel.hpp"
 #include "cpu/print_program.hpp"
 
@@ -51,7 +52,12 @@ class FoldingPrinter {
       }
       text_.begin_block("stored");
     };
-    print_plane(text_, is_across_ ? group_ : 1, is_across_ ? lanes_ : group_, print_either_group);
+    print_rows(text_, is_across_ ? group_ : 1, [&](const Typed& row) {
+      // Only a row that is one group has a small one. Without a loop, its masks are found once.
+      if (!is_across_ && tree_.radix < Grouping::max_radix)
+        return print_either_group(row, {"i64", "0"});
+      print_columns(text_, is_across_ ? lanes_ : group_, std::bind_front(print_either_group, row));
+    });
   }
 
  private:

@@ -260,25 +260,29 @@ std::vector<Typed> load_words(LlvmText& text, std::string_view array, std::size_
   return words;
 }
 
-void print_plane(LlvmText& text, int row_step, int column_step,
-                 const std::function<void(const Typed& row, const Typed& column)>& print_body) {
+void print_rows(LlvmText& text, int step, const std::function<void(const Typed& row)>& print_body) {
   text.line("br label %row");
   text.begin_block("row");
   const Typed row = text.let("i64", "phi i64 [0, %entry], [%row.next, %row.end]");
-  text.line("br label %vector");
+  print_body(row);
+  text.line("br label %row.end");
+  text.begin_block("row.end");
+  text.line("%row.next = add {}, {}", row, step);
+  text.line("br {}, label %row, label %done", text.let("i1", "icmp slt i64 %row.next, %rows"));
+}
 
+void print_columns(LlvmText& text, int step,
+                   const std::function<void(const Typed& column)>& print_body) {
+  text.line("br label %vector");
   text.begin_block("vector");
   const Typed column = text.let("i64", "phi i64 [0, %row], [%column.next, %vector.end]");
-  print_body(row, column);
+  print_body(column);
   text.line("br label %vector.end");
   text.begin_block("vector.end");
-  text.line("%column.next = add {}, {}", column, column_step);
-  text.line("br {}, label %vector, label %row.end",
+  text.line("%column.next = add {}, {}", column, step);
+  text.line("br {}, label %vector, label %vectors.end",
             text.let("i1", "icmp slt i64 %column.next, %columns"));
-
-  text.begin_block("row.end");
-  text.line("%row.next = add {}, {}", row, row_step);
-  text.line("br {}, label %row, label %done", text.let("i1", "icmp slt i64 %row.next, %rows"));
+  text.begin_block("vectors.end");
 }
 
 void end_block_function(LlvmText& text, std::size_t number) {

@@ -53,7 +53,9 @@ void* Pool::allocate(std::size_t bytes, CUstream stream) {
 
 void* Pool::allocate_from_driver(std::size_t bytes, CUstream stream) {
   CUdeviceptr block = 0;
-  const CUresult result = driver().cuMemAllocFromPoolAsync(&block, bytes, pool_, stream);
+  // Kernels may touch the whole word that holds a narrow element.
+  const std::size_t whole_words = (bytes + 3) / 4 * 4;
+  const CUresult result = driver().cuMemAllocFromPoolAsync(&block, whole_words, pool_, stream);
   if (result == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
   check(result, "allocate memory");
   return reinterpret_cast<void*>(block);  // NOLINT(performance-no-int-to-ptr)

@@ -33,6 +33,8 @@ constexpr std::int64_t long_run_bytes = 1024;
 /// Starting a run of memory takes as long as moving this much of it.
 constexpr std::int64_t read_start_bytes = 192;
 constexpr std::int64_t write_start_bytes = 512;
+/// The same for an operand of a large loop that is small enough to stay in the cache.
+constexpr std::int64_t cached_start_bytes = 16, max_cached_bytes = 512 << 10;
 
 /// Whether an operand steps evenly through the axes from `first` inwards.
 bool is_even_from(const Loop& loop, const Operand& operand, std::size_t first) {
@@ -58,7 +60,9 @@ std::size_t choose_column_axis(const Loop& loop, bool is_large) {
   std::size_t axis = loop.inner();
   for (std::int64_t columns = loop.extents[axis]; axis > 0; columns *= loop.extents[--axis]) {
     const std::int64_t bytes = columns * leader.fields * leader.bits / 8;
-    const bool is_ragged = bytes % line_bytes != 0 && bytes < min_ragged_row_bytes;
+    const bool is_misaligned = is_large && leader.address / 8 % line_bytes != 0;
+    const bool is_ragged =
+        (bytes % line_bytes != 0 || is_misaligned) && bytes < min_ragged_row_bytes;
     const bool is_short = columns < min_columns || (is_large && is_ragged);
     const auto can_continue = [&](const Operand& operand) {
       return is_even_from(loop, operand, axis - 1) || (is_short && can_stage(operand)) ||
@@ -103,10 +107,15 @@ std::int64_t halve(std::int64_t extent) {
 }
 
 /// In bytes moved.
-double cost_of_runs(const Operand& operand, const Axes& axes, const Shape& block) {
+double cost_of_runs(const Loop& loop, const Operand& operand, const Axes& axes,
+                    const Shape& block) {
   if (operand.role == Role::index) return 0;
   const Runs runs(operand, axes, block);
-  const std::int64_t start = operand.role == Role::store ? write_start_bytes : read_start_bytes;
+  const bool stays_cached =
+      loop.bytes_of(operand) < max_cached_bytes && loop.bytes() >= min_large_bytes;
+  const std::int64_t start = operand.role == Role::store ? write_start_bytes
+                             : stays_cached              ? cached_start_bytes
+                                                         : read_start_bytes;
   return static_cast<double>(runs.count()) * static_cast<double>(start + runs.bytes());
 }
 
@@ -133,7 +142,7 @@ Shape cut_by_cost(const Loop& loop, std::size_t column_axis, std::int64_t most_p
     half[axis] = halve(block[axis]);
     double cost = 0;
     for (std::size_t i = 0; i < axes.size(); ++i)
-      cost += cost_of_runs(loop.operands[i], axes[i], half);
+      cost += cost_of_runs(loop, loop.operands[i], axes[i], half);
     return cost / static_cast<double>(element_count(half));
   };
   std::array<double, max_rank> costs{};

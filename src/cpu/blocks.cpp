@@ -22,6 +22,16 @@ constexpr std::int64_t min_prefetched_bytes = 256 << 10;
 /// The processor sees longer runs coming by itself.
 constexpr std::int64_t max_prefetched_run_bytes = 4096;
 
+/// Lists the lines of a long run, and a few more, by going round its parts.
+std::uintptr_t* spread_over_pages(std::uintptr_t start, std::uintptr_t end, std::uintptr_t* lines) {
+  start -= start % line_bytes;
+  const std::int64_t part = round_up(ceil_divide(end - start, pages_in_flight), line_bytes);
+  for (std::int64_t offset = 0; offset < part; offset += line_bytes) {
+    for (int i = 0; i < pages_in_flight; ++i) *lines++ = start + i * part + offset;
+  }
+  return lines;
+}
+
 }  // namespace
 
 /// Runs consecutive blocks on one thread.
@@ -72,8 +82,10 @@ class BlockSchedule::Worker {
       const Operand& operand = operands_[i];
       if (schedule_.loop().bytes_of(operand) < min_prefetched_bytes || operand.bits == 4) continue;
       const Axes axes = axes_by_stride(operand);
+      const bool reads_ahead =
+          blocking_.read_ahead.has(i) && blocking_.accesses[i] != Access::staged;
       // Staging leaves memory idle while the kernel runs, however long the runs are.
-      if (blocking_.accesses[i] == Access::staged ||
+      if ((blocking_.stages && operand.role == plan::Role::load && !reads_ahead) ||
           Runs(operand, axes, box_).bytes() <= max_prefetched_run_bytes) {
         prefetches_.push_back({i, axes, i < 64 && (streaming_ >> i & 1) != 0});
       }
@@ -86,7 +98,8 @@ class BlockSchedule::Worker {
     std::size_t count = 0;
     for (const Prefetch& prefetch : prefetches_) {
       const Runs runs(operands_[prefetch.operand], prefetch.axes, box_);
-      const std::size_t most = count + runs.count() * (runs.bytes() / line_bytes + 2);
+      const std::size_t most =
+          count + runs.count() * (runs.bytes() / line_bytes + 1 + pages_in_flight);
       lines.resize(std::max(lines.size(), most + PrefetchQueue::slack));
       std::uintptr_t* next = &lines[count];
       runs.for_each(addresses_[prefetch.operand], [&](std::uintptr_t start) {
@@ -94,6 +107,8 @@ class BlockSchedule::Worker {
         if (prefetch.only_ends) {
           if (start % line_bytes != 0) *next++ = start;
           if (end % line_bytes != 0) *next++ = end;
+        } else if (runs.bytes() > max_prefetched_run_bytes) {
+          next = spread_over_pages(start, end, next);
         } else {
           for (start -= start % line_bytes; start < end; start += line_bytes) *next++ = start;
         }

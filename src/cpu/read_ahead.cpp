@@ -1,6 +1,5 @@
-// A core's own prefetcher keeps only a few lines of each page in flight, so one run of memory comes
-// at little more than half the speed of eight. Memory is therefore cut into windows of pages. Each
-// line that is read asks for one of the next window, and neighbours ask in different pages.
+// Memory is cut into windows of pages. Each line that is read asks for one of the next window, and
+// neighbouring lines ask in different pages.
 
 #include "cpu/read_ahead.hpp"
 
@@ -11,7 +10,7 @@
 namespace fusewise::host {
 namespace {
 
-constexpr int page_bytes = 4096, window_pages = 8, window_bytes = window_pages * page_bytes;
+constexpr int page_bytes = 4096, window_bytes = pages_in_flight * page_bytes;
 /// The window after the end of a run is fetched in vain.
 constexpr std::int64_t min_run_bytes = 8 * window_bytes;
 /// Smaller operands stay in the cache.
@@ -23,7 +22,8 @@ constexpr int max_streams = 4;
 Axes rising_axes(const plan::Operand& operand) {
   Axes axes;
   std::int64_t last = 0;
-  for (std::size_t axis = operand.strides.size(); axis-- > 0 && operand.strides[axis] > last;) {
+  for (std::size_t axis = operand.strides.size(); axis-- > 0;) {
+    if (operand.strides[axis] <= last) break;
     axes.push_back(static_cast<std::int64_t>(axis));
     last = operand.strides[axis];
   }
@@ -46,8 +46,8 @@ void print_read_ahead(LlvmText& text, const Typed& address) {
   const auto masked = [&](std::int64_t mask) { return text.binary("and", address, mask); };
   const Typed window = text.binary("add", masked(-window_bytes), window_bytes);
   const Typed page =
-      text.binary("mul", masked((window_pages - 1) * line_bytes), page_bytes / line_bytes);
-  const Typed line = text.binary("udiv", masked(window_bytes - 1), window_pages);
+      text.binary("mul", masked((pages_in_flight - 1) * line_bytes), page_bytes / line_bytes);
+  const Typed line = text.binary("udiv", masked(window_bytes - 1), pages_in_flight);
   text.prefetch(text.binary("add", text.binary("add", window, page), line));
 }
 

@@ -66,6 +66,7 @@ std::vector<Workload> workloads() {
       {{70'001, 3}, {0}},
       // Middle and outer axes.
       {{7, 129, 40}, {1}},
+      {{4, 9001, 6}, {1}},
       {{50, 301, 2}, {1}, int64},
       {{40, 12, 25}, {0, 2}},
       // Layouts, along rows and across them.

@@ -219,7 +219,10 @@ class Fitter {
 
   void fit_across() {
     set_steps(power_at_least(shape_.length, steps_for(bytes_in_flight_across)));
-    const int wide = power_at_least(loop_.extents.back() / shape_.lanes,
+    const std::int64_t neighbours = loop_.extents.back() / shape_.lanes;
+    // Neighbours that fall to two blocks are fetched by both, which a wider block makes rarer.
+    const bool straddles = !std::has_single_bit(static_cast<std::uint64_t>(neighbours));
+    const int wide = power_at_least(std::min(shape_.teams, (straddles ? 4 : 1) * neighbours),
                                     std::max(run_bytes * 8 / (shape_.lanes * leader_bits_), 1));
     const int most_threads = power_at_most(2 * board_bytes / thread_bytes(), max_threads_that_keep);
     // To keep its values a team needs a squad for each tile, which leaves the block narrow.

@@ -57,10 +57,10 @@ bool is_transposed(const Operand& operand) {
 /// Joins short rows end to end. The loads that do not continue from one to the next get staged.
 std::size_t choose_column_axis(const Loop& loop, bool is_large) {
   const Operand& leader = loop.leader();
+  const bool is_misaligned = is_large && leader.address / 8 % line_bytes != 0;
   std::size_t axis = loop.inner();
   for (std::int64_t columns = loop.extents[axis]; axis > 0; columns *= loop.extents[--axis]) {
     const std::int64_t bytes = columns * leader.fields * leader.bits / 8;
-    const bool is_misaligned = is_large && leader.address / 8 % line_bytes != 0;
     const bool is_ragged =
         (bytes % line_bytes != 0 || is_misaligned) && bytes < min_ragged_row_bytes;
     const bool is_short = columns < min_columns || (is_large && is_ragged);
@@ -107,16 +107,11 @@ std::int64_t halve(std::int64_t extent) {
 }
 
 /// In bytes moved.
-double cost_of_runs(const Loop& loop, const Operand& operand, const Axes& axes,
-                    const Shape& block) {
-  if (operand.role == Role::index) return 0;
-  const Runs runs(operand, axes, block);
+std::int64_t cost_of_starting_a_run(const Loop& loop, const Operand& operand) {
+  if (operand.role == Role::store) return write_start_bytes;
   const bool stays_cached =
       loop.bytes_of(operand) < max_cached_bytes && loop.bytes() >= min_large_bytes;
-  const std::int64_t start = operand.role == Role::store ? write_start_bytes
-                             : stays_cached              ? cached_start_bytes
-                                                         : read_start_bytes;
-  return static_cast<double>(runs.count()) * static_cast<double>(start + runs.bytes());
+  return stays_cached ? cached_start_bytes : read_start_bytes;
 }
 
 /// Halves the loop, outermost axis first, until it is small enough.
@@ -133,16 +128,27 @@ Shape cut_in_order(const Loop& loop, std::size_t column_axis, std::int64_t most_
 Shape cut_by_cost(const Loop& loop, std::size_t column_axis, std::int64_t most_positions) {
   Shape block = loop.extents;
   Arena<2048> arena;
-  std::pmr::vector<Axes> axes(loop.operands.size(), &arena);
-  std::ranges::transform(loop.operands, axes.begin(), axes_by_stride);
+  struct Moved {
+    const Operand& operand;
+    Axes axes;
+    std::int64_t start_cost;
+  };
+  std::pmr::vector<Moved> moved(&arena);
+  moved.reserve(loop.operands.size());
+  for (const Operand& operand : loop.operands) {
+    if (operand.role == Role::index) continue;
+    moved.push_back({operand, axes_by_stride(operand), cost_of_starting_a_run(loop, operand)});
+  }
 
   const auto cost_after_halving = [&](std::size_t axis) {
     if (block[axis] == 1) return std::numeric_limits<double>::infinity();
     Shape half = block;
     half[axis] = halve(block[axis]);
     double cost = 0;
-    for (std::size_t i = 0; i < axes.size(); ++i)
-      cost += cost_of_runs(loop, loop.operands[i], axes[i], half);
+    for (const auto& [operand, axes, start_cost] : moved) {
+      const Runs runs(operand, axes, half);
+      cost += static_cast<double>(runs.count()) * static_cast<double>(start_cost + runs.bytes());
+    }
     return cost / static_cast<double>(element_count(half));
   };
   std::array<double, max_rank> costs{};

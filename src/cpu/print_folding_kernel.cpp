@@ -53,7 +53,7 @@ class FoldingPrinter {
       text_.begin_block("stored");
     };
     print_rows(text_, is_across_ ? group_ : 1, [&](const Typed& row) {
-      // Only a row that is one group has a small one. Without a loop, its masks are found once.
+      // A small radix means that a row is one group. Without a loop, its masks are found once.
       if (!is_across_ && tree_.radix < Grouping::max_radix)
         return print_either_group(row, {"i64", "0"});
       print_columns(text_, is_across_ ? lanes_ : group_, std::bind_front(print_either_group, row));

@@ -311,9 +311,11 @@ std::int64_t cublas_workspace_bytes(const plan::Loop& loop) {
   constexpr std::int64_t mebibyte = 1 << 20, bytes_per_sum = 128;
   const ProductLoop parts{loop};
   const std::int64_t sums = std::min(parts.batches() * parts.rows() * parts.columns(), mebibyte);
-  // With room for it, the library would split K even where memory is the limit, and whole tiles of
-  // 64 x 64 fill the chip. The partial sums then cost an H100 a fifth more time.
-  const bool stays_whole = parts.factor(Side::left).bits == 16 && sums >= 128 * 64 * 64 &&
+  // With room for it, the library would split K even where memory is the limit, and whole tiles
+  // fill the chip. The partial sums then cost an H100 a fifth more time.
+  constexpr std::int64_t tile_sums = 64 * 64, tiles_to_fill = 128;
+  const bool stays_whole = parts.factor(Side::left).bits == 16 &&
+                           sums >= tiles_to_fill * tile_sums &&
                            std::min(parts.rows(), parts.columns()) <= 128;
   const std::int64_t wanted = stays_whole ? 0 : round_up(bytes_per_sum * sums, mebibyte);
   return std::clamp(wanted, mebibyte, 32 * mebibyte) + workspace_alignment;

@@ -8,6 +8,7 @@ namespace {
 
 constexpr std::size_t max_idle_blocks = 64;
 
+/// Kernels may touch the whole word that holds a narrow element, so blocks end on one.
 std::size_t block_size(std::size_t bytes) {
   constexpr std::size_t grain = 256;
   return (bytes + grain - 1) / grain * grain;
@@ -53,9 +54,7 @@ void* Pool::allocate(std::size_t bytes, CUstream stream) {
 
 void* Pool::allocate_from_driver(std::size_t bytes, CUstream stream) {
   CUdeviceptr block = 0;
-  // Kernels may touch the whole word that holds a narrow element.
-  const std::size_t whole_words = (bytes + 3) / 4 * 4;
-  const CUresult result = driver().cuMemAllocFromPoolAsync(&block, whole_words, pool_, stream);
+  const CUresult result = driver().cuMemAllocFromPoolAsync(&block, bytes, pool_, stream);
   if (result == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
   check(result, "allocate memory");
   return reinterpret_cast<void*>(block);  // NOLINT(performance-no-int-to-ptr)

@@ -75,7 +75,7 @@ class Fitter {
       // Each pass holds only some of the operands and of the code.
       max_positions_ = power_at_most(max_kept_bytes_per_thread / kept_bytes_, 2 * max_positions_);
     } else if (has_one_pass_ && !stores_elements_ && !shape.is_across && leader_bits_ <= 8) {
-      // Enough bytes in flight are more narrow elements, and those share their registers.
+      // It takes more narrow elements to have enough bytes in flight, and they share registers.
       max_positions_ *= 16 / leader_bits_;
     }
   }

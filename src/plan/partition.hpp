@@ -75,7 +75,7 @@ class Partition {
     int last_read_at_level;
     /// The vertex that it holds, if that is a `Source`.
     Handle source = none;
-    /// Of one that uses load.
+    /// Dense. Only a temporary that stands in for a vertex has them.
     Strides strides = {};
   };
 

@@ -61,6 +61,7 @@ void RowAccess::allow_streaming(const Typed& wanted, const Typed& first, int lan
   const Typed address = text_.binary("add", row_, text_.binary("mul", first, bytes_per_column()));
   const Typed excess = text_.binary("and", address, vector_alignment(lanes) - 1);
   streams_ = text_.binary("and", wanted, text_.let("i1", "icmp eq {}, 0", excess));
+  streaming_lanes_ = lanes;
 }
 
 Typed RowAccess::pointer_at(const Typed& column, int bytes_apart, int bytes_before) {
@@ -263,19 +264,49 @@ void RowAccess::store_vector(const Typed& pointer, const Typed& vector, const Co
                {resize(vector, count, masked_length(count)), pointer, {"i32", "1"}, *mask});
     return;
   }
-  if (!streams_ || lanes == 1) {
+  if (columns.own) return store_own_lanes(pointer, vector, lanes, *columns.own);
+  if (lanes != streaming_lanes_) {
     text_.line("store {}, {}, align 1", vector, pointer);
     return;
   }
   const std::string past_cache = text_.fresh("stream"), into_cache = text_.fresh("keep"),
                     stored = text_.fresh("stored");
   text_.declare("!0 = !{i32 1}");
-  text_.line("br {}, label %{}, label %{}", *streams_, past_cache, into_cache);
+  text_.line("br {}, label %{}, label %{}", streams_, past_cache, into_cache);
   text_.begin_block(past_cache);
   text_.line("store {}, {}, align {}, !nontemporal !0", vector, pointer, vector_alignment(lanes));
   text_.line("br label %{}", stored);
   text_.begin_block(into_cache);
   text_.line("store {}, {}, align 1", vector, pointer);
+  text_.line("br label %{}", stored);
+  text_.begin_block(stored);
+}
+
+void RowAccess::store_own_lanes(const Typed& pointer, const Typed& vector, int lanes,
+                                const OwnLanes& own) {
+  const std::string all = text_.fresh("all"), some = text_.fresh("some"),
+                    stored = text_.fresh("stored");
+  text_.line("br {}, label %{}, label %{}", text_.let("i1", "icmp eq {}, {}", own.count, lanes),
+             all, some);
+  text_.begin_block(all);
+  text_.line("store {}, {}, align 1", vector, pointer);
+  text_.line("br label %{}", stored);
+
+  text_.begin_block(some);
+  const Typed lanes_before = access_ == Access::reversed
+                                 ? text_.let("i64", "sub i64 {}, {}", lanes,
+                                             text_.binary("add", own.first, own.count).name)
+                                 : own.first;
+  const Typed offset = text_.binary("mul", lanes_before, bytes_per_column());
+  const auto within = [&](const Typed& start) {
+    return text_.let("ptr", "getelementptr i8, {}, {}", start, offset);
+  };
+  text_.line("store {}, {}, align 1", vector, own.buffer);
+  text_.call("void", "memcpy",
+             {within(pointer),
+              within(own.buffer),
+              text_.binary("mul", own.count, bytes_per_column()),
+              {"i1", "false"}});
   text_.line("br label %{}", stored);
   text_.begin_block(stored);
 }

@@ -26,12 +26,20 @@ enum class Access : std::uint8_t {
 std::string describe_accesses(std::span<const plan::Operand> operands,
                               std::span<const Access> accesses);
 
+/// The only lanes of a vector that may be stored. They pass through `buffer`.
+struct OwnLanes {
+  Typed first;
+  Typed count;
+  Typed buffer;
+};
+
 /// The columns that one pass through a kernel's body covers.
 struct Columns {
   Typed first;
   int lanes;
   /// How many of the lanes are there, if not all.
   std::optional<Typed> count = {};
+  std::optional<OwnLanes> own = {};
 };
 
 /// Prints the loads or stores of one operand within one row.
@@ -81,6 +89,7 @@ class RowAccess {
 
   void store_one(const Typed& address, const Typed& value);
   void store_vector(const Typed& pointer, const Typed& vector, const Columns& columns);
+  void store_own_lanes(const Typed& pointer, const Typed& vector, int lanes, const OwnLanes& own);
   void store_packed_nibbles(const Columns& columns, const Typed& nibbles);
   Typed interleave(std::span<const Typed> fields, int lanes);
 
@@ -91,7 +100,9 @@ class RowAccess {
   Typed step_;
   /// `row_` as a pointer, or the value of a broadcast operand.
   Typed start_;
-  std::optional<Typed> streams_;
+  /// Whether vectors of `streaming_lanes_` bypass the cache. No others do.
+  Typed streams_;
+  int streaming_lanes_ = 0;
 };
 
 }  // namespace fusewise::host

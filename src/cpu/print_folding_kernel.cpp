@@ -80,7 +80,7 @@ class FoldingPrinter {
     for (int i = 0; i < rows; ++i) {
       if (batching_.read_ahead.has(operand)) {
         for (const Typed& line : access(operand, row_below(row, i, {})).lines(columns)) {
-          print_read_ahead(text_, line);
+          batching_.read_ahead.print(text_, line);
         }
       } else if (is_across_ && batching_.is_large) {
         // The processor cannot foresee the runs of the next group.

@@ -4,7 +4,8 @@
 //   whole vectors;
 //   a tail, in parts.
 //
-// A part is a masked vector where the processor has masks, and one element elsewhere.
+// A part is one register, masked where the processor has masks. Elsewhere it moves back to fit in
+// the row, and only its own lanes are stored. Failing that, a part is one element.
 
 #include "cpu/print_kernel.hpp"
 
@@ -13,6 +14,7 @@
 
 #include "core/layout.hpp"
 #include "cpu/jit.hpp"
+#include "cpu/lanes.hpp"
 #include "cpu/print_program.hpp"
 #include "cpu/target.hpp"
 
@@ -28,7 +30,7 @@ class KernelPrinter {
                 std::span<const Access> accesses, ReadAhead read_ahead)
       : text_(text), program_(program), read_ahead_(read_ahead), operand_count_(operands.size()) {
     for (std::size_t i = 0; i < operands.size(); ++i) add_if_used(i, operands[i], accesses[i]);
-    choose_lanes();
+    lanes_ = Lanes(program, operands_, accesses_);
   }
 
   void print(std::size_t scalar_words) {
@@ -38,6 +40,7 @@ class KernelPrinter {
     const std::vector<Typed> steps = load_words(text_, "%steps", 2 * operand_count_);
     queue_end_ =
         text_.let("ptr", "load ptr, {}", text_.let("ptr", "getelementptr ptr, ptr %queue, i64 1"));
+    part_buffer_ = print_part_buffer();
     text_.line("br label %row");
 
     text_.begin_block("row");
@@ -80,33 +83,27 @@ class KernelPrinter {
     return ports.subspan(uses_[operand].first_port, operands_[operand].fields);
   }
 
-  void choose_lanes() {
-    int widest = 8;
-    for (const ir::Instruction& instruction : program_.instructions) {
-      widest = std::max(widest, traits(instruction.type).bits);
-    }
-    bool can_mask = true, gathers = false;
-    int most_fields = 1;
+  bool can_mask() const {
     for (std::size_t i = 0; i < operands_.size(); ++i) {
-      can_mask = can_mask && RowAccess::can_mask(operands_[i], accesses_[i]);
-      gathers = gathers || (accesses_[i] == Access::strided && operands_[i].role != Role::index);
-      most_fields = std::max(most_fields, operands_[i].fields);
+      if (!RowAccess::can_mask(operands_[i], accesses_[i])) return false;
     }
-    const int register_lanes = std::min(target().vector_bits / widest, gathers ? 16 : 64);
-    // Two registers at once hide the latency of a chain, while the values still fit in them.
-    const bool doubles =
-        widest >= 32 && !gathers && most_fields <= 2 && program_.instructions.size() <= 400;
-    // A polynomial is one long chain, and AVX-512 has the registers to run four at once.
-    const bool quadruples = doubles && target().vector_bits == 512 && operands_.size() <= 4 &&
-                            program_.instructions.size() >= 24 &&
-                            program_.instructions.size() <= 200;
-    // So is a block of random bits, and it has few enough values for any instruction set.
-    const bool draws = !gathers && program_.instructions.size() <= 600 &&
-                       std::ranges::any_of(operands_, [](const Operand& operand) {
-                         return operand.index_group > 1;
-                       });
-    lanes_ = (quadruples || draws ? 4 : doubles ? 2 : 1) * register_lanes;
-    part_lanes_ = can_mask ? register_lanes : 1;
+    return true;
+  }
+
+  bool can_discard_lanes() const {
+    for (std::size_t i = 0; i < operands_.size(); ++i) {
+      const bool scatters = operands_[i].role == Role::store && accesses_[i] == Access::strided;
+      if (scatters || operands_[i].bits == 4) return false;
+    }
+    return program_.scatters.empty();
+  }
+
+  /// Room for one register's lanes of any operand.
+  Typed print_part_buffer() {
+    int bits = 0;
+    for (const Operand& operand : operands_) bits = std::max(bits, operand.bits * operand.fields);
+    return text_.let("ptr", "alloca [{} x i8], align {}", lanes_.in_register * bits / 8,
+                     target().vector_bits / 8);
   }
 
   Typed print_head_length() {
@@ -122,7 +119,7 @@ class KernelPrinter {
       const Typed gap =
           text_.binary("and", text_.binary("sub", no_head, starts_[i]), line_bytes - 1);
       const Typed is_long = text_.let("i1", "icmp sge i64 %columns, {}",
-                                      std::max<int>(2 * lanes_, 4 * line_bytes / bytes));
+                                      std::max<int>(2 * lanes_.in_vector, 4 * line_bytes / bytes));
       return text_.select(is_long, text_.binary("lshr", gap, std::countr_zero(bytes)), no_head);
     }
     return no_head;
@@ -130,39 +127,68 @@ class KernelPrinter {
 
   void allow_streaming(const Typed& head) {
     for (std::size_t i = 0; i < operands_.size() && uses_[i].position < 64; ++i) {
-      // A buffer, which has no strides, is about to be read.
-      if (operands_[i].role != Role::store || operands_[i].strides.empty()) continue;
+      if (!lanes_.may_stream(operands_[i])) continue;
       const Typed bit = text_.let("i64", "lshr i64 %streaming, {}", uses_[i].position);
-      rows_[i].allow_streaming(text_.cast("trunc", bit, "i1"), head, lanes_);
+      rows_[i].allow_streaming(text_.cast("trunc", bit, "i1"), head, lanes_.in_vector);
     }
   }
 
-  /// Runs from `%from` to `%to`: first for the head, and again for the tail.
+  /// Runs from `%from` to `%to`: for the head, for a vector that escapes, and for the tail.
   void print_parts(const Typed& head) {
     text_.line("br label %parts");
     text_.begin_block("parts");
-    text_.line("%from = phi i64 [0, %row], [%part.next, %part.end], [%tail, %vectors.end]");
-    text_.line("%to = phi i64 [{}, %row], [%to, %part.end], [%columns, %vectors.end]", head.name);
+    text_.line("%from = phi i64 [0, %row], [%part.next, %part.end], [%tail, %vectors.end]{}",
+               lanes_.escapes ? ", [%column, %escape]" : "");
+    text_.line("%to = phi i64 [{}, %row], [%to, %part.end], [%columns, %vectors.end]{}", head.name,
+               lanes_.escapes ? ", [%escape.next, %escape]" : "");
     const Typed left = text_.let("i64", "sub i64 %to, %from");
     text_.line("br {}, label %part, label %vectors", text_.let("i1", "icmp sgt {}, 0", left));
 
     text_.begin_block("part");
-    const Typed count = text_.call("i64", "smin", {left, {"i64", std::to_string(part_lanes_)}});
-    print_body(
-        {{"i64", "%from"}, part_lanes_, part_lanes_ > 1 ? std::optional(count) : std::nullopt});
+    const Typed count = can_mask() ? print_masked_part(left) : print_unmasked_part(left);
     text_.line("br label %part.end");
     text_.begin_block("part.end");
     text_.line("%part.next = add i64 %from, {}", count.name);
     text_.line("br label %parts");
   }
 
+  /// These return how many columns they take.
+  Typed print_masked_part(const Typed& left) {
+    Typed count = in_one_register(left);
+    print_body({{"i64", "%from"}, lanes_.in_register, count});
+    return count;
+  }
+
+  Typed print_unmasked_part(const Typed& left) {
+    const Typed from{"i64", "%from"};
+    Typed count{"i64", "1"};
+    if (can_discard_lanes()) {
+      const Typed last = text_.binary("sub", {"i64", "%columns"}, lanes_.in_register);
+      const Typed fits = text_.let("i1", "icmp sge {}, 0", last);
+      const Typed first = text_.call("i64", "smin", {from, last});
+      const OwnLanes own{text_.binary("sub", from, first), in_one_register(left), part_buffer_};
+      count = text_.select(fits, own.count, count);
+      text_.line("br {}, label %register, label %element", fits);
+      text_.begin_block("register");
+      print_body({.first = first, .lanes = lanes_.in_register, .own = own});
+      text_.line("br label %part.end");
+      text_.begin_block("element");
+    }
+    print_body({from, 1});
+    return count;
+  }
+
+  Typed in_one_register(const Typed& columns) {
+    return text_.call("i64", "smin", {columns, {"i64", std::to_string(lanes_.in_register)}});
+  }
+
   void print_whole_vectors() {
     text_.begin_block("vectors");
-    const Columns whole{{"i64", "%column"}, lanes_};
+    const Columns whole{{"i64", "%column"}, lanes_.in_vector};
     std::vector<Typed> ports = print_loads(whole, /*only_broadcasts=*/true);
     const std::vector<Typed> invariants =
-        print_invariants(text_, program_, lanes_, scalars_, ports);
-    const Typed last = text_.let("i64", "sub i64 %columns, {}", lanes_);
+        print_invariants(text_, program_, lanes_.in_vector, scalars_, ports);
+    const Typed last = text_.let("i64", "sub i64 %columns, {}", lanes_.in_vector);
     text_.line("br {}, label %vector, label %vectors.end",
                text_.let("i1", "icmp sle i64 %from, {}", last.name));
 
@@ -171,14 +197,19 @@ class KernelPrinter {
     print_prefetches();
     for (std::size_t i = 0; i < operands_.size(); ++i) {
       if (accesses_[i] == Access::staged || !read_ahead_.has(uses_[i].position)) continue;
-      for (const Typed& line : rows_[i].lines(whole)) print_read_ahead(text_, line);
+      for (const Typed& line : rows_[i].lines(whole)) read_ahead_.print(text_, line);
     }
-    print_body(whole, invariants);
+    print_body(whole, invariants, lanes_.escapes ? "escape" : "");
     text_.line("br label %vector.end");
     text_.begin_block("vector.end");
-    text_.line("%column.next = add nuw nsw i64 %column, {}", lanes_);
+    text_.line("%column.next = add nuw nsw i64 %column, {}", lanes_.in_vector);
     text_.line("br {}, label %vector, label %vectors.end",
                text_.let("i1", "icmp sle i64 %column.next, {}", last.name));
+    if (lanes_.escapes) {
+      text_.begin_block("escape");
+      text_.line("%escape.next = add i64 %column, {}", lanes_.in_vector);
+      text_.line("br label %parts");
+    }
 
     text_.begin_block("vectors.end");
     text_.line("%tail = phi i64 [%from, %vectors], [%column.next, %vector.end]");
@@ -189,7 +220,8 @@ class KernelPrinter {
   /// Takes as many lines from the queue as one pass through the body moves.
   void print_prefetches() {
     int bits = 0;
-    for (const Operand& operand : operands_) bits += operand.bits * operand.fields * lanes_;
+    for (const Operand& operand : operands_)
+      bits += operand.bits * operand.fields * lanes_.in_vector;
     const int lines = std::min<int>(ceil_divide(bits, 8 * line_bytes), PrefetchQueue::slack);
 
     Typed next = text_.let("ptr", "load ptr, ptr %queue");
@@ -216,9 +248,10 @@ class KernelPrinter {
     return ports;
   }
 
-  void print_body(const Columns& columns, std::span<const Typed> invariants = {}) {
+  void print_body(const Columns& columns, std::span<const Typed> invariants = {},
+                  std::string_view escape = {}) {
     std::vector<Typed> ports = print_loads(columns, /*only_broadcasts=*/false);
-    print_program(text_, program_, columns.lanes, scalars_, ports, invariants);
+    print_program(text_, program_, columns.lanes, scalars_, ports, invariants, escape);
     for (std::size_t i = 0; i < operands_.size(); ++i) {
       if (operands_[i].role == Role::store) rows_[i].store(columns, ports_of(i, ports));
     }
@@ -233,10 +266,10 @@ class KernelPrinter {
   std::vector<Use> uses_;
   std::vector<Operand> operands_;
   std::vector<Access> accesses_;
-  int lanes_ = 1;
-  int part_lanes_ = 1;
+  Lanes lanes_;
   std::vector<Typed> scalars_;
   Typed queue_end_;
+  Typed part_buffer_;
   std::vector<Typed> starts_;
   std::vector<RowAccess> rows_;
 };
@@ -288,9 +321,11 @@ void print_columns(LlvmText& text, int step,
 void end_block_function(LlvmText& text, std::size_t number) {
   text.begin_block("done");
   text.line("ret void");
-  text.declare(fmt::format(
-      R"(attributes #0 = {{ nounwind "prefer-vector-width"="{0}" "min-legal-vector-width"="{0}" }})",
-      target().vector_bits));
+  // LLVM would spill vectors across cache lines. Reloading one then waits for earlier stores, which
+  // takes long if they stream.
+  text.declare(fmt::format(R"(attributes #0 = {{ nounwind alignstack={1} )"
+                           R"("prefer-vector-width"="{0}" "min-legal-vector-width"="{0}" }})",
+                           target().vector_bits, target().vector_bits / 8));
   text.end_function(fmt::format(
       "define void @kernel{}(ptr %addresses, ptr %scalars, ptr %steps, i64 %rows, i64 %columns, "
       "i64 %streaming, ptr %queue) #0",

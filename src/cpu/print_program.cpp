@@ -1,6 +1,7 @@
 #include "cpu/print_program.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/fail.hpp"
 #include "cpu/print_indirect.hpp"
@@ -44,11 +45,15 @@ class ProgramPrinter {
     return std::move(values_);
   }
 
-  void print_rest(std::span<const Typed> invariants) {
+  void print_rest(std::span<const Typed> invariants, std::string_view escape) {
     values_.assign(invariants.begin(), invariants.end());
     values_.resize(program_.instructions.size());
     for (std::size_t i = 0; i < values_.size(); ++i) {
-      if (values_[i].name.empty()) values_[i] = print(program_.instructions[i]);
+      if (!escape.empty() && program_.instructions[i].primitive == Primitive::begin_rare) {
+        i = print_escape(i, escape);
+      } else if (values_[i].name.empty()) {
+        values_[i] = print(program_.instructions[i]);
+      }
     }
     for (const ir::Store& store : program_.stores) ports_[store.port] = values_[store.value];
     for (const auto [kind, address, value] : program_.scatters) {
@@ -211,13 +216,30 @@ class ProgramPrinter {
     return result;
   }
 
-  Typed begin_rare(const Typed& mask) {
+  void branch_if_any(const Typed& mask, std::string_view rare, std::string_view usual) {
     const Typed any =
         text_.let("i1", "icmp ne {}, 0", text_.cast("bitcast", mask, integer_type(lanes_)));
+    text_.declare("!1 = !{!\"branch_weights\", i32 1, i32 1000}");
+    text_.line("br {}, label %{}, label %{}, !prof !1", any, rare, usual);
+  }
+
+  /// Stands in for the rare block that starts at instruction `begin`, and returns where it ends.
+  std::size_t print_escape(std::size_t begin, std::string_view escape) {
+    const std::string usual = text_.fresh("usual");
+    branch_if_any(values_[program_.instructions[begin].inputs[0]], escape, usual);
+    text_.begin_block(usual);
+    for (std::size_t end = begin;; ++end) {
+      const Instruction& last = program_.instructions[end];
+      if (last.primitive != Primitive::end_rare || !std::cmp_equal(last.inputs[0], begin)) continue;
+      values_[end] = values_[last.inputs[2]];
+      return end;
+    }
+  }
+
+  Typed begin_rare(const Typed& mask) {
     const std::string rare = text_.fresh("rare");
     detours_.push_back({text_.block(), text_.fresh("usual")});
-    text_.declare("!1 = !{!\"branch_weights\", i32 1, i32 1000}");
-    text_.line("br {}, label %{}, label %{}, !prof !1", any, rare, detours_.back().meeting);
+    branch_if_any(mask, rare, detours_.back().meeting);
     text_.begin_block(rare);
     return mask;
   }
@@ -251,8 +273,8 @@ std::vector<Typed> print_invariants(LlvmText& text, const ir::Program& program, 
 
 void print_program(LlvmText& text, const ir::Program& program, int lanes,
                    std::span<const Typed> scalars, std::span<Typed> ports,
-                   std::span<const Typed> invariants) {
-  ProgramPrinter(text, program, lanes, scalars, ports).print_rest(invariants);
+                   std::span<const Typed> invariants, std::string_view escape) {
+  ProgramPrinter(text, program, lanes, scalars, ports).print_rest(invariants, escape);
 }
 
 }  // namespace fusewise::host

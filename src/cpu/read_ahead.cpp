@@ -6,13 +6,14 @@
 #include <bit>
 
 #include "cpu/runs.hpp"
+#include "cpu/target.hpp"
 
 namespace fusewise::host {
 namespace {
 
-constexpr int page_bytes = 4096, window_bytes = pages_in_flight * page_bytes;
+constexpr int page_bytes = 4096;
 /// The window after the end of a run is fetched in vain.
-constexpr std::int64_t min_run_bytes = 8 * window_bytes;
+constexpr std::int64_t min_run_bytes = 8 * pages_in_flight * page_bytes;
 /// Smaller operands stay in the cache.
 constexpr std::int64_t min_operand_bytes = 2 << 20;
 /// More operands keep memory busy by themselves, and their windows would crowd each other out.
@@ -37,17 +38,22 @@ ReadAhead::ReadAhead(const plan::Loop& loop) {
     const plan::Operand& operand = loop.operands[i];
     if (operand.role != plan::Role::load || loop.bytes_of(operand) < min_operand_bytes) continue;
     const Axes axes = rising_axes(operand);
-    if (Runs(operand, axes, loop.extents).bytes() >= min_run_bytes) operands_ |= 1ULL << i;
+    if (Runs(operand, axes, loop.extents).bytes() >= min_run_bytes) operands_ |= 1U << i;
   }
   if (std::popcount(operands_) > max_streams) operands_ = 0;
+  if (is_empty()) return;
+  // Beside any other traffic, a Zen core is quicker with each run in order.
+  const bool is_alone = std::has_single_bit(operands_) && !loop.stores_any(/*per_row=*/false);
+  pages_ = is_alone || !target().is_zen() ? pages_in_flight : 1;
 }
 
-void print_read_ahead(LlvmText& text, const Typed& address) {
+void ReadAhead::print(LlvmText& text, const Typed& address) const {
+  if (pages_ == 1) return text.prefetch(text.binary("add", address, page_bytes));
+  const int window_bytes = pages_ * page_bytes;
   const auto masked = [&](std::int64_t mask) { return text.binary("and", address, mask); };
   const Typed window = text.binary("add", masked(-window_bytes), window_bytes);
-  const Typed page =
-      text.binary("mul", masked((pages_in_flight - 1) * line_bytes), page_bytes / line_bytes);
-  const Typed line = text.binary("udiv", masked(window_bytes - 1), pages_in_flight);
+  const Typed page = text.binary("mul", masked((pages_ - 1) * line_bytes), page_bytes / line_bytes);
+  const Typed line = text.binary("udiv", masked(window_bytes - 1), pages_);
   text.prefetch(text.binary("add", text.binary("add", window, page), line));
 }
 

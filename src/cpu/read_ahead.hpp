@@ -22,12 +22,14 @@ class ReadAhead {
     return operand < max_operands && (operands_ >> operand & 1) != 0;
   }
 
- private:
-  static constexpr std::size_t max_operands = 64;
-  std::uint64_t operands_ = 0;
-};
+  /// For a load that has reached the cache line at an i64 address.
+  void print(LlvmText& text, const Typed& address) const;
 
-/// For a load that has reached the cache line at an i64 address.
-void print_read_ahead(LlvmText& text, const Typed& address);
+ private:
+  static constexpr std::size_t max_operands = 32;
+  std::uint32_t operands_ = 0;
+  /// Of a window.
+  std::int32_t pages_ = 0;
+};
 
 }  // namespace fusewise::host

@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "cpu/runs.hpp"
+#include "cpu/target.hpp"
 
 namespace fusewise::host {
 
@@ -12,8 +13,9 @@ using plan::Role;
 
 std::uint64_t streaming_stores(const plan::Loop& loop, std::span<const std::uint64_t> words,
                                std::int64_t columns) {
-  // Shorter rows stream only if they are whole lines.
-  constexpr std::int64_t min_streaming_row_bytes = 256;
+  // Shorter rows stream only if they are whole lines. Their ends are stored in the ordinary way,
+  // which among streaming stores is dear on a Zen core.
+  const std::int64_t min_streaming_row_bytes = target().is_zen() ? 1024 : 256;
   const std::vector<Operand>& operands = loop.operands;
   std::uint64_t streaming = 0;
   for (std::size_t i = 0; i < std::min<std::size_t>(operands.size(), 64); ++i) {

@@ -13,6 +13,9 @@ struct Target {
   /// Whether loads and stores of every width can be masked.
   bool has_masks = false;
   bool has_float16 = false;
+
+  /// AMD's cores want memory walked in other ways than Intel's.
+  bool is_zen() const { return name.starts_with("znver"); }
 };
 
 const Target& target();

@@ -38,8 +38,8 @@ Element trace_decay(std::span<const Element> operands, Attributes attributes) {
 
 double exp_limit(Value x) { return exp2_limit(x) * constants::ln2.first; }
 
-Exponential::Exponential(Wide x) {
-  const Whole k = nearest_whole(x.high, constants::log2_e.first);
+Exponential::Exponential(Wide x, int offset) {
+  const Whole k = nearest_whole(x.high, constants::log2_e.first, offset);
   const Wide minus_ln2 = -constants::ln2.wide(x.high.type());
   exponent = k;
   exact_r.high = fma(k.as_float, minus_ln2.high, x.high);

@@ -11,8 +11,8 @@ double exp_limit(Value x);
 
 /// `exp(x)` as `2^exponent * exp(r)`, where `r` is at most log(2) / 2 in magnitude.
 struct Exponential {
-  /// `x` is clamped already.
-  explicit Exponential(Wide x);
+  /// `x` is clamped already. `offset` is added, for nothing, to the integer form of `exponent`.
+  explicit Exponential(Wide x, int offset = 0);
 
   /// `exp(r)`.
   Value fraction() const;

@@ -13,11 +13,6 @@
 namespace fusewise::ops {
 namespace {
 
-/// `x * gate(x)`, from `a`, which is |x| clamped, and `tail`, which is gate(-a) with headroom.
-Value gated(Value x, Value a, Value tail) {
-  return fma(a * tail, -two_to(-headroom(x)), at_least(x, -0.0));
-}
-
 /// `f(x)` from f(-|x|) with headroom, where f(x) = 1 - f(-x).
 Value reflected(Value x, Value tail) {
   return select(x < 0, without_headroom(tail), 1 - without_headroom(tail));
@@ -29,6 +24,16 @@ Value sigmoid_tail(Wide a) {
   const Value sum = fma(decay, two_to(-headroom(decay)), 1);
   // The second rounding is affordable only in float32, where every input has been tried.
   return sum.type() == float32 ? decay * moderate_reciprocal(sum) : decay / sum;
+}
+
+/// `x * sigmoid(v(x))`, from `a`, which is |x| clamped, and v(a). The headroom cancels in the
+/// quotient. Only `a` brings a NaN along.
+Value sigmoid_gated(Value x, Value a, Wide v) {
+  const Exponential power(-v, headroom(x));
+  const Value decay = add_to_exponent(power.fraction(), power.exponent.as_integer);
+  const Value sum = decay + two_to(headroom(x)), ramp = at_least(x, -0.0);
+  return x.type() == float32 ? fma(a * decay, -moderate_reciprocal(sum), ramp)
+                             : ramp - a * decay / sum;
 }
 
 Value sigmoid_magnitude(Value x) { return at_most(abs(x), exp_limit(x)); }
@@ -86,22 +91,22 @@ Value sigmoid(Value x) { return fast::applies_to(x) ? fast::sigmoid(x) : reprodu
 Value silu(Value x) {
   if (fast::applies_to(x)) return fast::silu(x);
   const Value a = sigmoid_magnitude(x);
-  return gated(x, a, sigmoid_tail({a}));
+  return sigmoid_gated(x, a, {a});
 }
 
 Value gelu(Value x) {
   if (fast::applies_to(x)) return fast::gelu(x);
   const Value a = gelu_magnitude(x);
-  return gated(
-      x, a,
-      x.type() == float32 ? normal_tail_float32(a) : rounded_product(gaussian(a), mills_ratio(a)));
+  const Value tail =
+      x.type() == float32 ? normal_tail_float32(a) : rounded_product(gaussian(a), mills_ratio(a));
+  return fma(a * tail, -two_to(-headroom(x)), at_least(x, -0.0));
 }
 
 // (1 + tanh(u)) / 2 is sigmoid(2u).
 Value gelu_tanh(Value x) {
   if (fast::applies_to(x)) return fast::gelu_tanh(x);
   const Value a = gelu_tanh_magnitude(x);
-  return gated(x, a, sigmoid_tail(gelu_tanh_argument(a)));
+  return sigmoid_gated(x, a, gelu_tanh_argument(a));
 }
 
 Value softplus_grad(Value x, Value dy) { return dy * reproducible_sigmoid(x); }

@@ -41,16 +41,6 @@ struct Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
   }
 
-  /// At this barrier's twin in a block of the cluster. The condition costs no branch.
-  FW_INLINE void arrive_in(u32 block, bool condition) {
-    asm volatile(
-        "{ .reg .pred due; setp.ne.b32 due, %1, 0;"
-        "@due mbarrier.arrive.shared::cluster.b64 _, [%0]; }" ::"r"(
-            twin_address(this, block % cluster_blocks)),
-        "r"(u32(condition))
-        : "memory");
-  }
-
   /// Writes the twin of `place` in a block of the cluster. This barrier's twin counts the bytes.
   template <class Word>
   FW_INLINE void send(u32 block, Word* place, Word word) {
@@ -69,6 +59,21 @@ struct Barrier {
         "{ .reg .pred ended; retry: mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;"
         "@!ended bra retry; }" ::"r"(shared_address(this)),
         "r"(phase % 2)
+        : "memory");
+  }
+};
+
+/// An array of barriers in any block of the cluster, by its `twin_address`.
+struct TwinBarriers {
+  u32 address;
+
+  /// The condition costs no branch.
+  FW_INLINE void arrive(u32 i, bool condition) const {
+    asm volatile(
+        "{ .reg .pred due; setp.ne.b32 due, %1, 0;"
+        "@due mbarrier.arrive.shared::cluster.b64 _, [%0]; }" ::"r"(address +
+                                                                    i * u32(sizeof(Barrier))),
+        "r"(u32(condition))
         : "memory");
   }
 };

@@ -35,11 +35,12 @@ class Chunk {
   }
 
   FW_INLINE void write(const Sum* sums, u32 turn) {
-    const int thread = threadIdx.x % 32;
+    const u32 thread = threadIdx.x % 32;
+    u32* const own = words_ + offset_of(thread / 4, thread % 4 * 2);
     taken_.wait_for_phase(turn - 1);
 #pragma unroll
     for (int i = 0; i < sums_per_thread; i += 2) {
-      *reinterpret_cast<uint2*>(at(thread / 4 + i % 4 * 4, i / 4 * 8 + thread % 4 * 2)) = {
+      *reinterpret_cast<uint2*>(own + offset_of(i % 4 * 4, i / 4 * 8)) = {
           bit_cast<u32>(sums[i]), bit_cast<u32>(sums[i + 1])};
     }
     written_.arrive();
@@ -49,19 +50,20 @@ class Chunk {
   FW_INLINE void release() { taken_.arrive(); }
 
   FW_INLINE void read(u32* sums, Place first) {
-#pragma unroll
-    for (int i = 0; i < lanes; i += 4) {
-      load_words<4 * (lanes < 4 ? lanes : 4)>(sums + i, at(first.row, first.column + i));
-    }
+    const u32* const from = words_ + offset_of(first.row, first.column);
+    load_words<4 * lanes>(sums, reinterpret_cast<const char*>(from));
   }
 
  private:
-  /// Swizzled so that neither side has bank conflicts.
-  FW_INLINE char* at(u32 row, u32 column) {
-    return reinterpret_cast<char*>(&words_[row][column ^ row % 4 * 8 ^ column / 32 * 4]);
+  /// A pane has half of every fourth row. The gaps between panes spare both sides bank conflicts,
+  /// and unlike a swizzle leave a thread's places a constant distance apart.
+  static constexpr int panes = 8, gap = 4, pane_words = rows * columns / panes + gap;
+
+  static FW_INLINE u32 offset_of(u32 row, u32 column) {
+    return (row % 4 * 2 + column / 32) * pane_words + row / 4 * 32 + column % 32;
   }
 
-  alignas(128) u32 words_[rows][columns];
+  alignas(128) u32 words_[panes * pane_words - gap];
   Barrier written_, taken_;
 };
 

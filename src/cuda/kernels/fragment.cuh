@@ -37,8 +37,10 @@ struct Divisor {
   }
 };
 
+FW_INLINE u32 from_thread(u32 thread, u32 value) { return __shfl_sync(~0U, value, thread); }
+
 /// The shuffle changes nothing, but shows the compiler that a warp's threads agree.
-FW_INLINE int warp_number() { return __shfl_sync(~0U, threadIdx.x / 32, 0); }
+FW_INLINE int warp_number() { return from_thread(0, threadIdx.x / 32); }
 
 FW_INLINE u64 join_halves(u32 low, u32 high) {
   return __double_as_longlong(__hiloint2double(high, low));

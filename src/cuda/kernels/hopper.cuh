@@ -60,8 +60,8 @@ struct BoxName {
     constexpr u32 to_next_box = sizeof(Box) / 16;
     constexpr u32 to_next_slice =
         (lines_run_along_depth ? Box::line_bytes : sizeof(Box)) / Box::slices / 16;
-    return join_halves(start + slice * to_next_slice + (to_next_box << 16),
-                       swizzled | to_next_8_lines);
+    return join_halves(start + (to_next_box << 16), swizzled | to_next_8_lines) +
+           slice * to_next_slice;
   }
 };
 

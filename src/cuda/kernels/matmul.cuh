@@ -125,42 +125,60 @@ FW_INLINE void wait_for_sums(Sum* sums) {
 }
 
 /// The tensor cores queue few instructions, so each one between two stages can leave them idle.
-FW_INLINE void sum_tile(Sum* sums, Shared& shared, Cursor& cursor, u32 warp, u32 depth_steps) {
-  const BoxName left = BoxName::of(shared.ring->left[warp / 4 * slabs]);
-  const BoxName right = BoxName::of(shared.ring->right[0]);
-  const auto release = [&](u32 slot, bool is_due) {
-    const u32 block = threadIdx.x % 32;
-    shared.empty[slot].arrive_in(block, is_due && block < cluster_blocks);
-  };
-#pragma unroll
-  for (int i = 0; promotes && i < sums_per_thread; ++i) sums[i] = 0;
+class Multiplier {
+ public:
+  FW_INLINE Multiplier(const Arguments& arguments, Shared& shared, u32 warp)
+      : depth_steps_(arguments.depth_steps),
+        full_(shared.full),
+        empty_{kept(twin_address(shared.empty, threadIdx.x % cluster_blocks))},
+        releases_(kept(threadIdx.x % 32 < cluster_blocks)),
+        left_(kept(BoxName::of(shared.ring->left[warp / 4 * slabs]))),
+        right_(kept(BoxName::of(shared.ring->right[0]))) {}
 
-  u32 step = 0, last_slot = 0;
-#pragma unroll 1
-  do {
-    const u32 boxes = cursor.slot * (left_boxes + right_boxes);
-    shared.full[cursor.slot].wait_for_phase(cursor.lap);
-    if constexpr (promotes) {
-      // The tensor cores keep too few bits of a sum of 8-bit floats to be left with a long one.
-      Sum partial[sums_per_thread];
-      multiply_stage(partial, left + boxes, right + boxes, true);
-      wait_for_sums(partial);
-      release(cursor.slot, true);
+  FW_INLINE void sum_tile(Sum* sums) {
 #pragma unroll
-      for (int i = 0; i < sums_per_thread; ++i) sums[i] += partial[i];
-    } else {
-      multiply_stage(sums, left + boxes, right + boxes, step == 0);
-      wait_for_multiplies<1>();
-      release(last_slot, step > 0);
+    for (int i = 0; promotes && i < sums_per_thread; ++i) sums[i] = 0;
+
+    u32 step = 0, last_slot = 0;
+#pragma unroll 1
+    do {
+      const u32 slot = cursor_.slot, boxes = slot * (left_boxes + right_boxes);
+      full_[slot].wait_for_phase(cursor_.lap);
+      cursor_.advance();
+      if constexpr (promotes) {
+        // The tensor cores keep too few bits of a sum of 8-bit floats to be left with a long one.
+        Sum partial[sums_per_thread];
+        multiply_stage(partial, left_ + boxes, right_ + boxes, true);
+        wait_for_sums(partial);
+        empty_.arrive(slot, releases_);
+#pragma unroll
+        for (int i = 0; i < sums_per_thread; ++i) sums[i] += partial[i];
+      } else {
+        multiply_stage(sums, left_ + boxes, right_ + boxes, step == 0);
+        wait_for_multiplies<1>();
+        empty_.arrive(last_slot, releases_ && step > 0);
+      }
+      last_slot = slot;
+    } while (++step < depth_steps_);
+    if constexpr (!promotes) {
+      wait_for_sums(sums);
+      empty_.arrive(last_slot, releases_);
     }
-    last_slot = cursor.slot;
-    cursor.advance();
-  } while (++step < depth_steps);
-  if constexpr (!promotes) {
-    wait_for_sums(sums);
-    release(last_slot, true);
   }
-}
+
+ private:
+  /// Through a shuffle, so that the compiler does not work it out again at every stage.
+  static FW_INLINE u32 kept(u32 value) { return from_thread(threadIdx.x % 32, value); }
+  static FW_INLINE BoxName kept(BoxName box) { return {from_thread(0, box.start)}; }
+
+  const u32 depth_steps_;
+  Barrier* const full_;
+  /// The first threads each release the stages of one block of the cluster.
+  const TwinBarriers empty_;
+  const bool releases_;
+  const BoxName left_, right_;
+  Cursor cursor_;
+};
 
 /// Takes every `team`th chunk of a multiplying warp, whose chunks are numbered through all its
 /// tiles.
@@ -177,7 +195,7 @@ class Finisher {
 
   FW_INLINE void finish_chunk() {
     Chunk& chunk = chunks_[number_ % mailboxes];
-    const Place next_corner = corner_of(number_ + team);
+    const Place next_corner = take_next_corner();
     chunk.wait_until_written(number_ / mailboxes);
     epilogue_.run(chunk, next_corner);
     number_ += team;
@@ -185,6 +203,14 @@ class Finisher {
 
  private:
   static FW_INLINE u32 tile_of(u32 number) { return tile_at(number / chunks_per_multiplier); }
+
+  /// Finding a corner takes divisions, so the warp finds 32 at a time, one in each thread.
+  FW_INLINE Place take_next_corner() {
+    const u32 owner = corners_taken_++ % 32;
+    if (owner == 0) corners_ = corner_of(number_ + (threadIdx.x % 32 + 1) * team);
+    return {from_thread(owner, corners_.batch), from_thread(owner, corners_.row),
+            from_thread(owner, corners_.column)};
+  }
 
   /// After its last chunk a warp loads one more round, and leaves it unused.
   FW_INLINE Place corner_of(u32 number) const {
@@ -199,15 +225,16 @@ class Finisher {
   const Arguments& arguments_;
   Chunk* const chunks_;
   const u32 multiplier_;
-  u32 number_;
+  u32 number_, corners_taken_ = 0;
+  Place corners_ = {};
   Epilogue<OperandIds> epilogue_;
 };
 
 FW_INLINE void multiply(const Arguments& arguments, Shared& shared, u32 warp) {
-  Cursor cursor;
+  Multiplier multiplier(arguments, shared, warp);
   for (u32 turn = 0; tile_at(turn) < u32(arguments.tiles); ++turn) {
     Sum sums[sums_per_thread];
-    sum_tile(sums, shared, cursor, warp, arguments.depth_steps);
+    multiplier.sum_tile(sums);
 #pragma unroll
     for (int i = 0; i < mailboxes; ++i) {
       shared.chunks[warp][i].write(sums + i * Chunk::sums_per_thread, turn);
@@ -216,11 +243,11 @@ FW_INLINE void multiply(const Arguments& arguments, Shared& shared, u32 warp) {
 }
 
 FW_INLINE void multiply_and_finish(const Arguments& arguments, Shared& shared, u32 warp) {
-  Cursor cursor;
+  Multiplier multiplier(arguments, shared, warp);
   Finisher finisher(arguments, shared, warp, 0);
   for (u32 turn = 0; finisher.has_more(); ++turn) {
     Sum sums[sums_per_thread];
-    sum_tile(sums, shared, cursor, warp, arguments.depth_steps);
+    multiplier.sum_tile(sums);
 #pragma unroll 1
     for (int next = 0; next < chunks_per_multiplier; ++next) {
       // Registers have no addresses, so each chunk has its own copy of the code that writes it.

@@ -1,5 +1,6 @@
 // Memory that really runs out. memory_test.cpp has the limits that the caller sets.
 
+#include <malloc.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -64,23 +65,33 @@ bool runs_out(const std::function<void()>& work) try {
   return true;
 }
 
+void compile_as_memory_comes_back() {
+  const Tensor x = from_vector<float>({0}), y = eval(x + 1);
+  const Expr fresh = gelu(sin(x)) * erf(x) + 3;
+  std::vector<Tensor> blocks;
+  blocks.reserve(1 << 16);
+  ASSERT_TRUE(runs_out([&] {
+    while (true) blocks.push_back(empty({128 << 10}, uint8));
+  }));
+  // Memory runs out at a later stage each time.
+  while (runs_out([&] { eval(fresh, {.out = y}); })) {
+    ASSERT_FALSE(blocks.empty());
+    blocks.pop_back();
+    trim_memory(cpu());
+  }
+  blocks.clear();
+  EXPECT_THAT(y.to_vector<float>(), ElementsAre(3));
+}
+
 TEST(Exhaustion, LeavesNoRoomToCompileAndThatIsAnErrorToo) {
+  run_confined(compile_as_memory_comes_back);
+}
+
+// malloc raises this threshold by itself in a process that has freed large blocks.
+TEST(Exhaustion, EndsEvenIfMallocKeepsWhatIsFreed) {
   run_confined([] {
-    const Tensor x = from_vector<float>({0}), y = eval(x + 1);
-    const Expr fresh = gelu(sin(x)) * erf(x) + 3;
-    std::vector<Tensor> blocks;
-    blocks.reserve(1 << 16);
-    ASSERT_TRUE(runs_out([&] {
-      while (true) blocks.push_back(empty({128 << 10}, uint8));
-    }));
-    // Memory runs out at a later stage each time.
-    while (runs_out([&] { eval(fresh, {.out = y}); })) {
-      ASSERT_FALSE(blocks.empty());
-      blocks.pop_back();
-      trim_memory(cpu());
-    }
-    blocks.clear();
-    EXPECT_THAT(y.to_vector<float>(), ElementsAre(3));
+    ASSERT_EQ(mallopt(M_MMAP_THRESHOLD, 32 << 20), 1);
+    compile_as_memory_comes_back();
   });
 }
 

@@ -7,7 +7,6 @@
 #include <llvm-c/Support.h>
 #include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
-#include <sys/mman.h>
 
 #include <array>
 #include <atomic>
@@ -17,7 +16,7 @@
 
 #include "core/fail.hpp"
 #include "core/fork_safe_mutex.hpp"
-#include "cpu/cpu.hpp"
+#include "cpu/room_to_compile.hpp"
 #include "cpu/target.hpp"
 
 namespace fusewise::host {
@@ -45,18 +44,6 @@ void check(LLVMBool failed, char*& message) {
 /// LLVM has locks of its own, so `fork` waits until no thread is in it.
 std::shared_lock<std::shared_mutex> enter_llvm() {
   return std::shared_lock(fork_safe_mutex<MachineCode, std::shared_mutex>());
-}
-
-/// LLVM aborts the process when an allocation fails.
-void check_room_to_compile() {
-  constexpr std::size_t bytes = 32 << 20;
-  const auto has_room = [] {
-    void* room = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    return room != MAP_FAILED && munmap(room, bytes) == 0;
-  };
-  if (has_room()) return;
-  runtime().trim();
-  if (!has_room()) fail<MemoryError>("out of memory on cpu: no room to compile a kernel.");
 }
 
 /// Links and unlinks object files. Compiling them needs no lock.

@@ -47,13 +47,31 @@ TEST(CpuVectors, ThatHoldARareValueGiveTheBitsOfSingleElements) {
   }
 }
 
+TEST(CpuVectors, OfALongPolynomialGiveTheBitsOfShortRows) {
+  constexpr std::int64_t rows = 150, columns = 7;
+  for (const DType dtype : {bfloat16, float32, float64}) {
+    const Tensor x = eval(astype(arange(0, rows * columns, 1) * 0.01 - 5, dtype));
+    const Tensor gapped = slice(empty({rows, columns + 1}, dtype), 1, {0, columns});
+    eval(gelu(reshape(x, {rows, columns})), {.out = gapped});
+    const Tensor expected = eval(reshape(gapped, x.shape()));
+    EXPECT_TRUE(same_bits(eval(gelu(x)), expected)) << dtype;
+
+    // A mask of this many lanes takes two registers.
+    const Tensor flags = eval(zeros({x.size() + 64}, {bool_}));
+    eval(gelu(x) < -0.125, {.out = slice(flags, 0, {0, x.size()})});
+    const Expr unrounded = gelu(astype(x, dtype == float64 ? float64 : float32));
+    const Expr wanted = concat({eval(unrounded) < -0.125, zeros({64}, {bool_})});
+    EXPECT_TRUE(same_bits(flags, eval(wanted))) << dtype;
+  }
+}
+
 TEST(CpuVectors, FillSeveralLargeOutputsOfAnyWidth) {
   constexpr std::int64_t length = 3'000'001;
   const Tensor x = eval(astype(arange(0, length, 1) % 101, float32));
   const std::vector<Tensor> outputs{empty({length}, float32), empty({length}, float16),
                                     slice(empty({length + 1}, int8), 0, {1})};
   const std::vector<Expr> formulas{x + 1, x + 2, astype(x + 3, int8)};
-  ASSERT_THAT(explain(formulas, {.out = outputs}).kernels.at(0).skeleton, HasSubstr("streaming"));
+  ASSERT_THAT(explain(formulas, {.out = outputs}).kernels.at(0).skeleton, HasSubstr("may stream"));
   eval(formulas, {.out = outputs});
 
   std::vector<float> expected(length);

@@ -234,7 +234,7 @@ std::string BlockSchedule::describe() const {
                      blocking_.threads, blocking_.threads == 1 ? "" : "s", target().vector_bits,
                      blocking_.read_ahead.is_empty() || uses_table_ ? "" : ", reading ahead",
                      uses_table_          ? ", through a table"
-                     : blocking_.is_large ? ", streaming stores"
+                     : blocking_.is_large ? ", may stream"
                                           : "",
                      describe_accesses(loop().operands, blocking_.accesses));
 }

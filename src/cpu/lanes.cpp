@@ -12,7 +12,7 @@ using ir::Primitive;
 using plan::Operand;
 using plan::Role;
 
-constexpr int max_registers = 4;
+constexpr int many_registers = 4;
 /// Longer programs would take too long to compile for that many registers.
 constexpr std::size_t max_short_program = 200;
 
@@ -52,14 +52,17 @@ bool splits_several_lines(std::span<const Operand> operands, int lanes) {
 int registers_abreast(std::size_t size, int fmas, std::span<const Operand> operands, int widest) {
   // A block of random bits is one long chain, with few enough values for any instruction set.
   const auto draws = [](const Operand& operand) { return operand.index_group > 1; };
-  if (size <= 600 && std::ranges::any_of(operands, draws)) return max_registers;
+  if (size <= 600 && std::ranges::any_of(operands, draws)) return many_registers;
 
   const auto has_many_fields = [](const Operand& operand) { return operand.fields > 2; };
   if (widest < 32 || size > 400 || std::ranges::any_of(operands, has_many_fields)) return 1;
   // AVX-512 has the registers for any chain. For a polynomial, AVX2 gains even though it spills.
   const int bits = target().vector_bits;
   const bool is_long_chain = bits == 512 ? size >= 24 : bits == 256 && fmas >= 4;
-  return is_long_chain && operands.size() <= 4 && size <= max_short_program ? max_registers : 2;
+  if (!is_long_chain || operands.size() > 4 || size > max_short_program) return 2;
+  // Little but polynomials, as in gelu: one step waits for the last, and few values are live.
+  const bool is_all_latency = bits == 512 && fmas >= 26 && size <= max_short_program / 2;
+  return is_all_latency ? 2 * many_registers : many_registers;
 }
 
 }  // namespace
@@ -81,7 +84,7 @@ Lanes::Lanes(const ir::Program& program, std::span<const Operand> operands,
   const std::size_t size = is_mostly_rare ? usual.size : program.instructions.size();
   in_vector = in_register * (gathers ? 1 : registers_abreast(size, usual.fmas, operands, widest));
   if (!gathers && size <= max_short_program) {
-    while (in_vector < max_registers * in_register && splits_several_lines(operands, in_vector)) {
+    while (in_vector < many_registers * in_register && splits_several_lines(operands, in_vector)) {
       in_vector *= 2;
     }
   }

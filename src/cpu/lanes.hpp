@@ -15,7 +15,7 @@ struct Lanes {
   bool may_stream(const plan::Operand& operand) const;
 
   int in_register = 1;
-  /// Of a whole vector, which is 1, 2 or 4 registers.
+  /// Of a whole vector, which is 1, 2, 4 or 8 registers.
   int in_vector = 1;
   /// Whether a whole vector that needs a rare block is done again in parts. Only those then hold
   /// the rare code, which is most of such a program.

@@ -42,9 +42,10 @@ ReadAhead::ReadAhead(const plan::Loop& loop) {
   }
   if (std::popcount(operands_) > max_streams) operands_ = 0;
   if (is_empty()) return;
-  // Beside any other traffic, a Zen core is quicker with each run in order.
+  // Beside any other traffic, a Zen core is quicker with each run in order. A Zen 5 always is.
   const bool is_alone = std::has_single_bit(operands_) && !loop.stores_any(/*per_row=*/false);
-  pages_ = is_alone || !target().is_zen() ? pages_in_flight : 1;
+  const bool is_in_order = target().name == "znver5" || (target().is_zen() && !is_alone);
+  pages_ = is_in_order ? 1 : pages_in_flight;
 }
 
 void ReadAhead::print(LlvmText& text, const Typed& address) const {

@@ -353,7 +353,7 @@ std::string RowSchedule::describe() const {
       batching_.threads, batching_.threads == 1 ? "" : "s",
       batching_.part != 0 ? " that share each" : "", target().vector_bits,
       batching_.read_ahead.is_empty() ? "" : ", reading ahead",
-      batching_.is_large ? ", streaming stores" : "",
+      batching_.is_large ? ", may stream" : "",
       describe_accesses(loop().operands, by_element_.accesses));
 }
 

@@ -23,7 +23,7 @@ target_link_options(fusewise PRIVATE
 set_target_properties(fusewise PROPERTIES
   CXX_VISIBILITY_PRESET hidden
   VISIBILITY_INLINES_HIDDEN ON
-  SOVERSION ${PROJECT_VERSION_MAJOR})
+  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 # Only the toolkit's headers are used: the driver and NVRTC are opened at run time.
 if(CUDAToolkit_FOUND)

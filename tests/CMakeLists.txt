@@ -8,6 +8,7 @@ add_custom_target(tests)
 file(GLOB support_sources CONFIGURE_DEPENDS oracle/*.cpp support/*.cpp)
 add_library(test_support STATIC ${support_sources})
 target_compile_options(test_support PRIVATE -O1)  # The oracles loop over millions of elements.
+target_compile_options(test_support PUBLIC -Wno-unused-result)  # Of expressions that must throw.
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC fusewise GTest::gmock GTest::gtest_main ${MPFR_LIBRARY})
 target_precompile_headers(test_support PUBLIC

@@ -79,6 +79,16 @@ TEST(Scalars, InATensorAreWeakOnlyWhenMarkedOrNamed) {
   EXPECT_ERROR(weak(of(float32)), ValueError, "weak", "(2,)");
 }
 
+TEST(Scalars, OnBothSidesOfAWhereHaveTheDTypeOfAFill) {
+  const Tensor mask = from_vector<bool>({true, false});
+  EXPECT_EQ(where(mask, 0, -0.1).dtype(), float32);
+  EXPECT_THAT(values<double>(where(mask, 0, -0.1)), ElementsAre(0, -0.1F));
+  EXPECT_EQ(where(mask, 1, -1).dtype(), int64);
+  EXPECT_EQ(where(mask, 1, std::complex(0.0, 1.0)).dtype(), complex64);
+  EXPECT_EQ((of(float16) * where(true, 0, -0.1)).dtype(), float16);
+  EXPECT_THAT(values<double>(where(mask, 0, full({}, -0.1, {float64}))), ElementsAre(0, -0.1));
+}
+
 SUITE_ON_EACH_DEVICE(SixteenBitFloats);
 
 TEST_P(SixteenBitFloats, AreRoundedOnlyWhenStoredOrCast) {

@@ -21,9 +21,8 @@ TEST_P(Operations, GiveLimitsAndNan) {
   EXPECT_THAT(values(log(tensor<float>({0, -1}))), ElementsAre(-inf, IsNan()));
   EXPECT_THAT(values(elu(tensor<float>({nan}))), ElementsAre(IsNan()));
   EXPECT_THAT(values(sin(tensor<float>({1e10}))), ElementsAre(FloatEq(-0.48750603F)));
-  for (const GeluForm form : {GeluForm::erf, GeluForm::tanh}) {
-    EXPECT_THAT(values(gelu(tensor<float>({inf, -inf, FLT_MAX}), form)),
-                ElementsAre(inf, 0, FLT_MAX));
+  for (const auto form : {gelu, gelu_tanh}) {
+    EXPECT_THAT(values(form(tensor<float>({inf, -inf, FLT_MAX}))), ElementsAre(inf, 0, FLT_MAX));
   }
   EXPECT_THAT(values(softplus(tensor<float>({100, -20}))),
               ElementsAre(100, FloatEq(2.0611537e-9F)));

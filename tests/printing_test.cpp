@@ -32,6 +32,10 @@ TEST(Printing, LeavesOutTheMiddleWithoutReadingIt) {
             "Tensor([7, 7, 7, ..., 7, 7, 7], shape=(1125899906842624,), dtype=int32)");
 }
 
+TEST(Printing, ShowsAnItemAsItsNumber) {
+  EXPECT_EQ((std::ostringstream() << from_vector<int>({7}).item()).str(), "7");
+}
+
 TEST(Printing, WrapsLongRows) {
   std::istringstream text(to_string(broadcast_to(from_vector<int>({123456}), {100})));
   int lines = 0;

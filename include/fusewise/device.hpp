@@ -39,6 +39,9 @@ class Stream {
   constexpr Stream() = default;
   /// From a `cudaStream_t` or a `CUstream`.
   constexpr Stream(void* handle) : handle_(handle) {}
+  /// The address of a handle is no handle.
+  template <class T>
+  Stream(T* const* handle) = delete;
 
   constexpr void* handle() const { return handle_; }
   friend bool operator==(Stream, Stream) = default;

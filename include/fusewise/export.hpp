@@ -1,4 +1,4 @@
 #pragma once
 
 /// Marks what the shared library exports. Everything else, LLVM included, is hidden.
-#define FUSEWISE_API __attribute__((visibility("default")))
+#define FUSEWISE_API [[gnu::visibility("default")]]

@@ -12,13 +12,17 @@ struct Node;
 
 /// An immutable recipe for a tensor. Building one checks shapes and dtypes and computes nothing.
 /// It keeps its inputs alive, and reads them each time it is evaluated.
-class FUSEWISE_API Expr {
+class [[nodiscard]] FUSEWISE_API Expr {
  public:
   Expr(Tensor tensor);
   Expr(Scalar scalar);
   template <HostNumber T>
   Expr(T number) : Expr(Scalar(number)) {}
   explicit Expr(std::shared_ptr<const detail::Node> node) : node_(std::move(node)) {}
+  Expr(const Expr&) = default;
+  Expr(Expr&&) = default;
+  Expr& operator=(const Expr&) & = default;
+  Expr& operator=(Expr&&) & = default;
 
   DType dtype() const;
   const Shape& shape() const;

@@ -26,6 +26,7 @@ FUSEWISE_API void set_allocator(Device device, std::shared_ptr<Allocator> alloca
 FUSEWISE_API void trim_memory(Device device);
 
 /// Caps the bytes in use on `device`. An allocation past the cap throws `MemoryError`.
+/// `SIZE_MAX` lifts it.
 FUSEWISE_API void set_memory_limit(Device device, std::size_t bytes);
 
 /// Bytes allocated on `device` and not yet freed. Wrapped memory does not count.

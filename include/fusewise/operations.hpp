@@ -24,17 +24,6 @@ inline Expr relu(const Expr& x, NanPolicy nan_policy) {
   return nan_policy == NanPolicy::propagate ? relu(x) : fmax(x, 0);
 }
 
-/// The normal distribution in gelu: itself, or its approximation by tanh.
-enum class GeluForm : std::uint8_t { erf, tanh };
-
-inline Expr gelu(const Expr& x, GeluForm form) {
-  return form == GeluForm::erf ? gelu(x) : gelu_tanh(x);
-}
-
-inline Expr gelu_grad(const Expr& x, const Expr& dy, GeluForm form) {
-  return form == GeluForm::erf ? gelu_grad(x, dy) : gelu_tanh_grad(x, dy);
-}
-
 inline Expr operator+(const Expr& a, const Expr& b) { return add(a, b); }
 inline Expr operator-(const Expr& a, const Expr& b) { return subtract(a, b); }
 inline Expr operator*(const Expr& a, const Expr& b) { return multiply(a, b); }

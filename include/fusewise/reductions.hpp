@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <fusewise/expr.hpp>
 #include <optional>
 
@@ -8,8 +9,10 @@ namespace fusewise {
 /// The axes that a reduction runs over: `-1`, `{0, 2}`, an `Axes`, or by default all.
 struct ReducedAxes {
   ReducedAxes() = default;
-  ReducedAxes(std::int64_t axis) : axes(Axes{axis}) {}
-  ReducedAxes(std::initializer_list<std::int64_t> some) : axes(some) {}
+  // With an initializer_list, g++ 12 would take a misplaced `{.keepdims = true}` for axis 1.
+  template <std::integral... Axis>
+    requires(!std::same_as<Axis, bool> && ...)
+  ReducedAxes(Axis... axis) : axes(Axes{static_cast<std::int64_t>(axis)...}) {}
   ReducedAxes(const Axes& some) : axes(some) {}
 
   std::optional<Axes> axes;

@@ -3,6 +3,7 @@
 #include <complex>
 #include <cstdint>
 #include <fusewise/dtype.hpp>
+#include <iosfwd>
 #include <string>
 #include <utility>
 #include <variant>
@@ -56,5 +57,6 @@ class Scalar {
 };
 
 FUSEWISE_API std::string to_string(const Scalar& scalar);
+FUSEWISE_API std::ostream& operator<<(std::ostream& stream, const Scalar& scalar);
 
 }  // namespace fusewise

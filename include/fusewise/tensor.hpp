@@ -20,6 +20,11 @@ struct TensorData;
 class FUSEWISE_API Tensor {
  public:
   explicit Tensor(std::shared_ptr<const detail::TensorData> data) : data_(std::move(data)) {}
+  Tensor(const Tensor&) = default;
+  Tensor(Tensor&&) = default;
+  /// Rebinds the handle, so a temporary view refuses it. To write elements, `eval` into the view.
+  Tensor& operator=(const Tensor&) & = default;
+  Tensor& operator=(Tensor&&) & = default;
 
   DType dtype() const;
   Device device() const;

@@ -69,6 +69,10 @@ void bind_sequences(nb::module_& module) {
 }
 
 void bind_diagonals(nb::module_& module) {
+  define<std::int64_t>(
+      module, "identity",
+      [](std::int64_t n, const FillOptions& options) { return identity({n, n}, options); },
+      "The identity matrix with `n` rows.", "n"_a);
   define<const Shape&>(module, "identity", &identity,
                        "1 where all of an element's indices are equal, and 0 elsewhere.",
                        "shape"_a);

@@ -67,26 +67,28 @@ Expr clip_between(const Expr& x, const std::optional<Expr>& min, const std::opti
   return max ? minimum(x, *max) : x;
 }
 
-GeluForm gelu_form(const std::string& approximate) {
-  if (approximate == "none") return GeluForm::erf;
-  if (approximate == "tanh") return GeluForm::tanh;
+bool is_tanh_form(const std::string& approximate) {
+  if (approximate == "none" || approximate == "tanh") return approximate == "tanh";
   throw ValueError("gelu: approximate is '" + approximate + "', and must be 'none' or 'tanh'.");
 }
 
 /// The few functions that take more than their row's operands. Their rows add no other binding.
 void bind_functions_with_options(nb::module_& module) {
-  module.def("relu", nb::overload_cast<const Expr&, NanPolicy>(&relu), "x"_a,
+  module.def("relu", nb::overload_cast<const Expr&, NanPolicy>(&relu), "x"_a, nb::kw_only(),
              "nan_policy"_a = NanPolicy::propagate, docstring(*row("relu")).c_str());
   module.def("clip", &clip_between, "x"_a, "min"_a = nb::none(), "max"_a = nb::none(),
              docstring(*row("clip")).c_str());
   const std::string tanh_form = "\n\nWith approximate='tanh' it is `gelu_tanh";
   module.def(
-      "gelu", [](const Expr& x, const std::string& form) { return gelu(x, gelu_form(form)); },
+      "gelu",
+      [](const Expr& x, const std::string& form) {
+        return is_tanh_form(form) ? gelu_tanh(x) : gelu(x);
+      },
       "x"_a, "approximate"_a = "none", (docstring(*row("gelu")) + tanh_form + "`.").c_str());
   module.def(
       "gelu_grad",
       [](const Expr& x, const Expr& dy, const std::string& form) {
-        return gelu_grad(x, dy, gelu_form(form));
+        return is_tanh_form(form) ? gelu_tanh_grad(x, dy) : gelu_grad(x, dy);
       },
       "x"_a, "dy"_a, "approximate"_a = "none",
       (docstring(*row("gelu_grad")) + tanh_form + "_grad`.").c_str());

@@ -69,8 +69,14 @@ void bind_runtime(nb::module_& module) {
       "Later allocations on `device` come from `allocator`; None restores the built-in pool.");
   module.def("trim_memory", &trim_memory, "device"_a, WithoutGil(),
              "Returns the built-in pool's idle memory to the system.");
-  module.def("set_memory_limit", &set_memory_limit, "device"_a, "bytes"_a, WithoutGil(),
-             "Caps the bytes in use on `device`. An allocation past the cap raises `MemoryError`.");
+  module.def(
+      "set_memory_limit",
+      [](Device device, std::optional<std::size_t> bytes) {
+        set_memory_limit(device, bytes.value_or(SIZE_MAX));
+      },
+      "device"_a, "bytes"_a.none(), WithoutGil(),
+      "Caps the bytes in use on `device`, or with None lifts the cap. An allocation past it raises "
+      "`MemoryError`.");
   module.def("memory_in_use", &memory_in_use, "device"_a, WithoutGil(),
              "Bytes allocated on `device` and not yet freed. Imported memory does not count.");
 }

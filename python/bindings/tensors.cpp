@@ -127,11 +127,14 @@ void bind_tensors(nb::module_& module, ExprClass& exprs, TensorClass& tensors) {
 
   module.def(
       "empty",
-      [](const Shape& shape, DType dtype, Device device, std::optional<Stream> stream) {
-        return execute(device, stream, [&] { return empty(shape, dtype, device); });
+      [](const Shape& shape, std::optional<DType> dtype, std::optional<Device> device,
+         std::optional<Stream> stream) {
+        const Device place = device.value_or(cpu());
+        return execute(place, stream, [&] { return empty(shape, dtype.value_or(float32), place); });
       },
-      "shape"_a, "dtype"_a = float32, "device"_a = cpu(), nb::kw_only(), "stream"_a = nb::none(),
-      "A row-major tensor whose elements are not initialised.");
+      "shape"_a, nb::kw_only(), "dtype"_a = nb::none(), "device"_a = nb::none(),
+      "stream"_a = nb::none(),
+      "A row-major tensor whose elements are not initialised. By default float32, on the CPU.");
   module.def(
       "contiguous",
       [](const Tensor& x, std::optional<Stream> stream) {

@@ -8,6 +8,7 @@ from fusewise._creation import from_dlpack as from_dlpack
 from fusewise._fuse import Fused as Fused
 from fusewise._fuse import fuse as fuse
 from fusewise._streams import use_stream as use_stream
+from fusewise._typing import Allocator as Allocator
 
 __version__: str = _core._version
 bool = _core.bool_

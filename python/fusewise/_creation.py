@@ -62,6 +62,8 @@ def _to_tensor(obj: Any, dtype: DType | None) -> tuple[Tensor, bool]:
     if is_literal and dtype is not None and dtype.kind is _core.Kind.integer:
         # NumPy refuses an integer that does not fit, where a later `astype` would wrap it.
         array = np.asarray(obj, _numpy.numpy_dtype(dtype))
+        if dtype.bit_width == 4 and (array.astype(np.int8) != np.asarray(obj, np.int8)).any():
+            raise OverflowError(f"asarray: an integer is out of bounds for {dtype}.")
     else:
         array = np.asarray(obj)
     if _numpy.obstacle_to_sharing(array):

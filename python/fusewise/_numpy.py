@@ -100,4 +100,5 @@ def reduce(tensor: Tensor) -> tuple[Callable[..., Tensor], tuple[NDArray[Any], s
 
 
 def restore(array: NDArray[Any], device: str) -> Tensor:
+    """Stored pickles call it, so it keeps its name and its module."""
     return copy(array).to(device)

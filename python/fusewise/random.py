@@ -12,6 +12,21 @@ from fusewise import _core
 from fusewise._core import Expr, Fastest
 from fusewise._typing import DeviceLike, Dims, DTypeLike, Operand
 
+__all__ = [
+    "Constant",
+    "Distribution",
+    "Identity",
+    "Normal",
+    "Sequential",
+    "Uniform",
+    "bernoulli",
+    "dropout",
+    "integers",
+    "normal",
+    "sample",
+    "uniform",
+]
+
 
 def uniform(
     shape: Dims,
@@ -131,7 +146,7 @@ def sample(
         case Normal(mean, stddev, bits):
             return _core._normal(shape, seed, sequence, mean, stddev, dtype, device, bits)
         case Identity():
-            return _core.identity(shape, dtype=dtype, device=device)
+            return _core.diagonal_fill(shape, 1.0, 0.0, dtype=dtype, device=device)
         case Sequential(start, step, fastest):
             return _core.sequential(shape, start, step, fastest, dtype=dtype, device=device)
         case Constant(value):

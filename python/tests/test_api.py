@@ -123,12 +123,12 @@ def test_memory_limit():
     before = fw.memory_in_use("cpu")
     fw.set_memory_limit("cpu", before + 2**20)
     try:
-        held = fw.empty(2**19, fw.uint8)
+        held = fw.empty(2**19, dtype=fw.uint8)
         assert fw.memory_in_use("cpu") >= before + held.size
         with pytest.raises(MemoryError):
-            fw.empty(2**20, fw.uint8)
+            fw.empty(2**20, dtype=fw.uint8)
     finally:
-        fw.set_memory_limit("cpu", sys.maxsize)
+        fw.set_memory_limit("cpu", None)
         fw.trim_memory("cpu")
 
 

@@ -64,3 +64,8 @@ def test_a_fill_goes_into_a_view_of_any_librarys_array():
     array = np.zeros((2, 4), np.float32)
     fw.eval(fw.arange(2) + 1, out=array[:, ::-2])
     assert array.tolist() == [[0, 2, 0, 1]] * 2
+
+
+def test_the_identity_of_a_number_is_square_as_in_numpy():
+    assert np.array_equal(fw.identity(3), np.identity(3))
+    assert np.array_equal(fw.identity((3,)), np.ones(3))

@@ -20,7 +20,7 @@ def test_torch_tensors_go_in_and_out_without_a_copy(torch, device, dtype):
     back = torch.from_dlpack(tensor)
     assert (back.data_ptr(), back.stride()) == (source.data_ptr(), source.stride())
     assert (back.dtype, back.device) == (source.dtype, source.device)
-    assert fw.empty(1, source.dtype, source.device).dtype is tensor.dtype
+    assert fw.empty(1, dtype=source.dtype, device=source.device).dtype is tensor.dtype
 
 
 def test_torch_tensors_are_operands_and_outputs(torch, device):

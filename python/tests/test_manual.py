@@ -35,6 +35,15 @@ def test_the_python_pages_examples_run():
     np.testing.assert_allclose(run_examples("docs/python.md")["p"], 1 - 0.02 * 1.9, rtol=1e-6)
 
 
+def test_the_python_pages_graph_replays_on_cuda(gpu, torch):
+    """Examples that need a GPU are fenced as `py`."""
+    names = run_examples("docs/python.md") | {"torch": torch}
+    names["p"], names["g"], names["m"] = torch.ones(3, 1000, device="cuda")
+    (example,) = re.findall(r"```py\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    exec(example, names)
+    np.testing.assert_allclose(names["p"].cpu(), 1 - 0.01 * 1.9, rtol=1e-6)
+
+
 def test_the_matmul_pages_example_runs():
     names = run_examples("docs/matmul.md")
     x, w, result = (np.asarray(names[name]).astype(np.float64) for name in ("x", "w", "result"))

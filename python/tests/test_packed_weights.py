@@ -39,8 +39,11 @@ def assert_matches_float64(result, weights, scales, x):
 @pytest.mark.parametrize("target", ["cpu", "cuda"])
 def test_the_int4_product_is_one_kernel_that_reads_each_byte_once(target):
     rows, depth = 14336, 4096
-    weights, scales = fw.empty((rows, depth), fw.int4), fw.empty((rows, 32), fw.bfloat16)
-    report = fw.explain(matvec(weights, scales, fw.empty(depth, fw.bfloat16)), target=target)
+    weights, scales = (
+        fw.empty((rows, depth), dtype=fw.int4),
+        fw.empty((rows, 32), dtype=fw.bfloat16),
+    )
+    report = fw.explain(matvec(weights, scales, fw.empty(depth, dtype=fw.bfloat16)), target=target)
     (kernel,) = report.kernels
     assert kernel.bytes_read == rows * depth // 2 + 2 * scales.size + 2 * depth
     assert report.scratch_bytes < rows

@@ -1,3 +1,4 @@
+import base64
 import copy
 import operator
 import pickle
@@ -24,11 +25,11 @@ def test_dtypes_are_named_in_any_librarys_way():
     assert sorted(dtype.name for dtype in fw.all_dtypes()) == sorted(ALL_DTYPES)
     for name in ALL_DTYPES:
         for spelling in (name, numpy_dtype(name), numpy_dtype(name).type, getattr(fw, name)):
-            assert fw.empty(1, spelling).dtype is getattr(fw, name)
+            assert fw.empty(1, dtype=spelling).dtype is getattr(fw, name)
     assert (fw.int4.bit_width, fw.bfloat16.kind) == (4, fw.Kind.floating)
     assert fw.result_type(fw.float16, fw.bfloat16) is fw.float32
     with pytest.raises(TypeError, match=r"no float128\. It has bool, int8"):
-        fw.empty(1, "float128")
+        fw.empty(1, dtype="float128")
 
 
 def test_devices():
@@ -48,6 +49,29 @@ def test_numpy_arrays_go_in_and_out_without_a_copy(dtype):
     assert tensor.dtype.name == dtype
     assert back.__array_interface__ == array.__array_interface__
     assert back.dtype == array.dtype
+
+
+def test_opens_a_pickle_of_release_0_1():
+    stored = base64.b64decode(
+        "gASVEgEAAAAAAAAojA9mdXNld2lzZS5fbnVtcHmUjAdyZXN0b3JllJOUjBZudW1weS5fY29yZS5tdWx0aWFycmF5"
+        "lIwMX3JlY29uc3RydWN0lJOUjAVudW1weZSMB25kYXJyYXmUk5RLAIWUQwFilIeUUpQoSwFLAoWUaAaMBWR0eXBl"
+        "lJOUjAltbF9kdHlwZXOUjAhiZmxvYXQxNpSTlImIh5RSlChLA4wBPJROTk5LAksCS0B0lGKJQwSAPwDAlHSUYowD"
+        "Y3B1lIaUUpSMDmZ1c2V3aXNlLl9jb3JllIwEaW50NJSTlGgcjAZEZXZpY2WUk5SMBmN1ZGE6MZSFlFKUaByMCFJv"
+        "dW5kaW5nlJOUjAJ1cJSFlFKUdJQu"
+    )
+    tensor, *others = pickle.loads(stored)
+    assert (tensor.tolist(), tensor.dtype) == ([1, -2], fw.bfloat16)
+    assert others == [fw.int4, fw.cuda(1), fw.Rounding.up]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low", "high"), [("int4", -8, 7), ("uint4", 0, 15), ("int8", -128, 127)]
+)
+def test_refuses_a_literal_that_does_not_fit(dtype, low, high):
+    assert fw.asarray([low, high], dtype=dtype).tolist() == [low, high]
+    for outside in (low - 1, high + 1, 257):
+        with pytest.raises(OverflowError, match="out of bounds"):
+            fw.asarray([1, outside], dtype=dtype)
 
 
 @pytest.mark.parametrize("dtype", ALL_DTYPES)

@@ -80,9 +80,8 @@ class Fill {
   DType default_dtype(const std::vector<Expr>& scalars) const {
     const bool are_numbers =
         std::ranges::all_of(scalars, [](const Expr& x) { return node_of(x).is_weak; });
-    if (are_numbers && kind_ >= Kind::floating)
-      return kind_ == Kind::floating ? float32 : complex64;
-    return scalars.size() == 1 ? scalars[0].dtype() : promote(operation_, scalars);
+    const DType dtype = scalars.size() == 1 ? scalars[0].dtype() : promote(operation_, scalars);
+    return are_numbers ? fill_dtype(dtype) : dtype;
   }
 
   std::string_view operation_;

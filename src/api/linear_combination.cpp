@@ -32,7 +32,9 @@ Expr combine(std::string_view operation, const Expr& accumulator, const Expr& so
     check_broadcasts_to(operation, operand.shape(), accumulator.shape());
   }
   const DType type = compute_dtype(accumulator, source, alpha, beta);
-  const auto typed = [&](const Expr& x) { return x.dtype() == type ? x : astype(x, type); };
+  const auto typed = [&](const Expr& x) {
+    return x.dtype() == type && !node_of(x).is_weak ? x : astype(x, type);
+  };
   // A number is converted as it is passed to the kernel.
   const auto as_scale = [&](const Expr& x) { return node_of(x).is_weak ? x : typed(x); };
 

@@ -141,6 +141,10 @@ class Printer {
 
 std::string to_string(const Tensor& tensor) { return Printer(tensor).print(); }
 
+std::ostream& operator<<(std::ostream& stream, const Scalar& scalar) {
+  return stream << to_string(scalar);
+}
+
 std::ostream& operator<<(std::ostream& stream, const Tensor& tensor) {
   return stream << to_string(tensor);
 }

@@ -67,7 +67,11 @@ Expr apply_row(const ops::Row& row, std::span<const Expr> operands) {
   const std::string_view name = row.operation.name;
   const std::size_t first = row.typing == Typing::selection ? 1 : 0;
   if (first == 1) check_condition(row, operands[0]);
-  const DType common = common_dtype(row, operands.subspan(first));
+  DType common = common_dtype(row, operands.subspan(first));
+  // A choice between two numbers is a fill, and must not widen the formula that it goes into.
+  if (first == 1 && !is_weak(operands[0]) && is_weak(operands[1]) && is_weak(operands[2])) {
+    common = fill_dtype(common);
+  }
   if (&row == &ops::row(ops::Code::pow)) {
     if (std::optional<Expr> product = as_product(operands[0], operands[1], common)) return *product;
   }

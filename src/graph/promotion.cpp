@@ -36,6 +36,11 @@ DType promote(std::string_view operation, std::span<const Expr> operands) {
   return strong ? meet(*strong, weak) : weak;
 }
 
+DType fill_dtype(DType weak) {
+  if (kind_of(weak) < Kind::floating) return weak;
+  return kind_of(weak) == Kind::floating ? float32 : complex64;
+}
+
 DType to_floating(DType dtype) {
   if (kind_of(dtype) >= Kind::floating) return dtype;
   return bit_width(dtype) == 64 ? float64 : float32;

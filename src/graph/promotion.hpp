@@ -12,4 +12,7 @@ DType promote(std::string_view operation, std::span<const Expr> operands);
 /// The dtype of a float function of `dtype`.
 DType to_floating(DType dtype);
 
+/// Of a tensor that is filled with numbers of the dtype `weak`.
+DType fill_dtype(DType weak);
+
 }  // namespace fusewise

@@ -73,6 +73,22 @@ TEST_P(Matmul, MayOverwriteItsOperands) {
   EXPECT_THAT(numbers(aligned), Each(513));
 }
 
+TEST_P(Matmul, MayOverwriteOneOperandInEitherOrderBesideAComputedOne) {
+  constexpr std::int64_t size = 512;
+  for (int variant = 0; variant < 8; ++variant) {
+    const DType dtype = variant / 4 == 0 ? float16 : float32;
+    if (dtype == float32 && GetParam().path == MatmulPath::fused) continue;
+    const Tensor memory = eval(astype(sequential({size, size}) % 61, dtype)).to(device());
+    const Tensor x = variant % 2 == 0 ? memory : matrix_transpose(memory);
+    // Multiplying by this reverses the rows or the columns.
+    const Expr exchange = flip(identity({size, size}, {dtype, device()}), {0});
+    const bool is_left = variant / 2 % 2 == 0;
+    const std::vector<double> expected = numbers(flip(x, {is_left ? 1 : 0}) + 0);
+    eval(is_left ? product(x, exchange) : product(exchange, x), {.out = x});
+    EXPECT_TRUE(numbers(x) == expected) << variant;
+  }
+}
+
 TEST_P(Matmul, AddsToOneRowInPlace) {
   for (const DType dtype : {bfloat16, float32}) {
     if (dtype == float32 && GetParam().path == MatmulPath::fused) continue;

@@ -184,14 +184,15 @@ class Drafter {
       operands.push_back(operands.back());
       operands.back().address += operands.back().bits;
     }
-    for (std::size_t i = first; is_exposed(kernel, memory, culprit) && i < operands.size(); ++i) {
+    for (std::size_t i = first; is_exposed(kernel, memory.buffer, culprit) && i < operands.size();
+         ++i) {
       exposed_.push_back({culprit, &kernel, i});
     }
     return first;
   }
 
-  static bool is_exposed(const KernelDraft& kernel, const Memory& memory, Handle culprit) {
-    return culprit != none && kernel.level == 0 && memory.buffer != scratch_buffer;
+  static bool is_exposed(const KernelDraft& kernel, std::size_t buffer, Handle culprit) {
+    return culprit != none && kernel.level == 0 && buffer != scratch_buffer;
   }
 
   static TermId add_index(KernelDraft& kernel, const Layout& layout, int group = 1) {
@@ -314,7 +315,7 @@ class Drafter {
     static constexpr Node::Compute fetch{&ops::fetch_definition, 0, {uint64}};
     const Node& node = dag_.node(vertex);
     const Memory memory = memory_of(partition_.sources[use.inputs[1]]);
-    if (is_exposed(kernel, memory, vertex)) {
+    if (is_exposed(kernel, memory.buffer, vertex)) {
       exposed_.push_back({vertex, &kernel, kernel.windows.size(), true});
     }
     const TermId address = add_address(kernel, Role::gather, memory, node.as<Node::Gather>()->axis,
@@ -371,13 +372,20 @@ class Drafter {
     for (const Side side : sides) {
       Memory memory = memory_of(planned.factors[side]);
       memory.layout = factor_in_loop(memory.layout, side, loop.extents);
-      add_operands(kernel, Role::factor, memory, planned.vertex);
+      add_operands(kernel, Role::factor, memory);
     }
 
     Product& product = kernel.product.emplace(Product{node.as<Node::Matmul>()->options,
                                                       planned.format, kernel.formula.as_epilogue(),
                                                       kernel.formula.terms.back().dtype});
     simplify_product(loop, product);
+    // Only now do the factors have their places: a transposed product has swapped them.
+    for (const Side side : sides) {
+      const std::size_t position = ProductLoop{loop}.position_of(side);
+      if (is_exposed(kernel, loop.operands[position].buffer, planned.vertex)) {
+        exposed_.push_back({planned.vertex, &kernel, position});
+      }
+    }
     const std::optional<ProductNeeds> needs = backend_of(request_.device).needs_of(loop, product);
     if (!needs) return require_storing(planned.vertex);
     if (needs->workspace_bytes > 0) {

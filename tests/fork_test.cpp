@@ -54,6 +54,21 @@ TEST(Fork, LeavesTheChildWorkingWhileAnotherThreadCompiles) {
   }
 }
 
+TEST(Fork, LeavesBothProcessesWorkingWhileAnotherThreadMultiplies) {
+  const Tensor square = eval(ones({600, 600}));
+  const auto multiply = [&] {
+    EXPECT_EQ(eval(matmul(square, square)).item({-1, -1}).as<float>(), 600);
+  };
+  // In a child, so that a hang ends.
+  run_forked([&] {
+    multiply();
+    const std::jthread multiplier([&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) multiply();
+    });
+    for (int child = 0; child < 10 && !HasFailure(); ++child) run_forked(multiply);
+  });
+}
+
 TEST(Fork, SaysWhyTheChildHasNoGpu_cuda) {
   SKIP_UNLESS_PRESENT(cuda(0));
   std::optional<Tensor> x = from_vector<float>({1, 2}, {}, cuda(0));

@@ -3,7 +3,11 @@
 #include <cblas.h>
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <atomic>
+
 #include "core/dtype_traits.hpp"
+#include "core/fork_safe_mutex.hpp"
 #include "cpu/threads.hpp"
 
 namespace fusewise::host {
@@ -16,6 +20,29 @@ using plan::Side;
 /// BLAS gives no more than one thread to a product of so many terms, so threads share the batch.
 constexpr double max_small_product = 1 << 18;
 constexpr double min_terms_per_thread = 1 << 17;
+
+/// A thread holds a seat while it is in BLAS, and `fork` takes them all. OpenBLAS hangs if a fork
+/// stops its threads during a call, and crashes on hundreds of calls at once.
+class Seats {
+ public:
+  std::unique_lock<std::mutex> take_one() {
+    for (std::mutex& seat : seats_) {
+      if (std::unique_lock taken(seat, std::try_to_lock); taken) return taken;
+    }
+    return std::unique_lock(seats_[waiters_++ % seats_.size()]);
+  }
+
+  void lock() {
+    for (std::mutex& seat : seats_) seat.lock();
+  }
+  void unlock() {
+    for (std::mutex& seat : seats_) seat.unlock();
+  }
+
+ private:
+  std::array<std::mutex, 48> seats_;
+  std::atomic<std::size_t> waiters_ = 0;
+};
 
 /// One product, with a row-major result.
 struct Problem {
@@ -95,6 +122,7 @@ class BlasCall final : public plan::LibraryCall {
               Stream /*stream*/) const override {
     const ProductLoop parts{loop()};
     const auto multiply_batches = [&](std::int64_t begin, std::int64_t end) {
+      const std::unique_lock seat = fork_safe_mutex<BlasCall, Seats>().take_one();
       for (std::int64_t batch = begin; batch < end; ++batch) {
         const auto address = [&](std::size_t position) {
           return words[position] + parts.offset_of(position, batch);

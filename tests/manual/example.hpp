@@ -25,7 +25,7 @@ class Manual : public testing::TestWithParam<fw::Device> {
     return fw::eval(fw::full(shape, 0.5, {.device = device()}));
   }
 
-  fw::Tensor x = filled({8, 64}), w = filled({64, 64}), bias = filled({64}), gate = filled({8, 64});
+  fw::Tensor x = filled({8, 64}), bias = filled({64});
   fw::Tensor p = filled({64}), g = filled({64}), m = filled({64}), v = filled({64});
   fw::Tensor p2 = filled({64}), g2 = filled({64});
   fw::Expr new_m = 0.9 * m + g, new_v = 0.9 * v + g * g, new_p = p - new_m / fw::sqrt(new_v);

@@ -16,6 +16,8 @@ add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off)
 
 if(FUSEWISE_CUDA)
   find_package(CUDAToolkit 12.4)
+else()
+  set(CUDAToolkit_FOUND OFF)  # A parent project may have found it.
 endif()
 
 add_subdirectory(src)

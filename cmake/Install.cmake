@@ -1,5 +1,6 @@
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
+include(${CMAKE_CURRENT_LIST_DIR}/Notices.cmake)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/fusewise)
 write_basic_package_version_file(fusewise-config-version.cmake COMPATIBILITY SameMajorVersion)
@@ -13,6 +14,7 @@ install(DIRECTORY include/fusewise TYPE INCLUDE)
 install(EXPORT fusewise NAMESPACE fusewise:: FILE fusewise-config.cmake
         DESTINATION ${package_folder})
 install(FILES ${PROJECT_BINARY_DIR}/fusewise-config-version.cmake DESTINATION ${package_folder})
+fusewise_install_notices(${CMAKE_INSTALL_DATADIR}/doc/fusewise/licenses Unspecified)
 
 # `cpack` makes an archive of the same files. A project that includes this one has its own.
 if(PROJECT_IS_TOP_LEVEL)

@@ -37,4 +37,11 @@ if(SKBUILD)
   set_property(TARGET fusewise PROPERTY INSTALL_RPATH $ORIGIN/../nvidia/cu13/lib)
   install(TARGETS _core fusewise LIBRARY DESTINATION fusewise COMPONENT python)
   install(FILES ${package}/_core.pyi DESTINATION fusewise COMPONENT python)
+
+  set(notices ${SKBUILD_METADATA_DIR}/licenses)
+  fusewise_install_notices(${notices} python)
+  file(GLOB nanobind_notice ${nanobind_ROOT}/../../nanobind-*.dist-info/licenses/LICENSE)
+  install(FILES ${nanobind_notice} RENAME nanobind DESTINATION ${notices} COMPONENT python)
+  install(FILES ${nanobind_ROOT}/../ext/robin_map/include/tsl/robin_map.h
+          DESTINATION ${notices} COMPONENT python)  # Its notice heads the file.
 endif()

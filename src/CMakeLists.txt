@@ -26,13 +26,22 @@ set_target_properties(fusewise PROPERTIES
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 # Only the toolkit's headers are used: the driver and NVRTC are opened at run time.
+unset(cuda_headers)
 if(CUDAToolkit_FOUND)
+  set(cuda_headers ${CUDAToolkit_INCLUDE_DIRS})
+  set(cuda_libraries ${CUDAToolkit_LIBRARY_DIR})
+elseif(FUSEWISE_CUDA AND SKBUILD)
+  # From NVIDIA's wheels, which pyproject.toml asks for.
+  find_path(cuda_headers cublasLt.h PATH_SUFFIXES nvidia/cu13/include REQUIRED NO_CACHE)
+  set(cuda_libraries /usr/local/cuda/lib64)
+endif()
+if(cuda_headers)
   include(${PROJECT_SOURCE_DIR}/cmake/Embed.cmake)
   file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cpp)
   file(GLOB cuda_kernels CONFIGURE_DEPENDS cuda/kernels/*.cuh)
   target_sources(fusewise PRIVATE ${cuda_sources})
-  target_include_directories(fusewise SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  target_include_directories(fusewise SYSTEM PRIVATE ${cuda_headers})
   target_compile_definitions(fusewise PRIVATE FUSEWISE_HAS_CUDA
-    FUSEWISE_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
+    FUSEWISE_CUDA_LIBRARY_DIR="${cuda_libraries}")
   fusewise_embed(fusewise ${cuda_kernels})
 endif()

@@ -49,10 +49,12 @@ TEST_F(DiskCache, IsFilledByRacingProcessesAndThenOnlyRead_cuda) {
     const ChildProcess one(setting(folder.path())), other(setting(folder.path()));
   }
   ASSERT_EQ(files().size(), 3);
-  const fs::file_time_type written = fs::last_write_time(files()[0]);
+  // A file that is written again is a new one, with one name.
+  const TemporaryFolder links;
+  fs::create_hard_link(files()[0], links.path() / "kernel");
   compute_with(folder.path());
   EXPECT_EQ(files().size(), 3);
-  EXPECT_EQ(fs::last_write_time(files()[0]), written);
+  EXPECT_EQ(fs::hard_link_count(links.path() / "kernel"), 2);
 }
 
 TEST_F(DiskCache, ReplacesEmptiedHalvedAndGarbledFiles_cuda) {
@@ -67,6 +69,19 @@ TEST_F(DiskCache, ReplacesEmptiedHalvedAndGarbledFiles_cuda) {
   compute_with(folder.path());
   EXPECT_GT(fs::file_size(kernels[0]), 0);
   EXPECT_EQ(fs::file_size(kernels[1]), size);
+}
+
+TEST_F(DiskCache, DropsItsOldestKernelsAndNothingElse_cuda) {
+  const fs::path oldest = folder.path() / (std::string(32, 'a') + ".cubin");
+  const fs::path older = folder.path() / (std::string(32, 'b') + ".cubin");
+  const fs::path notes = folder.path() / "notes.cubin";
+  for (int age = 3; const fs::path& path : {notes, oldest, older}) {
+    std::ofstream(path) << std::string(600'000, 'x');
+    fs::last_write_time(path, fs::file_time_type::clock::now() - std::chrono::hours(age--));
+  }
+  EXPECT_THAT(ChildProcess(setting(folder.path()) + " FUSEWISE_CACHE_BYTES=1000000").output(),
+              HasSubstr(computed));
+  EXPECT_THAT(files(), testing::AllOf(testing::SizeIs(5), testing::IsSupersetOf({notes, older})));
 }
 
 TEST_F(DiskCache, NeedNotBeWritable_cuda) {

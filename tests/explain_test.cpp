@@ -34,9 +34,15 @@ TEST_P(Plans, ReportLoopsBytesAndSourceWithoutCompiling) {
   EXPECT_EQ(kernel.bytes_written, 2048 * 4);
   EXPECT_THAT(kernel.formula, has_phrases({"multiply", "add", "relu"}));
   const std::string first_line = kernel.source.substr(0, kernel.source.find('\n'));
-  EXPECT_THAT(to_string(explanation), HasSubstr(first_line));
-  EXPECT_THAT(to_string(explanation, false), testing::Not(HasSubstr(first_line)));
+  EXPECT_THAT(to_string(explanation, true), HasSubstr(first_line));
+  EXPECT_THAT(to_string(explanation), testing::Not(HasSubstr(first_line)));
   EXPECT_EQ(cache_stats().misses, misses);
+}
+
+TEST_P(Plans, AreSummarizedInAFewLinesHoweverLarge) {
+  Expr y = empty({64});
+  for (int step = 0; step < 5000; ++step) y = tanh(y);
+  EXPECT_LT(std::ranges::count(to_string(plan(y)), '\n'), 200);
 }
 
 TEST_P(Plans, MergeAxesInTheOrderOfMemory) {

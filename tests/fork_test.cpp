@@ -54,6 +54,18 @@ TEST(Fork, LeavesTheChildWorkingWhileAnotherThreadCompiles) {
   }
 }
 
+TEST(Fork, LeavesTheChildAPlanWhileAnotherThreadRunsIt) {
+  const Tensor x = eval(zeros({512, 512})), y = eval(ones({512, 512}));
+  const Plan plan = prepare({.out = x}, [](const Expr& a) { return a + matrix_transpose(a); }, x);
+  ASSERT_GT(plan.scratch_bytes(), 0);
+  const std::jthread runner([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) plan.run({x}, {.out = x});
+  });
+  for (int child = 0; child < 10 && !HasFailure(); ++child) {
+    run_forked([&] { EXPECT_EQ(plan.run({y}, {.out = y}).at(0).item({-1, 0}).as<float>(), 2); });
+  }
+}
+
 TEST(Fork, LeavesBothProcessesWorkingWhileAnotherThreadMultiplies) {
   const Tensor square = eval(ones({600, 600}));
   const auto multiply = [&] {

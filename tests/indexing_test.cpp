@@ -10,7 +10,7 @@ SUITE_ON_EACH_DEVICE(Indexing);
 TEST_P(Indexing, TakesAlongAnAxisOrFromTheFlattenedTensor) {
   const Tensor x = counting({2, 3}), indices = tensor<int>({-1, 1, 3});
   EXPECT_THAT(values(take(x, indices)), ElementsAre(5, 1, 3));
-  EXPECT_THAT(values(take(x, indices, 1)), ElementsAre(2, 1, 0, 5, 4, 0));
+  EXPECT_THAT(values(take(x, indices, 1, {TakeMode::fill})), ElementsAre(2, 1, 0, 5, 4, 0));
   EXPECT_EQ(take(x, -1, 0).shape(), Shape({3}));
   EXPECT_THAT(values(take(x, -1, 0)), ElementsAre(3, 4, 5));
   EXPECT_THAT(values(take_along_axis(x, tensor<int>({2, 0}, Shape{2, 1}))), ElementsAre(2, 3));
@@ -18,7 +18,8 @@ TEST_P(Indexing, TakesAlongAnAxisOrFromTheFlattenedTensor) {
 
 TEST_P(Indexing, PutChangesItsSourceOnlyAsItsOutput) {
   const Tensor x = counting({2, 3});
-  const Expr updated = put(x, tensor<int>({1, 6, -5}), tensor<float>({7, 8, 9}));
+  const Expr updated =
+      put(x, tensor<int>({1, 6, -5}), tensor<float>({7, 8, 9}), {}, {PutMode::drop});
   EXPECT_THAT(values(updated), ElementsAre(0, 9, 2, 3, 4, 5));
   EXPECT_THAT(values(x), ElementsAre(0, 1, 2, 3, 4, 5));
   eval(updated, {.out = x});
@@ -26,9 +27,19 @@ TEST_P(Indexing, PutChangesItsSourceOnlyAsItsOutput) {
   EXPECT_THAT(values(x), ElementsAre(0, 9, -1, -1, 4, 5));
 }
 
+TEST_P(Indexing, RaisesForAnIndexOutOfRangeAndThenWorksAgain) {
+  const Tensor x = counting({3}), past = tensor<int>({0, 3});
+  EXPECT_ERROR(take(x, 3), IndexError, "index 3", "extent 3");
+  EXPECT_ERROR(values(take(x, past)), IndexError, "index 3", "extent 3");
+  EXPECT_ERROR(values(put(x, -past - 1, 9)), IndexError, "index -4", "extent 3");
+  const Plan plan = prepare([](const Expr& a, const Expr& i) { return take(a, i); }, x, 0);
+  EXPECT_ERROR(plan.run({x, 7}), IndexError, "index 7", "extent 3");
+  EXPECT_THAT(values(take(x, past - 1)), ElementsAre(2, 2));
+}
+
 TEST_P(Indexing, APlanFollowsNewIndicesWithoutCompilingOrAllocating) {
   const auto negate_some = [](const Expr& a, const Expr& i) { return put(a, i, -take(a, i)); };
-  const Tensor x = counting({5}), first = tensor<int>({1, 1, 4}), second = tensor<int>({2, 4, 9});
+  const Tensor x = counting({5}), first = tensor<int>({1, 1, 4}), second = tensor<int>({2, 4, -1});
   const Plan plan = prepare({.out = x}, negate_some, x, first);
   const std::int64_t misses = cache_stats().misses;
   {
@@ -87,7 +98,8 @@ TEST_P(HugeIndexing, ReachesPastTwoToThe32InALoopOfFewElements) {
 
   eval(put(x, side * side - 2, 9), {.out = x});
   EXPECT_THAT(values<int>(take(stripe, rows, 0)), ElementsAre(9, 1, 2, 3, 4, 5));
-  EXPECT_THAT(values<int>(take(x, tensor<std::int64_t>({side * side - 1, side * side}))),
+  EXPECT_THAT(values<int>(take(x, tensor<std::int64_t>({side * side - 1, side * side}), {},
+                               {TakeMode::fill})),
               ElementsAre(1, 0));
 }
 

@@ -1,6 +1,8 @@
 // Files are put together here byte by byte, as numpy.lib.format describes them.
 
 #include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <fstream>
@@ -78,6 +80,19 @@ TEST_F(Npy, ReadsDictionariesAsOtherWritersSpellThem) {
   const Tensor x = load(npy(R"({"shape":(1L,2L),"fortran_order":False,"descr":"|b1"})", "\1\0"s));
   EXPECT_EQ(x.shape(), Shape({1, 2}));
   EXPECT_THAT(x.to_vector<bool>(), ElementsAre(true, false));
+}
+
+TEST_F(Npy, ReadsTheOtherSpellingsOfADType) {
+  for (const auto& [descr, dtype] : {std::pair{"'?'", bool_},
+                                     {"'<d'", float64},
+                                     {"'=f'", float32},
+                                     {"'b'", int8},
+                                     {"'H'", uint16},
+                                     {"'i4'", int32},
+                                     {"'D'", complex128},
+                                     {"'float16'", float16}}) {
+    EXPECT_EQ(load(npy(dictionary(descr, "(0,)"), "")).dtype(), dtype) << descr;
+  }
 }
 
 TEST_F(Npy, RefusesMissingDataBeforeAllocating) {
@@ -188,6 +203,24 @@ TEST_F(Npy, KeepsTheOldFileIfAWriteFails) {
 
   EXPECT_EQ(contents(), old);
   EXPECT_EQ(std::distance(fs::directory_iterator(folder.path()), {}), 1);
+}
+
+TEST_F(Npy, DoesNotReplaceAReadOnlyFile) {
+  std::ofstream(path) << "old";
+  fs::permissions(path, fs::perms::owner_read);
+  EXPECT_ERROR(save_npy(path, empty({1})), FileError, "read-only");
+  EXPECT_EQ(contents(), "old");
+}
+
+TEST_F(Npy, KeepsTheOwnerAndThePermissions) {
+  std::ofstream(path) << "old";
+  if (chown(path.c_str(), 1234, 5678) != 0) GTEST_SKIP() << "Only root can give a file away.";
+  fs::permissions(path, fs::perms::owner_read | fs::perms::owner_write | fs::perms::group_read);
+  save_npy(path, empty({1}));
+  struct stat status{};
+  ASSERT_EQ(stat(path.c_str(), &status), 0);
+  EXPECT_EQ(std::tuple(status.st_uid, status.st_gid, status.st_mode & ALLPERMS),
+            std::tuple(1234, 5678, 0640));
 }
 
 TEST_F(Npy, WritesThroughALinkAndNeverOverAFolder) {

@@ -46,7 +46,6 @@ const std::string varied_data = "\0\0\xc0\x3f\1\0\2\0\3\0\xfc\xff"s;
 class Safetensors : public testing::Test {
  protected:
   std::map<std::string, Tensor> load(const std::string& bytes) const {
-    fs::remove(path);  // Earlier tensors may still map it.
     std::ofstream(path, std::ios::binary) << bytes;
     return load_safetensors(path);
   }
@@ -92,15 +91,30 @@ TEST_F(Safetensors, AnyNonzeroBoolIsTrue) {
   EXPECT_THAT(values<int>(sum(x)), ElementsAre(2));
 }
 
-TEST_F(Safetensors, ATensorIsAPrivateMappingThatOutlivesTheFile) {
+TEST_F(Safetensors, ATensorOutlivesARewriteOfItsFile) {
+  save_safetensors(path, {{"x", eval(arange(100'000))}});
+  const Tensor x = load_safetensors(path).at("x");
+  std::ofstream(path) << "Something short.";
+  EXPECT_TRUE(same_bits(x, eval(arange(100'000))));
+}
+
+TEST_F(Safetensors, ReadsTheScalesOfMxFormats) {
+  const auto tensors = load(file_of(
+      object({entry("q", "U8", "[1]", "[0,1]"), entry("scales", "F8_E8M0", "[3]", "[1,4]")}),
+      "\1\x7d\x7f\x82"));
+  EXPECT_THAT(values(tensors.at("scales")), ElementsAre(0.25, 1, 8));
+}
+
+TEST_F(Safetensors, WithMmapATensorIsAPrivateMappingThatOutlivesTheFile) {
   save_safetensors(path, {{"odd", from_vector<bool>({true})}, {"x", from_vector<double>({1, 2})}});
   const std::string saved = contents();
   const MemoryLimit nothing_more(cpu(), 0);
-  const Tensor x = load_safetensors(path).at("x");
+  const Tensor x = load_safetensors(path, {.mmap = true}).at("x");
   eval(x + 1, {.out = x});
   EXPECT_EQ(contents(), saved);
   save_safetensors(path, {{"y", x}});
-  EXPECT_THAT(load_safetensors(path).at("y").to_vector<double>(), ElementsAre(2, 3));
+  EXPECT_THAT(load_safetensors(path, {.mmap = true}).at("y").to_vector<double>(),
+              ElementsAre(2, 3));
   fs::remove(path);
   EXPECT_THAT(x.to_vector<double>(), ElementsAre(2, 3));
 }
@@ -113,7 +127,7 @@ TEST_F(Safetensors, MapsAFileLargerThanMemory) {
   std::error_code error;
   fs::resize_file(path, start.size() + (1LL << 38), error);
   if (error) GTEST_SKIP() << "The temporary folder cannot hold a sparse file of 256 GiB.";
-  EXPECT_EQ(load_safetensors(path).at("x").item({-1}).as<int>(), 0);
+  EXPECT_EQ(load_safetensors(path, {.mmap = true}).at("x").item({-1}).as<int>(), 0);
 }
 
 TEST_F(Safetensors, RefusesOtherFiles) {
@@ -161,8 +175,8 @@ TEST_F(Safetensors, RefusesRepeatedKeys) {
 }
 
 TEST_F(Safetensors, RefusesWhatNoTensorCanBe) {
-  EXPECT_ERROR(load_entries({entry("x", "F8_E8M0", "[1]", "[0,1]")}, "1"), TypeError, "'x'",
-               "F8_E8M0");
+  EXPECT_ERROR(load_entries({entry("x", "F8_E4M3FNUZ", "[1]", "[0,1]")}, "1"), TypeError, "'x'",
+               "F8_E4M3FNUZ");
   EXPECT_ERROR(
       load_entries({entry("x", "U8", "[1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1]", "[0,1]")}, "1"),
       ValueError, "16 axes");
@@ -264,9 +278,9 @@ TEST_P(SafetensorsRoundTrip, KeepsEveryBit) {
   saved.emplace("scalar", select(counting({3}), 0, 2));
   saved.emplace("empty", empty({0, 5}, int8, device()));
   save_safetensors(folder.path() / "x", saved);
-  const auto loaded = load_safetensors(folder.path() / "x");
+  const auto loaded = load_safetensors(folder.path() / "x", {device()});
   EXPECT_EQ(loaded.size(), saved.size());
-  for (const auto& [name, x] : saved) EXPECT_TRUE(same_bits(loaded.at(name).to(device()), x));
+  for (const auto& [name, x] : saved) EXPECT_TRUE(same_bits(loaded.at(name), x));
 }
 
 }  // namespace

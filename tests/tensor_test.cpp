@@ -71,13 +71,28 @@ TEST_P(Tensors, MayBeEmptyOrHaveUpToSixteenAxes) {
   EXPECT_EQ(got, bit_reversed);
 }
 
-TEST_P(Tensors, AreReadEachTimeThatAnExpressionIsEvaluated) {
+TEST_P(Tensors, KeepTheirOldValuesForAnOlderExpression) {
   std::optional<Tensor> x = counting({3});
   const Expr doubled = *x * 2;
-  EXPECT_THAT(values(doubled), ElementsAre(0, 2, 4));
   x->set_item({0}, 7);
+  EXPECT_THAT(values(*x), ElementsAre(7, 1, 2));
   x.reset();
-  EXPECT_THAT(values(doubled), ElementsAre(14, 2, 4));
+  EXPECT_THAT(values(doubled), ElementsAre(0, 2, 4));
+}
+
+TEST_P(Tensors, ThatWereAnOutputMakeOlderExpressionsAnError) {
+  const Tensor x = tensor<float>({1, 2, 6});
+  const Expr centre = mean(x);
+  eval(x - centre, {.out = x});
+  EXPECT_ERROR(eval(centre), ValueError, "evaluate the expression before", "prepare");
+  EXPECT_THAT(values(x), ElementsAre(-2, -1, 3));
+}
+
+TEST_P(Tensors, ThatAPlanCapturesAreReadAtEachRun) {
+  const Tensor x = counting({2}), offset = counting({2});
+  const Plan plan = prepare([&](const Expr& y) { return y + offset; }, x);
+  eval(offset * 10, {.out = offset});
+  EXPECT_THAT(values(plan.run({x}).at(0)), ElementsAre(0, 11));
 }
 
 TEST_P(Tensors, OverAConstPointerAreReadOnly) {

@@ -20,7 +20,9 @@ struct Device {
 constexpr Device cpu() { return {}; }
 
 /// Names an NVIDIA GPU. Using one that is not there throws an `Error` that says what is missing.
-constexpr Device cuda(int index = 0) { return {DeviceType::cuda, index}; }
+constexpr Device cuda(int index) { return {DeviceType::cuda, index}; }
+/// The GPU that is current on this thread, as `cudaSetDevice` sets it, or else GPU 0.
+FUSEWISE_API Device cuda();
 
 /// 0 without a GPU, without its driver, or in a CPU-only build.
 FUSEWISE_API int cuda_device_count();
@@ -50,9 +52,11 @@ class Stream {
   void* handle_ = nullptr;
 };
 
-/// The stream of calls on this thread that name none. At first it is the default stream.
-FUSEWISE_API Stream current_stream();
-FUSEWISE_API void set_current_stream(Stream stream);
+/// The stream of this thread's calls on a GPU, by default the current GPU, that name none. At first
+/// it is the default stream.
+FUSEWISE_API Stream current_stream(std::optional<Device> device = {});
+/// Without `device` it is for the stream's own GPU, and the default stream is for all of them.
+FUSEWISE_API void set_current_stream(Stream stream, std::optional<Device> device = {});
 
 /// Blocks until the work queued on a stream of `device` is done.
 FUSEWISE_API void synchronize(Device device, std::optional<Stream> stream = {});

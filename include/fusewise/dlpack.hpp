@@ -42,7 +42,7 @@ inline constexpr auto encodings = std::to_array<Encoding>({
     {int8, 0, 8},     {int16, 0, 16},         {int32, 0, 32},       {int64, 0, 64},
     {uint8, 1, 8},    {uint16, 1, 16},        {uint32, 1, 32},      {uint64, 1, 64},
     {bool_, 6, 8},    {complex64, 5, 64},     {complex128, 5, 128}, {int4, 0, 4},
-    {uint4, 1, 4},    {float8_e4m3fn, 10, 8}, {float8_e5m2, 12, 8},
+    {uint4, 1, 4},    {float8_e4m3fn, 10, 8}, {float8_e5m2, 12, 8}, {float8_e8m0fnu, 14, 8},
 });
 
 inline DType decode_dtype(int code, int bits, int lanes) {

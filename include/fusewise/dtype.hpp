@@ -29,6 +29,8 @@ enum class DType : std::uint8_t {
   // For storage: operations read the 8-bit floats as float32 and the 4-bit integers as int8.
   float8_e4m3fn,
   float8_e5m2,
+  /// The powers of two that scale the blocks of the MX formats.
+  float8_e8m0fnu,
   int4,
   uint4,
 };

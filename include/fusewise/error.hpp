@@ -7,7 +7,8 @@
 
 namespace fusewise {
 
-/// The base of every fusewise exception. Errors are thrown before any output is written.
+/// The base of every fusewise exception. Errors are thrown before any output is written, but for
+/// those that a GPU kernel finds.
 class FUSEWISE_API Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;

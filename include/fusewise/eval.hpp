@@ -36,7 +36,8 @@ enum class Precision : std::uint8_t {
 struct EvalOptions {
   /// Where to write, one tensor for each expression; new tensors if empty. An expression
   /// broadcasts to its output, whose dtype is of the same kind or a higher one. Outputs may overlap
-  /// inputs in any way: inputs act as if read before any output is written.
+  /// inputs in any way: inputs act as if read before any output is written. Afterwards, using an
+  /// older expression that reads an output is an error.
   OneOrMore<Tensor> out = {};
   /// By default, `current_stream()`.
   std::optional<Stream> stream = {};
@@ -84,7 +85,8 @@ struct Explanation {
 FUSEWISE_API Explanation explain(const OneOrMore<Expr>& exprs, const EvalOptions& options = {},
                                  std::optional<Device> target = {});
 
-FUSEWISE_API std::string to_string(const Explanation& explanation, bool with_source = true);
+/// A summary of bounded length, or with `with_source` every kernel in full.
+FUSEWISE_API std::string to_string(const Explanation& explanation, bool with_source = false);
 FUSEWISE_API std::ostream& operator<<(std::ostream& stream, const Explanation& explanation);
 
 struct CacheStats {

@@ -11,10 +11,10 @@ struct Node;
 }
 
 /// An immutable recipe for a tensor. Building one checks shapes and dtypes and computes nothing.
-/// It keeps its inputs alive, and reads them each time it is evaluated.
+/// It keeps its inputs alive, and has the value that they had when it was built.
 class [[nodiscard]] FUSEWISE_API Expr {
  public:
-  Expr(Tensor tensor);
+  Expr(const Tensor& tensor);
   Expr(Scalar scalar);
   template <HostNumber T>
   Expr(T number) : Expr(Scalar(number)) {}

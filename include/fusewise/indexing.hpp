@@ -5,20 +5,43 @@
 
 namespace fusewise {
 
-// Indices are integers, and a negative one counts from the end. One that is out of range reads
-// zero bits and writes nothing.
+// Indices are integers, and a negative one counts from the end. One that is out of range touches no
+// memory. By default it is an `IndexError`: from the call that makes the expression if the index
+// is a number, from `eval` on the CPU, and on a GPU from the next call once the kernel has run.
+
+enum class TakeMode : std::uint8_t {
+  raise,
+  /// An index that is out of range reads zero bits.
+  fill,
+};
+
+enum class PutMode : std::uint8_t {
+  raise,
+  /// An index that is out of range is skipped.
+  drop,
+};
+
+struct TakeOptions {
+  TakeMode mode = TakeMode::raise;
+};
+
+struct PutOptions {
+  PutMode mode = PutMode::raise;
+};
 
 /// The slices of `x` at `indices`, whose axes replace `axis`. Without an axis, `x` is flattened.
-FUSEWISE_API Expr take(const Expr& x, const Expr& indices, std::optional<std::int64_t> axis = {});
+FUSEWISE_API Expr take(const Expr& x, const Expr& indices, std::optional<std::int64_t> axis = {},
+                       TakeOptions options = {});
 /// `indices` has the rank of `x`, and the two broadcast outside `axis`.
-FUSEWISE_API Expr take_along_axis(const Expr& x, const Expr& indices, std::int64_t axis = -1);
+FUSEWISE_API Expr take_along_axis(const Expr& x, const Expr& indices, std::int64_t axis = -1,
+                                  TakeOptions options = {});
 
 /// `x` with `values` in the places that `take` would read. Of equal indices the last wins.
 /// Evaluated with `x` as its output, it writes only those places.
 FUSEWISE_API Expr put(const Expr& x, const Expr& indices, const Expr& values,
-                      std::optional<std::int64_t> axis = {});
+                      std::optional<std::int64_t> axis = {}, PutOptions options = {});
 /// The same for `take_along_axis`. Outside `axis`, `indices` broadcasts to `x`.
 FUSEWISE_API Expr put_along_axis(const Expr& x, const Expr& indices, const Expr& values,
-                                 std::int64_t axis = -1);
+                                 std::int64_t axis = -1, PutOptions options = {});
 
 }  // namespace fusewise

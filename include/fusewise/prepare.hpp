@@ -65,6 +65,9 @@ class FUSEWISE_API Plan {
   const std::vector<TensorSpec>& results() const;
   std::int64_t scratch_bytes() const;
 
+  /// For the library's own use.
+  const detail::PreparedPlan& internals() const { return *prepared_; }
+
  private:
   std::shared_ptr<detail::PreparedPlan> prepared_;
 };
@@ -72,7 +75,8 @@ class FUSEWISE_API Plan {
 using TracedFunction = std::function<OneOrMore<Expr>(std::span<const Expr> parameters)>;
 
 /// Calls `function` once, with an expression for each example, and compiles what it returns. The
-/// plan keeps the tensors that the function captures, and none of the examples.
+/// plan keeps none of the examples. It keeps the tensors that the function captures, and each run
+/// reads them afresh.
 FUSEWISE_API Plan prepare(const TracedFunction& function, const std::vector<Argument>& examples,
                           const PrepareOptions& options = {});
 

@@ -7,10 +7,17 @@
 
 namespace fusewise {
 
-/// Checks a safetensors file and maps it into memory. The CPU tensors keep the mapping alive, and
-/// writing to them never changes the file. While they live, the file may be replaced or removed,
-/// but not rewritten in place.
-FUSEWISE_API std::map<std::string, Tensor> load_safetensors(const std::filesystem::path& path);
+struct LoadOptions {
+  Device device = cpu();
+  /// Maps the file instead of reading it. The tensors then follow the file if it is rewritten in
+  /// place, and touching a page past its new end kills the process.
+  bool mmap = false;
+  std::optional<Stream> stream = {};
+};
+
+/// Checks a safetensors file, and reads its tensors. Writing to them never changes the file.
+FUSEWISE_API std::map<std::string, Tensor> load_safetensors(const std::filesystem::path& path,
+                                                            const LoadOptions& options = {});
 
 /// The text that a safetensors file holds beside its tensors.
 FUSEWISE_API std::map<std::string, std::string> load_safetensors_metadata(

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "casters.hpp"
+#include "gil.hpp"
 
 namespace fusewise::python {
 
@@ -19,8 +20,8 @@ using Out = Typed<OneOrMore<Tensor>>;
 void bind_types(nb::module_& module);
 void bind_tensors(nb::module_& module, ExprClass& exprs, TensorClass& tensors);
 void bind_dlpack(nb::module_& module, TensorClass& tensors);
-void bind_operations(nb::module_& module, ExprClass& exprs, TensorClass& tensors);
-void bind_matmul(nb::module_& module, ExprClass& exprs, TensorClass& tensors);
+void bind_operations(nb::module_& module, ExprClass& exprs);
+void bind_matmul(nb::module_& module, ExprClass& exprs);
 void bind_reductions(nb::module_& module, ExprClass& exprs);
 void bind_compare(nb::module_& module);
 void bind_views(nb::module_& module, ExprClass& exprs, TensorClass& tensors);
@@ -33,15 +34,31 @@ void bind_scaled(nb::module_& module);
 void bind_files(nb::module_& module);
 void bind_runtime(nb::module_& module);
 
-/// An attribute of a Python module, which is never released.
-inline nb::handle package_attribute(const char* module, const char* name) {
-  return nb::getattr(nb::module_::import_(module), name).release();
-}
+/// An attribute of a module, imported at its first use and kept for ever. An import releases the
+/// GIL, so it would deadlock with another thread inside the initializer of a static.
+class Imported {
+ public:
+  constexpr Imported(const char* module, const char* name) : module_(module), name_(name) {}
+
+  nb::handle get() {
+    if (object_ == nullptr)
+      object_ = nb::object(nb::module_::import_(module_).attr(name_)).release().ptr();
+    return object_;
+  }
+  template <class... Arguments>
+  nb::object operator()(Arguments&&... arguments) {
+    return get()(std::forward<Arguments>(arguments)...);
+  }
+
+ private:
+  const char *module_, *name_;
+  PyObject* object_ = nullptr;
+};
 
 /// Shares `object` with the library, which may let go of it on any thread.
 inline std::shared_ptr<PyObject> hold(nb::object object) {
   return {object.release().ptr(), [](PyObject* held) {
-            if (const nb::gil_scoped_acquire gil; gil) Py_DECREF(held);
+            if (const WithGil gil; gil) parking([&] { Py_DECREF(held); });
           }};
 }
 

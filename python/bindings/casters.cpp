@@ -14,14 +14,14 @@ namespace {
 }
 
 bool is_numpy_scalar(nb::handle object) {
-  static const nb::handle type = package_attribute("numpy", "generic");
-  return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(type.ptr()));
+  static constinit Imported type("numpy", "generic");
+  return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(type.get().ptr()));
 }
 
 template <class Object>
-nb::object make_instance(const auto& value) {
+nb::object make_instance(auto value) {
   nb::object object = nb::inst_alloc(python_type<Object>());
-  new (nb::inst_ptr<Object>(object)) Object{value};
+  new (nb::inst_ptr<Object>(object)) Object{std::move(value)};
   nb::inst_mark_ready(object);
   return object;
 }
@@ -39,6 +39,10 @@ std::int64_t load_extent(nb::handle object) {
 }
 
 }  // namespace
+
+nb::object make_expr_object(detail::Variable variable) {
+  return make_instance<ExprObject>(std::move(variable));
+}
 
 bool Converter<Scalar>::accepts(nb::handle object) noexcept {
   return PyFloat_Check(object.ptr()) || PyLong_Check(object.ptr()) ||
@@ -64,10 +68,11 @@ nb::object Converter<Scalar>::dump(const Scalar& value) {
 bool Converter<Tensor>::accepts(nb::handle object) noexcept { return is_array(object); }
 
 Tensor Converter<Tensor>::load(nb::handle object) {
-  if (const auto* own = instance<TensorObject>(object)) return own->tensor;
+  if (const auto* own = instance<TensorObject>(object)) return own->tensor();
   if (const Library* library = Library::of(object)) return library->share(object);
-  refuse("a tensor or an array", object,
-         instance<ExprObject>(object) ? " Evaluate the expression first." : "");
+  const auto* lazy = instance<ExprObject>(object);
+  if (const auto memory = lazy ? lazy->variable.memory() : std::nullopt) return *memory;
+  refuse("a tensor or an array", object, lazy ? " Evaluate the expression first." : "");
 }
 
 nb::object Converter<Tensor>::dump(const Tensor& value) {
@@ -79,13 +84,15 @@ bool Converter<Expr>::accepts(nb::handle object) noexcept {
 }
 
 Expr Converter<Expr>::load(nb::handle object) {
-  if (const auto* own = instance<ExprObject>(object)) return own->expr;
+  if (const auto* own = instance<ExprObject>(object)) return own->expr();
   if (Converter<Scalar>::accepts(object)) return Converter<Scalar>::load(object);
   if (is_array(object)) return Converter<Tensor>::load(object);
   refuse("an expression, an array or a number", object);
 }
 
-nb::object Converter<Expr>::dump(const Expr& value) { return make_instance<ExprObject>(value); }
+nb::object Converter<Expr>::dump(const Expr& value) {
+  return make_expr_object(detail::Variable(value));
+}
 
 bool Converter<Dims>::accepts(nb::handle object) noexcept {
   return PyIndex_Check(object.ptr()) || PySequence_Check(object.ptr());
@@ -108,7 +115,7 @@ bool Converter<DType>::accepts(nb::handle object) noexcept { return !object.is_n
 
 DType Converter<DType>::load(nb::handle object) {
   if (const auto* own = instance<Boxed<DType>>(object)) return own->value;
-  static const nb::handle parse = package_attribute("fusewise._parsing", "parse_dtype");
+  static constinit Imported parse("fusewise._parsing", "parse_dtype");
   return load(parse(object));
 }
 
@@ -128,7 +135,7 @@ bool Converter<Device>::accepts(nb::handle object) noexcept { return !object.is_
 
 Device Converter<Device>::load(nb::handle object) {
   if (const auto* own = instance<Boxed<Device>>(object)) return own->value;
-  static const nb::handle parse = package_attribute("fusewise._parsing", "parse_device");
+  static constinit Imported parse("fusewise._parsing", "parse_device");
   return load(parse(object));
 }
 
@@ -139,7 +146,7 @@ nb::object Converter<Device>::dump(const Device& value) {
 bool Converter<Stream>::accepts(nb::handle object) noexcept { return !object.is_none(); }
 
 Stream Converter<Stream>::load(nb::handle object) {
-  static const nb::handle parse = package_attribute("fusewise._parsing", "parse_stream");
+  static constinit Imported parse("fusewise._parsing", "parse_stream");
   return reinterpret_cast<void*>(nb::cast<std::uintptr_t>(parse(object)));
 }
 

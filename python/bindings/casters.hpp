@@ -10,6 +10,8 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <fusewise/detail/interop.hpp>
+#include <fusewise/detail/variable.hpp>
 #include <fusewise/fusewise.hpp>
 
 namespace fusewise::python {
@@ -18,11 +20,17 @@ namespace nb = nanobind;
 
 // What the instances of the Python classes hold. In Python a tensor is an expression too.
 struct ExprObject {
-  Expr expr;
+  Expr expr() const { return variable.value(); }
+
+  detail::Variable variable;
 };
 struct TensorObject : ExprObject {
-  explicit TensorObject(Tensor value) : ExprObject{value}, tensor(std::move(value)) {}
-  Tensor tensor;
+  explicit TensorObject(Tensor value) : ExprObject{detail::Variable(std::move(value))} {}
+
+  const Tensor& tensor() const {
+    detail::follow_lender(*variable.tensor());
+    return *variable.tensor();
+  }
 };
 template <class T>
 struct Boxed {
@@ -38,11 +46,14 @@ nb::handle python_type() {
 
 /// The contents of `object` if it is an instance of that class, or else null.
 template <class Object>
-const Object* instance(nb::handle object) {
+Object* instance(nb::handle object) {
   auto* const type = reinterpret_cast<PyTypeObject*>(python_type<Object>().ptr());
   const bool usable = PyObject_TypeCheck(object.ptr(), type) && nb::inst_ready(object);
   return usable ? nb::inst_ptr<Object>(object) : nullptr;
 }
+
+/// A new `Expr`.
+nb::object make_expr_object(detail::Variable variable);
 
 inline bool is_list_or_tuple(nb::handle object) {
   return PyTuple_Check(object.ptr()) || PyList_Check(object.ptr());
@@ -70,6 +81,18 @@ FUSEWISE_CONVERTER(DType, "fusewise._typing.DTypeLike", "fusewise._core.DType");
 FUSEWISE_CONVERTER(Device, "fusewise._typing.DeviceLike", "fusewise._core.Device");
 FUSEWISE_CONVERTER(Stream, "fusewise._typing.StreamLike", "int");
 #undef FUSEWISE_CONVERTER
+
+/// What `Expr` takes, kept as the object that it is.
+struct Operand {
+  nb::handle object;
+};
+
+template <>
+struct Converter<Operand> {
+  static constexpr auto name = Converter<Expr>::name;
+  static bool accepts(nb::handle object) noexcept { return Converter<Expr>::accepts(object); }
+  static Operand load(nb::handle object) { return {object}; }
+};
 
 template <class T>
 concept Converted = requires { Converter<T>::name; };

@@ -11,16 +11,29 @@ namespace {
 
 using IntPair = std::pair<int, int>;
 
+/// What lasts until the consumer lets go of a GPU tensor.
+struct Loan {
+  /// Keeps the consumer's stream alive.
+  std::shared_ptr<const void> stream_owner;
+  std::shared_ptr<void> ordering;
+};
+
 template <class Managed>
-nb::object make_capsule(const Tensor& tensor, bool is_copy) {
-  Managed* managed = nullptr;
-  try {
-    managed = to_dlpack<Managed>(tensor);
-  } catch (const ValueError& error) {
-    throw nb::buffer_error(error.what());
-  }
+nb::object make_capsule(const Tensor& tensor, bool is_copy, Loan loan) {
+  auto* const managed = to_dlpack<Managed>(tensor);
   if constexpr (detail::dlpack::Versioned<Managed>)
     managed->flags |= is_copy ? detail::dlpack::copied_flag : 0;
+  if (loan.ordering) {
+    struct Context {
+      Managed inner;
+      Loan loan;
+    };
+    managed->manager_ctx = new Context{*managed, std::move(loan)};
+    managed->deleter = [](Managed* self) {
+      const std::unique_ptr<Context> context(static_cast<Context*>(self->manager_ctx));
+      context->inner.deleter(&context->inner);
+    };
+  }
   // A consumer renames the capsule when it takes the tensor over.
   const auto release_unused = [](PyObject* capsule) {
     if (!PyCapsule_IsValid(capsule, Managed::capsule_name)) return;
@@ -46,12 +59,34 @@ std::optional<Stream> consumer_stream(Device device, std::optional<std::intptr_t
   return reinterpret_cast<void*>(*code);
 }
 
-/// torch 2.11 aborts the process when it is given a negative stride.
-bool would_abort_torch(const Tensor& tensor) {
-  PyObject* const callers_globals = PyEval_GetGlobals();
-  return std::ranges::any_of(tensor.strides(), [](auto stride) { return stride < 0; }) &&
-         callers_globals &&
-         nb::handle(callers_globals).attr("get")("__name__").equal(nb::str("torch.utils.dlpack"));
+/// The package whose code has called `__dlpack__`, if it is Python code.
+std::string calling_package() {
+  PyObject* const globals = PyEval_GetGlobals();
+  const std::string module =
+      globals ? nb::str(nb::handle(globals).attr("get")("__name__")).c_str() : "";
+  return module.substr(0, module.find('.'));
+}
+
+/// Why the consumer cannot be given the tensor's own memory, or null.
+const char* obstacle_to_sharing(const Tensor& tensor, bool is_versioned, bool is_for_torch) {
+  if (tensor.starts_mid_byte()) return "the 4-bit tensor starts in the middle of a byte";
+  if (tensor.is_read_only() && !is_versioned)
+    return "DLPack before 1.0 cannot mark a tensor as read-only";
+  // torch 2.11 would abort the process on the first, and write to the second.
+  if (is_for_torch &&
+      std::ranges::any_of(tensor.strides(), [](auto stride) { return stride < 0; })) {
+    return "torch has no negative strides";
+  }
+  return is_for_torch && tensor.is_read_only() ? "torch has no read-only tensors" : nullptr;
+}
+
+Loan lend_to(const std::string& package, const Tensor& tensor, Stream stream) {
+  static constinit Imported owner_of("fusewise._libraries", "owner_of_stream");
+  nb::object owner =
+      stream == Stream() ? nb::bool_(true) : owner_of(package, stream, tensor.device().index);
+  if (owner.is_none()) return {nullptr, detail::lend(tensor, std::nullopt)};
+  // The consumer may let go on a thread that must not wait for the GIL.
+  return {owner.is(Py_True) ? nullptr : hold(std::move(owner)), detail::lend(tensor, stream)};
 }
 
 nb::object export_capsule(const TensorObject& self, std::optional<std::intptr_t> stream_code,
@@ -61,26 +96,32 @@ nb::object export_capsule(const TensorObject& self, std::optional<std::intptr_t>
       dl_device->first != detail::dlpack::cuda_code) {
     throw nb::buffer_error("__dlpack__: dl_device is neither the CPU nor CUDA.");
   }
-  const Device source = self.tensor.device();
+  const Tensor& own = self.tensor();
+  const Device source = own.device();
   const Device target =
       dl_device ? detail::dlpack::decode_device(dl_device->first, dl_device->second) : source;
-  if (target != source && copy == false) {
-    throw nb::buffer_error("__dlpack__: another device needs a copy, and copy is False.");
+  const std::string package = calling_package();
+  const bool is_versioned = max_version && max_version->first >= 1;
+  const char* obstacle = target != source
+                             ? "it is on another device"
+                             : obstacle_to_sharing(own, is_versioned, package == "torch");
+  if (obstacle && copy == false) {
+    throw nb::buffer_error(
+        (std::string("__dlpack__: copy is False, but ") + obstacle + ".").c_str());
   }
   const auto consumer = consumer_stream(target, stream_code);
-  const bool is_copy = target != source || copy == true;
-  if (!is_copy && would_abort_torch(self.tensor)) {
-    throw nb::buffer_error("__dlpack__: torch has no negative strides. Pass copy=True.");
-  }
-  const Tensor tensor = execute(source == cpu() ? target : source, consumer, [&] {
-    Tensor result = self.tensor;
-    if (is_copy) result = target == source ? eval(self.expr) : result.to(target);
-    if (consumer) result.use_on(*consumer);
-    return result;
-  });
-  const bool versioned = max_version && max_version->first >= 1;
-  return versioned ? make_capsule<abi::VersionedTensor>(tensor, is_copy)
-                   : make_capsule<abi::LegacyTensor>(tensor, is_copy);
+  const bool is_copy = obstacle || copy == true;
+  const Tensor tensor = execute(source == cpu() ? target : source,
+                                source == target || source == cpu() ? consumer : std::nullopt, [&] {
+                                  Tensor result = own;
+                                  if (is_copy)
+                                    result = target == source ? eval(own) : own.to(target);
+                                  if (consumer) result.use_on(*consumer);
+                                  return result;
+                                });
+  Loan loan = consumer ? lend_to(package, tensor, *consumer) : Loan();
+  return is_versioned ? make_capsule<abi::VersionedTensor>(tensor, is_copy, std::move(loan))
+                      : make_capsule<abi::LegacyTensor>(tensor, is_copy, std::move(loan));
 }
 
 Tensor wrap_address(std::uintptr_t address, const Shape& shape, DType dtype, Device device,
@@ -97,15 +138,21 @@ void bind_dlpack(nb::module_& module, TensorClass& tensors) {
               "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none(),
               "A DLPack capsule. `stream` waits for the work on this tensor; the host does not.");
   tensors.def("__dlpack_device__", [](const TensorObject& self) {
-    return IntPair(detail::dlpack::device_code(self.tensor.device()), self.tensor.device().index);
+    return IntPair(detail::dlpack::device_code(self.tensor().device()),
+                   self.tensor().device().index);
   });
 
   module.def(
-      "_share",
-      [](nb::handle source) {
-        return is_array(source) ? load<Tensor>(source) : consume_capsule(source);
+      "_import",
+      [](nb::handle source, bool may_copy) {
+        const Library* library = Library::of(source);
+        const auto [tensor, is_copy] =
+            library ? library->import(source, may_copy) : consume_capsule(source);
+        return std::pair(tensor, is_copy);
       },
-      "source"_a.none(), "A tensor over the memory of an array or a DLPack capsule.");
+      "source"_a.none(), "may_copy"_a,
+      "A tensor over the memory of another library's array or of a DLPack capsule, and whether "
+      "that is a copy.");
   module.def("wrap", &wrap_address, "address"_a, "shape"_a, "dtype"_a, "device"_a = cpu(),
              nb::kw_only(), "strides"_a = nb::none(), "owner"_a = nb::none(), "read_only"_a = false,
              "A tensor over the memory at `address`, without a copy.\n\n"

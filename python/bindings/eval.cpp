@@ -44,14 +44,14 @@ void bind_explain(nb::module_& module) {
       .def_ro("bytes_read", &KernelReport::bytes_read, "Each distinct element counts once.")
       .def_ro("bytes_written", &KernelReport::bytes_written)
       .def_ro("source", &KernelReport::source, "LLVM IR or CUDA C++ that compiles on its own.")
-      .def("__str__", [](const KernelReport& self) { return to_string(Explanation{{self}}); })
-      .def("__repr__",
-           [](const KernelReport& self) { return to_string(Explanation{{self}}, false); });
-  nb::class_<Explanation>(module, "Explanation", "What `eval` would do. `print` shows the source.")
+      .def("__repr__", [](const KernelReport& self) { return to_string(Explanation{{self}}); });
+  nb::class_<Explanation>(module, "Explanation", "What `eval` would do. `print` shows a summary.")
       .def_ro("kernels", &Explanation::kernels, nb::rv_policy::copy, "In the order they run.")
       .def_ro("scratch_bytes", &Explanation::scratch_bytes, "Memory for temporaries.")
-      .def("__str__", [](const Explanation& self) { return to_string(self); })
-      .def("__repr__", [](const Explanation& self) { return to_string(self, false); });
+      .def("to_string", nb::overload_cast<const Explanation&, bool>(&to_string),
+           "with_source"_a = false,
+           "A summary of bounded length, or with `with_source` every kernel in full.")
+      .def("__repr__", [](const Explanation& self) { return to_string(self); });
 
   module.def(
       "explain",
@@ -59,7 +59,7 @@ void bind_explain(nb::module_& module) {
          std::optional<Device> target) {
         const OneOrMore<Expr> exprs = load_leaves<Expr>(unwrap(arguments));
         const EvalOptions options{load_leaves<Tensor>(out), {}, order, precision};
-        const nb::gil_scoped_release unlocked;
+        const WithoutGil unlocked;
         return explain(exprs, options, target);
       },
       "exprs"_a, "out"_a = nb::none(), "order"_a = Order::row_major,

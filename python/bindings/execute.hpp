@@ -5,16 +5,31 @@
 
 namespace fusewise::python {
 
-/// Calls `work` without the GIL, with `stream` or else `default_stream(device)` as the current
-/// stream. Every binding that may compile, launch or wait goes through here.
+/// While it lives, `stream` or else `default_stream(device)` is the current stream, and work on
+/// imported memory is ordered with its library's stream.
+class OnStream {
+ public:
+  OnStream(Device device, std::optional<Stream> stream)
+      : device_(device), previous_(current_stream(device)), theirs_(libraries_streams(device)) {
+    set_current_stream(stream ? *stream : default_stream(device, theirs_), device);
+  }
+  ~OnStream() { set_current_stream(previous_, device_); }
+  OnStream(const OnStream&) = delete;
+  OnStream& operator=(const OnStream&) = delete;
+
+ private:
+  Device device_;
+  Stream previous_;
+  std::vector<Stream> theirs_;
+  detail::LenderStreams ordering_{theirs_};
+};
+
+/// Calls `work` on a stream and without the GIL. Every binding that may compile, launch or wait
+/// goes through here.
 template <class Work>
 auto execute(Device device, std::optional<Stream> stream, Work&& work) {
-  struct Restore {
-    Stream previous = current_stream();
-    ~Restore() { set_current_stream(previous); }
-  } const restore;
-  set_current_stream(stream ? *stream : default_stream(device));
-  const nb::gil_scoped_release unlocked;
+  const OnStream on_stream(device, stream);
+  const WithoutGil unlocked;
   return work();
 }
 
@@ -27,9 +42,17 @@ inline Device device_of(std::span<const Expr> exprs, std::span<const Tensor> out
   return cpu();
 }
 
-inline Tensor evaluate(const Expr& expr, OneOrMore<Tensor> out = {}) {
-  return execute(device_of({&expr, 1}, out), {},
-                 [&] { return eval(expr, {.out = std::move(out)}); });
+/// Assigns `value` to `target`. If `operand`, which `value` was made of, is a temporary, then
+/// nothing needs its old value.
+void assign(detail::Variable& target, const Expr& value, nb::handle operand);
+
+/// For the stub, of `__iadd__` given "add".
+inline std::string in_place_signature(const std::string& name) {
+  return "def __i" + name + "__(self, other: fusewise._typing.Operand, /) -> typing.Self";
 }
+
+/// The result of an in-place operator, where `combine` makes the new value.
+nb::object update(nb::handle self, nb::handle other,
+                  const std::function<Expr(Expr, Expr)>& combine);
 
 }  // namespace fusewise::python

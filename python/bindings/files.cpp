@@ -35,23 +35,32 @@ void save_tensors(const std::filesystem::path& path,
 }  // namespace
 
 void bind_files(nb::module_& module) {
-  using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
-
-  module.def("load_npy", &load_npy, "path"_a, WithoutGil(),
+  module.def("load_npy", &load_npy, "path"_a, nb::call_guard<WithoutGil>(),
              "Reads a NumPy file into a new CPU tensor.");
   module.def(
       "save_npy",
-      [](const std::filesystem::path& path, const Tensor& tensor, std::optional<Stream> stream) {
+      [](const std::filesystem::path& path, const Typed<Tensor>& array,
+         std::optional<Stream> stream) {
+        const Tensor tensor = load<Tensor>(array);
         execute(tensor.device(), stream, [&] { save_npy(path, tensor); });
       },
       "path"_a, "tensor"_a, nb::kw_only(), "stream"_a = nb::none(),
       "Writes a NumPy file under a temporary name and renames it, so it is never half written.");
 
-  module.def("load_safetensors", &load_safetensors, "path"_a, WithoutGil(),
-             "Checks a safetensors file and maps it into memory, as CPU tensors by name.\n\n"
-             "Writing to them never changes the file. While they live, the file may be replaced or "
-             "removed, but not rewritten in place.");
-  module.def("load_safetensors_metadata", &load_safetensors_metadata, "path"_a, WithoutGil(),
+  module.def(
+      "load_safetensors",
+      [](const std::filesystem::path& path, std::optional<Device> device, bool mmap,
+         std::optional<Stream> stream) {
+        const LoadOptions options{device.value_or(cpu()), mmap};
+        return execute(options.device, stream, [&] { return load_safetensors(path, options); });
+      },
+      "path"_a, "device"_a = nb::none(), "mmap"_a = false, nb::kw_only(), "stream"_a = nb::none(),
+      "Checks a safetensors file, and reads its tensors by name to `device`, by default the "
+      "CPU.\n\n"
+      "Writing to them never changes the file. With `mmap` it maps the file instead, which must "
+      "then not be rewritten in place while they live.");
+  module.def("load_safetensors_metadata", &load_safetensors_metadata, "path"_a,
+             nb::call_guard<WithoutGil>(),
              "The text that a safetensors file holds beside its tensors.");
   module.def("save_safetensors", &save_tensors, "path"_a, "tensors"_a, "metadata"_a = nb::none(),
              nb::kw_only(), "stream"_a = nb::none(),

@@ -83,9 +83,6 @@ void bind_diagonals(nb::module_& module) {
              "`x` with a scalar in place of its main diagonal.");
   module.def("with_off_diagonal", &with_off_diagonal, "x"_a, "value"_a,
              "`x` with a scalar in place of all but its main diagonal.");
-  module.def("main_diagonal", &main_diagonal<Tensor>, "x"_a,
-             "A view of the elements whose indices are all equal.");
-  module.def("main_diagonal", &main_diagonal<Expr>, "x"_a);
   module.def("tril", &tril, "x"_a, "k"_a = 0, "`x` with zeros above its `k`th diagonal.");
   module.def("triu", &triu, "x"_a, "k"_a = 0, "`x` with zeros below its `k`th diagonal.");
 }

@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "bindings.hpp"
+#include "torch.hpp"
 
 namespace fusewise::python {
 namespace {
@@ -27,7 +28,7 @@ void check(int status) {
 /// The library may release a tensor on any thread, even once the interpreter is gone.
 template <class Managed>
 void release(Managed* managed) {
-  if (const nb::gil_scoped_acquire gil; gil && managed->deleter) managed->deleter(managed);
+  if (const WithGil gil; gil && managed->deleter) parking([&] { managed->deleter(managed); });
 }
 
 /// CuPy 14 divides a negative byte stride by the element's size as if it were unsigned. Going back
@@ -43,30 +44,38 @@ Strides signed_strides(const abi::Description& described) {
 }
 
 template <class Managed>
-Tensor adopt(Managed* managed, bool read_only) {
+Import adopt(Managed* managed, bool read_only) {
   read_only |= detail::dlpack::check_read_only(*managed);
+  bool is_copy = false;
+  if constexpr (detail::dlpack::Versioned<Managed>)
+    is_copy = (managed->flags & detail::dlpack::copied_flag) != 0;
   abi::Description described = managed->dl_tensor;
   Strides strides;
   if (described.strides) described.strides = (strides = signed_strides(described)).begin();
-  return wrap_dlpack(described,
-                     {.deleter = [managed] { release(managed); }, .read_only = read_only});
+  return {
+      wrap_dlpack(described, {.deleter = [managed] { release(managed); }, .read_only = read_only}),
+      is_copy};
 }
 
 template <class Managed>
-std::optional<Tensor> consume(nb::handle capsule, bool read_only) {
+std::optional<Import> consume(nb::handle capsule, bool read_only) {
   if (!PyCapsule_IsValid(capsule.ptr(), Managed::capsule_name)) return {};
   void* const managed = PyCapsule_GetPointer(capsule.ptr(), Managed::capsule_name);
-  Tensor tensor = adopt(static_cast<Managed*>(managed), read_only);
+  Import imported = adopt(static_cast<Managed*>(managed), read_only);
   PyCapsule_SetName(capsule.ptr(), Managed::used_capsule_name);
-  return tensor;
+  return imported;
 }
 
-nb::object request_capsule(nb::handle array, nb::handle stream_code) {
+nb::object request_capsule(nb::handle array, nb::handle stream_code, bool may_copy) {
   const nb::object request = array.attr("__dlpack__");
+  const nb::tuple version =
+      nb::make_tuple(detail::dlpack::major_version, detail::dlpack::minor_version);
   try {
-    return request("stream"_a = stream_code,
-                   "max_version"_a = nb::make_tuple(detail::dlpack::major_version,
-                                                    detail::dlpack::minor_version));
+    return parking([&] {
+      return may_copy
+                 ? request("stream"_a = stream_code, "max_version"_a = version)
+                 : request("stream"_a = stream_code, "max_version"_a = version, "copy"_a = false);
+    });
   } catch (const nb::python_error& error) {
     // This is how a producer from before DLPack 1.0 shows itself.
     if (!error.matches(PyExc_TypeError)) throw;
@@ -85,19 +94,25 @@ bool is_array(nb::handle object) noexcept {
   return nb::type_lookup(object.type(), "__dlpack__").is_valid();
 }
 
-Stream default_stream(Device device) {
-  const Stream own = current_stream();
-  if (device.type == DeviceType::cpu || own != Stream()) return own;
+std::vector<Stream> libraries_streams(Device device) {
+  std::vector<Stream> streams;
+  if (device.type == DeviceType::cpu) return streams;
+  streams.reserve(followed_libraries.size());
   for (std::size_t i = 0; i < followed_libraries.size(); ++i) {  // Python code may add to it.
-    const Stream theirs = followed_libraries[i]->current_stream(device).value();
-    if (theirs != Stream()) return theirs;
+    streams.push_back(followed_libraries[i]->current_stream(device).value());
   }
-  return own;
+  return streams;
 }
 
-Tensor consume_capsule(nb::handle capsule, bool read_only) {
-  if (auto tensor = consume<abi::VersionedTensor>(capsule, read_only)) return *tensor;
-  if (auto tensor = consume<abi::LegacyTensor>(capsule, read_only)) return *tensor;
+Stream default_stream(Device device, std::span<const Stream> theirs) {
+  const Stream own = current_stream(device);
+  const auto other = std::ranges::find_if(theirs, [](Stream stream) { return stream != Stream(); });
+  return own != Stream() || other == theirs.end() ? own : *other;
+}
+
+Import consume_capsule(nb::handle capsule, bool read_only) {
+  if (auto imported = consume<abi::VersionedTensor>(capsule, read_only)) return *imported;
+  if (auto imported = consume<abi::LegacyTensor>(capsule, read_only)) return *imported;
   throw TypeError(std::string("from_dlpack: expected an array with `__dlpack__` or a DLPack ") +
                   "capsule that has not been used, not " + nb::inst_name(capsule).c_str() + ".");
 }
@@ -108,7 +123,7 @@ const Library* Library::of(nb::handle object) {
   const nb::handle type = object.type();
   if (const auto found = by_type.find(type.ptr()); found != by_type.end()) return found->second;
   if (!is_array(object) || instance<ExprObject>(object)) return nullptr;
-  const nb::handle adapter_of = package_attribute("fusewise._libraries", "adapter_of");
+  static constinit Imported adapter_of("fusewise._libraries", "adapter_of");
   const auto* library = new Library(type, adapter_of(object));
   return by_type[type.inc_ref().ptr()] = library;
 }
@@ -136,27 +151,49 @@ std::optional<Stream> Library::current_stream(Device device) const {
   return handle;
 }
 
-Tensor Library::share(nb::handle array) const {
-  if (is_numpy_) {
-    // NumPy's DLPack knows nothing of ml_dtypes.
-    try {
-      return consume_capsule(request_capsule(array, nb::none()));
-    } catch (const nb::python_error& error) {
-      if (!error.matches(PyExc_BufferError)) throw;
-      static const nb::handle share_numpy = package_attribute("fusewise._numpy", "share");
-      return load<Tensor>(share_numpy(array));
-    }
+Import Library::import(nb::handle array, bool may_copy) const {
+  if (!is_torch_ && !is_immutable_) detail::note_untracked_import();
+  if (is_numpy_) return import_numpy(array);
+
+  // torch can give the tensor other memory, as `Module.half` does. A detached one keeps this.
+  nb::object source = nb::borrow(array);
+  if (is_torch_) {
+    refuse_tracers();
+    torch::check_plain(array, /*is_complex=*/true);
+    source = parking([&] { return array.attr("detach")(); });
   }
-  Tensor tensor = table_ ? share_through_table(array) : share_through_capsule(array);
-  refuse_lazy_state(array, tensor.dtype());
+  Import imported =
+      table_ ? import_through_table(source) : import_through_capsule(source, may_copy);
+  const Tensor& tensor = imported.tensor;
+  if (is_torch_) detail::mark_imported(tensor, torch::lender_of(source));
   if (const auto stream = current_stream(tensor.device())) {
+    if (!is_torch_) detail::mark_imported(tensor);
     tensor.use_on(*stream);
     follow(this);
   }
-  return tensor;
+  return imported;
 }
 
-Tensor Library::share_through_table(nb::handle array) const {
+Tensor Library::share(nb::handle array) const {
+  auto [tensor, is_copy] = import(array, /*may_copy=*/true);
+  if (!is_copy) return std::move(tensor);
+  // A write to the copy would be lost.
+  return wrap(tensor.data(), tensor.shape(), tensor.dtype(), tensor.device(),
+              {.strides = tensor.strides(), .owner = std::make_shared<Tensor>(tensor)});
+}
+
+Import Library::import_numpy(nb::handle array) const {
+  try {
+    return consume_capsule(request_capsule(array, nb::none(), /*may_copy=*/true));
+  } catch (const nb::python_error& error) {
+    // NumPy's DLPack knows nothing of ml_dtypes.
+    if (!error.matches(PyExc_BufferError)) throw;
+  }
+  static constinit Imported share_numpy("fusewise._numpy", "share");
+  return {load<Tensor>(parking([&] { return share_numpy(array); }))};
+}
+
+Import Library::import_through_table(nb::handle array) const {
   abi::VersionedTensor* managed = nullptr;
   check(table_->share(array.ptr(), &managed));
   try {
@@ -167,47 +204,44 @@ Tensor Library::share_through_table(nb::handle array) const {
   }
 }
 
-Tensor Library::share_through_capsule(nb::handle array) const {
+Import Library::import_through_capsule(nb::handle array, bool may_copy) const {
   const auto [code, index] = nb::cast<std::pair<int, int>>(array.attr("__dlpack_device__")());
   const Device device = detail::dlpack::decode_device(code, index);
   if (device.type == DeviceType::cpu) {
-    return consume_capsule(request_capsule(array, nb::none()), is_immutable_);
+    return consume_capsule(request_capsule(array, nb::none(), may_copy), is_immutable_);
   }
   // Naming the producer's own stream, where it has one, leaves it nothing to synchronise.
   const auto theirs = current_stream(device);
-  const Stream stream = theirs ? *theirs : default_stream(device);
-  Tensor tensor = consume_capsule(request_capsule(array, stream_code(stream)), is_immutable_);
-  tensor.use_on(stream);
-  return tensor;
+  const Stream stream = theirs ? *theirs : default_stream(device, libraries_streams(device));
+  Import imported =
+      consume_capsule(request_capsule(array, stream_code(stream), may_copy), is_immutable_);
+  imported.tensor.use_on(stream);
+  return imported;
 }
 
-Tensor Library::borrow(nb::handle array) const {
-  Tensor tensor = borrow_new(array);
-  refuse_lazy_state(array, tensor.dtype());
+std::optional<Tensor> Library::borrow(nb::handle array) const {
+  if (!table_ || !table_->describe) return std::nullopt;
+  Tensor tensor = describe(array);
+  if (is_torch_) torch::check_plain(array, kind_of(tensor.dtype()) == Kind::complex);
   return tensor;
 }
 
 Tensor Library::borrow_new(nb::handle array) const {
-  if (!table_ || !table_->describe) return share(array);
+  return table_ && table_->describe ? describe(array) : share(array);
+}
+
+Tensor Library::describe(nb::handle array) const {
   abi::Description described{};
   check(table_->describe(array.ptr(), &described));
   return wrap_dlpack(described, {.read_only = is_immutable_});
 }
 
-/// torch's exchange table passes over what its tensors hold besides their elements.
-void Library::refuse_lazy_state(nb::handle array, DType dtype) const {
-  if (!is_torch_) return;
-  if (array.attr("requires_grad").is(Py_True)) {
-    throw ValueError(
-        "asarray: the tensor requires grad, and fusewise records no gradients. Pass "
-        "tensor.detach(), or call fusewise inside a torch.autograd.Function.");
-  }
-  if (array.attr("is_neg")().is(Py_True) ||
-      (kind_of(dtype) == Kind::complex && array.attr("is_conj")().is(Py_True))) {
-    throw ValueError(
-        "asarray: the tensor's memory does not hold its values, because torch has put off "
-        "conjugating or negating them. Pass tensor.resolve_conj().resolve_neg().");
-  }
+void Library::refuse_tracers() const {
+  if (is_torch_) torch::refuse_tracers();
+}
+
+void Library::note_writes(const nb::list& arrays) const {
+  if (is_torch_) torch::note_writes(arrays);
 }
 
 }  // namespace fusewise::python

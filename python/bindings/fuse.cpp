@@ -3,6 +3,7 @@
 #include <nanobind/typing.h>
 
 #include "execute.hpp"
+#include "guards.hpp"
 #include "prepare.hpp"
 #include "signature.hpp"
 
@@ -13,7 +14,8 @@ struct CachedTrace {
   Traced traced;
   /// For each result, a function that makes an array of the caller's library to hold it. Empty if
   /// we allocate the results.
-  std::vector<nb::object> allocators;
+  std::vector<nb::object> allocators = {};
+  std::vector<std::size_t> updated = detail::updated_arguments(traced.plan);
 };
 
 struct Fused {
@@ -24,25 +26,33 @@ struct Fused {
 
 /// One call of a fused function.
 struct Call {
-  nb::handle function;
   const nb::args& positional;
   const nb::kwargs& named;
   nb::handle out;
+  std::optional<Stream> stream;
 };
 
-CachedTrace trace_call(const Fused& fused, const Call& call, const Signature& signature,
-                       const OneOrMore<Tensor>& out) {
+CachedTrace trace_call(const Fused& fused, nb::handle function, const Call& call,
+                       const Signature& signature, const OneOrMore<Tensor>& out) {
   const auto with_parameters = [&](std::span<const Expr> parameters) {
-    const nb::object positional = Signature::substitute(call.positional, parameters);
-    const nb::object named = Signature::substitute(call.named, parameters);
-    return call.function(*positional, **named);
+    detail::allow_side_effects();
+    Substitution substitution(parameters);
+    const nb::object positional = substitution.of(call.positional);
+    const nb::object named = substitution.of(call.named);
+    nb::object results = parking([&] { return function(*positional, **named); });
+    substitution.check_unchanged();
+    return results;
   };
   const PrepareOptions options{
       .out = out, .order = fused.order, .precision = fused.precision, .adaptive = true};
-  CachedTrace cached{trace(with_parameters, signature.arguments(), options, call.out), {}};
+  const Library* library = signature.library();
+  const std::optional<Stream> stream =
+      library && !call.stream ? library->current_stream(device_of(signature.arguments()))
+                              : call.stream;
+  CachedTrace cached{trace(with_parameters, signature.arguments(), options, call.out, stream)};
 
-  if (!signature.library() || !out.empty()) return cached;
-  const nb::object allocator = signature.library()->adapter().attr("allocator");
+  if (!library || !out.empty()) return cached;
+  const nb::object allocator = library->adapter().attr("allocator");
   if (allocator.is_none()) return cached;
   for (const TensorSpec& result : cached.traced.plan.results()) {
     cached.allocators.push_back(allocator(nb::cast(result, nb::rv_policy::copy)));
@@ -50,23 +60,40 @@ CachedTrace trace_call(const Fused& fused, const Call& call, const Signature& si
   return cached;
 }
 
-/// The cache is a dict on the instance, so that the collector sees the constants in its keys.
-nb::object find_trace(nb::pointer_and_handle<Fused> self, const nb::args& positional,
-                      const nb::kwargs& named, nb::handle out, const Signature& signature,
-                      const OneOrMore<Tensor>& outputs) {
+/// The cache is a dict on the instance, so that the collector sees what its keys and guards hold.
+/// An entry is a trace and its guards, or None if the function reads what no guard can watch.
+nb::object find_trace(nb::pointer_and_handle<Fused> self, const Call& call,
+                      const Signature& signature, const OneOrMore<Tensor>& outputs) {
   const auto cache = nb::cast<nb::dict>(self.h.attr("_traces"));
   const nb::object key = signature.key();
-  if (PyObject* found = PyDict_GetItemWithError(cache.ptr(), key.ptr())) return nb::borrow(found);
-  if (PyErr_Occurred()) throw nb::python_error();
+  PyObject* const found =
+      key.is_valid() ? PyDict_GetItemWithError(cache.ptr(), key.ptr()) : Py_None;
+  if (!found && PyErr_Occurred()) throw nb::python_error();
+  const nb::object entry = nb::borrow(found);
+  if (found && !entry.is_none() && guards_hold(PyTuple_GET_ITEM(found, 1))) {
+    return nb::borrow(PyTuple_GET_ITEM(found, 0));
+  }
 
+  // The guards come first, so that a function that changes what it reads fails them.
+  static constinit Imported find_guards("fusewise._guards", "find_guards");
   const nb::object function = self.h.attr("__wrapped__");
-  nb::object cached =
-      nb::cast(trace_call(*self.p, {function, positional, named, out}, signature, outputs));
+  const nb::object guards = entry.is_none() ? entry : parking([&] {
+    return find_guards(function, signature.compound_constants());
+  });
+  nb::object cached = nb::cast(trace_call(*self.p, function, call, signature, outputs));
+  if (entry.is_none()) return cached;
+
+  cache.attr("pop")(key, nb::none());
+  // An entry without a trace is not worth keeping the objects in its key alive.
+  const bool is_kept = guards.is_none()
+                           ? signature.compound_constants().empty()
+                           : detail::is_repeatable(nb::inst_ptr<CachedTrace>(cached)->traced.plan);
+  if (!is_kept) return cached;
   while (cache.size() >= self.p->capacity) {
     const nb::object oldest = nb::borrow((*cache.begin()).first);
     cache.attr("pop")(oldest, nb::none());
   }
-  cache[key] = cached;
+  cache[key] = guards.is_none() ? guards : nb::object(nb::make_tuple(cached, guards));
   return cached;
 }
 
@@ -76,7 +103,7 @@ nb::object call_lazily(nb::handle self, const nb::args& positional, const nb::kw
   nb::object results = self.attr("__wrapped__")(*positional, **named);
   if (out.is_none()) return results;
   const Fused& fused = nb::cast<const Fused&>(self);
-  static const nb::handle eval = package_attribute("fusewise._core", "eval");
+  static constinit Imported eval("fusewise._core", "eval");
   eval(results, "out"_a = out, "stream"_a = stream, "precision"_a = fused.precision);
   return nb::borrow(out);
 }
@@ -91,25 +118,28 @@ nb::object call_fused(nb::pointer_and_handle<Fused> self, const nb::args& positi
   RunOptions options{.out = signature.add_outputs(out)};
   const bool has_out = !options.out.empty();
 
-  const nb::object holder = find_trace(self, positional, named, out, signature, options.out);
-  const auto& [traced, allocators] = *nb::inst_ptr<CachedTrace>(holder);
+  const nb::object holder =
+      find_trace(self, {positional, named, out, stream}, signature, options.out);
+  const auto& [traced, allocators, updated] = *nb::inst_ptr<CachedTrace>(holder);
   traced.results.check("fuse", out);
   const Library* library = signature.library();
-  if (library && !stream) stream = library->current_stream(traced.device());
+  if (library && !stream) stream = library->current_stream(traced.device);
 
   std::vector<nb::object> arrays;
   for (const nb::object& allocate : allocators) {
-    const nb::object& array = arrays.emplace_back(allocate());
+    const nb::object& array = arrays.emplace_back(parking(allocate));
     const Library* owner = Library::of(array);
     options.out.push_back(may_borrow ? owner->borrow_new(array) : owner->share(array));
   }
   const std::vector<Tensor> results = execute(
-      traced.device(), stream, [&] { return traced.plan.run(signature.arguments(), options); });
+      traced.device, stream, [&] { return traced.plan.run(signature.arguments(), options); });
+  signature.note_writes(updated);
   if (has_out) return out;
 
   for (std::size_t i = arrays.size(); i < results.size(); ++i) {
     nb::object result = nb::cast(results[i]);
-    arrays.push_back(library ? library->adapter().attr("adopt")(result) : std::move(result));
+    arrays.push_back(library ? parking([&] { return library->adapter().attr("adopt")(result); })
+                             : std::move(result));
   }
   return traced.results.fill(arrays);
 }
@@ -118,6 +148,7 @@ nb::object call_fused(nb::pointer_and_handle<Fused> self, const nb::args& positi
 
 void bind_fuse(nb::module_& module) {
   nb::class_<CachedTrace>(module, "_CachedTrace");  // NOLINT(bugprone-unused-raii)
+  module.def("_contents_of", &contents_of, "container"_a);
   nb::class_<Fused>(module, "_Fused")
       .def(nb::init<Order, Precision, std::size_t>(), "order"_a, "precision"_a, "capacity"_a)
       .def("__call__", &call_fused, "args"_a, "out"_a = nb::none(), "stream"_a = nb::none(),

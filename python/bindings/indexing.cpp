@@ -13,13 +13,11 @@ struct Indices {
     return is_list_or_tuple(given) || PyRange_Check(given.ptr());
   }
 
-  /// Lists are copied to `device`.
-  Expr on(std::optional<Device> device) const {
+  /// Lists are copied to `device`. With `extent`, they are checked against it first.
+  Expr on(std::optional<Device> device, std::optional<std::int64_t> extent) const {
     if (!is_list(object)) return load<Expr>(object);
-    static const nb::handle asarray = package_attribute("fusewise", "asarray");
-    const Tensor listed = load<Tensor>(asarray(object, "device"_a = device));
-    // NumPy makes floats of an empty list.
-    return listed.size() == 0 ? astype(listed, int64) : Expr(listed);
+    static constinit Imported from_list("fusewise._creation", "indices_from_list");
+    return load<Expr>(from_list(object, device, extent));
   }
 };
 
@@ -37,38 +35,63 @@ struct Converter<Indices> {
 
 namespace {
 
+/// Absent if the mode takes any index, or if the axis is bad, which the call will say.
+template <class Mode>
+std::optional<std::int64_t> extent_to_check(const Expr& x, std::optional<std::int64_t> axis,
+                                            Mode mode) {
+  const auto rank = static_cast<std::int64_t>(x.ndim());
+  if (mode != Mode::raise || (axis && (*axis < -rank || *axis >= rank))) return std::nullopt;
+  return axis ? x.shape()[(*axis + rank) % rank] : x.size();
+}
+
 template <class Axis>
-auto reading(Expr (*function)(const Expr&, const Expr&, Axis)) {
-  return [function](const Expr& x, Indices indices, Axis axis) {
-    return function(x, indices.on(x.device()), axis);
+auto reading(Expr (*function)(const Expr&, const Expr&, Axis, TakeOptions)) {
+  return [function](const Expr& x, Indices indices, Axis axis, TakeMode mode) {
+    const Expr positions = indices.on(x.device(), extent_to_check(x, axis, mode));
+    return function(x, positions, axis, {Indices::is_list(indices.object) ? TakeMode::fill : mode});
   };
 }
 
 template <class Axis>
-auto writing(Expr (*function)(const Expr&, const Expr&, const Expr&, Axis)) {
-  return [function](const Expr& x, Indices indices, const Expr& values, Axis axis) {
-    return function(x, indices.on(x.device() ? x.device() : values.device()), values, axis);
+auto writing(Expr (*function)(const Expr&, const Expr&, const Expr&, Axis, PutOptions)) {
+  return [function](const Expr& x, Indices indices, const Expr& values, Axis axis, PutMode mode) {
+    const Expr positions =
+        indices.on(x.device() ? x.device() : values.device(), extent_to_check(x, axis, mode));
+    return function(x, positions, values, axis,
+                    {Indices::is_list(indices.object) ? PutMode::drop : mode});
   };
 }
 
 }  // namespace
 
 void bind_indexing(nb::module_& module) {
+  nb::enum_<TakeMode>(module, "TakeMode", "What `take` does with an index that is out of range.",
+                      nb::is_str())
+      .str_value("raise_", TakeMode::raise, "raise")
+      .str_value("fill", TakeMode::fill, "fill");
+  nb::enum_<PutMode>(module, "PutMode", "What `put` does with an index that is out of range.",
+                     nb::is_str())
+      .str_value("raise_", PutMode::raise, "raise")
+      .str_value("drop", PutMode::drop, "drop");
+
   module.def("take", reading(&take), "x"_a, "indices"_a, "axis"_a = nb::none(),
+             "mode"_a = TakeMode::raise,
              "The slices of `x` at `indices`, whose axes replace `axis`.\n\n"
-             "Without an axis, `x` is flattened. A negative index counts from the end, and one "
-             "that is out of range gives zeros.");
-  module.def("take_along_axis", reading(&take_along_axis), "x"_a, "indices"_a, "axis"_a = -1,
-             "At each position of `indices`, the element of `x` that it names along `axis`.\n\n"
-             "The two have one rank, and broadcast outside that axis. A negative index counts from "
-             "the end, and one that is out of range gives zero.");
+             "Without an axis, `x` is flattened. A negative index counts from the end. One that is "
+             "out of range is an IndexError, or with mode='fill' gives zeros.");
+  module.def(
+      "take_along_axis", reading(&take_along_axis), "x"_a, "indices"_a, "axis"_a = -1,
+      "mode"_a = TakeMode::raise,
+      "At each position of `indices`, the element of `x` that it names along `axis`.\n\n"
+      "The two have one rank, and broadcast outside that axis. The rules are those of `take`.");
   module.def("put", writing(&put), "x"_a, "indices"_a, "values"_a, "axis"_a = nb::none(),
+             "mode"_a = PutMode::raise,
              "`x`, with `values` in the places that `take` would read.\n\n"
              "This is an expression, and changes nothing by itself. Evaluated with `out=x`, it "
-             "writes only those places. Of equal indices the last wins, and one that is out of "
-             "range is skipped.");
+             "writes only those places. Of equal indices the last wins. One that is out of range "
+             "is an IndexError, or with mode='drop' is skipped.");
   module.def("put_along_axis", writing(&put_along_axis), "x"_a, "indices"_a, "values"_a,
-             "axis"_a = -1,
+             "axis"_a = -1, "mode"_a = PutMode::raise,
              "`x`, with `values` in the places that `take_along_axis` would read.\n\n"
              "Outside `axis`, `indices` broadcasts to `x`. The rules are those of `put`.");
 }

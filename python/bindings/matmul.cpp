@@ -4,7 +4,7 @@
 
 namespace fusewise::python {
 
-void bind_matmul(nb::module_& module, ExprClass& exprs, TensorClass& tensors) {
+void bind_matmul(nb::module_& module, ExprClass& exprs) {
   module.def(
       "matmul",
       [](const Expr& a, const Expr& b, MatmulPath path, std::optional<int> split_k, bool tf32) {
@@ -18,25 +18,23 @@ void bind_matmul(nb::module_& module, ExprClass& exprs, TensorClass& tensors) {
       "added in order. `tf32` lets a GPU round float32 operands to 10 bits of fraction.");
   exprs.def(
       "__matmul__",
-      [](const ExprObject& self, const Expr& other) { return matmul(self.expr, other); },
+      [](const ExprObject& self, const Expr& other) { return matmul(self.expr(), other); },
       nb::is_operator());
   exprs.def(
       "__rmatmul__",
-      [](const ExprObject& self, const Expr& other) { return matmul(other, self.expr); },
+      [](const ExprObject& self, const Expr& other) { return matmul(other, self.expr()); },
       nb::is_operator());
-  tensors.def(
+  exprs.def(
       "__imatmul__",
-      [](nb::handle_t<TensorObject> self, const Expr& other) {
-        const Tensor target = load<Tensor>(self);
-        const Expr product = matmul(target, other);
-        if (product.shape() != target.shape()) {
+      [](nb::handle_t<ExprObject> self, Operand other) {
+        return update(self, other.object, [](const Expr& target, const Expr& factor) {
+          Expr product = matmul(target, factor);
+          if (product.shape() == target.shape()) return product;
           throw ValueError("@=: the product has shape " + to_string(product.shape()) + ", not " +
                            to_string(target.shape()) + ". Use x = x @ y.");
-        }
-        evaluate(product, target);
-        return self;
+        });
       },
-      nb::is_operator());
+      nb::is_operator(), nb::sig(in_place_signature("matmul").c_str()));
 
   module.def(
       "linear_combination",

@@ -5,6 +5,7 @@ namespace {
 
 /// The exceptions that NumPy would raise. nanobind makes any other `Error` a `RuntimeError`.
 void translate(const std::exception_ptr& exception, void*) {
+  if (!exception) park();  // Only `pthread_exit` throws what C++ cannot point to.
   // A message may hold a path, which need not be UTF-8.
   const auto text = [](const Error& error) {
     return nb::steal(PyUnicode_DecodeFSDefault(error.what()));
@@ -30,21 +31,22 @@ void translate(const std::exception_ptr& exception, void*) {
 
 void bind(nb::module_& module) {
   nb::register_exception_translator(translate);
+  watch_signals_and_exit();
   nb::set_leak_warnings(false);  // The dtypes and the libraries' adapters live until exit.
   module.attr("_version") = FUSEWISE_VERSION;
 
   ExprClass exprs(module, "Expr", nb::pooled(),
-                  "An immutable recipe for a tensor.\n\n"
+                  "A formula for a tensor.\n\n"
                   "Building one checks shapes and dtypes and computes nothing. It keeps its inputs "
-                  "alive, and reads them each time it is evaluated.");
+                  "alive, and has the value that they had when it was built.");
   TensorClass tensors(module, "Tensor", nb::pooled(),
                       "Strided elements on one device, and the expression that reads them.\n\n"
                       "Views share the memory. Make one with `asarray`, `empty` or `eval`.");
   bind_types(module);
   bind_tensors(module, exprs, tensors);
   bind_dlpack(module, tensors);
-  bind_operations(module, exprs, tensors);
-  bind_matmul(module, exprs, tensors);
+  bind_operations(module, exprs);
+  bind_matmul(module, exprs);
   bind_reductions(module, exprs);
   bind_compare(module);
   bind_views(module, exprs, tensors);

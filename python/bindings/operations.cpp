@@ -99,7 +99,17 @@ struct OperatorRow {
   std::string_view operation;
 };
 
-void bind_operators(ExprClass& exprs, TensorClass& tensors) {
+/// Python would fall back to comparing identities, and answer False.
+nb::object refuse_other_sequences(const ExprObject& /*self*/, nb::handle other) {
+  const bool is_text = PyUnicode_Check(other.ptr()) || PyBytes_Check(other.ptr());
+  const bool has_elements = PySequence_Check(other.ptr()) || nb::hasattr(other.type(), "__array__");
+  if (!nb::hasattr(other.type(), "__float__") && (is_text || !has_elements))
+    return nb::not_implemented();
+  throw TypeError(std::string("cannot compare an array with a ") + nb::inst_name(other).c_str() +
+                  ". Convert that with asarray.");
+}
+
+void bind_operators(ExprClass& exprs) {
   const std::initializer_list<OperatorRow> unary = {
       {"neg", "negative"}, {"pos", "positive"}, {"abs", "abs"}, {"invert", "bitwise_invert"}};
   const std::initializer_list<OperatorRow> comparisons = {
@@ -121,32 +131,34 @@ void bind_operators(ExprClass& exprs, TensorClass& tensors) {
   const auto bind_forward = [&](const OperatorRow& entry) {
     exprs.def(("__" + entry.method + "__").c_str(),
               [operation = row(entry.operation)](const ExprObject& self, Expr other) {
-                return call(operation, self.expr, std::move(other));
+                return call(operation, self.expr(), std::move(other));
               },
               nb::is_operator());
   };
   for (const auto& [method, name] : unary) {
     exprs.def(("__" + method + "__").c_str(), [operation = row(name)](const ExprObject& self) {
-      return call(operation, self.expr);
+      return call(operation, self.expr());
     });
   }
   for (const OperatorRow& entry : comparisons) bind_forward(entry);
+  for (const char* name : {"__eq__", "__ne__"})
+    exprs.def(name, &refuse_other_sequences, nb::arg().none(), nb::is_operator());
   exprs.attr("__hash__") = nb::none();
   for (const OperatorRow& entry : arithmetic) {
     const Operation* operation = row(entry.operation);
     bind_forward(entry);
     exprs.def(("__r" + entry.method + "__").c_str(),
               [operation](const ExprObject& self, Expr other) {
-                return call(operation, std::move(other), self.expr);
+                return call(operation, std::move(other), self.expr());
               },
               nb::is_operator());
-    // An expression is immutable, so Python rebinds the name. A tensor is written at once.
-    tensors.def(("__i" + entry.method + "__").c_str(),
-                [operation](nb::handle_t<TensorObject> self, Expr other) {
-                  evaluate(call(operation, load<Expr>(self), std::move(other)), load<Tensor>(self));
-                  return self;
-                },
-                nb::is_operator());
+    exprs.def(("__i" + entry.method + "__").c_str(),
+              [operation](nb::handle_t<ExprObject> self, Operand other) {
+                return update(self, other.object, [&](Expr a, Expr b) {
+                  return call(operation, std::move(a), std::move(b));
+                });
+              },
+              nb::is_operator(), nb::sig(in_place_signature(entry.method).c_str()));
   }
 }
 
@@ -189,13 +201,13 @@ void bind_catalogue(nb::module_& module) {
 
 }  // namespace
 
-void bind_operations(nb::module_& module, ExprClass& exprs, TensorClass& tensors) {
+void bind_operations(nb::module_& module, ExprClass& exprs) {
   bind_functions_with_options(module);
   for (const Operation& operation : operations()) {
     const bool is_bound = nb::hasattr(module, std::string(operation.name).c_str());
     if (!is_bound) bind_function(module, &operation);
   }
-  bind_operators(exprs, tensors);
+  bind_operators(exprs);
   bind_casts(module, exprs);
   bind_catalogue(module);
 }

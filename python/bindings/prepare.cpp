@@ -27,7 +27,10 @@ std::vector<Argument> load_arguments(const nb::args& objects) {
 PlanObject prepare_function(const nb::callable& function, const nb::args& examples, const Out& out,
                             Order order, Precision precision, bool own_scratch, bool adaptive) {
   const auto call = [&](std::span<const Expr> parameters) {
-    return function(*nb::cast(std::vector<Expr>(parameters.begin(), parameters.end())));
+    nb::list objects;
+    for (const Expr& parameter : parameters)
+      objects.append(parameter_object(parameter, examples[objects.size()]));
+    return function(*objects);
   };
   return {trace(call, load_arguments(examples),
                 {load_leaves<Tensor>(out), order, precision, own_scratch, adaptive}, out)};
@@ -40,35 +43,53 @@ nb::any run_plan(const PlanObject& self, const nb::args& objects, const Out& out
   const Traced& traced = self.traced;
   traced.results.check("run", out);
   const std::vector<Tensor> results =
-      execute(traced.device(), stream, [&] { return traced.plan.run(arguments, options); });
+      execute(traced.device, stream, [&] { return traced.plan.run(arguments, options); });
   if (!options.out.empty()) return nb::borrow<nb::any>(out);
   return nb::borrow<nb::any>(traced.results.fill(results));
 }
 
 }  // namespace
 
+nb::object parameter_object(const Expr& parameter, nb::handle example) {
+  if (!parameter.device()) return nb::cast(parameter);
+  const Library* library = Library::of(example);
+  return make_expr_object(library && library->is_immutable()
+                              ? detail::Variable::constant(parameter)
+                              : detail::Variable::argument(parameter));
+}
+
+Device device_of(std::span<const Argument> arguments) {
+  for (const Argument& argument : arguments) {
+    const auto* tensor = std::get_if<Tensor>(&argument);
+    if (tensor && tensor->device() != cpu()) return tensor->device();
+  }
+  return cpu();
+}
+
 Traced trace(const std::function<nb::object(std::span<const Expr>)>& function,
-             const std::vector<Argument>& examples, const PrepareOptions& options, nb::handle out) {
+             const std::vector<Argument>& examples, const PrepareOptions& options, nb::handle out,
+             std::optional<Stream> stream) {
+  const auto refuse = [](nb::handle results) {
+    throw TypeError(std::string("trace: the function returned ") + nb::repr(results).c_str() +
+                    ". It must return an expression, or lists and tuples of them, or else update "
+                    "an array in place.");
+  };
   Structure structure;
   const auto traced = [&](std::span<const Expr> parameters) {
-    const nb::gil_scoped_acquire gil;
-    const nb::object results = function(parameters);
-    OneOrMore<Expr> exprs;
-    if (Converter<OneOrMore<Expr>>::accepts(results)) exprs = load_leaves<Expr>(results);
-    if (exprs.empty()) {
-      throw TypeError(std::string("trace: the function returned ") + nb::repr(results).c_str() +
-                      ". It must return an expression, or lists and tuples of them.");
-    }
+    const WithGil gil;
+    if (!gil) throw Error("the interpreter is exiting.");
+    const nb::object results = parking([&] { return function(parameters); });
+    if (!Converter<OneOrMore<Expr>>::accepts(results)) refuse(results);
     structure = Structure(results);
     structure.check("trace", out);
-    return exprs;
+    return load_leaves<Expr>(results);
   };
-  Device device = cpu();
-  for (const Argument& example : examples) {
-    const auto* tensor = std::get_if<Tensor>(&example);
-    if (tensor && device == cpu()) device = tensor->device();
+  Plan plan =
+      execute(device_of(examples), stream, [&] { return prepare(traced, examples, options); });
+  if (plan.results().empty() && detail::updated_arguments(plan).empty() &&
+      detail::is_repeatable(plan)) {
+    refuse(structure.fill(std::span<const Tensor>()));
   }
-  Plan plan = execute(device, {}, [&] { return prepare(traced, examples, options); });
   return {std::move(plan), std::move(structure)};
 }
 

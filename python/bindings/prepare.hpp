@@ -10,13 +10,19 @@ namespace fusewise::python {
 struct Traced {
   Plan plan;
   Structure results;
-
-  Device device() const { return plan.results().front().device; }
+  Device device = detail::device_of(plan);
 };
+
+/// What the function is given in place of `example`, which is an array or a number.
+nb::object parameter_object(const Expr& parameter, nb::handle example);
 
 /// `prepare`, with the GIL held only while `function` runs. `options.out` holds the leaves of
 /// `out`.
 Traced trace(const std::function<nb::object(std::span<const Expr>)>& function,
-             const std::vector<Argument>& examples, const PrepareOptions& options, nb::handle out);
+             const std::vector<Argument>& examples, const PrepareOptions& options, nb::handle out,
+             std::optional<Stream> stream = {});
+
+/// That of the first tensor that is on a GPU, or else the CPU.
+Device device_of(std::span<const Argument> arguments);
 
 }  // namespace fusewise::python

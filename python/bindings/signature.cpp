@@ -1,14 +1,16 @@
 #include "signature.hpp"
 
-#include "structure.hpp"
+#include "bindings.hpp"
+#include "guards.hpp"
+#include "prepare.hpp"
 
 namespace fusewise::python {
 namespace {
 
 enum class Role : std::uint8_t { array, real, complex, expression, sequence, mapping, constant };
 
-/// Comes before a library's address in a key. No dtype has this value.
-constexpr std::uint8_t library_mark = 0xff;
+/// In a key, the first comes before a library's address. No dtype has these values.
+constexpr std::uint8_t library_mark = 0xff, immutable_mark = 0xfe;
 
 Role role_of(nb::handle value) {
   PyObject* const object = value.ptr();
@@ -35,7 +37,7 @@ void Signature::add_arguments(nb::handle value) {
   append(role);
   switch (role) {
     case Role::array:
-      arguments_.emplace_back(add_array(value));
+      arguments_.emplace_back(add_array(value, arguments_.size()));
       break;
     case Role::real:
     case Role::complex:
@@ -45,7 +47,9 @@ void Signature::add_arguments(nb::handle value) {
       is_lazy_ = true;
       break;
     case Role::sequence:
-      if (!PyTuple_CheckExact(value.ptr())) add_constant(value.type());
+      append(Py_TYPE(value.ptr()));
+      if (!PyTuple_CheckExact(value.ptr()) && !PyList_CheckExact(value.ptr()))
+        add_constant(value.type());
       append(PySequence_Fast_GET_SIZE(value.ptr()));
       for_each_item(value, [&](nb::handle item) { add_arguments(item); });
       break;
@@ -67,19 +71,27 @@ void Signature::add_arguments(nb::handle value) {
 OneOrMore<Tensor> Signature::add_outputs(nb::handle out) {
   OneOrMore<Tensor> tensors;
   if (out.is_none()) return tensors;
-  for_each_leaf(out, [&](nb::handle array) { tensors.push_back(add_array(array)); });
+  for_each_leaf(out, [&](nb::handle array) { tensors.push_back(add_array(array, output)); });
   return tensors;
 }
 
-Tensor Signature::add_array(nb::handle array) {
+Tensor Signature::add_array(nb::handle array, std::size_t position) {
   const Library* library = instance<TensorObject>(array) ? nullptr : Library::of(array);
   if (library && !library_) {
     library_ = library;
+    library->refuse_tracers();
     append(library_mark);  // A trace knows how to allocate this library's results.
     append(library);
   }
   const bool borrows = may_borrow_ && library && library->adapter().is(library_->adapter());
-  Tensor tensor = borrows ? library->borrow(array) : load<Tensor>(array);
+  std::optional<Tensor> borrowed = borrows ? library->borrow(array) : std::nullopt;
+  if (borrowed) {
+    borrowed_.reserve(8);
+    borrowed_.emplace_back(nb::borrow(array), position);
+  }
+  Tensor tensor = borrowed ? std::move(*borrowed) : load<Tensor>(array);
+  // Such an argument is not assigned to.
+  if (library && library->is_immutable()) append(immutable_mark);
 
   const Device device = tensor.device();
   const std::size_t rank = tensor.ndim();
@@ -93,17 +105,29 @@ Tensor Signature::add_array(nb::handle array) {
 }
 
 void Signature::add_constant(nb::handle value) {
-  if (PyObject_Hash(value.ptr()) == -1) {
-    PyErr_Clear();
-    throw TypeError(
-        std::string("fuse: an argument of type ") + nb::inst_name(value).c_str() +
-        " is neither an array nor hashable. Pass the arrays and numbers in it instead.");
+  PyObject* const object = value.ptr();
+  append(Py_TYPE(object));  // 1 and True are equal, but promote differently.
+  if (PyLong_CheckExact(object) || PyUnicode_CheckExact(object) || PyBool_Check(object) ||
+      value.is_none() || instance<Boxed<DType>>(value)) {
+    return constants_.push_back(nb::borrow(value));
   }
-  append(Py_TYPE(value.ptr()));  // 1 and True are equal, but promote differently.
-  constants_.push_back(nb::borrow(value));
+  static constinit Imported key_of("fusewise._guards", "key_of");
+  constants_.push_back(parking([&] { return key_of(value); }));
+  compounds_.push_back(nb::borrow(value));
+  has_key_ = has_key_ && !constants_.back().is_none();
+}
+
+void Signature::note_writes(std::span<const std::size_t> updated) const {
+  if (borrowed_.empty() || (updated.empty() && borrowed_.back().second != output)) return;
+  nb::list written;
+  for (const auto& [array, position] : borrowed_) {
+    if (position == output || std::ranges::binary_search(updated, position)) written.append(array);
+  }
+  library_->note_writes(written);
 }
 
 nb::object Signature::key() const {
+  if (!has_key_) return {};
   nb::bytes bytes(words_.data(), words_.size());
   if (constants_.empty()) return bytes;
   nb::list parts;
@@ -112,31 +136,42 @@ nb::object Signature::key() const {
   return nb::tuple(parts);
 }
 
-nb::object Signature::substitute(nb::handle value, std::span<const Expr>& parameters) {
+nb::object Substitution::of(nb::handle value) {
   switch (role_of(value)) {
     case Role::array:
     case Role::real:
     case Role::complex: {
-      if (parameters.empty()) throw Error("fuse: an argument changed while it was being traced.");
-      nb::object parameter = nb::cast(parameters.front());
-      parameters = parameters.subspan(1);
-      return parameter;
+      if (parameters_.empty()) throw Error("fuse: an argument changed while it was being traced.");
+      return parameter_object(std::exchange(parameters_, parameters_.subspan(1)).front(), value);
     }
     case Role::sequence: {
       nb::list items;
-      for (const nb::handle item : value) items.append(substitute(item, parameters));
+      for (const nb::handle item : value) items.append(of(item));
       const bool is_named_tuple = nb::hasattr(value, "_make");
-      return is_named_tuple ? value.attr("_make")(items) : value.type()(items);
+      return watched(is_named_tuple ? value.attr("_make")(items) : value.type()(items));
     }
     case Role::mapping: {
       nb::dict items;
-      for (const auto [name, item] : nb::borrow<nb::dict>(value)) {
-        items[name] = substitute(item, parameters);
-      }
-      return items;
+      for (const auto [name, item] : nb::borrow<nb::dict>(value)) items[name] = of(item);
+      return watched(std::move(items));
     }
     default:
       return nb::borrow(value);
+  }
+}
+
+nb::object Substitution::watched(nb::object container) {
+  if (!PyTuple_Check(container.ptr())) containers_.emplace_back(container, contents_of(container));
+  return container;
+}
+
+void Substitution::check_unchanged() const {
+  for (const auto& [container, contents] : containers_) {
+    if (has_contents(container, contents)) continue;
+    throw TypeError(
+        std::string("fuse: the function changes a ") + nb::inst_name(container).c_str() +
+        " among its arguments, which the caller would not see. Update the arrays in it, "
+        "as in `state[key][...] = value`, or change a copy and return the new values.");
   }
 }
 

@@ -9,7 +9,7 @@ namespace fusewise::python {
 /// Takes a call of a fused function apart into the plan's arguments and what a trace depends on.
 ///
 /// Arrays, floats and complex numbers are arguments. Tuples, lists and dicts are searched for
-/// them. Any other value is a constant of the trace.
+/// them. Any other value is a constant of the trace, if it is known not to change.
 class Signature {
  public:
   /// With `may_borrow`, the call will run on the current stream of its first foreign array.
@@ -18,8 +18,12 @@ class Signature {
   void add_arguments(nb::handle value);
   OneOrMore<Tensor> add_outputs(nb::handle out);
 
-  /// Equal for two calls if one trace serves both.
+  /// Equal for two calls if one trace serves both. Null if an argument may change unseen.
   nb::object key() const;
+  /// The constants that may hold code, or refer to what can change.
+  const std::vector<nb::object>& compound_constants() const { return compounds_; }
+  /// Tells the library of the borrowed arrays among the outputs and the `updated` arguments.
+  void note_writes(std::span<const std::size_t> updated) const;
 
   const std::vector<Argument>& arguments() const { return arguments_; }
   /// That of the first foreign array, or null if all are ours.
@@ -27,21 +31,40 @@ class Signature {
   /// Whether an argument is an expression that has yet to be evaluated.
   bool is_lazy() const { return is_lazy_; }
 
-  /// `value` with the next of `parameters` in place of each argument in it.
-  static nb::object substitute(nb::handle value, std::span<const Expr>& parameters);
-
  private:
-  Tensor add_array(nb::handle array);
+  Tensor add_array(nb::handle array, std::size_t position);
   void add_constant(nb::handle value);
   // NOLINTNEXTLINE(bugprone-sizeof-expression): a pointer adds its own bytes.
   void append(auto word) { words_.append(reinterpret_cast<const char*>(&word), sizeof word); }
 
   std::string words_;
   std::vector<nb::object> constants_;
+  std::vector<nb::object> compounds_;
   std::vector<Argument> arguments_;
+  /// Each with its position among the arguments, or `output`.
+  std::vector<std::pair<nb::object, std::size_t>> borrowed_;
+  static constexpr std::size_t output = SIZE_MAX;
   const Library* library_ = nullptr;
   bool may_borrow_;
   bool is_lazy_ = false;
+  bool has_key_ = true;
+};
+
+/// Puts the parameters of a trace in place of the arguments in a call's containers.
+class Substitution {
+ public:
+  explicit Substitution(std::span<const Expr> parameters) : parameters_(parameters) {}
+
+  nb::object of(nb::handle value);
+  /// Throws if the function has changed a container, since the caller would not see it.
+  void check_unchanged() const;
+
+ private:
+  nb::object watched(nb::object container);
+
+  std::span<const Expr> parameters_;
+  /// Each list and dict, with its contents.
+  std::vector<std::pair<nb::object, nb::tuple>> containers_;
 };
 
 }  // namespace fusewise::python

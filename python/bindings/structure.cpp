@@ -11,7 +11,7 @@ nb::object maker_of(nb::handle sequence) {
 
 }  // namespace
 
-Structure::Structure(nb::handle results) {
+Structure::Structure(nb::handle results) : is_none_(results.is_none()) {
   if (!is_list_or_tuple(results)) return;
   make_ = maker_of(results);
   for_each_item(results, [&](nb::handle item) { items_.emplace_back(item); });
@@ -29,7 +29,7 @@ void Structure::check(const char* operation, nb::handle out) const {
 }
 
 bool Structure::matches(nb::handle out) const {
-  if (!is_list_or_tuple(out)) return is_leaf();
+  if (!is_list_or_tuple(out)) return is_leaf() && !is_none_;
   if (is_leaf() || PySequence_Fast_GET_SIZE(out.ptr()) != std::ssize(items_)) return false;
   for (std::size_t i = 0; i < items_.size(); ++i) {
     if (!items_[i].matches(PySequence_Fast_GET_ITEM(out.ptr(), i))) return false;
@@ -39,7 +39,7 @@ bool Structure::matches(nb::handle out) const {
 
 /// Such as `[3 x [300 x array], array]`.
 std::string Structure::describe() const {
-  if (is_leaf()) return "array";
+  if (is_leaf()) return is_none_ ? "None" : "array";
   std::vector<std::pair<std::string, int>> runs;
   for (const Structure& item : items_) {
     std::string text = item.describe();
@@ -56,7 +56,7 @@ std::string Structure::describe() const {
 }
 
 nb::object Structure::fill(std::span<const Tensor> leaves) const {
-  if (is_leaf()) return nb::cast(leaves.front());
+  if (is_leaf() && !is_none_) return nb::cast(leaves.front());
   std::vector<nb::object> objects;
   objects.reserve(leaves.size());
   for (const Tensor& leaf : leaves) objects.push_back(nb::cast(leaf));
@@ -64,6 +64,7 @@ nb::object Structure::fill(std::span<const Tensor> leaves) const {
 }
 
 nb::object Structure::take_leaves(std::span<const nb::object>& leaves) const {
+  if (is_none_) return nb::none();
   if (is_leaf()) {
     if (leaves.empty()) throw Error("a list of results changed while it was being read.");
     return std::exchange(leaves, leaves.subspan(1)).front();

@@ -60,6 +60,8 @@ class Structure {
   /// Makes this container from a list.
   nb::object make_;
   std::vector<Structure> items_;
+  /// A function that only updates its arguments may return None.
+  bool is_none_ = false;
 };
 
 }  // namespace fusewise::python

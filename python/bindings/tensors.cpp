@@ -6,8 +6,9 @@ namespace fusewise::python {
 namespace {
 
 Tensor evaluated(nb::handle self) {
-  if (const auto* own = instance<TensorObject>(self)) return own->tensor;
-  return evaluate(load<Expr>(self));
+  if (const auto* own = instance<TensorObject>(self)) return own->tensor();
+  const Expr expr = load<Expr>(self);
+  return execute(device_of({&expr, 1}), {}, [&] { return eval(expr); });
 }
 
 /// The value of an expression of one element, for the Python function `conversion`.
@@ -31,37 +32,40 @@ nb::object call_numpy_helper(const char* name, auto... arguments) {
 }
 
 std::int64_t length(const ExprObject& self) {
-  if (self.expr.ndim() == 0) throw TypeError("len: a 0-d array has no first axis.");
-  return self.expr.shape()[0];
+  if (self.variable.shape().empty()) throw TypeError("len: a 0-d array has no first axis.");
+  return self.variable.shape()[0];
 }
 
 void bind_description(ExprClass& exprs, TensorClass& tensors) {
-  exprs.def_prop_ro("shape", [](const ExprObject& self) { return self.expr.shape(); })
-      .def_prop_ro("dtype", [](const ExprObject& self) { return self.expr.dtype(); })
-      .def_prop_ro("ndim", [](const ExprObject& self) { return self.expr.ndim(); })
+  exprs.def_prop_ro("shape", [](const ExprObject& self) { return self.variable.shape(); })
+      .def_prop_ro("dtype", [](const ExprObject& self) { return self.variable.dtype(); })
+      .def_prop_ro("ndim", [](const ExprObject& self) { return self.variable.shape().size(); })
       .def_prop_ro(
-          "size", [](const ExprObject& self) { return self.expr.size(); },
+          "size", [](const ExprObject& self) { return self.expr().size(); },
           "The number of elements.")
       .def_prop_ro(
-          "device", [](const ExprObject& self) { return self.expr.device(); },
+          "device", [](const ExprObject& self) { return self.variable.device(); },
           "None if nothing in the expression lives on a device.")
       .def("__len__", &length)
-      .def("__repr__", [](const ExprObject& self) { return to_string(self.expr); });
+      .def("__repr__", [](const ExprObject& self) { return to_string(self.expr()); })
+      .def_prop_ro("_revision", [](const ExprObject& self) { return self.variable.revision(); });
 
   using Self = const TensorObject&;
-  tensors.def_prop_ro("device", [](Self self) { return self.tensor.device(); })
+  tensors.def_prop_ro("device", [](Self self) { return self.tensor().device(); })
       .def_prop_ro(
-          "strides", [](Self self) { return self.tensor.strides(); },
+          "strides", [](Self self) { return self.tensor().strides(); },
           "Counted in elements, not bytes.")
       .def_prop_ro(
-          "is_contiguous", [](Self self) { return self.tensor.is_contiguous(); },
+          "is_contiguous", [](Self self) { return self.tensor().is_contiguous(); },
           "Row-major, without gaps.")
-      .def_prop_ro("is_read_only", [](Self self) { return self.tensor.is_read_only(); })
+      .def_prop_ro("is_read_only", [](Self self) { return self.tensor().is_read_only(); })
       .def_prop_ro(
-          "address", [](Self self) { return reinterpret_cast<std::uintptr_t>(self.tensor.data()); },
+          "address",
+          [](Self self) { return reinterpret_cast<std::uintptr_t>(self.tensor().data()); },
           "Of the element at index 0, on the tensor's device.")
       .def("__repr__", [](Self self) {
-        return execute(self.tensor.device(), {}, [&] { return to_string(self.tensor); });
+        const Tensor& tensor = self.tensor();
+        return execute(tensor.device(), {}, [&] { return to_string(tensor); });
       });
 }
 
@@ -115,13 +119,17 @@ void bind_tensors(nb::module_& module, ExprClass& exprs, TensorClass& tensors) {
   tensors.def(
       "to",
       [](const TensorObject& self, Device device, std::optional<Stream> stream) {
-        return move_to(self.tensor, device, stream);
+        return move_to(self.tensor(), device, stream);
       },
       "device"_a, nb::kw_only(), "stream"_a = nb::none(),
       "The same memory if it is on `device`, or else a row-major copy there.");
   tensors.def(
-      "use_on", [](const TensorObject& self, Stream stream) { self.tensor.use_on(stream); },
-      "stream"_a, nb::call_guard<nb::gil_scoped_release>(),
+      "use_on",
+      [](const TensorObject& self, Stream stream) {
+        const Tensor& tensor = self.tensor();
+        execute(tensor.device(), stream, [&] { tensor.use_on(stream); });
+      },
+      "stream"_a,
       "Makes `stream` wait for the work queued on this tensor's memory, and records it as the "
       "memory's last stream. Call it before your own kernels use `address`.");
 

@@ -86,8 +86,11 @@ void bind_devices(nb::module_& module) {
       });
 
   module.def("cpu", &cpu, "The CPU.");
-  module.def("cuda", &cuda, "index"_a = 0, "An NVIDIA GPU. It need not be present until used.");
-  module.def("cuda_device_count", &cuda_device_count, nb::call_guard<nb::gil_scoped_release>(),
+  module.def(
+      "cuda", [](std::optional<int> index) { return index ? cuda(*index) : cuda(); },
+      "index"_a = nb::none(),
+      "An NVIDIA GPU, by default the current one. It need not be present until used.");
+  module.def("cuda_device_count", &cuda_device_count, nb::call_guard<WithoutGil>(),
              "0 without a GPU, without its driver, or in a CPU-only build.");
   module.def("device_name", &device_name, "device"_a,
              "The GPU's product name, or the CPU's instruction set and thread count.");

@@ -35,7 +35,8 @@ std::int64_t load_position(nb::handle object, const Shape& shape, std::size_t ax
 
 /// NumPy's basic indexing.
 template <class T>
-T subscript(T x, nb::handle key) {
+T subscript(const T& whole, nb::handle key) {
+  T x = whole;
   const nb::tuple items =
       PyTuple_Check(key.ptr()) ? nb::borrow<nb::tuple>(key) : nb::make_tuple(key);
   std::size_t indexed_axes = 0;
@@ -50,7 +51,7 @@ T subscript(T x, nb::handle key) {
   }
   const auto skipped_axes = static_cast<std::int64_t>(x.ndim() - indexed_axes);
 
-  const Shape shape = x.shape();
+  const Shape& shape = whole.shape();
   std::int64_t axis = 0;
   for (const nb::handle item : items) {
     if (item.is(Py_Ellipsis)) {
@@ -67,11 +68,24 @@ T subscript(T x, nb::handle key) {
   return x;
 }
 
-void assign(const TensorObject& self, nb::handle key, Expr value) {
-  const Tensor target = subscript(self.tensor, key);
+void assign_item(ExprObject& self, nb::handle key, Operand operand) {
+  detail::Variable& whole = self.variable;
+  detail::Variable target = whole.tensor()
+                                ? detail::Variable(subscript(*whole.tensor(), key))
+                                : whole.view([&](const Expr& x) { return subscript(x, key); });
+  Expr value = load<Expr>(operand.object);
   // As in NumPy, the value may have extra leading axes of extent 1.
-  while (value.ndim() > target.ndim() && value.shape()[0] == 1) value = squeeze(value, {0});
-  evaluate(value, target);
+  while (value.ndim() > target.shape().size() && value.shape()[0] == 1) value = squeeze(value, {0});
+  assign(target, value, operand.object);
+}
+
+Tensor view(const Tensor& x, const auto& make_view) { return make_view(x); }
+
+/// A view of an expression object shares its elements, so that assignments reach both.
+Typed<Expr> view(Operand x, const auto& make_view) {
+  auto* const own = instance<ExprObject>(x.object);
+  if (!own) return nb::cast(make_view(load<Expr>(x.object)));
+  return make_expr_object(own->variable.view(make_view));
 }
 
 Axes all_axes(std::size_t rank) {
@@ -87,48 +101,64 @@ T reverse_axes(const T& x) {
   return permute_dims(x, axes);
 }
 
-Expr reshaped(const Expr& x, const Shape& shape) { return reshape(x, shape); }
-Tensor reshaped(const Tensor& x, const Shape& shape) {
-  return execute(x.device(), {}, [&] { return reshape(x, shape); });
+template <class T>
+T flip_axes(const T& x, const std::optional<Axes>& axes) {
+  return flip(x, axes.value_or(all_axes(x.ndim())));
 }
 
-template <class T, class Class>
+template <class T>
+T reshaped(const T& x, const Shape& shape) {
+  if constexpr (std::same_as<T, Tensor>)
+    return execute(x.device(), {}, [&] { return reshape(x, shape); });
+  return reshape(x, shape);
+}
+
+template <class T>
+T reshaped_to_arguments(const T& x, const nb::args& shape) {
+  return reshaped(x, load<Shape>(shape.size() == 1 ? shape[0] : nb::handle(shape)));
+}
+
+/// `T` is `Tensor` or `Operand`, and `Result` what their views are.
+template <class T, class Result, class Class>
 void bind_views_of(nb::module_& module, Class& type) {
   // An overload set shows its documentation once.
   const auto doc = [](const char* text) { return std::same_as<T, Tensor> ? text : ""; };
-  module.def(
-      "flip",
-      [](const T& x, const std::optional<Axes>& axes) {
-        return flip(x, axes.value_or(all_axes(x.ndim())));
-      },
-      "x"_a, "axis"_a = nb::none(), doc("Reverses the given axes, or all of them."));
-  module.def("permute_dims", &permute_dims<T>, "x"_a, "axes"_a,
+  // Makes a binding of a function whose first operand may be a tensor or an expression.
+  const auto viewing = []<class... Rest>(Result (*function)(const Result&, Rest...)) {
+    return [function](const T& x, Rest... rest) {
+      return view(x, [&](const Result& source) { return function(source, rest...); });
+    };
+  };
+  module.def("flip", viewing(&flip_axes<Result>), "x"_a, "axis"_a = nb::none(),
+             doc("Reverses the given axes, or all of them."));
+  module.def("permute_dims", viewing(&permute_dims<Result>), "x"_a, "axes"_a,
              doc("Axis `i` of the result is axis `axes[i]` of `x`."));
-  module.def("matrix_transpose", &matrix_transpose<T>, "x"_a, doc("Swaps the last two axes."));
-  module.def("broadcast_to", &broadcast_to<T>, "x"_a, "shape"_a,
+  module.def("matrix_transpose", viewing(&matrix_transpose<Result>), "x"_a,
+             doc("Swaps the last two axes."));
+  module.def("broadcast_to", viewing(&broadcast_to<Result>), "x"_a, "shape"_a,
              doc("Repeats `x` to fill `shape`, without a copy."));
-  module.def("reshape", nb::overload_cast<const T&, const Shape&>(&reshaped), "x"_a, "shape"_a,
+  module.def("reshape", viewing(&reshaped<Result>), "x"_a, "shape"_a,
              doc("One extent may be -1. A tensor whose strides cannot express it is copied."));
-  module.def("squeeze", &squeeze<T>, "x"_a, "axis"_a, doc("Drops axes of extent 1."));
-  module.def("expand_dims", &expand_dims<T>, "x"_a, "axis"_a = 0,
+  module.def("squeeze", viewing(&squeeze<Result>), "x"_a, "axis"_a, doc("Drops axes of extent 1."));
+  module.def("expand_dims", viewing(&expand_dims<Result>), "x"_a, "axis"_a = 0,
              doc("Inserts an axis of extent 1."));
-  module.def("diagonal", &diagonal<T>, "x"_a, "offset"_a = 0, "axis1"_a = -2, "axis2"_a = -1,
+  module.def("diagonal", viewing(&diagonal<Result>), "x"_a, "offset"_a = 0, "axis1"_a = -2,
+             "axis2"_a = -1,
              doc("Replaces two axes with a last one that runs along their diagonal, `offset` above "
                  "the main one."));
+  module.def("main_diagonal", viewing(&main_diagonal<Result>), "x"_a,
+             doc("A view of the elements whose indices are all equal."));
 
-  type.def("__getitem__", &subscript<T>, "key"_a.none());
-  type.def_prop_ro("T", &reverse_axes<T>, "With the axes in reverse order.");
-  type.def_prop_ro("mT", &matrix_transpose<T>, "With the last two axes swapped.");
-  type.def(
-      "reshape",
-      [](const T& self, const nb::args& shape) {
-        return reshaped(self, load<Shape>(shape.size() == 1 ? shape[0] : nb::handle(shape)));
-      },
-      "The same as `fusewise.reshape`, with the extents as one argument or several.");
+  type.def("__getitem__", viewing(&subscript<Result>), "key"_a.none());
+  type.def_prop_ro("T", viewing(&reverse_axes<Result>), "With the axes in reverse order.");
+  type.def_prop_ro("mT", viewing(&matrix_transpose<Result>), "With the last two axes swapped.");
+  type.def("reshape", viewing(&reshaped_to_arguments<Result>),
+           "The same as `fusewise.reshape`, with the extents as one argument or several.");
   type.def("__iter__", [](nb::handle self) {
     const nb::dict builtins = nb::builtins();
     const nb::object rows = builtins["range"](nb::len(self));
-    return nb::typed<nb::iterator, T>(nb::iter(builtins["map"](self.attr("__getitem__"), rows)));
+    return nb::typed<nb::iterator, Result>(
+        nb::iter(builtins["map"](self.attr("__getitem__"), rows)));
   });
 }
 
@@ -154,9 +184,9 @@ void bind_joins(nb::module_& module) {
 }  // namespace
 
 void bind_views(nb::module_& module, ExprClass& exprs, TensorClass& tensors) {
-  bind_views_of<Tensor>(module, tensors);
-  bind_views_of<Expr>(module, exprs);
-  tensors.def("__setitem__", &assign, "key"_a.none(), "value"_a);
+  bind_views_of<Tensor, Tensor>(module, tensors);
+  bind_views_of<Operand, Expr>(module, exprs);
+  exprs.def("__setitem__", &assign_item, "key"_a.none(), "value"_a);
   bind_joins(module);
 }
 

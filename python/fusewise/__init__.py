@@ -1,6 +1,6 @@
 """Write the formula; get one pass over memory and the same bits on every CPU and GPU."""
 
-from fusewise import _core
+from fusewise import _core, _libraries
 from fusewise import random as random
 from fusewise._core import *  # noqa: F403 (The catalogue decides which names there are.)
 from fusewise._creation import asarray as asarray
@@ -12,3 +12,6 @@ from fusewise._typing import Allocator as Allocator
 
 __version__: str = _core._version
 bool = _core.bool_
+
+# torch asks this before it runs an operator, which lets `torch_tensor += expr` write.
+_core.Expr.__torch_function__ = classmethod(_libraries.torch_function)  # type: ignore[attr-defined]

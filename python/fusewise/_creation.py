@@ -10,6 +10,8 @@ from fusewise._parsing import parse_device, parse_dtype
 from fusewise._typing import DeviceLike, DTypeLike
 
 _LITERALS = (int, float, complex, list, tuple, range, np.generic)
+# The CPU, CUDA, and CUDA's pinned and managed memory.
+_DLPACK_DEVICES = (1, 2, 3, 13)
 
 
 def asarray(
@@ -26,8 +28,19 @@ def asarray(
     `ValueError` where it cannot. Python values get NumPy's dtypes unless `dtype` is given.
     """
     wanted_dtype = None if dtype is None else parse_dtype(dtype)
-    tensor, is_new = _to_tensor(obj, wanted_dtype)
-    new_dtype = wanted_dtype or tensor.dtype
+    return _finish(obj, *_to_tensor(obj, wanted_dtype, copy), wanted_dtype, device, copy)
+
+
+def _finish(
+    obj: Any,
+    tensor: Tensor,
+    is_new: bool,
+    dtype: DType | None,
+    device: DeviceLike | None,
+    copy: bool | None,
+) -> Tensor:
+    """Converts, moves or copies the tensor that `obj` gave."""
+    new_dtype = dtype or tensor.dtype
     new_device = tensor.device if device is None else parse_device(device)
     if copy is False and (is_new or new_dtype is not tensor.dtype or new_device != tensor.device):
         raise ValueError(
@@ -46,18 +59,35 @@ def from_dlpack(x: Any, /, *, device: DeviceLike | None = None, copy: bool | Non
 
     Later work on it is ordered after the producer's. `device` and `copy` are as in `asarray`.
     """
-    return asarray(_core._share(x), device=device, copy=copy)
+    if isinstance(x, Tensor):
+        return asarray(x, device=device, copy=copy)
+    source = x
+    is_for_cpu = device is not None and parse_device(device) == _core.cpu()
+    if is_for_cpu and hasattr(x, "__dlpack__") and x.__dlpack_device__()[0] not in _DLPACK_DEVICES:
+        source = x.__dlpack__(max_version=(1, 1), dl_device=(_DLPACK_DEVICES[0], 0), copy=copy)
+    return _finish(x, *_core._import(source, copy is not False), None, device, copy)
 
 
-def _to_tensor(obj: Any, dtype: DType | None) -> tuple[Tensor, bool]:
+def indices_from_list(indices: Any, device: DeviceLike | None, extent: int | None) -> Tensor:
+    """For `take` and `put`. With an extent, an index outside it is an error."""
+    # NumPy makes floats of an empty list.
+    array = np.asarray(indices, None if np.size(indices) else np.int64)
+    if extent is not None and array.dtype.kind in "iu":
+        for index in array[(array < -extent) | (array >= extent)][:1]:
+            raise IndexError(f"index {index} is out of range for an axis of extent {extent}.")
+    return asarray(_numpy.share(array), device=device)
+
+
+def _to_tensor(obj: Any, dtype: DType | None, copy: bool | None) -> tuple[Tensor, bool]:
     """The object as a tensor, and whether that took a copy."""
     if isinstance(obj, Tensor):
         return obj, False
     if isinstance(obj, Expr):
-        return _core.eval(obj), True
+        return _core.eval(obj if dtype in (None, obj.dtype) else obj.astype(dtype)), True
     if hasattr(obj, "__dlpack__") and not isinstance(obj, np.ndarray):
-        return _core._share(obj), False
+        return _core._import(obj, copy is not False)
 
+    _numpy.check_items(obj)
     is_literal = isinstance(obj, _LITERALS)
     if is_literal and dtype is not None and dtype.kind is _core.Kind.integer:
         # NumPy refuses an integer that does not fit, where a later `astype` would wrap it.
@@ -68,4 +98,5 @@ def _to_tensor(obj: Any, dtype: DType | None) -> tuple[Tensor, bool]:
         array = np.asarray(obj)
     if _numpy.obstacle_to_sharing(array):
         return _numpy.copy(array), True
-    return _core._share(array), is_literal
+    # Nothing else can write to the array of a literal.
+    return (_numpy.share(array), True) if is_literal else _core._import(array, False)

@@ -1,6 +1,7 @@
 """The `fuse` decorator."""
 
 import functools
+import sys
 import types
 from collections.abc import Callable
 from typing import Any, Self, overload
@@ -21,18 +22,56 @@ class Fused(_core._Fused):
         if cache_size < 1:
             raise ValueError(f"fuse: cache_size is {cache_size}, and must be 1 or more.")
         super().__init__(order, precision, cache_size)
-        functools.update_wrapper(self, function)
+        functools.update_wrapper(
+            self, function, updated=() if isinstance(function, Fused) else ("__dict__",)
+        )
         self._traces: dict[object, object] = {}
+        self._options = order, precision, cache_size
 
     def clear_cache(self) -> None:
-        """Makes the next calls trace again, and so read globals and closures afresh."""
+        """Forgets the traces, and frees what they hold."""
         self._traces.clear()
 
     def __get__(self, instance: object, owner: type | None = None) -> Self | Callable[..., Any]:
         return self if instance is None else types.MethodType(self, instance)
 
-    def __reduce__(self) -> str:
-        return self.__qualname__
+    def __reduce__(self) -> tuple[Callable[..., "Fused"], tuple[object, ...]]:
+        function = self.__wrapped__
+        if isinstance(function, types.FunctionType) and _find(function) is self:
+            # pickle finds a function by its name, which is now ours. cloudpickle takes its code.
+            function = self._renamed
+        return _restore, (function, *self._options)
+
+    @functools.cached_property
+    def _renamed(self) -> Callable[..., Any]:
+        """A copy of the function that can be found under this attribute."""
+        old = self.__wrapped__
+        assert isinstance(old, types.FunctionType)
+        new = types.FunctionType(
+            old.__code__, old.__globals__, old.__name__, old.__defaults__, old.__closure__
+        )
+        functools.update_wrapper(new, old)
+        del new.__dict__["__wrapped__"]
+        new.__kwdefaults__, new.__qualname__ = old.__kwdefaults__, f"{old.__qualname__}._renamed"
+        return new
+
+
+def _find(function: Callable[..., Any]) -> object:
+    """The object that has the function's name."""
+    found: object = sys.modules.get(function.__module__)
+    for name in function.__qualname__.removesuffix("._renamed").split("."):
+        found = getattr(found, name, None)
+    return found
+
+
+def _restore(
+    function: Callable[..., Any], order: Order, precision: Precision, cache_size: int
+) -> Fused:
+    """Stored pickles call it, so it keeps its name and its module."""
+    owner = _find(function) if isinstance(function, types.FunctionType) else None
+    if isinstance(owner, Fused) and vars(owner).get("_renamed") is function:
+        return owner
+    return Fused(function, order, precision, cache_size)
 
 
 @overload
@@ -59,9 +98,12 @@ def fuse(
     """Turns a formula over expressions into a function over any library's arrays.
 
     It returns the type of its first array that is not a fusewise tensor, and runs on that library's
-    current stream. It is traced once for each signature: each array's dtype, device, shape and
-    strides, and the values of the arguments that are not floats. Floats are traced, so branching on
-    one raises. Globals and closures are fixed at tracing. The last `cache_size` traces are kept.
+    current stream. What the formula assigns to its arguments reaches the caller's arrays.
+
+    It is traced once for each signature: each array's dtype, device, shape and strides, and the
+    values of the arguments that are not floats. Floats are traced, so branching on one raises. It
+    is traced again when a global or a closure that it reads has changed, and at every call if it
+    can reach a mutable object, such as `self`. The last `cache_size` traces are kept.
     """
 
     def decorate(formula: Callable[..., Any]) -> Fused:

@@ -1,14 +1,17 @@
 """What differs between array libraries. None is imported before one of its arrays arrives."""
 
 import functools
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fusewise import _numpy
+from fusewise import _core, _numpy
 from fusewise._core import Tensor, TensorSpec
+
+_PER_THREAD_STREAM = 2
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,18 @@ def _cupy() -> Adapter:
 def _jax() -> Adapter:
     import jax
 
-    return Adapter("jax", adopt=jax.dlpack.from_dlpack, is_immutable=True)
+    def adopt(result: Tensor) -> Any:
+        # Without its 64-bit types, JAX narrows what it is given, and integers would wrap.
+        narrow = jax.dtypes.canonicalize_dtype(_numpy.numpy_dtype(result.dtype))
+        is_narrowed = narrow.kind in "iu" and narrow.itemsize * 8 < result.dtype.bit_width
+        if is_narrowed and _core.any(result.astype(narrow) != result):
+            raise OverflowError(
+                f"fuse: a result does not fit {narrow}, and JAX has no {result.dtype} unless "
+                "jax_enable_x64 is set."
+            )
+        return jax.dlpack.from_dlpack(result)
+
+    return Adapter("jax", adopt=adopt, is_immutable=True)
 
 
 _ADAPTERS: dict[str, Callable[[], Adapter]] = {
@@ -90,9 +104,35 @@ _ADAPTERS: dict[str, Callable[[], Adapter]] = {
 def adapter_of(array: Any) -> Adapter:
     """Called once for each type of array."""
     packages = [base.__module__.partition(".")[0] for base in type(array).__mro__]
+    if "torch" in packages:
+        from fusewise._torch import check_type
+
+        check_type(type(array))
+    _numpy.check_type(type(array))
     for package in packages:
         if package in _ADAPTERS:
             return _ADAPTERS[package]()
     if hasattr(array, "__array_namespace__"):
         return Adapter(packages[0], adopt=array.__array_namespace__().from_dlpack)
     return Adapter(packages[0])
+
+
+def owner_of_stream(package: str, handle: int, index: int) -> object:
+    """What keeps a DLPack consumer's stream alive: True if it lasts anyway, None if unknown."""
+    if handle == _PER_THREAD_STREAM:
+        return None
+    if package in ("torch", "jax"):
+        return True
+    # CuPy calls from compiled code, and asks for its current stream.
+    cupy = sys.modules.get("cupy")
+    stream = cupy.cuda.get_current_stream(index) if cupy else None
+    return stream if stream is not None and stream.ptr == handle else None
+
+
+def torch_function(
+    _cls: type, function: object, _types: object, args: tuple[Any, ...] = (), kwargs: object = None
+) -> Any:
+    """`Expr.__torch_function__`"""
+    from fusewise._torch import dispatch
+
+    return dispatch(function, args, kwargs)

@@ -12,10 +12,36 @@ from fusewise import _core
 from fusewise._core import DType, Expr, Tensor
 from fusewise._parsing import parse_dtype
 
+_MOST_AXES = 16
+
 
 @functools.cache
 def numpy_dtype(dtype: DType) -> np.dtype[Any]:
     return np.dtype(getattr(ml_dtypes, dtype.name, dtype.name))
+
+
+@functools.lru_cache
+def check_type(kind: type) -> None:
+    """Refuses arrays whose meaning is more than their elements."""
+    is_subclass = issubclass(kind, np.ndarray) and kind not in (np.ndarray, np.memmap)
+    if is_subclass or hasattr(kind, "unit") or hasattr(kind, "units"):
+        raise TypeError(
+            f"asarray: a {kind.__name__} may hold more than its elements, such as a mask or "
+            "units, which fusewise would drop. Pass a plain array, such as x.filled(0) or "
+            "numpy.asarray(x)."
+        )
+
+
+def check_items(obj: object, depth: int = 0) -> None:
+    """The same for an object and all that nested lists hold."""
+    check_type(type(obj))
+    if isinstance(obj, list | tuple) and depth < _MOST_AXES:
+        kinds = set(map(type, obj))
+        for kind in kinds:
+            check_type(kind)
+        if any(issubclass(kind, list | tuple) for kind in kinds):
+            for item in obj:
+                check_items(item, depth + 1)
 
 
 def obstacle_to_sharing(array: NDArray[Any]) -> str | None:
@@ -91,6 +117,8 @@ def to_numpy(x: Expr, dtype: Any, copy: bool | None) -> NDArray[Any]:
         raise ValueError(
             "asarray: an expression or a 4-bit tensor needs a copy, and copy is False."
         )
+    if dtype is not None and np.dtype(dtype) == np.float64 and x.dtype is _core.float32:
+        x = x.astype(_core.float64)  # A float that has no dtype of its own keeps its digits.
     return np.asarray(view(x if isinstance(x, Tensor) else _core.eval(x)), dtype)
 
 

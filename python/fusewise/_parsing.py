@@ -25,7 +25,7 @@ def parse_device(device: object) -> _core.Device:
     match = re.fullmatch(r"cpu(?::0)?|(cuda)(?::(\d{1,9}))?", str(device))
     if not match:
         raise ValueError(f'device: {device!r} is not "cpu", "cuda" or "cuda:" and an index.')
-    return _core.cuda(int(match[2] or 0)) if match[1] else _core.cpu()
+    return _core.cuda(int(match[2]) if match[2] else None) if match[1] else _core.cpu()
 
 
 def parse_stream(stream: Any) -> int:

@@ -7,10 +7,12 @@ from fusewise._typing import StreamLike
 
 @contextmanager
 def use_stream(stream: StreamLike) -> Iterator[None]:
-    """Makes `stream` this thread's current stream within a `with` block."""
-    previous = _core.current_stream()
+    """Makes `stream` this thread's current stream on its GPU within a `with` block."""
+    gpus = [_core.cuda(index) for index in range(max(_core.cuda_device_count(), 1))]
+    previous = [_core.current_stream(gpu) for gpu in gpus]
     _core.set_current_stream(stream)
     try:
         yield
     finally:
-        _core.set_current_stream(previous)
+        for gpu, old in zip(gpus, previous, strict=True):
+            _core.set_current_stream(old, gpu)

@@ -1,3 +1,5 @@
+import sys
+
 import hypothesis
 import pytest
 
@@ -43,3 +45,24 @@ def jax():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         yield pytest.importorskip("jax")
+
+
+@pytest.fixture
+def counted():
+    """Gives the fused formula, and a list that grows with each trace.
+
+    A formula that kept the count itself would be traced at every call.
+    """
+
+    def fuse(formula, **options):
+        traces = []
+
+        def profile(frame, event, _):
+            if event == "call" and frame.f_code is formula.__code__:
+                traces.append(None)
+
+        sys.setprofile(profile)
+        return fw.fuse(formula, **options), traces
+
+    yield fuse
+    sys.setprofile(None)

@@ -1,5 +1,8 @@
 """The rules of docs/indexing.md in NumPy, and inputs that put them to the test."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import numpy as np
 
 import fusewise as fw
@@ -13,6 +16,13 @@ VIEWS = {
     "stepped": lambda x: x[1::2, 1::3],
     "inner": lambda x: x[1:-1, 1:-2],
 }
+# The modes in which an index may be out of range.
+lenient = SimpleNamespace(
+    take=partial(fw.take, mode="fill"),
+    take_along_axis=partial(fw.take_along_axis, mode="fill"),
+    put=partial(fw.put, mode="drop"),
+    put_along_axis=partial(fw.put_along_axis, mode="drop"),
+)
 
 
 def positions(indices, extent):

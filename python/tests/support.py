@@ -9,6 +9,7 @@ INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 FLOATS = ["float16", "float32", "float64"]
 NUMPY_DTYPES = ["bool", *INTEGERS, *FLOATS, "complex64", "complex128"]
 SMALL_FLOATS = ["bfloat16", "float8_e4m3fn", "float8_e5m2"]
+# Without float8_e8m0fnu, which has no zero.
 ALL_DTYPES = [*NUMPY_DTYPES, *SMALL_FLOATS, "int4", "uint4"]
 
 

@@ -69,7 +69,9 @@ def test_explain():
     explanation = fw.explain(fw.relu(x + 1), x * 2)
     (kernel,) = explanation.kernels
     assert (kernel.loops, kernel.bytes_read, kernel.bytes_written) == ((32,), 128, 256)
-    assert kernel.source.strip().splitlines()[-2].strip() in str(explanation)
+    line = kernel.source.strip().splitlines()[-2].strip()
+    assert line in explanation.to_string(with_source=True)
+    assert line not in str(explanation)
     assert kernel.skeleton in repr(explanation)
 
 

@@ -2,6 +2,7 @@
 stale values. Kernels are compiled beforehand, since compiling would give the slow work time to end.
 """
 
+import gc
 import weakref
 
 import pytest
@@ -198,3 +199,58 @@ def test_torchs_allocator_can_serve_us(torch, x):
         fw.set_allocator("cuda", None)
     assert torch.cuda.memory_allocated() == before + x.nbytes
     assert values(result) == {1}
+
+
+def test_a_graph_keeps_the_constants_and_scratch_of_a_dropped_trace(torch, x):
+    def shift(y):
+        constant = fw.asarray([5.0] * SIZE, dtype="float32", device="cuda")
+        return y[::-1] + constant
+
+    fused, graph = fw.fuse(shift), torch.cuda.CUDAGraph()
+    fused(x, out=x)
+    with torch.cuda.graph(graph):
+        fused(x, out=x)
+    del fused
+    gc.collect()
+    reusers = [fw.eval(fw.full(SIZE, -1.0, device="cuda")) for _ in range(8)]
+    graph.replay()
+    assert values(x) == {10}
+    assert all(values(reuser) == {-1} for reuser in reusers)
+
+
+def test_an_export_that_torch_has_dropped_is_not_reused_before_its_read(torch, x):
+    fives = fw.asarray(x + 4)
+    ours = fw.eval(fives + 1)
+    side = torch.cuda.Stream()
+    with torch.cuda.stream(side):
+        imported = torch.from_dlpack(ours)
+        torch.cuda._sleep(SLOW_CYCLES)
+        seen = imported.clone()
+    del imported, ours
+    reusers = [fw.eval(fives + 2) for _ in range(4)]
+    assert not side.query()
+    side.synchronize()
+    assert (values(seen), values(reusers[0])) == ({5}, {6})
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x, y, side: add_one(x, out=y, stream=side),
+        lambda x, y, side: fw.eval(fw.asarray(x) + 1, out=y, stream=side),
+    ],
+)
+def test_torch_waits_for_a_write_on_a_named_stream(torch, x, write):
+    y = torch.zeros_like(x)
+    side = slow_stream(torch)
+    write(x, y, side)
+    assert not side.query()
+    assert values(y.clone()) == {1}
+
+
+def test_memory_that_we_have_freed_is_there_for_torch(torch):
+    size = torch.cuda.mem_get_info()[0] * 6 // 10
+    ours = fw.empty(size, "uint8", "cuda")
+    del ours
+    assert torch.empty(size, dtype=torch.uint8, device="cuda").nbytes == size
+    torch.cuda.empty_cache()

@@ -78,7 +78,8 @@ def test_read_only_arrays_stay_so():
     assert not np.from_dlpack(tensor).flags.writeable
     assert not np.asarray(tensor).flags.writeable
     with pytest.raises(BufferError, match="read-only"):
-        tensor.__dlpack__()
+        tensor.__dlpack__(copy=False)
+    assert fw.from_dlpack(tensor.__dlpack__()).address != tensor.address
 
 
 @pytest.mark.parametrize(
@@ -108,8 +109,34 @@ def test_export_options():
 def test_four_bit_tensors_travel_packed():
     tensor = fw.asarray([1, -2, 3, -4], dtype=fw.int4)
     assert fw.from_dlpack(tensor[2:].__dlpack__(max_version=(1, 1))).tolist() == [3, -4]
-    with pytest.raises(BufferError, match="whole byte"):
-        tensor[1:].__dlpack__()
+    with pytest.raises(BufferError, match="middle of a byte"):
+        tensor[1:].__dlpack__(copy=False)
+    assert fw.from_dlpack(tensor[1:].__dlpack__()).tolist() == [-2, 3, -4]
+
+
+class Copier:
+    """A producer that cannot share its memory."""
+
+    def __init__(self):
+        self.tensor = fw.asarray([1, 2])
+
+    def __dlpack__(self, *, copy=None, **options):
+        if copy is False:
+            raise BufferError("It takes a copy.")
+        return self.tensor.__dlpack__(copy=True, **options)
+
+    def __dlpack_device__(self):
+        return self.tensor.__dlpack_device__()
+
+
+def test_a_producers_copy_is_taken_for_what_it_is():
+    assert fw.from_dlpack(Copier()).tolist() == [1, 2]
+    with pytest.raises(BufferError, match="takes a copy"):
+        fw.from_dlpack(Copier(), copy=False)
+    with pytest.raises(ValueError, match="read-only"):
+        fw.eval(0, out=Copier())
+    with pytest.raises(ValueError, match="copy"):
+        fw.from_dlpack(Copier().__dlpack__(max_version=(1, 1)), copy=False)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

@@ -18,17 +18,6 @@ def axpy(a, x, y):
     return a * x + y
 
 
-def counted(formula, **options):
-    """The fused formula, and a list that grows with each trace."""
-    traces = []
-
-    def traced(*args, **kwargs):
-        traces.append(None)
-        return formula(*args, **kwargs)
-
-    return fw.fuse(traced, **options), traces
-
-
 def test_looks_like_its_function():
     assert (axpy.__name__, axpy.__doc__) == ("axpy", "a·x + y")
     assert list(inspect.signature(axpy).parameters) == ["a", "x", "y"]
@@ -45,7 +34,7 @@ def test_returns_the_callers_array_type(dtype):
     assert_same(axpy(2.0, array, y=array), array + array + array)
 
 
-def test_traces_once_for_each_signature(device):
+def test_traces_once_for_each_signature(device, counted):
     scale, traces = counted(lambda x, factor: x * factor)
     x = fw.asarray(counting(4, 4), device=device)
     same = [(x, 2.0), (fw.eval(x), 3.5), (x, np.float32(0.5))]
@@ -65,7 +54,7 @@ def test_a_new_shape_reuses_the_kernel():
     assert fw.cache_stats().misses == before
 
 
-def test_the_cache_is_bounded():
+def test_the_cache_is_bounded(counted):
     add, traces = counted(lambda x, n: x + n, cache_size=2)
     assert [add(np.array(10), n) for n in (1, 2, 1, 2, 3, 1)] == [11, 12, 11, 12, 13, 11]
     assert len(traces) == 4
@@ -86,14 +75,11 @@ def test_arithmetic_on_floats_is_in_float64():
     assert_same(correct(np.ones(1, np.float32), 0.999), np.array([1 - 0.999], np.float32))
 
 
-def test_closures_are_fixed_at_tracing():
-    offset = 1
-    shift = fw.fuse(lambda x: x + offset)
-    assert shift(np.array(0)) == 1
-    offset = 2
-    assert shift(np.array(0)) == 1
-    shift.clear_cache()
-    assert shift(np.array(0)) == 2
+def test_clear_cache_forgets_the_traces(counted):
+    negate, traces = counted(lambda x: -x)
+    assert [negate(np.array(1)), negate(np.array(2))] == [-1, -2]
+    negate.clear_cache()
+    assert (negate(np.array(3)), len(traces)) == (-3, 2)
 
 
 def test_several_results_in_place(device):
@@ -107,7 +93,7 @@ def test_several_results_in_place(device):
         step(p, m, g, out=p)
 
 
-def test_one_trace_serves_any_overlap_and_alignment(device):
+def test_one_trace_serves_any_overlap_and_alignment(device, counted):
     double, traces = counted(lambda x: x * 2)
     for source, target in [(0, 64), (0, 0), (0, 1), (3, 1), (1, 65)]:
         array = counting(200)
@@ -125,7 +111,7 @@ def test_tracing_with_one_array_twice_does_not_merge_the_parameters():
     assert subtract(x, fw.asarray([1, 1])).tolist() == [4, 5]
 
 
-def test_finds_arrays_and_floats_in_containers():
+def test_finds_arrays_and_floats_in_containers(counted):
     Rates = namedtuple("Rates", "first second")
     mix, traces = counted(lambda xs, *, by: xs[0] * by["rates"].first + xs[1] * by["rates"].second)
     assert mix([np.array(1.0), np.array(10.0)], by={"rates": Rates(2.0, 3.0)}) == 32
@@ -157,8 +143,8 @@ def test_methods_and_options():
 
 def test_bad_calls():
     x = np.zeros(2)
-    with pytest.raises(TypeError, match="set is neither an array nor hashable"):
-        axpy({1}, x, x)
+    with pytest.raises(TypeError, match="list"):
+        fw.fuse(lambda xs: xs.pop())([x])
     with pytest.raises(TypeError, match="returned None"):
         fw.fuse(lambda x: None)(x)
     with pytest.raises(ZeroDivisionError):

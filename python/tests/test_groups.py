@@ -106,11 +106,11 @@ def test_takes_and_puts_each_reach_their_own_tensor(device):
     tensors, (row,) = on(device, xs), on(device, [np.array(-2)])
     assert_all_same(fw.eval([fw.take(x, row, 0) for x in tensors]), [x[-2] for x in xs])
     puts = [fw.put(x, row, float(i), 0) for i, x in enumerate(tensors)]
+    assert launches(puts, out=tensors) <= 2
     fw.eval(puts, out=tensors)
     for i, x in enumerate(xs):
         x[-2] = i
     assert_all_same(tensors, xs)
-    assert launches(puts, out=tensors) <= 2
 
 
 def test_random_fills_keep_their_own_seeds(device):

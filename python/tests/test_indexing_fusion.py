@@ -5,7 +5,7 @@ import pytest
 
 import fusewise as fw
 import indexing_oracle as oracle
-from indexing_oracle import MIXED, VIEWS, assert_bits, noise
+from indexing_oracle import MIXED, VIEWS, assert_bits, lenient, noise
 from support import assert_same, counting, host
 
 
@@ -16,7 +16,7 @@ def on(device):
 
 def test_take_fuses_with_the_work_around_it(on):
     table, bias = noise(1000, 64), noise(64, seed=1)
-    result = fw.relu(fw.take(on(table) * 2 + on(bias), on(MIXED) * 130, 0) - 1)
+    result = fw.relu(lenient.take(on(table) * 2 + on(bias), on(MIXED) * 130, 0) - 1)
     assert_same(result, np.maximum(oracle.take(table * 2 + bias, MIXED * 130, 0) - 1, 0))
     (kernel,) = fw.explain(result).kernels
     assert kernel.bytes_read < table.nbytes / 50
@@ -27,7 +27,7 @@ def test_an_index_out_of_range_gives_zero_whatever_the_formula(on):
     for formula in (lambda a: 1 / a, lambda a: -a, lambda a: a > 3, lambda a: a[:, :1] + a[0]):
         for indices in (MIXED[1:4], MIXED):
             assert_bits(
-                fw.take(formula(on(x)), on(indices), 0), oracle.take(formula(x), indices, 0)
+                lenient.take(formula(on(x)), on(indices), 0), oracle.take(formula(x), indices, 0)
             )
 
 
@@ -47,30 +47,32 @@ def test_any_expression_can_be_the_source(on, source):
     x = counting(7, 14) % 11
     expected = source(np, x)
     for axis in (0, 1):
-        taken = fw.take(source(fw, on(x)), on(MIXED[:4]), axis)
+        taken = lenient.take(source(fw, on(x)), on(MIXED[:4]), axis)
         assert_same(taken, oracle.take(expected, MIXED[:4], axis))
         assert_same(
-            fw.put(source(fw, on(x)), on(MIXED), 1, axis), oracle.put(expected, MIXED, 1, axis)
+            lenient.put(source(fw, on(x)), on(MIXED), 1, axis), oracle.put(expected, MIXED, 1, axis)
         )
 
 
 def test_a_fill_can_be_the_source(on, device):
-    assert_same(fw.take(fw.arange(1, 8), on(MIXED)), oracle.take(np.arange(1, 8), MIXED))
-    assert_same(fw.take(fw.ones(70), on(MIXED * 10)), oracle.take(np.ones(70, "f"), MIXED * 10))
-    one_hot = fw.put_along_axis(fw.zeros((8, 7)), on(MIXED[:, None]), 1)
+    assert_same(lenient.take(fw.arange(1, 8), on(MIXED)), oracle.take(np.arange(1, 8), MIXED))
+    assert_same(
+        lenient.take(fw.ones(70), on(MIXED * 10)), oracle.take(np.ones(70, "f"), MIXED * 10)
+    )
+    one_hot = lenient.put_along_axis(fw.zeros((8, 7)), on(MIXED[:, None]), 1)
     assert_same(one_hot, oracle.take(np.eye(7, dtype=np.float32), MIXED, 0))
     draws = fw.random.normal((7, 5), seed=1, device=device)
-    assert_same(fw.take(draws, on(MIXED[:3]), 0), oracle.take(host(draws), MIXED[:3], 0))
+    assert_same(lenient.take(draws, on(MIXED[:3]), 0), oracle.take(host(draws), MIXED[:3], 0))
 
 
 @pytest.mark.parametrize("width", [3, 100, 5000])
 @pytest.mark.parametrize("axis", [0, 1, None])
 def test_take_under_a_reduction(on, width, axis):
     table = counting(7, width) % 13
-    rows = fw.take(on(table), on(MIXED), 0)
+    rows = lenient.take(on(table), on(MIXED), 0)
     assert_same(fw.sum(rows, axis), oracle.take(table, MIXED, 0).sum(axis))
     indices = np.random.default_rng(0).integers(-width, width + 2, (7, width))
-    shuffled = fw.take_along_axis(on(table), on(indices))
+    shuffled = lenient.take_along_axis(on(table), on(indices))
     assert_same(fw.argmax(shuffled, axis), oracle.take_along_axis(table, indices).argmax(axis))
 
 
@@ -98,21 +100,21 @@ def test_indices_from_a_reduction(on):
 def test_take_and_put_around_a_product(on, dtype):
     """Small whole numbers, whose sums are exact in any order."""
     x, w, bias = (np.round(noise(*shape)).astype(dtype) for shape in [(7, 64), (64, 32), (7, 32)])
-    product = fw.take(on(x), on(MIXED), 0) @ on(w) + fw.take(on(bias), on(MIXED), 0)
+    product = lenient.take(on(x), on(MIXED), 0) @ on(w) + lenient.take(on(bias), on(MIXED), 0)
     expected = oracle.take(x @ w + bias, MIXED, 0)
     assert_same(product, expected)
     cache = on(bias)
-    fw.eval(fw.put(cache, on(MIXED[::-1]), product, 0), out=cache)
+    fw.eval(lenient.put(cache, on(MIXED[::-1]), product, 0), out=cache)
     assert_same(cache, oracle.put(bias, MIXED[::-1], expected, 0))
 
 
 def test_take_of_take(on):
     x, pages = noise(7, 7), np.array([4, 9, -1, 0, 2, 2, 1])
-    nested = fw.take(on(x), fw.take(on(pages), on(MIXED)), 0)
+    nested = lenient.take(on(x), lenient.take(on(pages), on(MIXED)), 0)
     assert_same(nested, oracle.take(x, oracle.take(pages, MIXED), 0))
     assert len(fw.explain(nested).kernels) == 1
     for axis in (0, 1):
-        twice = fw.take(fw.take(on(x), on(pages), 0), on(MIXED), axis)
+        twice = lenient.take(lenient.take(on(x), on(pages), 0), on(MIXED), axis)
         assert_same(twice, oracle.take(oracle.take(x, pages, 0), MIXED, axis))
 
 
@@ -123,14 +125,16 @@ def test_take_of_take(on):
 )
 def test_views_of_the_results(on, view):
     x = counting(7, 12)
-    assert_same(view(fw.take(on(x), on(MIXED), 0)), view(oracle.take(x, MIXED, 0)))
-    assert_same(view(fw.take(on(x), on(MIXED), 1)[:6]), view(oracle.take(x, MIXED, 1)[:6]))
-    assert_same(view(fw.put(on(x), on(MIXED), on(-x[1]), 0)), view(oracle.put(x, MIXED, -x[1], 0)))
+    assert_same(view(lenient.take(on(x), on(MIXED), 0)), view(oracle.take(x, MIXED, 0)))
+    assert_same(view(lenient.take(on(x), on(MIXED), 1)[:6]), view(oracle.take(x, MIXED, 1)[:6]))
+    assert_same(
+        view(lenient.put(on(x), on(MIXED), on(-x[1]), 0)), view(oracle.put(x, MIXED, -x[1], 0))
+    )
 
 
 def test_a_large_transposed_take(on):
     x, indices = noise(300, 260), np.random.default_rng(0).integers(-310, 310, 270)
     other = noise(270, 260, seed=1)
     assert_same(
-        (fw.take(on(x), on(indices), 0) + on(other)).T, (oracle.take(x, indices, 0) + other).T
+        (lenient.take(on(x), on(indices), 0) + on(other)).T, (oracle.take(x, indices, 0) + other).T
     )

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import fusewise as fw
 import indexing_oracle as oracle
-from indexing_oracle import assert_bits, random_bits
-from support import ALL_DTYPES
+from indexing_oracle import assert_bits, lenient, random_bits
+from support import ALL_DTYPES, host
 
 # Hypothesis draws only the seed: its own choices would favour empty and tiny cases.
 SEEDS = st.integers(0, 2**32)
@@ -76,7 +76,7 @@ FORMS = pytest.mark.parametrize("form", ["", "_along_axis"], ids=["plain", "alon
 def test_take(device, form, seed):
     dice = Dice(seed, device)
     x, indices, axis = dice.case(form, dice.pick(ALL_DTYPES))
-    taken = getattr(fw, "take" + form)(dice.tensor(x), dice.tensor(indices), axis)
+    taken = getattr(lenient, "take" + form)(dice.tensor(x), dice.tensor(indices), axis)
     expected = getattr(oracle, "take" + form)(x, indices, axis)
     assert_bits(fw.eval(taken, out=dice.tensor(np.zeros_like(expected))), expected)
 
@@ -92,13 +92,33 @@ def test_put(device, form, seed):
     expected = getattr(oracle, "put" + form)(x, indices, values, axis)
 
     whole, tensor, view = dice.embed(x)
-    result = getattr(fw, "put" + form)(
+    result = getattr(lenient, "put" + form)(
         view(tensor), dice.tensor(indices), dice.tensor(values), axis
     )
     assert_bits(result, expected)
     fw.eval(result, out=view(tensor))
     view(whole)[...] = expected
     assert_bits(tensor, whole)
+
+
+@pytest.mark.parametrize("name", ["take", "take_along_axis", "put", "put_along_axis"])
+@settings(max_examples=20)
+@given(seed=SEEDS)
+def test_the_default_mode_differs_only_by_its_error(device, name, seed):
+    dice = Dice(seed, device)
+    x, indices, axis = dice.case(name.endswith("axis"), dice.pick(["uint8", "float32", "int4"]))
+    extent = x.size if axis is None else x.shape[axis]
+    values = [np.ones((), x.dtype)] if name.startswith("put") else []
+
+    def run():
+        operands = map(dice.tensor, [x, indices, *values])
+        return host(getattr(fw, name)(*operands, axis))
+
+    if (oracle.positions(indices, extent) == extent).any():
+        with pytest.raises(IndexError, match=f"extent {extent}"):
+            run()
+    indices = np.asarray(indices % extent)
+    assert_bits(run(), getattr(oracle, name)(x, indices, *values, axis))
 
 
 @settings(max_examples=40)
@@ -114,11 +134,11 @@ def test_chains_of_reads_writes_views_and_sums(device, seed):
         match dice.pick(["take", "take", "put", "add", "turn", "centre"]):
             case "take":
                 array = oracle.take(array, indices, axis)
-                expr = fw.take(expr, dice.tensor(indices), axis)
+                expr = lenient.take(expr, dice.tensor(indices), axis)
             case "put":
                 array = oracle.put(array, indices, 3 * oracle.take(array, indices - 1, axis), axis)
                 indices = dice.tensor(indices)
-                expr = fw.put(expr, indices, 3 * fw.take(expr, indices - 1, axis), axis)
+                expr = lenient.put(expr, indices, 3 * lenient.take(expr, indices - 1, axis), axis)
             case "add":
                 other = dice.bits(dice.thinned(array.shape), "int64")
                 array, expr = array + other, expr + dice.tensor(other)

@@ -64,11 +64,12 @@ def test_torch_tensors_without_strided_memory_are_refused(torch):
                 call(tensor)
 
 
-def test_torch_is_not_given_negative_strides(torch):
-    backwards = fw.asarray([1, 2, 3])[::-1]
-    with pytest.raises(BufferError, match="copy=True"):
-        torch.from_dlpack(backwards)
-    assert torch.from_dlpack(backwards, copy=True).tolist() == [3, 2, 1]
+def test_torch_gets_a_copy_of_what_it_cannot_describe(torch):
+    for tensor in (fw.asarray([1, 2, 3])[::-1], fw.asarray(np.broadcast_to([3, 2, 1], 3))):
+        with pytest.raises(BufferError, match="torch has no"):
+            torch.from_dlpack(tensor, copy=False)
+        assert torch.from_dlpack(tensor).add_(1).tolist() == [4, 3, 2]
+        assert tensor.tolist() == [3, 2, 1]
 
 
 def test_pinned_cuda_memory_is_on_the_cpu(torch, gpu):

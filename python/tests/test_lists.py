@@ -117,14 +117,8 @@ def test_bad_lists():
         fw.fuse(lambda x: x)(x, out=endless)
 
 
-def test_two_thousand_arrays_are_traced_once(device):
-    traces = []
-
-    @fw.fuse
-    def step(*arguments):
-        traces.append(None)
-        return momentum(*arguments)
-
+def test_two_thousand_arrays_are_traced_once(device, counted):
+    step, traces = counted(lambda *arguments: momentum(*arguments))
     expected = state(range(64, 1064))
     out = on(device, expected)
     for rate in (0.5, 2.0):

@@ -78,7 +78,7 @@ def test_the_readmes_example_runs():
 
 def test_cpp_examples_outside_the_api_are_quotations():
     """tests/manual compiles and runs the others."""
-    files = [*ROOT.glob("src/**/*.?pp"), *ROOT.glob("include/fusewise/*")]
+    files = [*ROOT.glob("src/**/*.?pp"), *ROOT.glob("include/fusewise/*.*")]
     sources = " ".join(word for file in files for word in file.read_text().split())
     for page in PAGES:
         for example in re.findall(r"```cpp\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):

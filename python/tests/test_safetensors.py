@@ -53,7 +53,7 @@ def test_the_reference_reads_ours(safetensors, path, device):
             np.testing.assert_array_equal(file.get_tensor(name), array, strict=True)
 
 
-@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2"])
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu"])
 def test_torchs_8_bit_floats_go_both_ways(torch, path, dtype):
     reference = pytest.importorskip("safetensors.torch")
     x = torch.arange(256, dtype=torch.uint8).view(getattr(torch, dtype))
@@ -96,3 +96,12 @@ def test_errors(path):
     odd.write_bytes(b"short")
     with pytest.raises(ValueError, match="truncated"):
         fw.load_safetensors(odd)
+
+
+def test_loads_straight_to_a_device_in_many_pieces(path, device):
+    arrays = {"large": counting(10_000_019, dtype="int32"), "small": counting(3, dtype="int8")}
+    fw.save_safetensors(path, arrays)
+    for mmap in (False, True):
+        for name, x in fw.load_safetensors(path, device=device, mmap=mmap).items():
+            assert x.device == fw.empty(1, device=device).device
+            assert_same(x, arrays[name])

@@ -22,8 +22,9 @@ def test_describes_itself(device):
 
 
 def test_dtypes_are_named_in_any_librarys_way():
-    assert sorted(dtype.name for dtype in fw.all_dtypes()) == sorted(ALL_DTYPES)
-    for name in ALL_DTYPES:
+    names = [*ALL_DTYPES, "float8_e8m0fnu"]
+    assert sorted(dtype.name for dtype in fw.all_dtypes()) == sorted(names)
+    for name in names:
         for spelling in (name, numpy_dtype(name), numpy_dtype(name).type, getattr(fw, name)):
             assert fw.empty(1, dtype=spelling).dtype is getattr(fw, name)
     assert (fw.int4.bit_width, fw.bfloat16.kind) == (4, fw.Kind.floating)
@@ -148,11 +149,8 @@ def test_in_place_and_reflected_operators(device, name):
     assert_same(tensor, forward(array, 3))
 
 
-def test_in_place_operators_rebind_an_expression_and_refuse_to_truncate():
+def test_in_place_operators_refuse_to_truncate():
     x = fw.asarray([1, 2])
-    first = second = x + 1
-    second += 1
-    assert (first.tolist(), second.tolist()) == ([2, 3], [3, 4])
     with pytest.raises(TypeError, match="astype"):
         x /= 2
     assert x.tolist() == [1, 2]

@@ -9,6 +9,8 @@ namespace fusewise {
 #ifdef FUSEWISE_HAS_CUDA
 
 int cuda_device_count() { return gpu::device_count(); }
+Device cuda() { return cuda(gpu::current_index()); }
+Device device_of(Stream stream) { return cuda(gpu::index_of(stream)); }
 
 Runtime& runtime_of(Device device) {
   return device.type == DeviceType::cpu ? host::runtime() : gpu::runtime(device.index);
@@ -31,6 +33,8 @@ void require_cpu(Device device) {
 }  // namespace
 
 int cuda_device_count() { return 0; }
+Device cuda() { return cuda(0); }
+Device device_of(Stream /*stream*/) { return cuda(0); }
 
 Runtime& runtime_of(Device device) {
   require_cpu(device);

@@ -1,24 +1,27 @@
-#include <fusewise/eval.hpp>
+#include "api/eval.hpp"
 
 #include "core/arena.hpp"
 #include "core/float_mode.hpp"
+#include "core/stack.hpp"
 #include "core/tensor_data.hpp"
 #include "plan/pipeline.hpp"
 
 namespace fusewise {
 namespace {
 
-/// Returns the new tensors, if `options.out` gave none.
-std::vector<Tensor> evaluate(std::span<const Expr> exprs, const EvalOptions& options) {
+// Inlined, its arena would be on the stack before that is known to be deep enough.
+[[gnu::noinline]] std::vector<Tensor> plan_and_run(std::span<const Expr> exprs,
+                                                   const EvalOptions& options, Bindings bindings) {
   const DefaultFloatMode mode;
   Arena<16384> arena;
+  plan::check_output_count("eval", exprs.size(), options.out.size());
   const plan::Assignment assignment =
-      plan::assign("eval", exprs, options.out, options.order, {}, arena);
-  const plan::Request request{assignment.roots, assignment.destinations, assignment.device,
-                              options.precision};
+      plan::assign("eval", exprs, options.out, options.order, bindings.arguments, arena);
+  const plan::Request request{assignment.roots,  assignment.destinations, assignment.device,
+                              options.precision, bindings.arguments,      bindings.trace};
   const plan::Pipeline pipeline(request, plan::draft(request, arena));
 
-  const Stream stream = resolve(options.stream);
+  const Stream stream = resolve(options.stream, request.device);
   std::vector<Tensor> results;
   if (options.out.empty()) {
     for (const auto& [dtype, layout, address] : assignment.destinations) {
@@ -26,12 +29,19 @@ std::vector<Tensor> evaluate(std::span<const Expr> exprs, const EvalOptions& opt
           allocate_dense(layout.shape, layout.strides, dtype, request.device, stream));
     }
   }
-  pipeline.run({}, results.empty() ? std::span<const Tensor>(options.out) : results, nullptr,
-               stream);
+  pipeline.run(bindings.arguments, results.empty() ? std::span<const Tensor>(options.out) : results,
+               options.out.size(), nullptr, stream);
   return results;
 }
 
 }  // namespace
+
+std::vector<Tensor> evaluate(std::span<const Expr> exprs, const EvalOptions& options,
+                             Bindings bindings) {
+  std::vector<Tensor> results;
+  with_deep_stack([&] { results = plan_and_run(exprs, options, bindings); });
+  return results;
+}
 
 Tensor eval(const Expr& expr, const EvalOptions& options) {
   std::vector<Tensor> results = evaluate({&expr, 1}, options);

@@ -4,6 +4,7 @@
 #include <ostream>
 
 #include "core/float_mode.hpp"
+#include "core/stack.hpp"
 #include "plan/kernel.hpp"
 
 namespace fusewise {
@@ -34,21 +35,23 @@ KernelReport report(const plan::Kernel& kernel, Device device) {
   return result;
 }
 
-std::string indented(std::string_view lines) {
+std::string indented(std::string_view lines, std::int64_t most_lines = INT64_MAX) {
   std::string text;
-  for (const char character : lines) {
+  const std::int64_t count = std::ranges::count(lines, '\n');
+  for (std::int64_t shown = 0; const char character : lines) {
+    if (shown == most_lines) return text + fmt::format("    and {} more lines\n", count - shown);
     if (text.empty() || text.back() == '\n') text += "    ";
     text += character;
+    if (character == '\n') ++shown;
   }
   return text;
 }
 
-}  // namespace
-
-Explanation explain(const OneOrMore<Expr>& exprs, const EvalOptions& options,
-                    std::optional<Device> target) {
+Explanation plan_and_report(std::span<const Expr> exprs, const EvalOptions& options,
+                            std::optional<Device> target) {
   const DefaultFloatMode mode;
   std::pmr::monotonic_buffer_resource arena;
+  plan::check_output_count("explain", exprs.size(), options.out.size());
   const plan::Assignment assignment =
       plan::assign("explain", exprs, options.out, options.order, {}, arena);
   const plan::Request request{assignment.roots, assignment.destinations,
@@ -63,19 +66,31 @@ Explanation explain(const OneOrMore<Expr>& exprs, const EvalOptions& options,
   return explanation;
 }
 
+}  // namespace
+
+Explanation explain(const OneOrMore<Expr>& exprs, const EvalOptions& options,
+                    std::optional<Device> target) {
+  Explanation explanation;
+  with_deep_stack([&] { explanation = plan_and_report(exprs, options, target); });
+  return explanation;
+}
+
 std::string to_string(const Explanation& explanation, bool with_source) {
+  constexpr std::size_t kernels_in_summary = 8, lines_in_summary = 12;
   const std::size_t count = explanation.kernels.size();
+  const std::size_t shown = with_source ? count : std::min(count, kernels_in_summary);
   std::string text = fmt::format("{} kernel{}, {} bytes of scratch\n", count, count == 1 ? "" : "s",
                                  explanation.scratch_bytes);
-  for (std::size_t i = 0; i < count; ++i) {
+  for (std::size_t i = 0; i < shown; ++i) {
     const KernelReport& kernel = explanation.kernels[i];
     text += fmt::format(
         "kernel {} on {}\n  loops: {}\n  skeleton: {}\n  bytes: {} read, {} written\n  "
         "formula:\n{}",
         i, to_string(kernel.device), to_string(kernel.loops), kernel.skeleton, kernel.bytes_read,
-        kernel.bytes_written, indented(kernel.formula));
+        kernel.bytes_written, indented(kernel.formula, with_source ? INT64_MAX : lines_in_summary));
     if (with_source) text += "  source:\n" + indented(kernel.source);
   }
+  if (shown < count) text += fmt::format("and {} more kernels\n", count - shown);
   return text;
 }
 

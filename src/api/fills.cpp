@@ -3,11 +3,13 @@
 #include <fusewise/fills.hpp>
 #include <fusewise/operations.hpp>
 
+#include "api/checks.hpp"
 #include "core/fail.hpp"
 #include "core/float_mode.hpp"
 #include "core/scalar_bits.hpp"
 #include "graph/node.hpp"
 #include "graph/promotion.hpp"
+#include "graph/widening.hpp"
 #include "ops/casts.hpp"
 
 namespace fusewise {
@@ -31,7 +33,15 @@ class Fill {
       }
       kind_ = std::max(kind_, kind_of(scalar.dtype()));
     }
-    dtype_ = options.dtype ? *options.dtype : default_dtype(scalars);
+    const bool are_numbers =
+        std::ranges::all_of(scalars, [](const Expr& x) { return node_of(x).is_weak; });
+    if (options.dtype) {
+      dtype_ = *options.dtype;
+    } else {
+      dtype_ = scalars.size() == 1 ? scalars[0].dtype() : promote(operation_, scalars);
+      if (are_numbers) dtype_ = fill_dtype(dtype_);
+      has_twin_ = are_numbers && widen(dtype_) != dtype_;
+    }
     if (kind_ == Kind::complex && !is_complex(dtype_)) {
       fail<TypeError>("{}: {} cannot hold a complex value.", operation, to_string(dtype_));
     }
@@ -64,24 +74,30 @@ class Fill {
 
   /// `scalar` as the dtype holds it.
   Expr value(const Expr& scalar) const {
-    if (const Scalar* number = node_of(scalar).as<Scalar>())
-      check_fits(operation_, *number, dtype_);
-    return astype(scalar, dtype_);
+    if (kind_of(dtype_) == Kind::integer && node_of(scalar).is_weak) {
+      check_scalars(
+          {{scalar}, [operation = operation_, dtype = dtype_](std::span<const Scalar> values) {
+             check_fits(operation, values[0], dtype);
+           }});
+    }
+    const bool is_default = widen(dtype_) != dtype_ && node_of(scalar).is_weak;
+    return is_default ? adopt_scalar(operation_, scalar, dtype_) : astype(scalar, dtype_);
   }
 
   Expr finish(const Expr& values, CastOptions options = {}) const {
-    const Node::Compute cast{
-        &ops::astype_definition, ops::astype_options(options), {traits(values.dtype()).compute}};
-    const auto place = [&](Node& node) { node.device = device_ ? device_ : node.device; };
-    return broadcast_to(compute_node(cast, dtype_, {&values, 1}, place), shape_);
+    const NodePtr twin = has_twin_ ? cast(values, widen(dtype_), options, {}).internals() : nullptr;
+    return broadcast_to(cast(values, dtype_, options, twin), shape_);
   }
 
  private:
-  DType default_dtype(const std::vector<Expr>& scalars) const {
-    const bool are_numbers =
-        std::ranges::all_of(scalars, [](const Expr& x) { return node_of(x).is_weak; });
-    const DType dtype = scalars.size() == 1 ? scalars[0].dtype() : promote(operation_, scalars);
-    return are_numbers ? fill_dtype(dtype) : dtype;
+  Expr cast(const Expr& values, DType dtype, CastOptions options, const NodePtr& twin) const {
+    const Expr source = source_for(dtype, values);
+    const Node::Compute compute{
+        &ops::astype_definition, ops::astype_options(options), {traits(source.dtype()).compute}};
+    return compute_node(compute, dtype, {&source, 1}, [&](Node& node) {
+      if (device_) node.device = device_;
+      node.widened = twin;
+    });
   }
 
   std::string_view operation_;
@@ -90,15 +106,16 @@ class Fill {
   /// The highest among the scalars.
   Kind kind_ = Kind::boolean;
   DType dtype_ = float32;
+  /// Whether the dtype is float32 or complex64 only by default.
+  bool has_twin_ = false;
 };
-
-FillOptions by_default(DType dtype, const FillOptions& options) {
-  return {options.dtype.value_or(dtype), options.device};
-}
 
 FillOptions like(const Expr& x, const FillOptions& options = {}) {
   return {options.dtype.value_or(x.dtype()), options.device ? options.device : x.device()};
 }
+
+/// A zero of the dtype of `x`.
+Expr zero_for(const Expr& x) { return adopt_scalar("zeros", false, x.dtype()); }
 
 Expr constant_fill(std::string_view operation, const Shape& shape, const Expr& value,
                    const FillOptions& options) {
@@ -161,23 +178,25 @@ Expr full(const Shape& shape, const Expr& value, const FillOptions& options) {
 }
 
 Expr zeros(const Shape& shape, const FillOptions& options) {
-  return constant_fill("zeros", shape, 0, by_default(float32, options));
+  return constant_fill("zeros", shape, 0.0, options);
 }
 
 Expr ones(const Shape& shape, const FillOptions& options) {
-  return constant_fill("ones", shape, 1, by_default(float32, options));
+  return constant_fill("ones", shape, 1.0, options);
 }
 
 Expr full_like(const Expr& x, const Expr& value, const FillOptions& options) {
-  return constant_fill("full_like", x.shape(), value, like(x, options));
+  FillOptions chosen = like(x, options);
+  // Like `x`, it then has no dtype of its own.
+  if (node_of(x).widened && !options.dtype && node_of(value).is_weak &&
+      value.dtype() == widen(x.dtype())) {
+    chosen.dtype.reset();
+  }
+  return constant_fill("full_like", x.shape(), value, chosen);
 }
 
-Expr zeros_like(const Expr& x, const FillOptions& options) {
-  return zeros(x.shape(), like(x, options));
-}
-Expr ones_like(const Expr& x, const FillOptions& options) {
-  return ones(x.shape(), like(x, options));
-}
+Expr zeros_like(const Expr& x, const FillOptions& options) { return full_like(x, 0.0, options); }
+Expr ones_like(const Expr& x, const FillOptions& options) { return full_like(x, 1.0, options); }
 
 Expr arange(Scalar start, Scalar stop, Scalar step, const FillOptions& options) {
   const Fill fill("arange", {count_steps(start, stop, step)}, {start, stop, step}, options);
@@ -198,7 +217,7 @@ Expr linspace(const Expr& start, const Expr& stop, std::int64_t num,
 }
 
 Expr coordinate(const Shape& shape, std::int64_t axis, const FillOptions& options) {
-  const Fill fill("coordinate", shape, {}, by_default(int64, options));
+  const Fill fill("coordinate", shape, {}, {options.dtype.value_or(int64), options.device});
   return fill.finish(fill.positions(normalize_axis("coordinate", axis, shape.size())));
 }
 
@@ -228,7 +247,7 @@ Expr sequential(const Shape& shape, const Expr& start, const Expr& step, Fastest
 }
 
 Expr identity(const Shape& shape, const FillOptions& options) {
-  return two_valued_fill("identity", shape, 1, 0, by_default(float32, options));
+  return two_valued_fill("identity", shape, 1.0, 0.0, options);
 }
 
 Expr diagonal_fill(const Shape& shape, const Expr& on_diagonal, const Expr& elsewhere,
@@ -256,10 +275,10 @@ template Tensor main_diagonal(const Tensor&);
 template Expr main_diagonal(const Expr&);
 
 Expr tril(const Expr& x, std::int64_t k) {
-  return choose(diagonal_offsets("tril", x) <= k, x, astype(0, x.dtype()));
+  return choose(diagonal_offsets("tril", x) <= k, x, zero_for(x));
 }
 Expr triu(const Expr& x, std::int64_t k) {
-  return choose(diagonal_offsets("triu", x) >= k, x, astype(0, x.dtype()));
+  return choose(diagonal_offsets("triu", x) >= k, x, zero_for(x));
 }
 
 }  // namespace fusewise

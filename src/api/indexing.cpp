@@ -4,25 +4,41 @@
 #include <fusewise/indexing.hpp>
 #include <fusewise/operations.hpp>
 
+#include "api/checks.hpp"
 #include "core/fail.hpp"
-#include "graph/node.hpp"
+#include "core/scalar_bits.hpp"
+#include "graph/view_chain.hpp"
 
 namespace fusewise {
 namespace {
 
-/// A costlier formula is stored, and its elements are taken from there.
-constexpr int max_cost_to_take_through = 64;
+/// A costlier formula is stored, and its elements are taken from there. The second limit holds
+/// where only a small share of them is taken.
+constexpr int max_cost_to_take_through = 64, max_cost_to_take_few_through = 512;
+constexpr int small_share = 16;
 
-Expr as_indices(std::string_view operation, const Expr& indices) {
+/// As int64. With `raises`, one that is outside `extent` is an error.
+Expr as_indices(std::string_view operation, const Expr& indices, std::int64_t extent, bool raises) {
   if (kind_of(indices.dtype()) != Kind::integer) {
     fail<TypeError>("{}: indices must be integers, not {}.{}", operation,
                     to_string(indices.dtype()),
                     indices.dtype() == bool_ ? " To apply a mask, use where." : "");
   }
   // A uint64 that wrapped would count from the end.
-  return indices.dtype() == int64 && !node_of(indices).is_weak
-             ? indices
-             : astype(indices, int64, {.saturate = true});
+  Expr wide = indices.dtype() == int64 && !node_of(indices).is_weak
+                  ? indices
+                  : astype(indices, int64, {.saturate = true});
+  if (!raises || indices.size() == 0) return wide;
+
+  const auto check = [=](std::span<const Scalar> values) {
+    if (exact_value(values[0]) >= -extent && exact_value(values[0]) < extent) return;
+    fail<IndexError>("{}: index {} is out of range for an axis of extent {}.", operation,
+                     to_string(values[0]), extent);
+  };
+  if (check_scalars({{indices}, check})) return wide;
+  if (extent == 0)
+    fail<IndexError>("{}: every index is out of range for an axis of extent 0.", operation);
+  return checked_indices(wide, extent);
 }
 
 Shape with_extent(Shape shape, std::size_t axis, std::int64_t extent) {
@@ -51,12 +67,15 @@ Expr placed(const Expr& x, std::size_t first, std::size_t rank) {
   return view_node(x, view);
 }
 
-Expr choose(const Expr& mask, const Expr& a, const Expr& b, bool keeps_bits) {
+Expr choose(const Expr& mask, const Expr& a, const Expr& b, bool keeps_bits,
+            const NodePtr& twin = {}) {
   const DType dtype = a.dtype(), held = keeps_bits ? dtype : traits(dtype).compute;
   const Node::Compute compute{
       &ops::choose_definition, keeps_bits ? ops::choose_keeps_bits : 0, {bool_, held, held}};
-  return compute_node(compute, dtype, std::array{mask, a, b},
-                      [&](Node& node) { node.keeps_bits = keeps_bits; });
+  return compute_node(compute, dtype, std::array{mask, a, b}, [&](Node& node) {
+    node.keeps_bits = keeps_bits;
+    node.widened = twin;
+  });
 }
 
 /// Takes elements along an axis, at indices of the source's rank.
@@ -69,38 +88,49 @@ class Taker {
     const std::int64_t extent = source.shape()[axis_];
     if (extent == 0) return zeros(shape_, {source.dtype(), indices_.device()});
     const Node& node = node_of(source);
-    if (!node.keeps_bits && node.cost <= max_cost_to_take_through &&
-        element_count(shape_) < source.size()) {
-      if (const std::optional<Expr> values = through(source, View::identity(source.shape()))) {
+    const std::int64_t count = element_count(shape_);
+    const int max_cost = count <= source.size() / small_share ? max_cost_to_take_few_through
+                                                              : max_cost_to_take_through;
+    if (!node.keeps_bits && node.cost <= max_cost && count < source.size()) {
+      if (const std::optional<Expr> values = through(source, {}, extent)) {
         const Expr is_inside = (indices_ >= -extent) & (indices_ < extent);
-        return choose(is_inside, broadcast_to(*values, shape_), zeros({}, {source.dtype()}), false);
+        return choose(is_inside, broadcast_to(*values, shape_), zeros({}, {source.dtype()}), false,
+                      node.widened ? from(Expr(node.widened)).internals() : nullptr);
       }
     }
     return gather_node(indices_, source, axis_, shape_);
   }
 
  private:
-  /// Computes only the chosen elements of a view of `x`, if `x` is a formula of tensors.
-  std::optional<Expr> through(const Expr& x, View view) const {
+  /// Computes only the chosen elements of a view of `x`, if `x` is a formula of tensors and fills.
+  std::optional<Expr> through(const Expr& x, const ViewChain& view, std::int64_t extent) const {
     const Node& node = node_of(x);
     if (node.is_host_scalar()) return x;
-    if (std::ranges::none_of(view.sources, [&](const View::Source& source) {
-          return source.step != 0 && source.axis == axis_;
-        })) {
-      view.shape[axis_] = 1;
-      return view_node(x, view);
+    const std::optional<Layout> positions =
+        view.of(Layout{x.shape(), row_major_strides(x.shape())});
+    const auto first_slice = [&] {
+      return slice(view.of(x), static_cast<std::int64_t>(axis_), {0, 1});
+    };
+    if (positions && (positions->strides[axis_] == 0 || extent == 1)) return first_slice();
+    if (positions && node.as<Node::Index>() != nullptr) {
+      return first_slice() +
+             where(indices_ < 0, indices_ + extent, indices_) * positions->strides[axis_];
     }
-    if (const View* inner = node.as_view()) return through(Expr(node.inputs[0]), view.of(*inner));
+    if (const View* inner = node.as_view())
+      return through(Expr(node.inputs[0]), view.after(*inner), extent);
+    if (node.as<Node::Reshape>() != nullptr)
+      return through(Expr(node.inputs[0]), view.after(x.shape()), extent);
     const auto* compute = node.as<Node::Compute>();
     if (compute == nullptr) {
-      const Node& leaf = node.as<Node::Reshape>() != nullptr ? *node.inputs[0] : node;
-      if (leaf.as<Tensor>() == nullptr && leaf.as<Node::Parameter>() == nullptr) return {};
-      return gather_node(indices_, view_node(x, view), axis_, shape_);
+      if (node.as<Input>() == nullptr && node.as<Node::Parameter>() == nullptr) return {};
+      return gather_node(indices_, view.of(x), axis_, shape_);
     }
     std::vector<Expr> operands;
     for (const NodePtr& input : node.inputs) {
-      std::optional<Expr> operand =
-          through(Expr(input), view.of(View::broadcast(input->shape, node.shape)));
+      std::optional<Expr> operand = through(
+          Expr(input),
+          input->shape == node.shape ? view : view.after(View::broadcast(input->shape, node.shape)),
+          extent);
       if (!operand) return {};
       operands.push_back(std::move(*operand));
     }
@@ -167,8 +197,9 @@ Expr put_along(std::string_view operation, const Expr& x, const Expr& indices, c
 
 }  // namespace
 
-Expr take(const Expr& x, const Expr& indices, std::optional<std::int64_t> axis) {
-  if (!axis) return take(reshape(x, {x.size()}), indices, 0);
+Expr take(const Expr& x, const Expr& indices, std::optional<std::int64_t> axis,
+          TakeOptions options) {
+  if (!axis) return take(reshape(x, {x.size()}), indices, 0, options);
   const std::size_t along = normalize_axis("take", *axis, x.ndim());
   const Shape middle = indices.ndim() == 0 ? Shape{1} : indices.shape();
   const Shape shape = spliced("take", x.shape(), along, middle);
@@ -177,22 +208,28 @@ Expr take(const Expr& x, const Expr& indices, std::optional<std::int64_t> axis) 
   spread.shape[along] = x.shape()[along];
   for (std::size_t i = 0; i < x.ndim(); ++i)
     spread.follow(i, i > along ? i + middle.size() - 1 : i);
-  const Expr taken = Taker(placed(as_indices("take", indices), along, shape.size()), along, shape)
-                         .from(view_node(x, spread));
+  const Expr positions =
+      as_indices("take", indices, x.shape()[along], options.mode == TakeMode::raise);
+  const Expr taken =
+      Taker(placed(positions, along, shape.size()), along, shape).from(view_node(x, spread));
   return indices.ndim() == 0 ? view_node(taken, View::without(shape, 1U << along)) : taken;
 }
 
-Expr take_along_axis(const Expr& x, const Expr& indices, std::int64_t axis) {
+Expr take_along_axis(const Expr& x, const Expr& indices, std::int64_t axis, TakeOptions options) {
   constexpr std::string_view name = "take_along_axis";
   const std::size_t along = axis_along(name, x, indices, axis);
   const Shape shape = broadcast_shapes(name, with_extent(x.shape(), along, 1), indices.shape());
-  return Taker(as_indices(name, indices), along, shape).from(x);
+  return Taker(as_indices(name, indices, x.shape()[along], options.mode == TakeMode::raise), along,
+               shape)
+      .from(x);
 }
 
-Expr put(const Expr& x, const Expr& indices, const Expr& values, std::optional<std::int64_t> axis) {
-  if (!axis) return reshape(put(reshape(x, {x.size()}), indices, values, 0), x.shape());
+Expr put(const Expr& x, const Expr& indices, const Expr& values, std::optional<std::int64_t> axis,
+         PutOptions options) {
+  if (!axis) return reshape(put(reshape(x, {x.size()}), indices, values, 0, options), x.shape());
   const std::size_t along = normalize_axis("put", *axis, x.ndim());
-  const Expr positions = as_indices("put", indices);
+  const Expr positions =
+      as_indices("put", indices, x.shape()[along], options.mode == PutMode::raise);
   const Shape places = spliced("put", x.shape(), along, indices.shape());
   Expr given = as_values("put", values, x.dtype(), places);
   if (indices.ndim() == 1 || given.ndim() + along < x.ndim()) {
@@ -204,13 +241,15 @@ Expr put(const Expr& x, const Expr& indices, const Expr& values, std::optional<s
   return put_along("put", x, placed(line, along, x.ndim()), given, along);
 }
 
-Expr put_along_axis(const Expr& x, const Expr& indices, const Expr& values, std::int64_t axis) {
+Expr put_along_axis(const Expr& x, const Expr& indices, const Expr& values, std::int64_t axis,
+                    PutOptions options) {
   constexpr std::string_view name = "put_along_axis";
   const std::size_t along = axis_along(name, x, indices, axis);
   const Shape places = with_extent(x.shape(), along, indices.shape()[along]);
   check_broadcasts_to(name, indices.shape(), places);
   const Expr given = as_values(name, values, x.dtype(), places);
-  return put_along(name, x, as_indices(name, indices),
+  return put_along(name, x,
+                   as_indices(name, indices, x.shape()[along], options.mode == PutMode::raise),
                    placed(given, x.ndim() - given.ndim(), x.ndim()), along);
 }
 

@@ -5,7 +5,6 @@
 #include "core/fail.hpp"
 #include "graph/node.hpp"
 #include "graph/promotion.hpp"
-#include "ops/catalogue.hpp"
 
 namespace fusewise {
 namespace {
@@ -20,13 +19,6 @@ DType joined_dtype(std::string_view operation, const std::vector<Expr>& parts) {
   return all_alike ? first : promote(operation, parts);
 }
 
-/// Unlike `astype`, promotion does not round to 16 bits.
-Expr promoted(const Expr& x, DType dtype) {
-  if (dtype != float16 && dtype != bfloat16) return astype(x, dtype);
-  return compute_node({&ops::row(ops::Code::positive).definition, 0, {traits(dtype).compute}},
-                      dtype, {&x, 1});
-}
-
 /// The parts in one dtype. Either all of them keep their inputs' bits, or none does.
 std::vector<Expr> make_alike(std::string_view operation, std::vector<Expr> parts, DType dtype) {
   const auto is_copy = [&](const Expr& x) { return node_of(x).keeps_bits && x.dtype() == dtype; };
@@ -35,7 +27,7 @@ std::vector<Expr> make_alike(std::string_view operation, std::vector<Expr> parts
     if (node_of(part).is_weak) {
       part = adopt_scalar(operation, part, dtype);
     } else if (part.dtype() != dtype || is_copy(part)) {
-      part = promoted(part, dtype);
+      part = is_half(dtype) ? promote_to(part, dtype) : astype(part, dtype);
     }
   }
   return parts;

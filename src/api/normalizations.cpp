@@ -1,10 +1,12 @@
 // Softmax and the norms. They are ordinary expressions: the planner finds their row programs.
+#include <bit>
 #include <fusewise/fills.hpp>
 #include <fusewise/operations.hpp>
 
 #include "api/reductions.hpp"
 #include "core/dtype_traits.hpp"
 #include "core/fail.hpp"
+#include "graph/node.hpp"
 
 namespace fusewise {
 namespace {
@@ -39,7 +41,7 @@ class Rows {
     shape_.push_back(element_count(normalized));
   }
 
-  Expr of(const Expr& x) const { return reshape(as_real(operation_, x), shape_); }
+  Expr of(const Expr& x) const { return reshape(x, shape_); }
 
   Expr parameter(std::string_view name, const Expr& value) const {
     if (value.shape() != normalized_) {
@@ -55,8 +57,55 @@ class Rows {
   Shape shape_;
 };
 
+/// A float in the dtype that it is computed in, so that comparisons see it unrounded.
+Expr computed(const Expr& x) { return is_half(x.dtype()) ? promote_to(x, float32) : x; }
+
+/// `eps` for squares that are scaled by `scale` twice. If it is positive, it stays so.
+Expr scaled_eps(const Expr& eps, const Expr& scale) {
+  const double least = scale.dtype() == float64 ? 0x1p-1022 : 0x1p-126;
+  return maximum(eps * scale * scale, minimum(eps, least));
+}
+
+Expr with_dtype(const Expr& y, DType dtype) {
+  return y.dtype() == dtype ? y : promote_to(y, dtype);
+}
+
+/// It does not change the result's dtype.
+Expr as_eps(const Expr& eps, DType dtype) {
+  return eps.ndim() == 0 ? weak(eps) : astype(eps, traits(dtype).compute);
+}
+
+/// `x / sqrt(mean(x * x) + eps)`, for float32 or float64.
 Expr over_root_mean_square(const Expr& x, const Expr& eps) {
-  return x * rsqrt(mean(x * x, -1, keep) + (eps.ndim() == 0 ? weak(eps) : eps));
+  const Expr usual = mean(x * x, -1, keep) + eps;
+  const Expr scale = rescale(usual, 0), is_needed = scale != 1;
+  const Expr scaled = deviation(x, 0, scale);
+  const Expr rescaled = mean(if_needed(is_needed, scaled * scaled), -1, keep);
+  return x * scale * rsqrt(where(is_needed, rescaled + scaled_eps(eps, scale), usual));
+}
+
+/// `(x - mean(x)) / sqrt(var(x) + eps)`, for float32 or float64.
+Expr standardized(const Expr& x, const Expr& eps) {
+  // Scaling by a power of two changes no digit, and keeps the sum finite.
+  const auto count = static_cast<std::uint64_t>(x.shape().back());
+  const double shrink = 1 / static_cast<double>(std::bit_ceil(count));
+  const Expr centre =
+      sum(x * shrink, -1, {.keepdims = true}) / (static_cast<double>(count) * shrink);
+  const Expr centred = x - centre, variance = mean(centred * centred, -1, keep);
+  const Expr usual = variance + eps, scale = rescale(usual, centre);
+
+  // In a row that hardly varies, the centre's own error is no longer small beside the deviations.
+  const Expr is_flat = (variance <= centre * centre * 0x1p-20) & (centre != 0);
+  const Expr is_needed = (scale != 1) | is_flat;
+  const Expr scaled = deviation(x, centre, scale);
+  const Expr error = where(is_needed, mean(if_needed(is_needed, scaled), -1, keep), 0);
+  const Expr squares = mean(if_needed(is_needed, scaled * scaled), -1, keep);
+  const Expr refined = maximum(squares - error * error, 0) + scaled_eps(eps, scale);
+  const Expr factor = rsqrt(where(is_needed, refined, usual));
+
+  // The refined centre is `high + low`. An ordinary row has a scale of 1, and no low part.
+  const Expr high = centre * scale + error, low = error - (high - centre * scale);
+  return fma(fma(x, scale, -high), factor, -(low * factor));
 }
 
 }  // namespace
@@ -76,7 +125,7 @@ Expr logsumexp(const Expr& x, const ReducedAxes& axis, ReduceOptions options) {
   const Expr values = as_real(reduction.operation, x);
   const Expr greatest = reduction.count == 0 ? zeros(reduction.kept_shape, {values.dtype()})
                                              : max(values, axis, keep);
-  const Expr shift = where(isfinite(greatest), greatest, 0);
+  const Expr shift = where(isfinite(computed(greatest)), greatest, 0);
   return reduction.finish(shift + log(sum(exp(values - shift), axis, {.keepdims = true})),
                           options.keepdims);
 }
@@ -84,8 +133,12 @@ Expr logsumexp(const Expr& x, const ReducedAxes& axis, ReduceOptions options) {
 Expr layer_norm(const Expr& x, const Shape& normalized_shape, const std::optional<Expr>& weight,
                 const std::optional<Expr>& bias, const Expr& eps) {
   const Rows rows("layer_norm", x, normalized_shape);
-  const Expr values = rows.of(x);
-  Expr y = over_root_mean_square(values - mean(values, -1, keep), eps);
+  Expr values = rows.of(x);
+  const DType dtype = as_real("layer_norm", values).dtype();
+  if (kind_of(x.dtype()) == Kind::integer && bit_width(x.dtype()) >= 32 && x.size() > 0) {
+    values = astype(integer_deviation(values, slice(values, -1, {0, 1})), dtype);
+  }
+  Expr y = with_dtype(standardized(computed(as_floating(values)), as_eps(eps, dtype)), dtype);
   if (weight) y = y * rows.parameter("weight", *weight);
   if (bias) y = y + rows.parameter("bias", *bias);
   return reshape(y, x.shape());
@@ -94,9 +147,10 @@ Expr layer_norm(const Expr& x, const Shape& normalized_shape, const std::optiona
 Expr rms_norm(const Expr& x, const Shape& normalized_shape, const std::optional<Expr>& weight,
               const std::optional<Expr>& eps) {
   const Rows rows("rms_norm", x, normalized_shape);
-  const Expr values = rows.of(x);
-  Expr y =
-      over_root_mean_square(values, eps.value_or(values.dtype() == float64 ? 0x1p-52 : 0x1p-23));
+  const Expr values = as_real("rms_norm", rows.of(x));
+  const DType dtype = values.dtype();
+  const Expr added = as_eps(eps.value_or(dtype == float64 ? 0x1p-52 : 0x1p-23), dtype);
+  Expr y = with_dtype(over_root_mean_square(computed(values), added), dtype);
   if (weight) y = y * rows.parameter("weight", *weight);
   return reshape(y, x.shape());
 }

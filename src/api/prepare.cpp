@@ -1,15 +1,17 @@
 #include <algorithm>
-#include <atomic>
 #include <fusewise/prepare.hpp>
-#include <mutex>
+#include <unordered_set>
 
+#include "api/eval.hpp"
+#include "api/traced_checks.hpp"
+#include "api/updates.hpp"
 #include "core/arena.hpp"
 #include "core/fail.hpp"
 #include "core/float_mode.hpp"
+#include "core/fork_safe_mutex.hpp"
 #include "core/scalar_bits.hpp"
-#include "core/tensor_data.hpp"
+#include "core/stack.hpp"
 #include "plan/hazards.hpp"
-#include "plan/pipeline.hpp"
 
 namespace fusewise {
 namespace {
@@ -60,6 +62,24 @@ bool has_type(const TensorData& data, const Signature& expected) {
   throw TypeError(message);
 }
 
+std::vector<const Input*> find_inputs(std::span<const Expr> exprs) {
+  std::vector<const Input*> inputs;
+  std::vector<const Node*> stack;
+  std::unordered_set<const Node*> seen;
+  const auto meet = [&](const NodePtr& node) {
+    if (node && (node.use_count() == 1 || seen.insert(node.get()).second))
+      stack.push_back(node.get());
+  };
+  for (const Expr& expr : exprs) meet(expr.internals());
+  while (!stack.empty()) {
+    const Node& node = *stack.back();
+    stack.pop_back();
+    if (const auto* input = node.as<Input>()) inputs.push_back(input);
+    for (const NodePtr& operand : node.inputs) meet(operand);
+  }
+  return inputs;
+}
+
 }  // namespace
 
 using detail::PreparedPlan;
@@ -67,26 +87,93 @@ using detail::PreparedPlan;
 struct detail::PreparedPlan {
   std::uint64_t trace = 0;
   std::vector<Signature> parameters;
+  /// The values of the updates, and then what the function returned.
   std::vector<Expr> exprs;
+  Updates updates;
+  std::optional<TracedChecks> checks;
+  bool is_repeatable = true;
   Order order = Order::row_major;
   Precision precision = Precision::reproducible;
   bool is_adaptive = false;
 
   Device device;
   std::vector<TensorSpec> results;
+  /// The updates that the pipeline makes, and its outputs: their targets, and then the results.
+  std::vector<std::size_t> planned_updates;
   std::vector<Signature> outputs;
+  /// The inputs of expressions that are older than the trace, and where the pipeline reads each.
+  std::vector<std::pair<const Input*, const Tensor*>> older_inputs;
   /// The address bits that the schedules depend on.
   BitAddress alignment_mask = 0;
   std::optional<plan::Hazards> hazards;
   std::optional<plan::Pipeline> pipeline;
 
   std::optional<Tensor> scratch;
-  std::mutex scratch_mutex;
+  ResetByFork scratch_mutex;
+
+  /// Takes over what the function has left in `trace`. A run reads afresh the tensors that the
+  /// function captured, but an older expression keeps its value.
+  void finish_trace(Trace& traced) {
+    std::vector<Expr> roots = updates.take_from(traced);
+    roots.insert(roots.end(), std::move_iterator(exprs.begin()), std::move_iterator(exprs.end()));
+    exprs = std::move(roots);
+    const std::vector<const Input*> own = find_private_inputs(exprs);
+    for (const Input* input : find_inputs(exprs)) {
+      updates.note_captured(input->original());
+      if (!input->follow_for(trace, std::ranges::binary_search(own, input))) {
+        older_inputs.emplace_back(input, &input->tensor());
+      }
+    }
+    is_repeatable = !traced.has_side_effects;
+  }
+
+  /// `out` holds the targets of the updates `made`, and then any outputs for the results.
+  plan::Assignment assign(std::string_view operation, std::span<const std::size_t> made,
+                          std::span<const Tensor> out, std::span<const Argument> arguments,
+                          std::pmr::memory_resource& arena) const {
+    std::pmr::vector<Expr> roots(&arena);
+    for (const std::size_t update : made) roots.push_back(exprs[update]);
+    roots.insert(roots.end(), exprs.begin() + updates.size(), exprs.end());
+    return plan::assign(operation, roots, out, order, arguments, arena);
+  }
 
   plan::Request request(const plan::Assignment& assignment,
                         std::span<const Argument> arguments) const {
     return {
         assignment.roots, assignment.destinations, assignment.device, precision, arguments, trace};
+  }
+
+  void compile(std::span<const Argument> examples, const PrepareOptions& options) {
+    plan::check_output_count("prepare", exprs.size() - updates.size(), options.out.size());
+    auto [made, out] = updates.find_targets(examples, options.out);
+    out.insert(out.end(), options.out.begin(), options.out.end());
+    planned_updates = made;
+
+    std::pmr::monotonic_buffer_resource arena;
+    const plan::Assignment assignment = assign("prepare", made, out, examples, arena);
+    device = assignment.device;
+    for (const auto& [dtype, layout, address] : assignment.destinations) {
+      outputs.push_back({dtype, device, layout, address.value_or(0)});
+      if (outputs.size() <= made.size()) continue;
+      results.push_back({layout.shape, address ? row_major_strides(layout.shape) : layout.strides,
+                         dtype, device});
+    }
+    alignment_mask = plan::backend_of(device).alignment() * 8 - 1;
+
+    const plan::Request planned = request(assignment, examples);
+    plan::Draft draft = plan::draft(planned, arena);
+    hazards.emplace(planned, draft);
+    const std::int64_t scratch_bytes = pipeline.emplace(planned, std::move(draft)).scratch_bytes();
+    if (scratch_bytes > 0 && options.own_scratch && !options.adaptive) {
+      scratch = empty({scratch_bytes}, uint8, device);
+    }
+  }
+
+  /// Whether what the pipeline captured is no longer where it was.
+  bool has_moved() const {
+    return pipeline->has_moved() || std::ranges::any_of(older_inputs, [](const auto& older) {
+             return &older.first->tensor() != older.second;
+           });
   }
 
   bool has_layout(const TensorData& data, const Signature& expected) const {
@@ -116,13 +203,11 @@ struct detail::PreparedPlan {
 
   /// The same for outputs. An adaptive plan takes any that `eval` would.
   bool check_outputs(std::span<const Tensor> out) const {
-    if (out.size() != outputs.size()) {
-      fail<ValueError>("run: the plan has {} outputs, not {}.", outputs.size(), out.size());
-    }
     for (std::size_t i = 0; i < out.size(); ++i) {
       const TensorData& data = out[i].internals();
       const bool is_typed = has_type(data, outputs[i]);
-      if (!is_typed && !is_adaptive) refuse("output", i, out[i], outputs[i]);
+      if (!is_typed && !is_adaptive)
+        refuse("output", i - planned_updates.size(), out[i], outputs[i]);
       if (!is_typed || data.is_read_only || !has_layout(data, outputs[i])) return false;
     }
     return true;
@@ -149,16 +234,26 @@ struct detail::PreparedPlan {
     for (const Tensor& output : out) check_apart(&output);
   }
 
-  void launch(const plan::Pipeline& chosen, std::span<const Argument> arguments,
-              std::span<const Tensor> out, const RunOptions& options, Stream stream) {
+  /// One run's tensors. `out` holds the targets of the updates `made`, and then the results.
+  struct Call {
+    std::span<const Argument> arguments;
+    std::span<const std::size_t> made;
+    std::span<const Tensor> out;
+    const RunOptions& options;
+    Stream stream;
+  };
+
+  void launch(const plan::Pipeline& chosen, const Call& call) {
+    const auto& [arguments, made, out, options, stream] = call;
+    const std::size_t given = made.size() + options.out.size();
     if (chosen.scratch_bytes() == 0 || (is_adaptive && !options.scratch)) {
-      chosen.run(arguments, out, nullptr, stream);
+      chosen.run(arguments, out, given, nullptr, stream);
     } else if (options.scratch) {
       check_scratch(*options.scratch, chosen.scratch_bytes(), arguments, out);
-      chosen.run(arguments, out, &*options.scratch, stream);
+      chosen.run(arguments, out, given, &*options.scratch, stream);
     } else if (scratch) {
       const std::scoped_lock lock(scratch_mutex);
-      chosen.run(arguments, out, &*scratch, stream);
+      chosen.run(arguments, out, given, &*scratch, stream);
     } else {
       fail<ValueError>("run: the plan owns no scratch and needs {} bytes. Pass some as `scratch`.",
                        chosen.scratch_bytes());
@@ -166,75 +261,80 @@ struct detail::PreparedPlan {
   }
 
   /// For tensors that are not laid out as the examples were, or that may overlap.
-  void replan_and_launch(std::span<const Argument> arguments, std::span<const Tensor> out,
-                         const RunOptions& options, Stream stream) {
+  [[gnu::noinline]] void replan_and_launch(const Call& call) {
     Arena<16384> arena;
-    const plan::Assignment assignment = plan::assign("run", exprs, out, order, arguments, arena);
-    const plan::Request anew = request(assignment, arguments);
-    const plan::Pipeline* model = is_adaptive || !pipeline ? nullptr : &*pipeline;
-    launch(plan::Pipeline(anew, plan::draft(anew, arena), model), arguments, out, options, stream);
+    const plan::Assignment assignment = assign("run", call.made, call.out, call.arguments, arena);
+    const plan::Request anew = request(assignment, call.arguments);
+    launch(plan::Pipeline(anew, plan::draft(anew, arena), is_adaptive ? nullptr : &*pipeline),
+           call);
+  }
+
+  std::vector<Tensor> run(std::span<const Argument> arguments, const RunOptions& options) {
+    const DefaultFloatMode mode;
+    const Stream stream = resolve(options.stream, device);
+    const bool arguments_fit = check_arguments(arguments);
+    if (!options.out.empty() && options.out.size() != results.size()) {
+      fail<ValueError>("run: the plan has {} outputs, not {}.", results.size(), options.out.size());
+    }
+    if (checks) checks->run(arguments);
+
+    auto [made, out] = updates.find_targets(arguments, options.out);
+    for (const Tensor& target : out) preserve_readers(target, {}, stream);
+    out.insert(out.end(), options.out.begin(), options.out.end());
+    if (options.out.empty()) {
+      for (const TensorSpec& result : results) {
+        out.push_back(allocate_dense(result.shape, result.strides, result.dtype, device, stream));
+      }
+    }
+    const Call call{arguments, made, out, options, stream};
+    if (made == planned_updates && check_outputs(out) && arguments_fit && !has_moved() &&
+        hazards->are_absent(arguments, out)) {
+      launch(*pipeline, call);
+    } else {
+      replan_and_launch(call);
+    }
+    out.erase(out.begin(), out.begin() + std::ssize(made));
+    return std::move(out);
   }
 };
 
 Plan prepare(const TracedFunction& function, const std::vector<Argument>& examples,
              const PrepareOptions& options) {
-  static std::atomic<std::uint64_t> traces = 0;
   auto prepared = std::make_shared<PreparedPlan>();
-  prepared->trace = ++traces;
   prepared->order = options.order;
   prepared->precision = options.precision;
   prepared->is_adaptive = options.adaptive;
 
+  Trace trace(examples);
+  prepared->trace = trace.id;
   std::vector<Expr> parameters;
   for (const Argument& example : examples) {
     prepared->parameters.push_back(signature_of(example));
     parameters.push_back(
-        parameter_node(prepared->parameters.back(), {parameters.size(), prepared->trace}));
+        parameter_node(prepared->parameters.back(), {parameters.size(), trace.id}));
   }
   prepared->exprs = function(parameters);
-
-  const DefaultFloatMode mode;
-  std::pmr::monotonic_buffer_resource arena;
-  const plan::Assignment assignment =
-      plan::assign("prepare", prepared->exprs, options.out, options.order, examples, arena);
-  const Device device = prepared->device = assignment.device;
-  for (const auto& [dtype, layout, address] : assignment.destinations) {
-    prepared->outputs.push_back({dtype, device, layout, address.value_or(0)});
-    prepared->results.push_back(
-        {layout.shape, address ? row_major_strides(layout.shape) : layout.strides, dtype, device});
-  }
-  prepared->alignment_mask = plan::backend_of(device).alignment() * 8 - 1;
-
-  const plan::Request request = prepared->request(assignment, examples);
-  plan::Draft draft = plan::draft(request, arena);
-  prepared->hazards.emplace(request, draft);
-  const std::int64_t scratch_bytes =
-      prepared->pipeline.emplace(request, std::move(draft)).scratch_bytes();
-  if (scratch_bytes > 0 && options.own_scratch && !options.adaptive) {
-    prepared->scratch = empty({scratch_bytes}, uint8, device);
-  }
+  with_deep_stack([&] {
+    const DefaultFloatMode mode;
+    prepared->finish_trace(trace);
+    if (!trace.checks.empty()) prepared->checks.emplace(trace).run(examples);
+    prepared->compile(examples, options);
+  });
   return Plan(std::move(prepared));
 }
 
 std::vector<Tensor> Plan::run(std::span<const Argument> arguments,
                               const RunOptions& options) const {
-  const DefaultFloatMode mode;
-  PreparedPlan& plan = *prepared_;
-  const Stream stream = resolve(options.stream);
-  const bool arguments_fit = plan.check_arguments(arguments);
-
-  std::vector<Tensor> out = options.out;
-  if (out.empty()) {
-    for (const auto& [shape, strides, dtype, device] : plan.results) {
-      out.push_back(allocate_dense(shape, strides, dtype, device, stream));
-    }
-  }
-  if (plan.check_outputs(out) && arguments_fit && plan.hazards->are_absent(arguments, out)) {
-    plan.launch(*plan.pipeline, arguments, out, options, stream);
-  } else {
-    plan.replan_and_launch(arguments, out, options, stream);
-  }
+  std::vector<Tensor> out;
+  with_deep_stack([&] { out = prepared_->run(arguments, options); });
   return out;
+}
+
+bool detail::is_repeatable(const Plan& plan) { return plan.internals().is_repeatable; }
+Device detail::device_of(const Plan& plan) { return plan.internals().device; }
+
+std::vector<std::size_t> detail::updated_arguments(const Plan& plan) {
+  return plan.internals().updates.arguments();
 }
 
 const std::vector<TensorSpec>& Plan::results() const { return prepared_->results; }

@@ -6,6 +6,7 @@
 #include <fusewise/operations.hpp>
 #include <fusewise/random.hpp>
 
+#include "api/checks.hpp"
 #include "core/fail.hpp"
 #include "core/scalar_bits.hpp"
 #include "graph/node.hpp"
@@ -17,16 +18,7 @@ using ops::RandomPart;
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
-/// The value of a parameter that is a number, and so can be checked.
-std::optional<long double> known(const Expr& parameter) {
-  const Scalar* scalar = node_of(parameter).as<Scalar>();
-  if (scalar == nullptr) return std::nullopt;
-  if (parameter.dtype() == uint64) return scalar->as<std::uint64_t>();
-  return parameter.dtype() == int64 ? static_cast<long double>(scalar->as<std::int64_t>())
-                                    : scalar->as<double>();
-}
-
-std::string text_of(const Expr& number) { return to_string(*node_of(number).as<Scalar>()); }
+using Values = std::span<const Scalar>;
 
 /// The greatest finite value of a float dtype.
 double greatest_float(DType dtype) {
@@ -83,14 +75,17 @@ class Source {
                         std::array{part(RandomPart::real), part(RandomPart::imag)});
   }
 
-  /// A real parameter as float64. If it is a number, it must lie in [least, most].
+  /// A real parameter as float64. It must lie in [least, most].
   Expr real(std::string_view name, const Expr& parameter, double least, double most) const {
     check_parameter(name, parameter, Kind::floating);
-    if (const auto value = known(parameter); value && !(*value >= least && *value <= most)) {
-      fail<ValueError>("{}: {} is {}; for {} it must be from {} to {}.", operation_, name,
-                       text_of(parameter), to_string(dtype_), least, most);
-    }
-    return astype(parameter, float64);
+    const auto check = [=, operation = operation_, dtype = dtype_](Values values) {
+      if (exact_value(values[0]) >= least && exact_value(values[0]) <= most) return;
+      fail<ValueError>("{}: {} is {}; for {} it must be from {} to {}.", operation, name,
+                       to_string(values[0]), to_string(dtype), least, most);
+    };
+    Expr wide = astype(parameter, float64);
+    if (check_scalars({{parameter}, check})) return wide;
+    return checked_parameter(wide, (wide >= least) & (wide <= most));
   }
 
   void check_parameter(std::string_view name, const Expr& parameter, Kind highest) const {
@@ -105,6 +100,10 @@ class Source {
   /// Checks the dtype of `uniform` or `normal`, and that it has as many bits.
   void check_numeric(std::optional<int> bits) const {
     if (dtype_ == bool_) fail<TypeError>("{}: does not draw bool. Use bernoulli.", operation_);
+    if (dtype_ == float8_e8m0fnu) {
+      fail<TypeError>("{}: does not draw {}. Draw float32, and convert with astype.", operation_,
+                      to_string(dtype_));
+    }
     const int most = kind_of(dtype_) == Kind::integer ? bit_width(dtype_)
                                                       : traits(dtype_).format.fraction_bits + 1;
     if (bits && (*bits < 0 || *bits > most)) {
@@ -138,29 +137,40 @@ class Source {
   Expr sequence_;
 };
 
-void check_range(std::string_view operation, const Expr& low, const Expr& high, bool endpoint,
+/// `low`, once it is known that the range holds integers and that `dtype` holds those.
+Expr checked_low(std::string_view operation, const Expr& low, const Expr& high, bool endpoint,
                  DType dtype) {
-  const std::optional<long double> first = known(low), bound = known(high);
-  if (!first || !bound) return;
-  const std::string range =
-      fmt::format("[{}, {}{}", text_of(low), text_of(high), endpoint ? ']' : ')');
-  const long double least = std::ceil(*first), greatest = endpoint ? *bound : std::ceil(*bound) - 1;
-  if (!(least <= greatest))
-    fail<ValueError>("{}: there is no integer in {}. Make low less than high.", operation, range);
-  if (least < integer_min(dtype) || greatest > integer_max(dtype)) {
+  const auto check = [=](Values values) {
+    const long double least = std::ceil(exact_value(values[0])), bound = exact_value(values[1]);
+    const long double greatest = endpoint ? bound : std::ceil(bound) - 1;
+    if (least <= greatest && least >= integer_min(dtype) && greatest <= integer_max(dtype)) return;
+    const std::string range =
+        fmt::format("[{}, {}{}", to_string(values[0]), to_string(values[1]), endpoint ? ']' : ')');
+    if (!(least <= greatest)) {
+      fail<ValueError>("{}: there is no integer in {}. Make low less than high.", operation, range);
+    }
     fail<ValueError>("{}: {} does not fit {}, which holds {} to {}.", operation, range,
                      to_string(dtype), integer_min(dtype), integer_max(dtype));
-  }
+  };
+  if (check_scalars({{low, high}, check})) return low;
+
+  // Rounding outward never makes a valid range empty.
+  const Expr least = ceil(astype(low, float64, {.rounding = Rounding::down}));
+  const Expr bound = ceil(astype(high, float64, {.rounding = Rounding::up}));
+  const double most = static_cast<double>(integer_max(dtype)) + (endpoint ? 0 : 1);
+  return checked_parameter(low, (endpoint ? least <= bound : least < bound) &
+                                    (least >= static_cast<double>(integer_min(dtype))) &
+                                    (bound <= most));
 }
 
 /// The integers that are not below `low` and are below `high`.
 Expr uniform_integers(const Source& source, const UniformOptions& options) {
   source.check_parameter("low", options.low, Kind::floating);
   source.check_parameter("high", options.high, Kind::floating);
-  check_range("uniform", options.low, options.high, false, options.dtype);
+  const Expr low = checked_low("uniform", options.low, options.high, false, options.dtype);
   const DType wide = options.dtype == uint64 ? uint64 : int64;
   const auto ceiling = [&](const Expr& x) { return astype(x, wide, {.rounding = Rounding::up}); };
-  return source.draw_integers(ceiling(options.low), ceiling(options.high) - 1);
+  return source.draw_integers(ceiling(low), ceiling(options.high) - 1);
 }
 
 Expr draw_bernoulli(const Source& source, const Expr& probability) {
@@ -180,12 +190,15 @@ Expr uniform(const Shape& shape, const UniformOptions& options) {
 
   const DType part = real_dtype(options.dtype), type = source.compute_dtype();
   const double most = greatest_float(part);
-  const Expr low = source.real("low", options.low, -most, most),
-             high = source.real("high", options.high, -most, most);
-  if (known(options.low).value_or(-infinity) > known(options.high).value_or(infinity)) {
-    fail<ValueError>("uniform: low is {}, which is above high, {}.", text_of(options.low),
-                     text_of(options.high));
-  }
+  Expr low = source.real("low", options.low, -most, most);
+  const Expr high = source.real("high", options.high, -most, most);
+  const auto check_order = [](Values values) {
+    if (exact_value(values[0]) <= exact_value(values[1])) return;
+    fail<ValueError>("uniform: low is {}, which is above high, {}.", to_string(values[0]),
+                     to_string(values[1]));
+  };
+  if (!check_scalars({{options.low, options.high}, check_order}))
+    low = checked_parameter(low, low <= high);
   // `last` is below `high` even as a comparison with the result would round it.
   const Expr first = astype(low, part, {.rounding = Rounding::up});
   const Expr last = astype(nextafter(astype(high, part), -infinity), part,
@@ -217,9 +230,9 @@ Expr integers(const Shape& shape, const IntegersOptions& options) {
   }
   source.check_parameter("low", options.low, Kind::integer);
   source.check_parameter("high", options.high, Kind::integer);
-  check_range("integers", options.low, options.high, options.endpoint, options.dtype);
-  return source.draw_integers(options.low,
-                              astype(options.high, uint64) - (options.endpoint ? 0 : 1));
+  return source.draw_integers(
+      checked_low("integers", options.low, options.high, options.endpoint, options.dtype),
+      astype(options.high, uint64) - (options.endpoint ? 0 : 1));
 }
 
 Expr bernoulli(const Shape& shape, const BernoulliOptions& options) {

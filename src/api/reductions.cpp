@@ -7,7 +7,7 @@
 #include "core/fail.hpp"
 #include "graph/node.hpp"
 #include "graph/promotion.hpp"
-#include "ops/catalogue.hpp"
+#include "ops/rescaling.hpp"
 
 namespace fusewise {
 namespace {
@@ -120,39 +120,98 @@ Expr sample(const Expr& x, const Reduction& reduction, std::int64_t halves) {
   return view_node(x, view);
 }
 
-/// The sum of the squared deviations of a real `x` from its mean, in float64 and in one pass.
-Expr scatter(const Expr& x, const Reduction& reduction) {
-  const Expr wide = astype(x, float64);
-  Expr origin = sample(wide, reduction, 0);
-  if (x.dtype() == float64) {  // With no digits to spare, it must not be an outlier.
-    const Expr middle = sample(wide, reduction, 1), last = sample(wide, reduction, 2);
-    origin = clip(origin, minimum(middle, last), maximum(middle, last));
-  }
-  const Expr deviation = wide - origin;
-  const Expr first = fold_axes(deviation, Fold::sum, reduction);
-  const Expr second = fold_axes(deviation * deviation, Fold::sum, reduction);
+/// The median of three samples. An outlier would cost digits that only narrow dtypes can spare.
+Expr typical_element(const Expr& x, const Reduction& reduction) {
+  const Expr middle = sample(x, reduction, 1), last = sample(x, reduction, 2);
+  return clip(sample(x, reduction, 0), minimum(middle, last), maximum(middle, last));
+}
+
+/// The sum of the squared deviations from the mean, given those from any origin, in one pass.
+Expr scatter(const Expr& deviations, const Expr& squares, const Reduction& reduction) {
+  const Expr first = fold_axes(deviations, Fold::sum, reduction);
   const Expr excess = first * (first / static_cast<double>(reduction.count));
-  return where(isinf(second) & isfinite(first), second, maximum(second - excess, 0));
+  return maximum(fold_axes(squares, Fold::sum, reduction) - excess, 0);
+}
+
+/// The sum of the squared deviations from the mean in float64, times `scale` squared.
+struct Scatter {
+  Expr total;
+  std::optional<Expr> scale = {};
+};
+
+/// Their squares are far from the ends of float64's range.
+Scatter scatter_of_integers_or_narrow_floats(std::span<const Expr> parts,
+                                             const Reduction& reduction) {
+  std::optional<Expr> total;
+  for (const Expr& part : parts) {
+    const Expr wide = astype(node_of(part).widened ? astype(part, float32) : part, float64);
+    const Expr deviations = bit_width(part.dtype()) == 64
+                                ? integer_deviation(part, typical_element(part, reduction))
+                                : wide - sample(wide, reduction, 0);
+    const Expr own = scatter(deviations, deviations * deviations, reduction);
+    total = total ? *total + own : own;
+  }
+  return {total.value()};
+}
+
+Scatter scatter_of_float64(std::span<const Expr> parts, const Reduction& reduction) {
+  std::vector<Expr> origins;
+  std::optional<Expr> usual, centre, rescaled;
+  for (const Expr& part : parts) {
+    const Expr& origin = origins.emplace_back(typical_element(part, reduction));
+    const Expr deviations = part - origin;
+    const Expr own = scatter(deviations, deviations * deviations, reduction);
+    usual = usual ? *usual + own : own;
+    centre = centre ? minimum(abs(*centre), abs(origin)) : origin;
+  }
+  const Expr scale = rescale(usual.value(), centre.value()), is_needed = scale != 1;
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    const Expr scaled = deviation(parts[i], origins[i], scale);
+    const Expr own =
+        scatter(if_needed(is_needed, scaled), if_needed(is_needed, scaled * scaled), reduction);
+    rescaled = rescaled ? *rescaled + own : own;
+  }
+  return {where(is_needed, rescaled.value(), *usual), scale};
 }
 
 Expr spread(std::string_view operation, bool takes_root, const Expr& x, const ReducedAxes& axis,
             VarianceOptions options) {
   const Reduction reduction(operation, x, axis);
-  const Expr values = as_floating(x);
-  const DType dtype = real_dtype(values.dtype());
+  const DType dtype = real_dtype(to_floating(read_dtype(x.dtype())));
   const double divisor = static_cast<double>(reduction.count) - options.correction;
   if (reduction.count == 0 || !(divisor > 0)) {
     const double undefined = std::numeric_limits<double>::quiet_NaN();
     return reduction.finish(full(reduction.kept_shape, undefined, {dtype, x.device()}),
                             options.keepdims);
   }
-  const Expr squares = is_complex(values.dtype())
-                           ? scatter(real(values), reduction) + scatter(imag(values), reduction)
-                           : scatter(values, reduction);
-  const Expr wide = takes_root ? sqrt(squares / divisor) : squares / divisor;
-  // Unlike astype, this leaves a 16-bit result unrounded until it is stored.
-  const Node::Compute narrow{&ops::row(ops::Code::positive).definition, 0, {traits(dtype).compute}};
-  return reduction.finish(compute_node(narrow, dtype, {&wide, 1}), options.keepdims);
+  const Expr values = converted(x, read_dtype(x.dtype()));
+  const std::vector parts =
+      is_complex(x.dtype()) ? std::vector{real(values), imag(values)} : std::vector{values};
+  const auto [total, scale] = real_dtype(x.dtype()) == float64
+                                  ? scatter_of_float64(parts, reduction)
+                                  : scatter_of_integers_or_narrow_floats(parts, reduction);
+  Expr result = takes_root ? sqrt(total / divisor) : total / divisor;
+  if (scale) result = takes_root ? result / *scale : result / *scale / *scale;
+  return reduction.finish(promote_to(result, dtype), options.keepdims);
+}
+
+/// The sum of integers as the nearest float64, whatever their own dtype can hold.
+Expr sum_of_integers(const Expr& x, const Reduction& reduction) {
+  const auto sum_in = [&](DType dtype, const Expr& terms) {
+    return fold_axes(converted(terms, dtype), Fold::sum, reduction);
+  };
+  const auto count_bits =
+      static_cast<int>(std::bit_width(static_cast<std::uint64_t>(reduction.count)));
+  const int bits = (x.dtype() == bool_ ? 1 : bit_width(x.dtype())) + count_bits;
+  if (bits < 64) return astype(sum_in(bits < 32 ? int32 : int64, x), float64);
+
+  constexpr std::int64_t low_half = UINT32_MAX;
+  const Expr whole = converted(x, x.dtype() == uint64 ? uint64 : int64);
+  const DType half = count_bits < 32 ? int64 : float64;
+  const Expr high = sum_in(half, whole >> 32), low = sum_in(half, whole & low_half);
+  if (half == float64) return high * 0x1p32 + low;
+  // With the carry moved up, the low half is not rounded before they meet.
+  return astype(high + (low >> 32), float64) * 0x1p32 + astype(low & low_half, float64);
 }
 
 }  // namespace
@@ -172,6 +231,29 @@ Expr Reduction::finish(const Expr& kept, bool keepdims) const {
 
 Expr as_floating(const Expr& x) { return converted(x, to_floating(read_dtype(x.dtype()))); }
 
+Expr integer_deviation(const Expr& x, const Expr& origin) {
+  if (bit_width(x.dtype()) < 64) return astype(x, float64) - astype(origin, float64);
+  const Expr distance = astype(astype(maximum(x, origin) - minimum(x, origin), uint64), float64);
+  return where(x < origin, -distance, distance);
+}
+
+Expr rescale(const Expr& mean_square, const Expr& centre) {
+  const DType dtype = mean_square.dtype();
+  return compute_node({&ops::rescale_definition, 0, {dtype, dtype}}, dtype,
+                      std::array{mean_square, centre});
+}
+
+Expr if_needed(const Expr& is_needed, const Expr& x) {
+  return compute_node({&ops::if_needed_definition, 0, {bool_, x.dtype()}}, x.dtype(),
+                      std::array{is_needed, x});
+}
+
+Expr deviation(const Expr& x, const Expr& centre, const Expr& scale) {
+  const DType dtype = x.dtype();
+  return compute_node({&ops::deviation_definition, 0, {dtype, dtype, dtype}}, dtype,
+                      std::array{x, centre, scale});
+}
+
 Expr sum(const Expr& x, const ReducedAxes& axis, const SumOptions& options) {
   return total(Fold::sum, x, axis, options);
 }
@@ -182,8 +264,12 @@ Expr prod(const Expr& x, const ReducedAxes& axis, const SumOptions& options) {
 
 Expr mean(const Expr& x, const ReducedAxes& axis, ReduceOptions options) {
   const Reduction reduction("mean", x, axis);
-  const Expr sums = fold_axes(as_floating(x), Fold::sum, reduction);
-  return reduction.finish(sums / static_cast<double>(reduction.count), options.keepdims);
+  const auto count = static_cast<double>(reduction.count);
+  const Expr means =
+      kind_of(x.dtype()) >= Kind::floating
+          ? fold_axes(as_floating(x), Fold::sum, reduction) / count
+          : astype(sum_of_integers(x, reduction) / count, to_floating(read_dtype(x.dtype())));
+  return reduction.finish(means, options.keepdims);
 }
 
 Expr var(const Expr& x, const ReducedAxes& axis, VarianceOptions options) {

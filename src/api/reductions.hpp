@@ -25,4 +25,12 @@ struct Reduction {
 /// `x` as float functions read it.
 Expr as_floating(const Expr& x);
 
+/// `x - origin` for integers of one dtype, as the nearest float64.
+Expr integer_deviation(const Expr& x, const Expr& origin);
+
+// These are the nodes of ops/rescaling.hpp, for float32 or float64.
+Expr rescale(const Expr& mean_square, const Expr& centre);
+Expr if_needed(const Expr& is_needed, const Expr& x);
+Expr deviation(const Expr& x, const Expr& centre, const Expr& scale);
+
 }  // namespace fusewise

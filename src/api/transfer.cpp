@@ -1,8 +1,8 @@
 // Moving elements between devices, and to and from the host's own types.
 
-#include <fusewise/eval.hpp>
 #include <fusewise/views.hpp>
 
+#include "api/eval.hpp"
 #include "core/fail.hpp"
 #include "core/scalar_bits.hpp"
 #include "core/tensor_data.hpp"
@@ -11,16 +11,13 @@ namespace fusewise {
 namespace {
 
 /// Copies a dense tensor's bytes to or from the host, and waits.
-void copy_now(const Tensor& tensor, void* to, const void* from, Stream stream) {
+void copy_now(const Tensor& tensor, void* to, const void* from, std::optional<Stream> chosen) {
   const auto bytes = static_cast<std::size_t>(byte_count(tensor.shape(), tensor.dtype()));
   if (bytes == 0) return;
   Storage* storage = tensor.internals().storage.get();
   Runtime& runtime = storage->runtime();
-  if (runtime.is_capturing(stream)) {
-    fail<Error>(
-        "a copy between {} and the host must wait, and a graph capture cannot. Do it before.",
-        to_string(runtime.device()));
-  }
+  const Stream stream = resolve(chosen, runtime.device());
+  runtime.check_may_wait(stream);
   runtime.submit(stream, {&storage, 1}, [] {});
   runtime.copy(to, from, bytes, stream);
   runtime.synchronize(stream);
@@ -62,7 +59,7 @@ Tensor from_host(const void* values, std::size_t count, const Shape& shape, DTyp
   }
   if (values == nullptr && count != 0) fail<ValueError>("from_host: the pointer is null.");
   Tensor tensor = empty(shape, dtype, device, stream);
-  copy_now(tensor, tensor.mutable_data(), values, resolve(stream));
+  copy_now(tensor, tensor.mutable_data(), values, stream);
   return tensor;
 }
 
@@ -74,10 +71,10 @@ Tensor Tensor::to(Device target, std::optional<Stream> stream) const {
                      stream);
   }
   // A stream belongs to one GPU: between two, it is the source's.
-  if (target != cpu()) return to(cpu(), stream).to(target, Stream());
+  if (target != cpu()) return to(cpu(), stream).to(target);
   const Tensor source = packed(*this, stream);
   Tensor result = empty(shape(), dtype());
-  copy_now(source, result.mutable_data(), source.data(), resolve(stream));
+  copy_now(source, result.mutable_data(), source.data(), stream);
   return result;
 }
 
@@ -87,7 +84,7 @@ void Tensor::copy_to_host(void* values, DType host_dtype, std::optional<Stream> 
                     to_string(dtype()), to_string(host_dtype));
   }
   if (host_dtype == dtype() && is_contiguous()) {
-    copy_now(*this, values, data(), resolve(stream));
+    copy_now(*this, values, data(), stream);
   } else {
     eval(to(cpu(), stream), {.out = wrap(values, shape(), host_dtype)});
   }
@@ -101,7 +98,7 @@ Scalar Tensor::item(const Dims& index, std::optional<Stream> stream) const {
 }
 
 void Tensor::set_item(const Dims& index, Scalar value, std::optional<Stream> stream) const {
-  eval(value, {.out = select_element("set_item", *this, index), .stream = stream});
+  update_in_place(select_element("set_item", *this, index), value, stream);
 }
 
 }  // namespace fusewise

@@ -7,7 +7,7 @@
 
 namespace fusewise {
 
-/// A binary floating-point format with a sign bit and subnormals.
+/// A binary floating-point format. All but e8m0 have a sign bit and subnormals.
 struct FloatFormat {
   int exponent_bits = 0;
   int fraction_bits = 0;
@@ -54,6 +54,7 @@ inline constexpr auto dtype_table = std::to_array<DTypeTraits>({
     {"complex128", 128, Kind::complex, true, complex128, {11, 52}},
     {"float8_e4m3fn", 8, Kind::floating, true, float32, {4, 3, false}},
     {"float8_e5m2", 8, Kind::floating, true, float32, {5, 2}},
+    {"float8_e8m0fnu", 8, Kind::floating, false, float32, {8, 0, false}},
     {"int4", 4, Kind::integer, true, int8},
     {"uint4", 4, Kind::integer, false, int8},
 });
@@ -63,6 +64,8 @@ constexpr const DTypeTraits& traits(DType dtype) {
 }
 
 constexpr bool is_complex(DType dtype) { return traits(dtype).kind == Kind::complex; }
+
+constexpr bool is_half(DType dtype) { return dtype == float16 || dtype == bfloat16; }
 
 /// The dtype of each part of a complex number; any other dtype itself.
 constexpr DType real_dtype(DType dtype) {

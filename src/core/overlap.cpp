@@ -8,16 +8,6 @@
 namespace fusewise {
 namespace {
 
-using Beginnings = std::vector<std::pair<BitAddress, std::size_t>>;
-
-Beginnings sorted_beginnings(std::span<const BitRange> ranges) {
-  Beginnings beginnings;
-  beginnings.reserve(ranges.size());
-  for (const BitRange& range : ranges) beginnings.emplace_back(range.begin, beginnings.size());
-  std::ranges::sort(beginnings);
-  return beginnings;
-}
-
 /// Any multiple of `step` from 0 to `limit * step`.
 struct Term {
   std::int64_t step;
@@ -83,35 +73,6 @@ class SumSearch {
 
 }  // namespace
 
-void for_each_intersection(std::span<const BitRange> a, std::span<const BitRange> b,
-                           const std::function<void(std::size_t, std::size_t)>& visit) {
-  const auto try_pair = [&](std::size_t i, std::size_t j) {
-    if (a[i].intersects(b[j])) visit(i, j);
-  };
-  constexpr std::size_t few_pairs = 256;
-  if (a.size() * b.size() <= few_pairs) {
-    for (std::size_t i = 0; i < a.size(); ++i) {
-      for (std::size_t j = 0; j < b.size(); ++j) try_pair(i, j);
-    }
-    return;
-  }
-  // Each range, in order of its beginning, meets those of the other side that begin within it.
-  const Beginnings left = sorted_beginnings(a), right = sorted_beginnings(b);
-  for (auto i = left.begin(), j = right.begin(); i != left.end() && j != right.end();) {
-    if (i->first <= j->first) {
-      for (auto k = j; k != right.end() && k->first < a[i->second].end; ++k) {
-        try_pair(i->second, k->second);
-      }
-      ++i;
-    } else {
-      for (auto k = i; k != left.end() && k->first < b[j->second].end; ++k) {
-        try_pair(k->second, j->second);
-      }
-      ++j;
-    }
-  }
-}
-
 BitRange Footprint::range() const {
   BitRange range{first_element, first_element + element_bits};
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
@@ -120,6 +81,24 @@ BitRange Footprint::range() const {
     (reach < 0 ? range.begin : range.end) += reach;
   }
   return range;
+}
+
+Hull Footprint::hull() const {
+  Hull hull{range()};
+  std::int64_t width = hull.end - hull.begin, coarser = max_size;
+  for (Hull::Stripes& stripes : hull.stripes) {
+    std::int64_t reach = 0;
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      const std::int64_t period = std::abs(strides[axis]) * element_bits;
+      if (shape[axis] <= 1 || period >= coarser || period <= stripes.period) continue;
+      stripes.period = period;
+      reach = period * (shape[axis] - 1);
+    }
+    if (stripes.period == 0) break;
+    stripes.width = width -= reach;
+    coarser = stripes.period;
+  }
+  return hull;
 }
 
 Overlap overlap(const Footprint& a, const Footprint& b) {

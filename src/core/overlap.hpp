@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <span>
 
@@ -22,9 +23,23 @@ struct BitRange {
   bool intersects(BitRange other) const { return begin < other.end && other.begin < end; }
 };
 
-/// Visits the positions of every range of `a` and range of `b` that intersect, without trying all
-/// pairs.
-void for_each_intersection(std::span<const BitRange> a, std::span<const BitRange> b,
+/// A range, and the gaps that its elements leave in it. The columns of a matrix all span about the
+/// same range, and only those gaps tell them apart.
+struct Hull : BitRange {
+  /// The elements lie in the first `width` bits of every `period`.
+  struct Stripes {
+    std::int64_t period = 0;
+    std::int64_t width = 0;
+  };
+  /// Those of the longest stride, and within them those of the next two.
+  std::array<Stripes, 3> stripes = {};
+
+  Hull moved_by(std::int64_t bits) const { return {BitRange::moved_by(bits), stripes}; }
+};
+
+/// Visits the positions of pairs from `a` and `b`, among them all that share a bit. The time is
+/// near linear unless the hulls cross each other.
+void for_each_intersection(std::span<const Hull> a, std::span<const Hull> b,
                            const std::function<void(std::size_t, std::size_t)>& visit);
 
 /// The memory that a strided tensor's elements occupy.
@@ -36,6 +51,7 @@ struct Footprint {
 
   /// From its lowest bit to its highest; empty if it has no elements.
   BitRange range() const;
+  Hull hull() const;
 };
 
 /// The question is NP-hard, so the search has a work limit.

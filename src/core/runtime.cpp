@@ -1,6 +1,8 @@
 #include "core/runtime.hpp"
 
+#include <array>
 #include <ostream>
+#include <utility>
 
 #include "core/fail.hpp"
 #include "core/fork_safe_mutex.hpp"
@@ -8,7 +10,14 @@
 namespace fusewise {
 namespace {
 
-thread_local Stream thread_stream;
+/// By the GPU's index.
+thread_local std::array<Stream, 256> thread_streams;
+thread_local std::span<const Stream> thread_lender_streams;
+
+bool has_streams(Device device) {
+  return device.type == DeviceType::cuda &&
+         static_cast<std::size_t>(device.index) < thread_streams.size();
+}
 
 }  // namespace
 
@@ -44,6 +53,12 @@ std::shared_ptr<Storage> Runtime::allocate(std::size_t bytes, Stream stream) {
   return storage;
 }
 
+void Runtime::check_may_wait(Stream stream) {
+  if (!is_capturing(stream)) return;
+  fail<Error>("a copy between {} and the host must wait, and a graph capture cannot. Do it before.",
+              to_string(device_));
+}
+
 void Runtime::set_allocator(std::shared_ptr<Allocator> allocator) {
   const std::scoped_lock lock(fork_safe_mutex<Runtime>());
   allocator_.swap(allocator);
@@ -57,11 +72,25 @@ void trim_memory(Device device) { runtime_of(device).trim(); }
 void set_memory_limit(Device device, std::size_t bytes) { runtime_of(device).set_limit(bytes); }
 std::size_t memory_in_use(Device device) { return runtime_of(device).bytes_in_use(); }
 
-Stream current_stream() { return thread_stream; }
-void set_current_stream(Stream stream) { thread_stream = stream; }
+Stream current_stream(std::optional<Device> device) {
+  const Device gpu = device ? *device : cuda();
+  return has_streams(gpu) ? thread_streams[gpu.index] : Stream();
+}
+
+void set_current_stream(Stream stream, std::optional<Device> device) {
+  if (!device && stream == Stream()) return thread_streams.fill(stream);
+  const Device gpu = device ? *device : device_of(stream);
+  if (has_streams(gpu)) thread_streams[gpu.index] = stream;
+}
+
+detail::LenderStreams::LenderStreams(std::span<const Stream> streams)
+    : enclosing_(std::exchange(thread_lender_streams, streams)) {}
+detail::LenderStreams::~LenderStreams() { thread_lender_streams = enclosing_; }
+
+std::span<const Stream> lender_streams() { return thread_lender_streams; }
 
 void synchronize(Device device, std::optional<Stream> stream) {
-  runtime_of(device).synchronize(resolve(stream));
+  runtime_of(device).synchronize(resolve(stream, device));
 }
 
 std::string device_name(Device device) { return runtime_of(device).describe(); }

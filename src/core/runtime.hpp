@@ -2,10 +2,15 @@
 
 #include <atomic>
 #include <functional>
+#include <fusewise/detail/interop.hpp>
 #include <fusewise/memory.hpp>
 #include <limits>
 #include <memory>
 #include <span>
+#include <vector>
+
+#include "core/fault.hpp"
+#include "core/trace_scope.hpp"
 
 namespace fusewise {
 
@@ -23,8 +28,15 @@ struct Memory {
   std::shared_ptr<Allocator> allocator = {};
   /// Keeps the caller's memory alive.
   std::shared_ptr<const void> owner = {};
-  /// The stream of its latest use. The runtime guards it.
+  bool is_imported = false;
+  std::shared_ptr<detail::Lender> lender = {};
+
+  // The runtime guards these.
+
+  /// The stream of its latest use.
   std::shared_ptr<StreamMark> last_stream = {};
+  /// Those of the other libraries that it is lent to.
+  std::vector<Stream> consumers = {};
 };
 
 class Storage {
@@ -37,9 +49,27 @@ class Storage {
   Runtime& runtime() const { return runtime_; }
   Memory& memory() { return memory_; }
 
+  /// Asks the lender, if there is one, and moves the base to where that says the memory is.
+  detail::Lender::State follow_lender() {
+    if (!memory_.lender) return {};
+    const detail::Lender::State state = memory_.lender->state();
+    if (state.data != memory_.base) memory_.base = static_cast<std::byte*>(state.data);
+    return state;
+  }
+
+  /// Whether it was made during the current trace, or there is none.
+  bool is_local() const {
+    return TraceScope::current() == nullptr || trace_ == TraceScope::current_id();
+  }
+  /// Its elements are about to be read or written.
+  void note_access() const {
+    if (!is_local()) TraceScope::current()->has_side_effects = true;
+  }
+
  private:
   Runtime& runtime_;
   Memory memory_;
+  std::uint64_t trace_ = TraceScope::current_id();
 };
 
 /// The memory and streams of one device.
@@ -66,6 +96,19 @@ class Runtime {
   /// Enqueues a copy between any of this device's memory and the host's.
   virtual void copy(void* to, const void* from, std::size_t bytes, Stream stream) = 0;
 
+  /// Host memory that `copy` is quickest from. Null if the device's memory is the host's.
+  virtual std::shared_ptr<void> staging_buffer(std::size_t /*bytes*/) { return nullptr; }
+
+  /// Where kernels report, if they may still be running when `submit` returns. The runtime then
+  /// raises the fault itself, from a later `submit` or `synchronize`.
+  virtual Fault* fault_record() { return nullptr; }
+
+  /// See `detail::lend`.
+  virtual void add_consumer(Storage& /*storage*/, Stream /*stream*/) {}
+  virtual void remove_consumer(Storage& /*storage*/, std::optional<Stream> /*stream*/) noexcept {}
+
+  /// Throws if `stream` is being captured.
+  void check_may_wait(Stream stream);
   /// Whether work on `stream` is being recorded for later replays.
   virtual bool is_capturing(Stream /*stream*/) { return false; }
   /// Keeps `object` alive as long as the graph that is being captured on `stream`.
@@ -89,6 +132,14 @@ class Runtime {
 /// Throws, saying what is missing, if the device is not there.
 Runtime& runtime_of(Device device);
 
-inline Stream resolve(std::optional<Stream> stream) { return stream ? *stream : current_stream(); }
+/// The GPU that a stream other than the default one belongs to.
+Device device_of(Stream stream);
+
+/// Those of this thread's `detail::LenderStreams`.
+std::span<const Stream> lender_streams();
+
+inline Stream resolve(std::optional<Stream> stream, Device device) {
+  return stream ? *stream : current_stream(device);
+}
 
 }  // namespace fusewise

@@ -1,6 +1,7 @@
 #include "core/scalar_bits.hpp"
 
 #include <bit>
+#include <cmath>
 #include <cstring>
 
 #include "core/dtype_traits.hpp"
@@ -36,13 +37,24 @@ DType widest_dtype(DType dtype) {
   return dtype == uint64 ? uint64 : by_kind[static_cast<std::size_t>(traits(dtype).kind)];
 }
 
+long double exact_value(const Scalar& scalar) {
+  return std::visit(
+      [](auto number) -> long double {
+        if constexpr (std::is_arithmetic_v<decltype(number)>) {
+          return number;
+        } else {
+          return number.real();
+        }
+      },
+      scalar.value());
+}
+
 void check_fits(std::string_view operation, const Scalar& scalar, DType dtype) {
   if (traits(dtype).kind != Kind::integer) return;
-  const auto* whole = std::get_if<std::int64_t>(&scalar.value());
-  const bool fits = whole != nullptr && *whole < 0
-                        ? *whole >= integer_min(dtype)
-                        : scalar.as<std::uint64_t>() <= integer_max(dtype);
-  if (fits) return;
+  if (const long double number = exact_value(scalar), whole = std::trunc(number);
+      whole >= integer_min(dtype) && whole <= integer_max(dtype)) {
+    return;
+  }
   fail<ValueError>(
       "{}: the scalar {} does not fit {}, which holds {} to {}. Widen the tensor with astype.",
       operation, to_string(scalar), to_string(dtype), integer_min(dtype), integer_max(dtype));

@@ -12,7 +12,10 @@ DType dtype_of_scalar(const Scalar& scalar);
 /// The one of those that holds every value of `dtype`.
 DType widest_dtype(DType dtype);
 
-/// Throws if `scalar` is an integer outside the range of the integer `dtype`.
+/// Its real part, in a type that holds both any 64-bit integer and any double.
+long double exact_value(const Scalar& scalar);
+
+/// Throws if `dtype` is an integer dtype, and the whole part of `scalar` is outside its range.
 void check_fits(std::string_view operation, const Scalar& scalar, DType dtype);
 
 /// The bits of each part of `scalar` in a compute dtype of its kind or a higher one.

@@ -64,6 +64,7 @@ bool Tensor::is_read_only() const { return data_->is_read_only; }
 bool Tensor::starts_mid_byte() const { return data_->address() % 8 != 0; }
 
 const void* Tensor::data() const {
+  data_->storage->note_access();
   return data_->storage->memory().base + (data_->layout.offset * bit_width(dtype()) >> 3);
 }
 
@@ -74,6 +75,22 @@ void* Tensor::mutable_data() const {
 
 void Tensor::use_on(Stream stream) const {
   data_->storage->runtime().submit(stream, std::array{data_->storage.get()}, [] {});
+}
+
+void detail::mark_imported(const Tensor& tensor, std::shared_ptr<Lender> lender) {
+  Memory& memory = tensor.internals().storage->memory();
+  memory.is_imported = true;
+  memory.lender = std::move(lender);
+}
+
+void detail::follow_lender(const Tensor& tensor) { tensor.internals().storage->follow_lender(); }
+
+std::shared_ptr<void> detail::lend(const Tensor& tensor, std::optional<Stream> stream) {
+  const std::shared_ptr<Storage>& storage = tensor.internals().storage;
+  if (stream) storage->runtime().add_consumer(*storage, *stream);
+  return {storage.get(), [storage, stream](void* /*unused*/) {
+            storage->runtime().remove_consumer(*storage, stream);
+          }};
 }
 
 Tensor with_layout(const Tensor& tensor, const Layout& layout) {
@@ -91,7 +108,7 @@ Tensor allocate_dense(const Shape& shape, const Strides& strides, DType dtype, D
 
 Tensor empty(const Shape& shape, DType dtype, Device device, std::optional<Stream> stream) {
   check_shape("empty", shape);
-  return allocate_dense(shape, row_major_strides(shape), dtype, device, resolve(stream));
+  return allocate_dense(shape, row_major_strides(shape), dtype, device, resolve(stream, device));
 }
 
 Tensor wrap(void* data, const Shape& shape, DType dtype, Device device, WrapOptions options) {

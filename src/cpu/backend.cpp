@@ -20,6 +20,7 @@ class CpuBackend final : public plan::Backend {
   /// Kernels find the alignment of their outputs as they run.
   std::int64_t alignment() const override { return 1; }
   int min_slot_bits() const override { return 8; }
+  bool raises_faults_at_once() const override { return true; }
 
   std::unique_ptr<plan::Schedule> schedule(plan::Loop loop) const override {
     return std::make_unique<BlockSchedule>(std::move(loop));

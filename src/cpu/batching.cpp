@@ -54,7 +54,7 @@ Batching::Batching(const plan::Loop& loop, const plan::Passes& passes)
         std::max<std::int64_t>(tile_size / power_at_least(round_up(batch, max_lanes)), wide_radix));
   } else {
     tile = std::min(padded_along(length), tile_size);
-    const bool only_folds = passes.each.size() == 1 && !loop.stores_any(/*per_row=*/false);
+    const bool only_folds = passes.usually_takes_one() && !loop.stores_any(/*per_row=*/false);
     const std::int64_t tiles = is_large && only_folds && length <= tile ? tiles_of_large_batch : 1;
     batch = std::min(tiles * tile_size / tile, neighbours);
   }

@@ -8,6 +8,8 @@
 
 #include "core/dtype_traits.hpp"
 #include "core/fork_safe_mutex.hpp"
+#include "core/interrupts.hpp"
+#include "cpu/address_space.hpp"
 #include "cpu/threads.hpp"
 
 namespace fusewise::host {
@@ -20,6 +22,9 @@ using plan::Side;
 /// BLAS gives no more than one thread to a product of so many terms, so threads share the batch.
 constexpr double max_small_product = 1 << 18;
 constexpr double min_terms_per_thread = 1 << 17;
+/// BLAS cannot be interrupted, so no call gives a thread more than about a tenth of a second.
+constexpr double max_float32_terms_per_thread = 0x1p32;
+constexpr int min_tile_side = 256;
 
 /// A thread holds a seat while it is in BLAS, and `fork` takes them all. OpenBLAS hangs if a fork
 /// stops its threads during a call, and crashes on hundreds of calls at once.
@@ -107,6 +112,7 @@ class BlasCall final : public plan::LibraryCall {
                 static_cast<int>(parts.depth()),
                 {{parts.matrix_of(Side::left), parts.matrix_of(Side::right)}},
                 static_cast<int>(library_result(parts, product)->pitch)};
+    choose_tiles();
   }
 
   void add_class(plan::Key& /*key*/) const override {}
@@ -122,15 +128,15 @@ class BlasCall final : public plan::LibraryCall {
               Stream /*stream*/) const override {
     const ProductLoop parts{loop()};
     const auto multiply_batches = [&](std::int64_t begin, std::int64_t end) {
-      const std::unique_lock seat = fork_safe_mutex<BlasCall, Seats>().take_one();
       for (std::int64_t batch = begin; batch < end; ++batch) {
         const auto address = [&](std::size_t position) {
           return words[position] + parts.offset_of(position, batch);
         };
-        routine_for(dtype_)(problem_, address(parts.position_of(Side::left)),
-                            address(parts.position_of(Side::right)), address(0));
+        multiply_in_tiles(address(parts.position_of(Side::left)),
+                          address(parts.position_of(Side::right)), address(0));
       }
     };
+    check_room_for_blas();
     const std::int64_t batches = parts.outer_batches() * parts.batches();
     const double terms = 1.0 * problem_.rows * problem_.columns * problem_.depth;
     const auto threads = static_cast<int>(
@@ -143,8 +149,42 @@ class BlasCall final : public plan::LibraryCall {
   }
 
  private:
+  void multiply_in_tiles(std::uint64_t left, std::uint64_t right, std::uint64_t sums) const {
+    const std::int64_t bytes = traits(dtype_).bits / 8;
+    const auto step_of = [&](Side side) {
+      const Matrix matrix = problem_.factors[side];
+      return bytes * (matrix.is_row_major ? matrix.pitch : 1);
+    };
+    for (std::int64_t row = 0; row < problem_.rows; row += tile_rows_) {
+      for (std::int64_t column = 0; column < problem_.columns; column += tile_columns_) {
+        Problem tile = problem_;
+        tile.rows = static_cast<int>(std::min(tile_rows_, problem_.rows - row));
+        tile.columns = static_cast<int>(std::min(tile_columns_, problem_.columns - column));
+        poll_interrupts();
+        const std::unique_lock seat = fork_safe_mutex<BlasCall, Seats>().take_one();
+        routine_for(dtype_)(tile, left + row * step_of(Side::left),
+                            right + column * step_of(Side::right),
+                            sums + (row * problem_.result_pitch + column) * bytes);
+      }
+    }
+  }
+
+  /// Halves the longer side of the result until a call is short enough.
+  void choose_tiles() {
+    const double cost = traits(dtype_).bits / 32.0 * (is_complex(dtype_) ? 2 : 1);
+    const double most_sums = max_float32_terms_per_thread * thread_count() / cost / problem_.depth;
+    tile_rows_ = problem_.rows, tile_columns_ = problem_.columns;
+    while (static_cast<double>(tile_rows_ * tile_columns_) > most_sums) {
+      std::int64_t& longer = tile_rows_ >= tile_columns_ ? tile_rows_ : tile_columns_;
+      if (longer <= min_tile_side) return;
+      longer = round_up(ceil_divide(longer, 2), 64);
+    }
+  }
+
   DType dtype_;
   Problem problem_{};
+  std::int64_t tile_rows_ = 0;
+  std::int64_t tile_columns_ = 0;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/arena.hpp"
+#include "core/interrupts.hpp"
 #include "cpu/copy_box.hpp"
 #include "cpu/lookup_table.hpp"
 #include "cpu/print_kernel.hpp"
@@ -59,6 +60,7 @@ class BlockSchedule::Worker {
       first_block /= blocks;
     }
     while (count-- > 0) {
+      poll_interrupts();
       std::ranges::copy(addresses_, kernel_addresses_.begin());
       if (blocking_.stages) stage();
       const Shape box = box_;

@@ -16,7 +16,7 @@
 
 #include "core/fail.hpp"
 #include "core/fork_safe_mutex.hpp"
-#include "cpu/room_to_compile.hpp"
+#include "cpu/address_space.hpp"
 #include "cpu/target.hpp"
 
 namespace fusewise::host {

@@ -21,6 +21,12 @@ Typed LlvmText::call(const std::string& type, std::string_view intrinsic,
   return {};
 }
 
+Typed LlvmText::lanes_below(const Typed& count, int size, const std::function<int(int)>& lane_of) {
+  const Typed limit = splat(cast("trunc", count, "i8"), size);
+  return let(vector_type(size, "i1"), "icmp ult {}, {}", constant_vector(size, "i8", lane_of),
+             limit.name);
+}
+
 Typed LlvmText::splat(const Typed& scalar, int lanes) {
   const std::string type = vector_type(lanes, scalar.type);
   const Typed first = let(type, "insertelement {} poison, {}, i32 0", type, scalar);

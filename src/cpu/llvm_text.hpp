@@ -72,6 +72,13 @@ class LlvmText {
     call("void", "prefetch", {pointer, {"i32", "0"}, {"i32", "2"}, {"i32", "1"}});
   }
 
+  void branch_rarely(const Typed& condition, std::string_view rare, std::string_view usual) {
+    declare("!1 = !{!\"branch_weights\", i32 1, i32 1000}");
+    line("br {}, label %{}, label %{}, !prof !1", condition, rare, usual);
+  }
+
+  /// A mask of `size` bits, whose bit i says whether `lane_of(i)` is below `count`.
+  Typed lanes_below(const Typed& count, int size, const std::function<int(int)>& lane_of);
   Typed splat(const Typed& scalar, int lanes);
   /// Lane i of the result is lane `choose(i)` of `a` followed by `b`.
   Typed shuffle(const Typed& a, const Typed& b, std::string_view element, int lanes,

@@ -46,7 +46,7 @@ BlockFunction* fill(void* table, int output_bits, BlockFunction* kernel,
 }  // namespace
 
 bool LookupTable::pays_for(const plan::Loop& loop, const Blocking& blocking) {
-  if (loop.cost < min_cost || loop.operands.size() != 2) return false;
+  if (loop.cost < min_cost || loop.operands.size() != 2 || loop.checks) return false;
   const auto is_plain = [](const Operand& operand, Role role, int max_bits) {
     return operand.role == role && operand.fields == 1 && operand.bits >= 8 &&
            operand.bits <= max_bits;

@@ -70,9 +70,7 @@ Typed RowAccess::pointer_at(const Typed& column, int bytes_apart, int bytes_befo
 }
 
 Typed RowAccess::lane_mask(const Columns& columns, int count, const LaneOf& lane_of) {
-  const Typed limit = text_.splat(text_.cast("trunc", columns.count.value(), "i8"), count);
-  return text_.let(vector_type(count, "i1"), "icmp ult {}, {}",
-                   constant_vector(count, "i8", lane_of), limit.name);
+  return text_.lanes_below(columns.count.value(), count, lane_of);
 }
 
 /// Masked accesses fill whole registers. LLVM 19 would widen a shorter one itself, but it loses

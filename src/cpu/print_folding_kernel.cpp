@@ -172,6 +172,7 @@ bool suits_folding_kernel(const ir::Program& elements, const ir::Program& combin
   return std::max(elements.instructions.size(), combining.instructions.size()) <=
              max_instructions &&
          std::ranges::all_of(elements.stores, is_fold) && elements.scatters.empty() &&
+         elements.reports.empty() &&
          std::ranges::count(elements.instructions, ir::Primitive::fetch,
                             &ir::Instruction::primitive) == 0 &&
          !elements.loads(passes.port_of(passes.first_kept), passes.kept().size());

@@ -69,6 +69,25 @@ Typed print_fetch(LlvmText& text, const Typed& addresses, int bits, int lanes) {
                   fork.apart);
 }
 
+void print_report(LlvmText& text, const Typed& conditions, const Typed& addresses,
+                  const Typed& indices, const Typed& extents, int lanes) {
+  const std::string fault = text.fresh("fault"), next = text.fresh("next");
+  const Typed bits = text.cast("bitcast", conditions, integer_type(lanes));
+  text.branch_rarely(text.let("i1", "icmp ne {}, 0", bits), fault, next);
+  text.begin_block(fault);
+  const Typed lane = text.call("i64", "cttz", {text.cast("zext", bits, "i64"), {"i1", "true"}});
+  const auto of_lane = [&](const Typed& vector) {
+    return text.let("i64", "extractelement {}, {}", vector, lane);
+  };
+  const Typed half =
+      text.let("<2 x i64>", "insertelement <2 x i64> poison, {}, i32 0", of_lane(indices));
+  const Typed both = text.let("<2 x i64>", "insertelement {}, {}, i32 1", half, of_lane(extents));
+  text.line("store volatile {}, {}, align 16", both,
+            text.cast("inttoptr", of_lane(addresses), "ptr"));
+  text.line("br label %{}", next);
+  text.begin_block(next);
+}
+
 void print_scatter(LlvmText& text, ir::Scatter::Kind kind, const Typed& addresses,
                    const Typed& values, int bits, int lanes) {
   if (kind != ir::Scatter::Kind::store) {

@@ -11,4 +11,8 @@ Typed print_fetch(LlvmText& text, const Typed& addresses, int bits, int lanes);
 void print_scatter(LlvmText& text, ir::Scatter::Kind kind, const Typed& addresses,
                    const Typed& values, int bits, int lanes);
 
+/// Writes the `Fault` of the first lane where `conditions` holds, if there is one.
+void print_report(LlvmText& text, const Typed& conditions, const Typed& addresses,
+                  const Typed& indices, const Typed& extents, int lanes);
+
 }  // namespace fusewise::host

@@ -251,7 +251,8 @@ class KernelPrinter {
   void print_body(const Columns& columns, std::span<const Typed> invariants = {},
                   std::string_view escape = {}) {
     std::vector<Typed> ports = print_loads(columns, /*only_broadcasts=*/false);
-    print_program(text_, program_, columns.lanes, scalars_, ports, invariants, escape);
+    print_program(text_, program_, columns.lanes, scalars_, ports, invariants, escape,
+                  columns.count);
     for (std::size_t i = 0; i < operands_.size(); ++i) {
       if (operands_[i].role == Role::store) rows_[i].store(columns, ports_of(i, ports));
     }

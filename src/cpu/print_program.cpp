@@ -45,7 +45,8 @@ class ProgramPrinter {
     return std::move(values_);
   }
 
-  void print_rest(std::span<const Typed> invariants, std::string_view escape) {
+  void print_rest(std::span<const Typed> invariants, std::string_view escape,
+                  const std::optional<Typed>& count) {
     values_.assign(invariants.begin(), invariants.end());
     values_.resize(program_.instructions.size());
     for (std::size_t i = 0; i < values_.size(); ++i) {
@@ -59,6 +60,14 @@ class ProgramPrinter {
     for (const auto [kind, address, value] : program_.scatters) {
       print_scatter(text_, kind, values_[address], values_[value],
                     width(program_.instructions[value].type), lanes_);
+    }
+    for (const auto [condition, address, index, extent] : program_.reports) {
+      const Typed& is_bad = values_[condition];
+      print_report(
+          text_,
+          count ? text_.binary("and", is_bad, text_.lanes_below(*count, lanes_, std::identity()))
+                : is_bad,
+          values_[address], values_[index], values_[extent], lanes_);
     }
   }
 
@@ -219,8 +228,7 @@ class ProgramPrinter {
   void branch_if_any(const Typed& mask, std::string_view rare, std::string_view usual) {
     const Typed any =
         text_.let("i1", "icmp ne {}, 0", text_.cast("bitcast", mask, integer_type(lanes_)));
-    text_.declare("!1 = !{!\"branch_weights\", i32 1, i32 1000}");
-    text_.line("br {}, label %{}, label %{}, !prof !1", any, rare, usual);
+    text_.branch_rarely(any, rare, usual);
   }
 
   /// Stands in for the rare block that starts at instruction `begin`, and returns where it ends.
@@ -273,8 +281,9 @@ std::vector<Typed> print_invariants(LlvmText& text, const ir::Program& program, 
 
 void print_program(LlvmText& text, const ir::Program& program, int lanes,
                    std::span<const Typed> scalars, std::span<Typed> ports,
-                   std::span<const Typed> invariants, std::string_view escape) {
-  ProgramPrinter(text, program, lanes, scalars, ports).print_rest(invariants, escape);
+                   std::span<const Typed> invariants, std::string_view escape,
+                   const std::optional<Typed>& count) {
+  ProgramPrinter(text, program, lanes, scalars, ports).print_rest(invariants, escape, count);
 }
 
 }  // namespace fusewise::host

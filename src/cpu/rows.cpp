@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/arena.hpp"
+#include "core/interrupts.hpp"
 #include "cpu/blocking.hpp"
 #include "cpu/print_fold.hpp"
 #include "cpu/print_folding_kernel.hpp"
@@ -66,9 +67,11 @@ class RowSchedule::Worker {
   void use_trays_at(std::uintptr_t address) { trays_ = address; }
 
   void run(std::int64_t batch) {
+    poll_interrupts();
     move_to(batch);
     for (pass_ = 0; pass_ < passes_.each.size(); ++pass_) {
       run_row_program();
+      if (can_skip_pass()) continue;
       folds_ = folds_of_pass();
       if (batching_.part != 0) {
         share_pass(batch);
@@ -86,6 +89,15 @@ class RowSchedule::Worker {
     return {passes_.folds_of(pass_), code_.function(plan::combining_program(pass_)),
             code_.function(number_of(by_many, passes_, pass_)),
             code_.function(number_of(by_parts, passes_, pass_))};
+  }
+
+  bool can_skip_pass() const {
+    const plan::Pass& pass = passes_.each[pass_];
+    return pass.is_optional() && std::ranges::none_of(pass.conditions, [&](std::size_t slot) {
+             const auto* bools =
+                 reinterpret_cast<const void*>(batch_buffer_ + schedule_.slot_offsets_[slot]);
+             return std::memchr(bools, 1, rows_) != nullptr;
+           });
   }
 
   void move_to(std::int64_t batch) {
@@ -138,9 +150,11 @@ class RowSchedule::Worker {
   /// The kernel sees an operand that repeats as standing still, so a call ends where that moves.
   void run_elements(std::int64_t first, std::int64_t count, const Tray* tray = nullptr) {
     const std::int64_t period = schedule_.period_;
+    const std::int64_t longest_run = batching_.is_across ? 1 << 10 : 1 << 20;
     for (std::int64_t done = 0; done < count;) {
+      if (done > 0) poll_interrupts();
       const std::int64_t run =
-          period == 0 ? count : std::min(count - done, period - (first + done) % period);
+          std::min(count - done, period == 0 ? longest_run : period - (first + done) % period);
       point_at(first + done);
       if (tray != nullptr) point_folds_at(*tray, done);
       code_.function(plan::element_program(pass_))(
@@ -184,6 +198,7 @@ class RowSchedule::Worker {
       tray.expect(rows_, count);
       run_elements(first, count, &tray);
     } else {
+      poll_interrupts();
       const std::int64_t span = level[-1].span;
       tray.expect(rows_, ceil_divide(count, span));
       for (std::int64_t done = 0; done < count; done += span) {

@@ -10,6 +10,8 @@
 
 #include "core/fail.hpp"
 #include "core/float_mode.hpp"
+#include "core/interrupts.hpp"
+#include "cpu/cpu_quota.hpp"
 
 namespace fusewise::host {
 namespace {
@@ -18,7 +20,7 @@ int read_thread_count() {
   const int cores = tbb::info::default_concurrency();
   const char* variable = std::getenv("FUSEWISE_THREADS");
   const std::string_view text = variable != nullptr ? variable : "";
-  if (text.empty()) return cores;
+  if (text.empty()) return std::min(cores, cores_in_quota().value_or(cores));
   int count = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
   if (error != std::errc() || end != text.end() || count < 1) {
@@ -46,7 +48,9 @@ void run_in_parallel(std::int64_t count, int threads,
                      const std::function<void(std::int64_t, std::int64_t)>& work) {
   static auto& arena = new_arena();
   // One share for each thread, and the same one at each call, so that it is still in its cache.
+  const Interruptible* const caller = Interruptible::current();
   const auto run_share = [&](int share) {
+    const Interruptible::Helper helper(caller);
     const DefaultFloatMode mode;
     work(count * share / threads, count * (share + 1) / threads);
   };

@@ -5,7 +5,7 @@
 
 namespace fusewise::host {
 
-/// `FUSEWISE_THREADS`, or else the cores that this process may use.
+/// `FUSEWISE_THREADS`, or else the cores that this process may use and has a quota for.
 int thread_count();
 
 /// Calls `work(begin, end)` on ranges that cover [0, count), on up to `threads` threads.

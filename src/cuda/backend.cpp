@@ -14,8 +14,14 @@ using ir::Primitive;
 class CudaBackend final : public plan::Backend {
  public:
   // `explain` may ask about a GPU that is not there.
-  explicit CudaBackend(int index)
-      : index_(index), chip_(index < device_count() ? open_gpu(index).chip : Chip()) {}
+  explicit CudaBackend(int index) : index_(index) {
+    if (index >= device_count()) return;
+    chip_ = open_gpu(index).chip;
+    // PTX for Hopper runs on later chips only without the instructions that Hopper alone has, so
+    // the plans of those keep their own architecture.
+    const int compiled = compiler_.emplace(chip_.architecture).architecture();
+    if (compiled < hopper) chip_.architecture = compiled;
+  }
 
   ir::Natives natives(Precision precision) const override {
     ir::Natives natives{Primitive::from_float16, Primitive::to_float16, Primitive::reciprocal,
@@ -29,10 +35,10 @@ class CudaBackend final : public plan::Backend {
     if (precision == Precision::fast) {
       for (const Primitive primitive :
            {Primitive::approximate_exp2, Primitive::approximate_log2,
-            Primitive::approximate_reciprocal, Primitive::approximate_rsqrt,
-            Primitive::approximate_tanh}) {
+            Primitive::approximate_reciprocal, Primitive::approximate_rsqrt}) {
         natives.add(primitive);
       }
+      if (chip_.architecture >= turing) natives.add(Primitive::approximate_tanh);
     }
     return natives;
   }
@@ -40,6 +46,7 @@ class CudaBackend final : public plan::Backend {
   std::int64_t alignment() const override { return vector_bytes; }
   /// What a register holds, and a shuffle moves.
   int min_slot_bits() const override { return 32; }
+  bool raises_faults_at_once() const override { return false; }
 
   std::unique_ptr<plan::Schedule> schedule(plan::Loop loop) const override {
     return needs_tiles(loop) ? schedule_tiles(std::move(loop)) : schedule_sweep(std::move(loop));
@@ -52,7 +59,7 @@ class CudaBackend final : public plan::Backend {
 
   std::shared_ptr<const plan::Code> compile(const std::string& source) const override {
     const Gpu& gpu = open_gpu(index_);
-    return std::make_shared<Module>(gpu, compile_cubin(source, chip_.architecture));
+    return std::make_shared<Module>(gpu, chip_, compiler_.value().compile(source));
   }
 
   plan::FactorFormat factor_format(plan::BySide<DType> dtypes, std::int64_t depth,
@@ -78,6 +85,7 @@ class CudaBackend final : public plan::Backend {
  private:
   int index_;
   Chip chip_;
+  std::optional<Compiler> compiler_;
 };
 
 }  // namespace

@@ -4,7 +4,24 @@
 
 namespace fusewise::gpu {
 
-/// A cubin for CUDA C++ that includes no header, from the disk cache or else from NVRTC.
-std::string compile_cubin(const std::string& source, int architecture);
+struct Nvrtc;
+
+/// The NVRTC that suits one kind of GPU.
+class Compiler {
+ public:
+  explicit Compiler(int gpu_architecture);
+
+  /// The GPU's own, or if NVRTC does not know that, the latest before it that it knows.
+  int architecture() const { return architecture_; }
+
+  /// For CUDA C++ that includes no header, from the disk cache or else from NVRTC. It is a cubin
+  /// for the GPU's own architecture, and otherwise PTX for the driver to compile.
+  std::string compile(const std::string& source) const;
+
+ private:
+  const Nvrtc& nvrtc_;
+  int architecture_;
+  bool makes_ptx_;
+};
 
 }  // namespace fusewise::gpu

@@ -6,6 +6,10 @@
 namespace fusewise::gpu {
 
 int device_count();
+/// That of this thread's context, or 0. It does not start the driver.
+int current_index();
+int index_of(Stream stream);
+
 Runtime& runtime(int index);
 const plan::Backend& backend(int index);
 

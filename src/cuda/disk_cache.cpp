@@ -4,9 +4,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <atomic>
+#include <charconv>
 #include <cstdlib>
 #include <fstream>
 #include <sstream>
+#include <vector>
+
+#include "core/fail.hpp"
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
@@ -17,6 +23,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t digest_length = 32;
+constexpr std::string_view extension = ".cubin";
 
 std::string digest(std::string_view bytes) {
   const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
@@ -46,10 +53,57 @@ std::optional<fs::path> private_folder() {
   return is_private ? folder : std::nullopt;
 }
 
+std::uintmax_t limit_bytes() {
+  const char* variable = std::getenv("FUSEWISE_CACHE_BYTES");
+  const std::string_view text = variable != nullptr ? variable : "";
+  std::uintmax_t bytes = 256 << 20;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), bytes);
+  if (!text.empty() && (error != std::errc() || end != text.end())) {
+    fail<ValueError>("FUSEWISE_CACHE_BYTES is '{}'. Set it to a whole number.", text);
+  }
+  return bytes;
+}
+
+/// The folder may hold the user's own files too. A temporary that a crash has left is ours.
+bool is_ours(std::string_view name) {
+  return name.find_first_not_of("0123456789abcdef") == digest_length &&
+         name.substr(digest_length).starts_with(extension);
+}
+
+/// Removes the entries that were used longest ago, until the rest take at most `limit` bytes.
+void shrink(const fs::path& folder, std::uintmax_t limit) {
+  struct Entry {
+    fs::file_time_type used;
+    std::uintmax_t bytes;
+    fs::path path;
+  };
+  std::vector<Entry> entries;
+  std::error_code error, gone;
+  for (fs::directory_iterator file(folder, error); file != fs::directory_iterator();
+       file.increment(error)) {
+    if (!is_ours(file->path().filename().native())) continue;
+    const Entry entry{file->last_write_time(gone), file->file_size(gone), file->path()};
+    if (!gone) entries.push_back(entry);
+  }
+  std::ranges::sort(entries, std::greater(), &Entry::used);
+  for (std::uintmax_t total = 0; const Entry& entry : entries) {
+    if ((total += entry.bytes) > limit) fs::remove(entry.path, error);
+  }
+}
+
+/// Listing the folder can take as long as a compilation, so each listing makes room for many.
+void keep_within_limit(const fs::path& folder, std::size_t added_bytes) {
+  static std::atomic<std::intmax_t> room = 0;
+  if ((room -= static_cast<std::intmax_t>(added_bytes)) >= 0) return;
+  const std::uintmax_t limit = limit_bytes(), slack = limit / 16;
+  room = static_cast<std::intmax_t>(slack);
+  shrink(folder, limit - slack);
+}
+
 }  // namespace
 
 CachedFile::CachedFile(std::string_view recipe)
-    : name_(digest(recipe) + ".cubin"), folder_(private_folder()) {}
+    : name_(digest(recipe).append(extension)), folder_(private_folder()) {}
 
 // It covers the name too, so that an entry copied over another is not taken for it.
 std::string CachedFile::checksum(std::string_view contents) const {
@@ -63,8 +117,10 @@ std::optional<std::string> CachedFile::read() const {
   const std::string_view entry = bytes.view();
   if (entry.size() < digest_length) return std::nullopt;
   const std::string_view contents = entry.substr(digest_length);
-  return entry.starts_with(checksum(contents)) ? std::optional(std::string(contents))
-                                               : std::nullopt;
+  if (!entry.starts_with(checksum(contents))) return std::nullopt;
+  std::error_code ignored;
+  fs::last_write_time(*folder_ / name_, fs::file_time_type::clock::now(), ignored);
+  return std::string(contents);
 }
 
 void CachedFile::write(std::string_view contents) const {
@@ -76,6 +132,7 @@ void CachedFile::write(std::string_view contents) const {
   std::error_code error;
   if (file) fs::rename(temporary, *folder_ / name_, error);
   if (!file || error) fs::remove(temporary, error);
+  keep_within_limit(*folder_, digest_length + contents.size());
 }
 
 }  // namespace fusewise::gpu

@@ -7,7 +7,8 @@
 namespace fusewise::gpu {
 
 /// One entry in the folder `FUSEWISE_CACHE_DIR`, by default `fusewise` in the user's cache folder.
-/// The cache is disposable: whatever goes wrong with it only costs a compilation.
+/// The cache is disposable: whatever goes wrong with it only costs a compilation. Past
+/// `FUSEWISE_CACHE_BYTES`, it drops the entries that were used longest ago.
 class CachedFile {
  public:
   /// `recipe` is everything that the contents depend on.

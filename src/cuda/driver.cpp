@@ -3,13 +3,18 @@
 #include <unistd.h>
 
 #include <array>
+#include <climits>
 #include <map>
+#include <memory>
 #include <mutex>
 
+#include "core/stack.hpp"
 #include "cuda/cuda.hpp"
 
 namespace fusewise::gpu {
 namespace {
+
+constexpr const char* driver_name = "libcuda.so.1";
 
 std::string explain_result(const Driver& api, CUresult result) {
   const char *name = "an unknown error", *meaning = "";
@@ -28,7 +33,7 @@ pid_t driver_process = 0;
 }
 
 Driver open_driver() {
-  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  void* library = dlopen(driver_name, RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
     fail<Error>("cuda: NVIDIA's driver is missing ({}). Install it, or use the CPU.", dlerror());
   }
@@ -43,6 +48,17 @@ Driver open_driver() {
   return api;
 }
 
+int attribute_of(CUdevice device, CUdevice_attribute which) {
+  int value = 0;
+  check(driver().cuDeviceGetAttribute(&value, which, device), "open the GPU");
+  return value;
+}
+
+int architecture_of(CUdevice device) {
+  return 10 * attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+         attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+}
+
 Gpu describe_gpu(int index) {
   const Driver& api = driver();
   if (const int count = device_count(); index < 0 || index >= count) {
@@ -54,23 +70,28 @@ Gpu describe_gpu(int index) {
   const char* action = "open the GPU";
   check(api.cuDeviceGet(&device, index), action);
   check(api.cuDeviceGetName(name.data(), name.size(), device), action);
-  const auto attribute = [&](CUdevice_attribute which) {
-    int value = 0;
-    check(api.cuDeviceGetAttribute(&value, which, device), action);
-    return value;
-  };
-  const Chip chip{10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-                      attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
-                  attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+  const auto attribute = [&](CUdevice_attribute which) { return attribute_of(device, which); };
+  const Chip chip{architecture_of(device), attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
                   attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
+  if (chip.architecture < volta) {
+    fail<Error>("cuda:{}: the {} has compute capability {}.{}, and fusewise needs 7.0 or later.",
+                index, name.data(), chip.architecture / 10, chip.architecture % 10);
+  }
+  std::size_t bytes = 0;
+  check(api.cuDeviceTotalMem(&bytes, device), action);
   check(api.cuDevicePrimaryCtxRetain(&context, device), action);
-  return {index, context, name.data(), chip};
+  return {index, context, name.data(),
+          chip,  bytes,   attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) != 0};
 }
 
 }  // namespace
 
 const Driver& driver() {
-  static const Driver api = open_driver();
+  static const Driver api = [] {
+    std::optional<Driver> opened;
+    with_deep_stack([&] { opened.emplace(open_driver()); });
+    return opened.value();
+  }();
   return api;
 }
 
@@ -95,6 +116,29 @@ int device_count() {
   return count;
 }
 
+int current_index() {
+  // Naming a GPU must not start CUDA, or the process could no longer fork.
+  const std::unique_ptr<void, int (*)(void*)> library(dlopen(driver_name, RTLD_NOW | RTLD_NOLOAD),
+                                                      dlclose);
+  CUdevice device = 0;
+  const bool has_context = library && find_function<decltype(&cuCtxGetDevice)>(
+                                          library.get(), "cuCtxGetDevice")(&device) == CUDA_SUCCESS;
+  return has_context ? device : 0;
+}
+
+int index_of(Stream stream) {
+  auto* const handle = static_cast<CUstream>(stream.handle());
+  if (device_count() < 2) return 0;
+  if (handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD) return current_index();
+  const char* action = "find the stream's GPU";
+  CUcontext context = nullptr;
+  check(driver().cuStreamGetCtx(handle, &context), action);
+  check(driver().cuCtxPushCurrent(context), action);
+  const int index = current_index();
+  check(driver().cuCtxPopCurrent(&context), action);
+  return index;
+}
+
 const Gpu& open_gpu(int index) {
   static std::mutex mutex;
   static auto& gpus = *new std::map<int, Gpu>;
@@ -102,6 +146,15 @@ const Gpu& open_gpu(int index) {
   const auto found = gpus.find(index);
   return found != gpus.end() ? found->second
                              : gpus.emplace(index, describe_gpu(index)).first->second;
+}
+
+int oldest_architecture() {
+  int oldest = INT_MAX;
+  for (int index = 0; index < device_count(); ++index) {
+    if (const int architecture = architecture_of(index); architecture >= volta)
+      oldest = std::min(oldest, architecture);
+  }
+  return oldest;
 }
 
 // Failures here show in the calls that follow, and destructors must be able to use it.

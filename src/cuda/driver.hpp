@@ -14,11 +14,13 @@ struct Driver {
   FUSEWISE_IMPORT(cuCtxGetCurrent);
   FUSEWISE_IMPORT(cuCtxPopCurrent);
   FUSEWISE_IMPORT(cuCtxPushCurrent);
+  FUSEWISE_IMPORT(cuCtxSynchronize);
   FUSEWISE_IMPORT(cuDeviceGet);
   FUSEWISE_IMPORT(cuDeviceGetAttribute);
   FUSEWISE_IMPORT(cuDeviceGetCount);
   FUSEWISE_IMPORT(cuDeviceGetName);
   FUSEWISE_IMPORT(cuDevicePrimaryCtxRetain);
+  FUSEWISE_IMPORT(cuDeviceTotalMem);
   FUSEWISE_IMPORT(cuDriverGetVersion);
   FUSEWISE_IMPORT(cuEventCreate);
   FUSEWISE_IMPORT(cuEventDestroy);
@@ -31,8 +33,12 @@ struct Driver {
   FUSEWISE_IMPORT(cuGraphRetainUserObject);
   FUSEWISE_IMPORT(cuInit);
   FUSEWISE_IMPORT(cuLaunchKernelEx);
+  FUSEWISE_IMPORT(cuMemAlloc);
   FUSEWISE_IMPORT(cuMemAllocFromPoolAsync);
+  FUSEWISE_IMPORT(cuMemFree);
   FUSEWISE_IMPORT(cuMemFreeAsync);
+  FUSEWISE_IMPORT(cuMemFreeHost);
+  FUSEWISE_IMPORT(cuMemHostAlloc);
   FUSEWISE_IMPORT(cuMemPoolCreate);
   FUSEWISE_IMPORT(cuMemPoolSetAttribute);
   FUSEWISE_IMPORT(cuMemPoolTrimTo);
@@ -41,6 +47,7 @@ struct Driver {
   FUSEWISE_IMPORT(cuModuleLoadData);
   FUSEWISE_IMPORT(cuModuleUnload);
   FUSEWISE_IMPORT(cuStreamCreate);
+  FUSEWISE_IMPORT(cuStreamGetCtx);
   FUSEWISE_IMPORT(cuStreamGetId);
   FUSEWISE_IMPORT(cuStreamIsCapturing);
   FUSEWISE_IMPORT(cuStreamQuery);
@@ -65,7 +72,7 @@ inline void check(CUresult result, const char* action) {
   if (result != CUDA_SUCCESS) fail_in_driver(result, action);
 }
 
-inline constexpr int ampere = 80, hopper = 90;
+inline constexpr int volta = 70, turing = 75, ampere = 80, hopper = 90;
 
 /// What planning needs to know of a GPU. By default, an H100.
 struct Chip {
@@ -91,9 +98,13 @@ struct Gpu {
   CUcontext context = nullptr;
   std::string name;
   Chip chip;
+  std::size_t memory_bytes = 0;
+  bool has_memory_pools = false;
 };
 
 const Gpu& open_gpu(int index);
+/// Among all the GPUs, which one library must serve.
+int oldest_architecture();
 
 /// Makes a GPU's context current while it lives.
 class ContextScope {

@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include <functional>
+
 #include "core/fail.hpp"
 
 // NVIDIA's headers rename some functions with macros, so a name is expanded before it is quoted.
@@ -14,8 +16,13 @@
 
 namespace fusewise::gpu {
 
-/// Opens `name`.so, or throws with advice.
-void* open_toolkit_library(std::string_view name, std::string_view description);
+/// 12040 for CUDA 12.4.
+int driver_version();
+
+/// Opens a `name`.so whose major version suits the driver and the architecture: the first that is
+/// preferred, or else the first. Throws with advice if there is none.
+void* open_toolkit_library(std::string_view name, std::string_view description, int architecture,
+                           const std::function<bool(void* library)>& is_preferred = {});
 
 template <class Function>
 Function find_function(void* library, const char* name) {

@@ -39,8 +39,8 @@ struct Cublas {
 };
 
 const Cublas& cublas() {
-  static const Cublas api{
-      open_toolkit_library("libcublasLt", "cuBLASLt, which multiplies matrices")};
+  static const Cublas api{open_toolkit_library("libcublasLt", "cuBLASLt, which multiplies matrices",
+                                               oldest_architecture())};
   return api;
 }
 

@@ -6,14 +6,15 @@
 
 namespace fusewise::gpu {
 
-Module::Module(const Gpu& gpu, const std::string& cubin) : gpu_(gpu) {
+Module::Module(const Gpu& gpu, const Chip& chip, const std::string& image)
+    : gpu_(gpu), chip_(chip) {
   const ContextScope scope(gpu);
   const BesideCapture beside;
-  check(driver().cuModuleLoadData(&module_, cubin.data()), "load a kernel");
+  check(driver().cuModuleLoadData(&module_, image.data()), "load a kernel");
   const CUresult result = driver().cuModuleGetFunction(&function_, module_, "kernel");
   if (result != CUDA_SUCCESS) driver().cuModuleUnload(module_);
   check(result, "load a kernel");
-  if (gpu.chip.cluster_blocks() > Chip::portable_cluster_blocks) {
+  if (chip.cluster_blocks() > Chip::portable_cluster_blocks) {
     driver().cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
   }
 }
@@ -39,7 +40,7 @@ void Module::launch(std::int64_t blocks, std::span<const std::uint64_t> argument
       int fixed = 0;
       driver().cuFuncGetAttribute(&fixed, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function_);
       driver().cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                                  gpu_.chip.shared_bytes - fixed);
+                                  chip_.shared_bytes - fixed);
     });
   }
   // See `wait_for_turn` in the kernels.
@@ -55,7 +56,7 @@ void Module::launch(std::int64_t blocks, std::span<const std::uint64_t> argument
                               .sharedMemBytes = static_cast<unsigned>(options.shared_bytes),
                               .hStream = handle_of(stream),
                               .attrs = &overlap,
-                              .numAttrs = gpu_.chip.architecture >= hopper ? 1U : 0U};
+                              .numAttrs = chip_.architecture >= hopper ? 1U : 0U};
   check(
       driver().cuLaunchKernelEx(&config, function_, const_cast<void**>(parameters.data()), nullptr),
       "launch a kernel");

@@ -17,10 +17,11 @@ struct LaunchOptions {
   std::span<const CUtensorMap> tensor_maps = {};
 };
 
-/// A loaded cubin that defines `kernel`.
+/// A loaded cubin, or PTX, that defines `kernel`.
 class Module final : public plan::Code {
  public:
-  Module(const Gpu& gpu, const std::string& cubin);
+  /// `chip` is what it was planned for.
+  Module(const Gpu& gpu, const Chip& chip, const std::string& image);
   ~Module() override;
   Module(const Module&) = delete;
   Module& operator=(const Module&) = delete;
@@ -31,6 +32,7 @@ class Module final : public plan::Code {
 
  private:
   const Gpu& gpu_;
+  Chip chip_;
   CUmodule module_ = nullptr;
   CUfunction function_ = nullptr;
   mutable std::once_flag shared_limit_raised_;

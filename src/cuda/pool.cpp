@@ -1,7 +1,6 @@
 #include "cuda/pool.hpp"
 
 #include <algorithm>
-#include <limits>
 
 namespace fusewise::gpu {
 namespace {
@@ -16,16 +15,23 @@ std::size_t block_size(std::size_t bytes) {
 
 }  // namespace
 
-Pool::Pool(const Gpu& gpu, Streams& streams) : streams_(streams) {
+Pool::Pool(const Gpu& gpu, Streams& streams)
+    : streams_(streams),
+      max_idle_bytes_(gpu.memory_bytes / 128),
+      max_retained_bytes_(gpu.memory_bytes / 32) {
+  if (!gpu.has_memory_pools) return;
   CUmemPoolProps properties{};
   properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
   properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
   properties.location.id = gpu.index;
   check(driver().cuMemPoolCreate(&pool_, &properties), "create a memory pool");
-  // By default the driver empties a pool at every synchronisation.
-  cuuint64_t kept = std::numeric_limits<cuuint64_t>::max();
-  check(driver().cuMemPoolSetAttribute(pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept),
-        "create a memory pool");
+}
+
+// At each synchronisation the driver shrinks a pool to this size, which counts the memory in use.
+void Pool::set_release_threshold() {
+  cuuint64_t kept = held_bytes_ + max_retained_bytes_;
+  if (pool_ != nullptr)
+    driver().cuMemPoolSetAttribute(pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept);
 }
 
 void* Pool::allocate(std::size_t bytes, CUstream stream) {
@@ -45,6 +51,7 @@ void* Pool::allocate(std::size_t bytes, CUstream stream) {
   if (latest != idle_.rend()) {
     void* block = latest->base;
     idle_.erase(std::prev(latest.base()));
+    idle_bytes_ -= bytes;
     return block;
   }
   const BesideCapture beside;
@@ -54,27 +61,48 @@ void* Pool::allocate(std::size_t bytes, CUstream stream) {
 
 void* Pool::allocate_from_driver(std::size_t bytes, CUstream stream) {
   CUdeviceptr block = 0;
-  const CUresult result = driver().cuMemAllocFromPoolAsync(&block, bytes, pool_, stream);
+  const CUresult result = pool_ != nullptr
+                              ? driver().cuMemAllocFromPoolAsync(&block, bytes, pool_, stream)
+                              : driver().cuMemAlloc(&block, bytes);
   if (result == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
   check(result, "allocate memory");
+  held_bytes_ += bytes;
+  set_release_threshold();
   return reinterpret_cast<void*>(block);  // NOLINT(performance-no-int-to-ptr)
 }
 
 void Pool::free(void* base, std::size_t bytes, Mark last_stream) {
-  if (idle_.size() >= max_idle_blocks) {
-    const BesideCapture beside;
-    return_idle_blocks(nullptr, streams_.mark_of(nullptr));
-  }
   idle_.push_back({base, block_size(bytes), std::move(last_stream)});
+  idle_bytes_ += idle_.back().bytes;
+  if (idle_.size() <= max_idle_blocks && idle_bytes_ <= max_idle_bytes_) return;
+  const BesideCapture beside;
+  return_idle_blocks(nullptr, streams_.mark_of(nullptr));
 }
 
 void Pool::return_idle_blocks(CUstream stream, const Mark& mark) {
+  bool may_release = false;
   std::erase_if(idle_, [&](const Block& block) {
     if (streams_.is_blocked(block.last_stream)) return false;
-    CUstream after = block.last_stream == mark ? stream : streams_.stream_after(block.last_stream);
-    driver().cuMemFreeAsync(reinterpret_cast<CUdeviceptr>(block.base), after);
+    const auto address = reinterpret_cast<CUdeviceptr>(block.base);
+    // A large block that nothing uses goes back to the system now, not at some synchronisation.
+    const bool is_finished =
+        block.bytes > max_idle_bytes_ && block.last_stream && streams_.is_done(block.last_stream);
+    CUstream after = is_finished                 ? streams_.idle_stream()
+                     : block.last_stream == mark ? stream
+                                                 : streams_.stream_after(block.last_stream);
+    if (pool_ != nullptr) {
+      driver().cuMemFreeAsync(address, after);
+    } else {
+      driver().cuStreamSynchronize(after);
+      driver().cuMemFree(address);
+    }
+    may_release = may_release || is_finished;
+    idle_bytes_ -= block.bytes;
+    held_bytes_ -= block.bytes;
     return true;
   });
+  set_release_threshold();
+  if (may_release) driver().cuStreamSynchronize(streams_.idle_stream());
 }
 
 void Pool::trim() {
@@ -83,7 +111,7 @@ void Pool::trim() {
   for (CUstream stream : {CUstream{nullptr}, streams_.side_stream()}) {
     check(driver().cuStreamSynchronize(stream), "trim the memory pool");
   }
-  check(driver().cuMemPoolTrimTo(pool_, 0), "trim the memory pool");
+  if (pool_ != nullptr) check(driver().cuMemPoolTrimTo(pool_, 0), "trim the memory pool");
 }
 
 }  // namespace fusewise::gpu

@@ -107,7 +107,7 @@ std::string print_program(const ir::Program& program) {
                    fmt::join(program.tables[i].entries, ", "));
   }
 
-  text += "\nFW_INLINE void compute(Port* ports, const u64* scalars) {\n";
+  text += "\nFW_INLINE void compute(Port* ports, const u64* scalars, bool exists) {\n";
   const std::vector<Instruction>& instructions = program.instructions;
   for (std::size_t id = 0; id < instructions.size(); ++id) {
     const Instruction& instruction = instructions[id];
@@ -136,6 +136,10 @@ std::string print_program(const ir::Program& program) {
     fmt::format_to(
         out, "  if (v{} != 0) {};\n", address,
         fmt::format(fmt::runtime(writes[static_cast<std::size_t>(kind)]), pointer, value));
+  }
+  for (const auto [condition, address, index, extent] : program.reports) {
+    fmt::format_to(out, "  if (exists && v{}) report(v{}, v{}, v{});\n", condition, address, index,
+                   extent);
   }
   return text + "}\n";
 }

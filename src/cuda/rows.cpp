@@ -141,7 +141,9 @@ class Rows final : public Skeleton {
   std::string print_definitions() const override {
     std::string table, identities;
     for (const plan::Pass& pass : passes_.each) {
-      table += fmt::format("{{{}, {}, {}}}, ", pass.first_fold, pass.fold_count, pass.is_ordered);
+      table +=
+          fmt::format("{{{}, {}, {}, {}, {{{}}}}}, ", pass.first_fold, pass.fold_count,
+                      pass.is_ordered, pass.conditions.size(), fmt::join(pass.conditions, ", "));
     }
     for (const plan::Slot& fold : passes_.folds())
       identities += fmt::format("{:#x}, ", fold.identity);
@@ -179,7 +181,9 @@ template <>
 struct Program<{0}> {{
   using Operands = Ids<{2}>;
   static constexpr u32 kept_loads = {3}, kept_stores = {4};
-  static FW_INLINE void run(Port* ports, const u64* scalars) {{ program{0}::compute(ports, scalars); }}
+  static FW_INLINE void run(Port* ports, const u64* scalars, bool exists) {{
+    program{0}::compute(ports, scalars, exists);
+  }}
 }};
 )",
                           number, print_program(program), fmt::join(operands_of(program), ", "),

@@ -1,9 +1,11 @@
 // A GPU's memory and streams: what waits for what, and when the caller's memory may be let go.
 
+#include <algorithm>
 #include <deque>
 #include <map>
 #include <mutex>
 
+#include "core/stack.hpp"
 #include "cuda/cuda.hpp"
 #include "cuda/pool.hpp"
 
@@ -15,7 +17,10 @@ using Owner = std::shared_ptr<const void>;
 class CudaRuntime final : public Runtime {
  public:
   explicit CudaRuntime(const Gpu& gpu)
-      : Runtime(cuda(gpu.index)), gpu_(gpu), pool_(gpu, streams_) {}
+      : Runtime(cuda(gpu.index)),
+        gpu_(gpu),
+        pool_(gpu, streams_),
+        fault_(new(allocate_pinned(sizeof(Fault))) Fault) {}
 
   std::string describe() const override { return gpu_.name; }
 
@@ -34,10 +39,13 @@ class CudaRuntime final : public Runtime {
       enqueue();
       return true;
     }
+    raise_any_fault();
     if (has_leavers_) drop_finished();
 
     // Held throughout, so that a stream's mark never precedes work that a storage counts on.
     const std::scoped_lock lock(mutex_);
+    const std::vector<CUstream> others = other_libraries_streams(handle, used);
+    for (CUstream other : others) streams_.wait(handle, streams_.mark_now(other));
     const Mark& mark = streams_.mark_of(handle);
     for (Storage* storage : used) {
       Mark& last = storage->memory().last_stream;
@@ -47,6 +55,7 @@ class CudaRuntime final : public Runtime {
     }
     enqueue();
     streams_.advance(mark, handle);
+    for (CUstream other : others) streams_.wait(other, mark);
     return false;
   }
 
@@ -54,6 +63,40 @@ class CudaRuntime final : public Runtime {
     const ContextScope scope(gpu_);
     check(driver().cuStreamSynchronize(handle_of(stream)), "finish the queued work");
     if (has_leavers_) drop_finished();
+    raise_any_fault();
+  }
+
+  Fault* fault_record() override { return fault_; }
+
+  std::shared_ptr<void> staging_buffer(std::size_t bytes) override {
+    const ContextScope scope(gpu_);
+    return {allocate_pinned(bytes), [this](void* buffer) {
+              const ContextScope freeing(gpu_);
+              driver().cuMemFreeHost(buffer);
+            }};
+  }
+
+  void add_consumer(Storage& storage, Stream stream) override {
+    const std::scoped_lock lock(mutex_);
+    storage.memory().consumers.push_back(stream);
+  }
+
+  void remove_consumer(Storage& storage, std::optional<Stream> stream) noexcept override {
+    try {
+      const ContextScope scope(gpu_);
+      const BesideCapture beside;
+      if (!stream) return check(driver().cuCtxSynchronize(), "finish the queued work");
+      const std::scoped_lock lock(mutex_);
+      Memory& memory = storage.memory();
+      memory.consumers.erase(std::ranges::find(memory.consumers, *stream));
+      CUstream handle = handle_of(*stream);
+      if (streams_.is_off_limits(handle)) return;
+      if (memory.last_stream && memory.last_stream != streams_.mark_of(handle))
+        streams_.wait(handle, memory.last_stream);
+      memory.last_stream = streams_.mark_now(handle);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+      // The driver has shut down or the context is lost, and no work is using the memory.
+    }
   }
 
   void copy(void* to, const void* from, std::size_t bytes, Stream stream) override {
@@ -101,6 +144,42 @@ class CudaRuntime final : public Runtime {
     const std::scoped_lock lock(keepsake->runtime->keepsakes_mutex_);
     keepsake->runtime->unwanted_keepsakes_.push_back(std::move(keepsake->object));
     keepsake->runtime->has_leavers_ = true;
+  }
+
+  /// Kernels reach it at the host's address.
+  static void* allocate_pinned(std::size_t bytes) {
+    void* block = nullptr;
+    check(driver().cuMemHostAlloc(&block, bytes,
+                                  CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP),
+          "allocate pinned memory");
+    return block;
+  }
+
+  void raise_any_fault() {
+    if (std::atomic_ref(fault_->extent).load(std::memory_order_relaxed) == 0) return;
+    // Kernels that are still running would report the same mistake again.
+    check(driver().cuCtxSynchronize(), "finish the queued work");
+    std::unique_lock lock(mutex_);
+    const Fault fault = std::exchange(*fault_, {});
+    lock.unlock();
+    if (fault.extent != 0)
+      fault.raise(fmt::format(", in a kernel that has run on {}", to_string(device())).c_str());
+  }
+
+  /// Those on which other libraries may be using any of `used`.
+  std::vector<CUstream> other_libraries_streams(CUstream own,
+                                                std::span<Storage* const> used) const {
+    std::vector<CUstream> found;
+    const auto add = [&](Stream stream) {
+      CUstream other = handle_of(stream);
+      if (other == own || std::ranges::find(found, other) != found.end()) return;
+      if (!streams_.is_off_limits(other)) found.push_back(other);
+    };
+    for (Storage* storage : used) {
+      std::ranges::for_each(storage->memory().consumers, add);
+      if (storage->memory().is_imported) std::ranges::for_each(lender_streams(), add);
+    }
+    return found;
   }
 
   void* allocate_pooled(std::size_t bytes, Stream stream) override {
@@ -178,6 +257,7 @@ class CudaRuntime final : public Runtime {
   std::mutex mutex_;
   Streams streams_;
   Pool pool_;
+  Fault* fault_;
   std::deque<Leaver> leavers_;
   std::mutex keepsakes_mutex_;
   std::vector<Owner> unwanted_keepsakes_;
@@ -191,10 +271,13 @@ Runtime& runtime(int index) {
   static auto& runtimes = *new std::map<int, CudaRuntime>;
   const std::scoped_lock lock(mutex);
   if (const auto found = runtimes.find(index); found != runtimes.end()) return found->second;
-  const Gpu& gpu = open_gpu(index);
-  const ContextScope scope(gpu);
-  const BesideCapture beside;
-  return runtimes.try_emplace(index, gpu).first->second;
+  with_deep_stack([&] {
+    const Gpu& gpu = open_gpu(index);
+    const ContextScope scope(gpu);
+    const BesideCapture beside;
+    runtimes.try_emplace(index, gpu);
+  });
+  return runtimes.at(index);
 }
 
 }  // namespace fusewise::gpu

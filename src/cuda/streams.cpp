@@ -48,6 +48,16 @@ void Streams::advance(const Mark& mark, CUstream stream) const {
   if (mark != default_mark_) check(driver().cuEventRecord(mark->event, stream), "record an event");
 }
 
+Mark Streams::mark_now(CUstream stream) {
+  Mark mark = mark_of(stream);
+  advance(mark, stream);
+  return mark;
+}
+
+bool Streams::is_off_limits(CUstream stream) const {
+  return is_default(stream) ? is_blocked(default_mark_) : is_capturing(stream);
+}
+
 void Streams::wait(CUstream stream, const Mark& mark) const {
   if (mark == default_mark_) check(driver().cuEventRecord(mark->event, nullptr), "record an event");
   check(driver().cuStreamWaitEvent(stream, mark->event, 0), "order two streams");

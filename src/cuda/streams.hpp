@@ -36,6 +36,8 @@ class Streams {
   const Mark& mark_of(CUstream stream);
   /// Notes that work was just queued on a stream.
   void advance(const Mark& mark, CUstream stream) const;
+  /// The mark of a stream, moved past all that anyone has queued there.
+  Mark mark_now(CUstream stream);
   /// Makes `stream` wait for the work queued under `mark`.
   void wait(CUstream stream, const Mark& mark) const;
   bool is_done(const Mark& mark) const;
@@ -44,6 +46,8 @@ class Streams {
   CUstream stream_after(const Mark& mark) const;
   /// Whether touching the stream of `mark` now would spoil a capture on another.
   bool is_blocked(const Mark& mark) const;
+  /// The same for another library's stream, which may also be the one that is being captured.
+  bool is_off_limits(CUstream stream) const;
   /// Ours alone; it never waits for the default stream unless told to.
   CUstream side_stream() const { return side_stream_; }
   /// Also ours, and never waits for anything.

@@ -7,6 +7,7 @@
 
 #include "core/fail.hpp"
 #include "core/scalar_bits.hpp"
+#include "graph/comparisons.hpp"
 #include "graph/node.hpp"
 #include "graph/promotion.hpp"
 #include "ops/catalogue.hpp"
@@ -60,7 +61,22 @@ bool is_less_its_maximum(const Node& node) {
   }
   const auto* reduce = node.inputs[1]->as<Node::Reduce>();
   return reduce != nullptr && reduce->fold == ops::Fold::max &&
-         node.inputs[1]->inputs[0] == node.inputs[0];
+         node.inputs[1]->inputs[0]->identity() == node.inputs[0]->identity();
+}
+
+bool is_comparison(const ops::Row& row) {
+  return &row >= &ops::row(ops::Code::equal) && &row <= &ops::row(ops::Code::greater_equal);
+}
+
+/// An operand of a predicate, or of a `rounded` operation, as a tensor would hold it. `read` is
+/// what the kernel converts it to.
+Expr as_stored(const Expr& x, DType common, DType& read) {
+  // Where a scalar must be rounded to 16 bits, the host does it once.
+  if (is_weak(x)) return is_half(common) ? astype(x, common) : x;
+  if (!is_half(x.dtype()) || read == x.dtype()) return x;
+  if (read != float32) return astype(x, x.dtype());
+  read = x.dtype();
+  return x;
 }
 
 Expr apply_row(const ops::Row& row, std::span<const Expr> operands) {
@@ -76,6 +92,11 @@ Expr apply_row(const ops::Row& row, std::span<const Expr> operands) {
     if (std::optional<Expr> product = as_product(operands[0], operands[1], common)) return *product;
   }
 
+  if (is_comparison(row)) {
+    if (const auto exact = exactly_comparable(operands[0], operands[1]))
+      return apply_row(row, *exact);
+  }
+
   const DType computed = traits(common).compute;
   const bool decays =
       &row == &ops::row(ops::Code::exp) && is_less_its_maximum(node_of(operands[0]));
@@ -83,11 +104,12 @@ Expr apply_row(const ops::Row& row, std::span<const Expr> operands) {
   std::fill_n(&compute.operand_dtypes[first], operands.size() - first,
               row.typing == Typing::rounded ? common : computed);
 
-  // Where a scalar must be rounded to 16 bits, the host does it once.
-  std::vector<Expr> adopted;
-  if (common != computed && (row.typing == Typing::predicate || row.typing == Typing::rounded)) {
-    for (const Expr& x : operands) adopted.push_back(is_weak(x) ? astype(x, common) : x);
-    operands = adopted;
+  std::vector<Expr> stored;
+  if (row.typing == Typing::predicate || row.typing == Typing::rounded) {
+    for (const Expr& x : operands) {
+      stored.push_back(as_stored(x, common, compute.operand_dtypes[stored.size()]));
+    }
+    operands = stored;
   }
   for (const Expr& operand : operands) {
     if (const Scalar* scalar = node_of(operand).as<Scalar>()) check_fits(name, *scalar, common);

@@ -3,7 +3,9 @@
 #include "core/fail.hpp"
 #include "core/scalar_bits.hpp"
 #include "graph/node.hpp"
+#include "graph/widening.hpp"
 #include "ops/casts.hpp"
+#include "ops/catalogue.hpp"
 
 namespace fusewise {
 namespace {
@@ -21,7 +23,16 @@ Expr astype(const Expr& x, DType dtype, CastOptions options) {
     fail<TypeError>("astype: {} to {} would drop the imaginary part. Take real(x) or abs(x) first.",
                     to_string(x.dtype()), to_string(dtype));
   }
-  return compute_node(cast_from(x.dtype(), options), dtype, {&x, 1});
+  const Expr source = source_for(dtype, x);
+  Node::Compute cast = cast_from(source.dtype(), options);
+  // This is a comparison with zero, and sees what any other would.
+  if (dtype == bool_ && is_half(x.dtype())) cast.operand_dtypes[0] = x.dtype();
+  return compute_node(cast, dtype, {&source, 1});
+}
+
+Expr promote_to(const Expr& x, DType dtype) {
+  return compute_node({&ops::row(ops::Code::positive).definition, 0, {traits(dtype).compute}},
+                      dtype, {&x, 1});
 }
 
 Expr bitcast(const Expr& x, DType dtype) {
@@ -54,7 +65,9 @@ Expr adopt_scalar(std::string_view operation, const Expr& x, DType dtype) {
   if (const Scalar* scalar = node_of(x).as<Scalar>()) check_fits(operation, *scalar, dtype);
   if (traits(dtype).compute != dtype) return astype(x, dtype);
   // Bound as `dtype` itself, a traced integer is checked against it at each run.
-  return compute_node(cast_from(dtype), dtype, {&x, 1});
+  return compute_node(cast_from(dtype), dtype, {&x, 1}, [&](Node& node) {
+    if (widen(dtype) != dtype) node.widened = astype(x, widen(dtype)).internals();
+  });
 }
 
 }  // namespace fusewise

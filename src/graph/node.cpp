@@ -7,6 +7,9 @@
 #include "core/scalar_bits.hpp"
 #include "core/tensor_data.hpp"
 #include "graph/pieces.hpp"
+#include "graph/widening.hpp"
+#include "ops/casts.hpp"
+#include "ops/catalogue.hpp"
 #include "ops/indexing.hpp"
 
 namespace fusewise {
@@ -37,7 +40,7 @@ void inherit_reduction(Node& node) {
   }
 }
 
-std::shared_ptr<Node> over(const Expr& source, Node::Kind kind, const Shape& shape) {
+std::shared_ptr<Node> over(const Expr& source, auto kind, const Shape& shape) {
   auto node = std::make_shared<Node>(std::move(kind), source.dtype(), shape);
   node->keeps_bits = node_of(source).keeps_bits;
   node->add_input("view", source.internals());
@@ -52,6 +55,23 @@ void add_distant_input(std::string_view operation, Node& node, const Expr& input
   node.add_input(operation, input.internals());
   node.cost = cost;
   node.product = product;
+}
+
+/// Gives a float32 or complex64 node the twin that `build` makes of its operands' twins, if any.
+Expr with_twin(std::shared_ptr<Node> node, std::span<const Expr> operands, const auto& build) {
+  if (widen(node->dtype) != node->dtype) {
+    if (const auto twins = widen_operands(operands)) node->widened = build(*twins).internals();
+  }
+  return Expr(std::move(node));
+}
+
+using Twins = const std::vector<Expr>&;
+
+/// Whether the result says something about its dtype, and so means nothing in another.
+bool fixes_dtype(const Node::Compute& compute) {
+  return compute.definition == &ops::astype_definition ||
+         compute.definition == &ops::bitcast_definition ||
+         compute.definition == &ops::row(ops::Code::nextafter).definition;
 }
 
 }  // namespace
@@ -94,13 +114,14 @@ void Node::add_input(std::string_view operation, NodePtr input) {
   inputs.push_back(std::move(input));
 }
 
-Expr::Expr(Tensor tensor) {
-  const TensorData& data = tensor.internals();
-  auto node = std::make_shared<Node>(std::move(tensor), data.dtype, data.layout.shape);
-  node->device = data.device();
-  node->keeps_bits = true;
-  node_ = std::move(node);
-}
+Node::Node(const Tensor& tensor)
+    : kind(std::in_place_type<Input>, tensor),
+      dtype(tensor.dtype()),
+      keeps_bits(true),
+      device(tensor.device()),
+      shape(tensor.shape()) {}
+
+Expr::Expr(const Tensor& tensor) : node_(std::make_shared<Node>(tensor)) {}
 
 Expr::Expr(Scalar scalar) {
   auto node = std::make_shared<Node>(scalar, dtype_of_scalar(scalar), Shape{});
@@ -125,6 +146,12 @@ std::ostream& operator<<(std::ostream& stream, const Expr& expr) {
 
 Expr compute_node(const Node::Compute& compute, DType result, std::span<const Expr> operands,
                   const std::function<void(Node&)>& customize) {
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    if (!node_of(operands[i]).widened || real_dtype(compute.operand_dtypes[i]) != float64) continue;
+    std::vector<Expr> precise(operands.begin(), operands.end());
+    precise[i] = source_for(float64, operands[i]);
+    return compute_node(compute, result, precise, customize);
+  }
   const std::string_view name = compute.definition->name;
   auto node = std::make_shared<Node>(compute, result, operands[0].shape());
   node->cost = compute.definition->cost;
@@ -138,14 +165,19 @@ Expr compute_node(const Node::Compute& compute, DType result, std::span<const Ex
     }
     node->add_input(name, operand.internals());
   }
-  if (const Node* concat = find_concat_to_enter(*node)) {
+  inherit_reduction(*node);
+  if (customize) customize(*node);
+  if (const Node* concat = node->widened ? nullptr : find_concat_to_enter(*node)) {
     return compute_by_parts(*concat, operands, node->shape, [&](std::span<const Expr> parts) {
       return compute_node(compute, result, parts, customize);
     });
   }
-  inherit_reduction(*node);
-  if (customize) customize(*node);
-  return Expr(std::move(node));
+  if (fixes_dtype(compute)) return Expr(std::move(node));
+  return with_twin(std::move(node), operands, [&](Twins twins) {
+    Node::Compute wide = compute;
+    for (DType& dtype : wide.operand_dtypes) dtype = widen(dtype);
+    return compute_node(wide, widen(result), twins, customize);
+  });
 }
 
 Expr index_node(const Shape& shape, std::optional<Device> device, int group) {
@@ -157,25 +189,29 @@ Expr index_node(const Shape& shape, std::optional<Device> device, int group) {
 
 Expr view_node(const Expr& source, const View& view) {
   const Node& node = node_of(source);
-  if (const Tensor* tensor = node.as<Tensor>()) {
-    return with_layout(*tensor, view.of(tensor->internals().layout));
+  if (const auto* input = node.as<Input>()) {
+    const Tensor& tensor = input->tensor();
+    return with_layout(tensor, view.of(tensor.internals().layout));
   }
   if (view.shape == node.shape && view == View::identity(node.shape)) return source;
   if (const View* inner = node.as_view()) return view_node(Expr(node.inputs[0]), view.of(*inner));
   if (std::optional<Expr> parts = view_by_parts(node, view)) return *parts;
-  return Expr(over(source, std::make_unique<const View>(view), view.shape));
+  return with_twin(over(source, std::make_unique<const View>(view), view.shape), {&source, 1},
+                   [&](Twins twins) { return view_node(twins[0], view); });
 }
 
 Expr reshape_node(const Expr& source, const Shape& shape) {
   const Node& node = node_of(source);
   if (shape == node.shape) return source;
-  if (const Tensor* tensor = node.as<Tensor>()) {
-    if (const std::optional<Layout> layout = try_reshape(tensor->internals().layout, shape)) {
-      return with_layout(*tensor, *layout);
+  if (const auto* input = node.as<Input>()) {
+    const Tensor& tensor = input->tensor();
+    if (const std::optional<Layout> layout = try_reshape(tensor.internals().layout, shape)) {
+      return with_layout(tensor, *layout);
     }
   }
   if (node.as<Node::Reshape>() != nullptr) return reshape_node(Expr(node.inputs[0]), shape);
-  return Expr(over(source, Node::Reshape{}, shape));
+  return with_twin(over(source, Node::Reshape{}, shape), {&source, 1},
+                   [&](Twins twins) { return reshape_node(twins[0], shape); });
 }
 
 Expr concat_node(std::span<const Expr> parts, std::size_t axis) {
@@ -192,8 +228,8 @@ Expr concat_node(std::span<const Expr> parts, std::size_t axis) {
     check_shape("concat", node->shape);
   }
   if (node->inputs.size() <= 1) return node->inputs.empty() ? parts[0] : Expr(node->inputs[0]);
-  node->kind = Node::Concat{axis, std::min(pieces, max_pieces + 1)};
-  return Expr(std::move(node));
+  node->kind.emplace<Node::Concat>(Node::Concat{axis, std::min(pieces, max_pieces + 1)});
+  return with_twin(std::move(node), parts, [&](Twins twins) { return concat_node(twins, axis); });
 }
 
 Expr matmul_node(const Expr& a, const Expr& b, DType result, const Shape& shape,
@@ -201,10 +237,12 @@ Expr matmul_node(const Expr& a, const Expr& b, DType result, const Shape& shape,
   auto node = std::make_shared<Node>(Node::Reshape{}, result, shape);
   node->add_input("matmul", a.internals());
   node->add_input("matmul", b.internals());
-  node->kind = Node::Matmul{options, chain_of(node->product) + 1};
+  node->kind.emplace<Node::Matmul>(Node::Matmul{options, chain_of(node->product) + 1});
   node->product = node.get();
   node->cost = product_cost;
-  return Expr(std::move(node));
+  return with_twin(std::move(node), std::array{a, b}, [&](Twins twins) {
+    return matmul_node(twins[0], twins[1], widen(result), shape, options);
+  });
 }
 
 Expr reduce_node(const Expr& x, ops::Fold fold, std::size_t axis) {
@@ -223,7 +261,8 @@ Expr reduce_node(const Expr& x, ops::Fold fold, std::size_t axis) {
   node->cost = 1;
   node->product = nullptr;
   node->reduction = node.get();
-  return Expr(std::move(node));
+  return with_twin(std::move(node), {&x, 1},
+                   [&](Twins twins) { return reduce_node(twins[0], fold, axis); });
 }
 
 Expr gather_node(const Expr& indices, const Expr& source, std::size_t axis, const Shape& shape) {
@@ -233,7 +272,8 @@ Expr gather_node(const Expr& indices, const Expr& source, std::size_t axis, cons
   node->add_input("take", indices.internals());
   inherit_reduction(*node);
   add_distant_input("take", *node, source);
-  return Expr(std::move(node));
+  return with_twin(std::move(node), {&source, 1},
+                   [&](Twins twins) { return gather_node(indices, twins[0], axis, shape); });
 }
 
 Expr scatter_node(const Expr& indices, const Expr& values, const Expr& target, const Expr& result,
@@ -244,7 +284,9 @@ Expr scatter_node(const Expr& indices, const Expr& values, const Expr& target, c
   for (const Expr* input : {&indices, &values, &target}) add_distant_input("put", *node, *input);
   node->add_input("put", result.internals());
   node->reduction = node_of(result).reduction;
-  return Expr(std::move(node));
+  return with_twin(std::move(node), std::array{values, target, result}, [&](Twins twins) {
+    return scatter_node(indices, twins[0], twins[1], twins[2], axis);
+  });
 }
 
 Expr winners_node(const Expr& indices, std::size_t axis, std::int64_t extent) {

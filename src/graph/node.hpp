@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/view.hpp"
+#include "graph/input.hpp"
 #include "ops/folds.hpp"
 
 namespace fusewise {
@@ -80,11 +81,13 @@ struct detail::Node {
   };
 
   using Kind =
-      std::variant<Reshape, Tensor, Scalar, Parameter, Index, Compute, std::unique_ptr<const View>,
+      std::variant<Reshape, Input, Scalar, Parameter, Index, Compute, std::unique_ptr<const View>,
                    Concat, Matmul, Reduce, Gather, Scatter, Winners>;
 
-  Node(Kind node_kind, DType node_dtype, const Shape& node_shape)
+  template <class Alternative>
+  Node(Alternative node_kind, DType node_dtype, const Shape& node_shape)
       : kind(std::move(node_kind)), dtype(node_dtype), shape(node_shape) {}
+  explicit Node(const Tensor& tensor);
   ~Node();
   Node(const Node&) = delete;
   Node& operator=(const Node&) = delete;
@@ -97,6 +100,12 @@ struct detail::Node {
   const View* as_view() const {
     const auto* view = as<std::unique_ptr<const View>>();
     return view != nullptr ? view->get() : nullptr;
+  }
+
+  /// Equal for two nodes that are one node, or that read one tensor as it was at one time.
+  const void* identity() const {
+    const auto* input = as<Input>();
+    return input != nullptr ? static_cast<const void*>(&input->tensor().internals()) : this;
   }
 
   /// A scalar that depends on host scalars alone. It reaches a kernel as an argument.
@@ -122,6 +131,9 @@ struct detail::Node {
   const Node* reduction = nullptr;
   Shape shape;
   std::vector<NodePtr> inputs;
+  /// If it is float32 or complex64 only by default, the same formula in 64 bits. That takes its
+  /// place on the way into a 64-bit result.
+  NodePtr widened;
 };
 
 /// The rows that a `Reduce` node folds.
@@ -158,6 +170,9 @@ Expr gather_node(const Expr& indices, const Expr& source, std::size_t axis, cons
 Expr scatter_node(const Expr& indices, const Expr& values, const Expr& target, const Expr& result,
                   std::size_t axis);
 Expr winners_node(const Expr& indices, std::size_t axis, std::int64_t extent);
+
+/// `x` with the dtype `dtype`. Unlike `astype`, it leaves a 16-bit value unrounded.
+Expr promote_to(const Expr& x, DType dtype);
 
 /// `x` as a tensor of `dtype` would hold it, where `x` is weak and must fit.
 Expr adopt_scalar(std::string_view operation, const Expr& x, DType dtype);

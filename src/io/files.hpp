@@ -2,8 +2,9 @@
 
 // What the file formats share. Each `operation` is for errors.
 
+#include <sys/stat.h>
+
 #include <filesystem>
-#include <fstream>
 #include <fusewise/tensor.hpp>
 #include <memory>
 #include <span>
@@ -12,23 +13,56 @@
 
 namespace fusewise::io {
 
-[[noreturn]] void fail_to_read(std::string_view operation, const std::filesystem::path& path,
-                               const std::error_code& error);
-
 /// The start of a piece of a file, fit to quote in a message.
 std::string printable(std::string_view text, std::size_t limit);
 
-/// A file's bytes, read as they are touched. Writing to them changes only this process's copy.
-struct MappedFile {
-  MappedFile(std::string_view operation, const std::filesystem::path& path);
+/// Closes a file descriptor.
+class Descriptor {
+ public:
+  explicit Descriptor(int number = -1) : number_(number) {}
+  ~Descriptor();
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
 
-  std::span<char> bytes;
-  /// Unmaps them.
-  std::shared_ptr<const void> owner;
+  operator int() const { return number_; }
+
+ private:
+  int number_;
+};
+
+/// A regular file that is open for reading, so that no rename can change it.
+class InputFile {
+ public:
+  /// A contiguous tensor, and where its bytes start in the file.
+  struct Placement {
+    Tensor tensor;
+    std::int64_t offset;
+  };
+
+  InputFile(std::string_view operation, std::filesystem::path path);
+
+  std::int64_t size() const { return status_.st_size; }
+  /// Fewer bytes if the file ends sooner.
+  std::string read(std::int64_t offset, std::int64_t count) const;
+  /// Fills tensors of one device, on several threads, and waits. Throws if the file has changed
+  /// since it was opened.
+  void read(std::span<const Placement> placements, std::optional<Stream> stream) const;
+  /// The bytes, read as they are touched. Writing to them changes only this process's copy.
+  std::shared_ptr<char> map() const;
+
+ private:
+  void read_exactly(void* to, std::int64_t offset, std::int64_t count) const;
+  [[noreturn]] void fail_to_read(std::error_code error) const;
+  [[noreturn]] void fail_as_changed() const;
+
+  std::string_view operation_;
+  std::filesystem::path path_;
+  Descriptor file_;
+  struct stat status_{};
 };
 
 /// Writes beside `path`, and `commit` renames to it. So `path` holds either all that was written or
-/// what it held before.
+/// what it held before, even after a power cut.
 class FileReplacement {
  public:
   FileReplacement(std::string_view operation, const std::filesystem::path& path);
@@ -42,15 +76,18 @@ class FileReplacement {
   void commit();
 
  private:
-  void check_stream() const;
+  /// Throws unless the old file, if there is one, may be replaced.
+  std::optional<struct stat> inspect_old_file() const;
+  void check(bool succeeded) const;
   [[noreturn]] void fail_to_write(std::string_view cause, std::error_code error) const;
 
   std::string_view operation_;
   std::filesystem::path path_;
+  std::optional<struct stat> old_;
   std::filesystem::path target_;
   /// Empty once it is renamed.
   std::filesystem::path temporary_;
-  std::ofstream file_;
+  Descriptor file_;
 };
 
 }  // namespace fusewise::io

@@ -1,10 +1,6 @@
 #include <algorithm>
-#include <cerrno>
-#include <fstream>
 #include <fusewise/npy.hpp>
 #include <fusewise/views.hpp>
-#include <system_error>
-#include <tuple>
 
 #include "core/dtype_traits.hpp"
 #include "core/fail.hpp"
@@ -20,12 +16,6 @@ double promised_bytes(const io::NpyHeader& header) {
   double bytes = traits(header.dtype).bits / 8.0;
   for (const std::int64_t extent : header.shape) bytes *= static_cast<double>(extent);
   return bytes;
-}
-
-std::streamoff bytes_left(std::istream& file) {
-  const std::streampos here = file.tellg(), end = file.seekg(0, std::ios::end).tellg();
-  file.seekg(here);
-  return end - here;
 }
 
 void swap_byte_order(std::span<char> data, DType dtype) {
@@ -44,15 +34,9 @@ Tensor reverse_axes(const Tensor& tensor) {
 
 Tensor load_npy(const std::filesystem::path& path) {
   const std::string name = path.string();
-  // This refuses folders and pipes. The size comes from the open file, which no rename can change.
-  std::error_code error;
-  std::ignore = std::filesystem::file_size(path, error);
-  if (error) io::fail_to_read("load_npy", path, error);
-  std::ifstream file(path, std::ios::binary);
-  if (!file) io::fail_to_read("load_npy", path, {errno, std::generic_category()});
-
+  const io::InputFile file("load_npy", path);
   const io::NpyHeader header = io::read_npy_header(file, name);
-  const std::streamoff available = bytes_left(file);
+  const std::int64_t available = file.size() - header.data_offset;
   const double promised = promised_bytes(header);
   if (promised > static_cast<double>(available)) {
     fail<ValueError>(
@@ -65,11 +49,11 @@ Tensor load_npy(const std::filesystem::path& path) {
   Shape stored_shape = header.shape;
   if (header.is_fortran_order) std::ranges::reverse(stored_shape);
   const Tensor tensor = empty(stored_shape, header.dtype);
-  const std::span data(static_cast<char*>(tensor.mutable_data()),
-                       static_cast<std::size_t>(promised));
-  if (!file.read(data.data(), std::ssize(data)))
-    io::fail_to_read("load_npy", path, make_error_code(std::errc::io_error));
-  if (header.has_foreign_byte_order) swap_byte_order(data, header.dtype);
+  file.read(std::array{io::InputFile::Placement{tensor, header.data_offset}}, {});
+  if (header.has_foreign_byte_order) {
+    swap_byte_order({static_cast<char*>(tensor.mutable_data()), static_cast<std::size_t>(promised)},
+                    header.dtype);
+  }
   return header.is_fortran_order ? reverse_axes(tensor) : tensor;
 }
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <charconv>
-#include <istream>
 #include <optional>
 
 #include "core/dtype_traits.hpp"
@@ -28,6 +27,24 @@ std::optional<std::string> type_code(DType dtype) {
   // The names of the other dtypes begin with NumPy's letter for their kind.
   return fmt::format("{}{}", traits(dtype).name.front(), traits(dtype).bits / 8);
 }
+
+/// The other ways in which NumPy spells a dtype on 64-bit Linux, with a space on each side.
+constexpr auto spellings = std::to_array<std::pair<DType, std::string_view>>({
+    {bool_, " ? bool_ "},
+    {int8, " b byte "},
+    {int16, " h short "},
+    {int32, " i intc "},
+    {int64, " l q p n int int_ intp long longlong "},
+    {uint8, " B ubyte "},
+    {uint16, " H ushort "},
+    {uint32, " I uintc "},
+    {uint64, " L Q P N uint uintp ulong ulonglong "},
+    {float16, " e half "},
+    {float32, " f single "},
+    {float64, " d double float "},
+    {complex64, " F csingle "},
+    {complex128, " D cdouble complex "},
+});
 
 /// Reads the Python dictionary `{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }`.
 class DictionaryParser {
@@ -64,8 +81,12 @@ class DictionaryParser {
   DType dtype(std::string_view description) const {
     const std::string_view code =
         description.substr(description.find_first_of("<>|=") == 0 ? 1 : 0);
-    for (const DType candidate : all_dtypes()) {
-      if (type_code(candidate) == code) return candidate;
+    for (const auto& [candidate, others] : spellings) {
+      if (type_code(candidate) == code || to_string(candidate) == code ||
+          (code.find(' ') == std::string_view::npos &&
+           others.find(fmt::format(" {} ", code)) != std::string_view::npos)) {
+        return candidate;
+      }
     }
     refuse_dtype(code.starts_with('O')
                      ? "Python objects"
@@ -109,6 +130,7 @@ class DictionaryParser {
   }
 
   std::string_view string() {
+    accept("u");  // Python 2 marked its Unicode strings.
     const char quote = accept("'") ? '\'' : accept("\"") ? '"' : '\0';
     const std::size_t length = rest_.find(quote);
     if (quote == '\0' || length == std::string_view::npos) malformed("a quoted string");
@@ -150,12 +172,14 @@ class DictionaryParser {
 
 }  // namespace
 
-NpyHeader read_npy_header(std::istream& file, const std::string& name) {
+NpyHeader read_npy_header(const InputFile& file, const std::string& name) {
+  std::int64_t offset = 0;
   const auto read = [&](std::size_t count) {
-    std::string bytes(count, '\0');
-    if (!file.read(bytes.data(), static_cast<std::streamsize>(count))) {
+    std::string bytes = file.read(offset, static_cast<std::int64_t>(count));
+    if (bytes.size() != count) {
       fail<ValueError>("load_npy: {} is truncated: it ends inside its header.", name);
     }
+    offset += std::ssize(bytes);
     return bytes;
   };
   if (const std::string start = read(magic.size()); start != magic) {
@@ -175,7 +199,9 @@ NpyHeader read_npy_header(std::istream& file, const std::string& name) {
     fail<ValueError>("load_npy: the header of {} is {} bytes long; the limit is {}.", name, length,
                      max_header_bytes);
   }
-  return DictionaryParser(read(length), name).parse();
+  NpyHeader header = DictionaryParser(read(length), name).parse();
+  header.data_offset = offset;
+  return header;
 }
 
 std::string format_npy_header(DType dtype, const Shape& shape) {

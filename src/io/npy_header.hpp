@@ -4,8 +4,9 @@
 
 #include <fusewise/dtype.hpp>
 #include <fusewise/shape.hpp>
-#include <iosfwd>
 #include <string>
+
+#include "io/files.hpp"
 
 namespace fusewise::io {
 
@@ -14,10 +15,12 @@ struct NpyHeader {
   Shape shape;
   bool is_fortran_order = false;
   bool has_foreign_byte_order = false;
+  /// Where the elements start in the file.
+  std::int64_t data_offset = 0;
 };
 
-/// Reads up to the first byte of the data. `name` is for errors.
-NpyHeader read_npy_header(std::istream& file, const std::string& name);
+/// `name` is for errors.
+NpyHeader read_npy_header(const InputFile& file, const std::string& name);
 
 /// All that comes before row-major data in this machine's byte order.
 std::string format_npy_header(DType dtype, const Shape& shape);

@@ -32,21 +32,22 @@ std::string_view guess_contents(std::string_view file) {
   return "";
 }
 
-std::string_view header_text(std::string_view file, std::string_view source) {
+std::string header_text(const io::InputFile& file, std::string_view source) {
+  const std::string start = file.read(0, 64);
   Length length = 0;
-  if (file.size() < sizeof length) {
+  if (start.size() < sizeof length) {
     fail<ValueError>("{}: the file is truncated: it has only {} bytes.", source, file.size());
   }
-  std::memcpy(&length, file.data(), sizeof length);
+  std::memcpy(&length, start.data(), sizeof length);
   if (length > max_header_bytes) {
     fail<ValueError>("{}: not a safetensors file: its header would be {} bytes; the limit is {}.{}",
-                     source, length, max_header_bytes, guess_contents(file));
+                     source, length, max_header_bytes, guess_contents(start));
   }
   if (length > file.size() - sizeof length) {
     fail<ValueError>("{}: the file is truncated: it ends inside its header of {} bytes.{}", source,
-                     length, guess_contents(file));
+                     length, guess_contents(start));
   }
-  return file.substr(sizeof length, length);
+  return file.read(sizeof length, static_cast<std::int64_t>(length));
 }
 
 void check_size(const NamedEntry& named, std::string_view source) {
@@ -101,27 +102,21 @@ void check_offsets(const io::SafetensorsHeader& header, std::int64_t available,
 struct Contents {
   Contents(std::string_view operation, const std::filesystem::path& path) : file(operation, path) {
     const std::string source = fmt::format("{}: {}", operation, path.string());
-    const std::string_view text = header_text({file.bytes.data(), file.bytes.size()}, source);
+    const std::string text = header_text(file, source);
     header = io::parse_safetensors_header(text, source);
-    data = file.bytes.subspan(sizeof(Length) + text.size());
-    check_offsets(header, std::ssize(data), source);
+    data_offset = static_cast<std::int64_t>(sizeof(Length) + text.size());
+    check_offsets(header, file.size() - data_offset, source);
   }
 
-  /// The format promises no alignment, and a misaligned tensor must be copied.
-  Tensor tensor(const io::SafetensorsEntry& entry) const {
-    char* const start = data.data() + entry.begin;
-    const auto count = static_cast<std::size_t>(element_count(entry.shape));
-    const auto alignment = static_cast<std::uintptr_t>(bit_width(real_dtype(entry.dtype)) / 8);
-    if (count == 0 || reinterpret_cast<std::uintptr_t>(start) % alignment != 0) {
-      return from_host(start, count, entry.shape, entry.dtype);
-    }
-    return wrap(start, entry.shape, entry.dtype, cpu(), {.owner = file.owner});
-  }
-
-  io::MappedFile file;
+  io::InputFile file;
   io::SafetensorsHeader header;
-  std::span<char> data;
+  std::int64_t data_offset = 0;
 };
+
+/// The format promises no alignment, and a misaligned tensor must be copied.
+bool can_map(const io::SafetensorsEntry& entry, std::int64_t offset) {
+  return entry.begin != entry.end && offset % (bit_width(real_dtype(entry.dtype)) / 8) == 0;
+}
 
 /// With its length before it, and spaces after it that align the data.
 std::string framed(std::string text) {
@@ -136,12 +131,27 @@ std::string framed(std::string text) {
 
 }  // namespace
 
-std::map<std::string, Tensor> load_safetensors(const std::filesystem::path& path) {
-  const Contents contents("load_safetensors", path);
-  std::map<std::string, Tensor> tensors;
-  for (const auto& [name, entry] : contents.header.entries) {
-    tensors.emplace_hint(tensors.end(), name, contents.tensor(entry));
+std::map<std::string, Tensor> load_safetensors(const std::filesystem::path& path,
+                                               const LoadOptions& options) {
+  if (options.mmap && options.device != cpu()) {
+    fail<ValueError>("load_safetensors: a file can be mapped only on the CPU, not on {}.",
+                     to_string(options.device));
   }
+  const Contents contents("load_safetensors", path);
+  const std::shared_ptr<char> mapping = options.mmap ? contents.file.map() : nullptr;
+  std::map<std::string, Tensor> tensors;
+  std::vector<io::InputFile::Placement> unread;
+  for (const auto& [name, entry] : contents.header.entries) {
+    const std::int64_t offset = contents.data_offset + entry.begin;
+    const bool is_mapped = mapping && can_map(entry, offset);
+    const Tensor tensor =
+        is_mapped
+            ? wrap(mapping.get() + offset, entry.shape, entry.dtype, cpu(), {.owner = mapping})
+            : empty(entry.shape, entry.dtype, options.device, options.stream);
+    if (!is_mapped) unread.push_back({tensor, offset});
+    tensors.emplace_hint(tensors.end(), name, tensor);
+  }
+  contents.file.read(unread, options.stream);
   return tensors;
 }
 

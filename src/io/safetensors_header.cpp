@@ -40,6 +40,7 @@ constexpr auto dtype_codes = std::to_array<DTypeCode>({
     {"C64", complex64},
     {"F8_E4M3", float8_e4m3fn},
     {"F8_E5M2", float8_e5m2},
+    {"F8_E8M0", float8_e8m0fnu},
 });
 
 enum Field : std::uint8_t { dtype_field, shape_field, offsets_field, unknown_field };

@@ -16,6 +16,9 @@ std::vector<bool> find_needed(const Program& program) {
   for (const Scatter& scatter : program.scatters) {
     needed[scatter.address] = needed[scatter.value] = true;
   }
+  for (const auto [condition, address, index, extent] : program.reports) {
+    needed[condition] = needed[address] = needed[index] = needed[extent] = true;
+  }
   for (std::size_t id = needed.size(); id-- > 0;) {
     if (!needed[id]) continue;
     for (const Id input : program.instructions[id].inputs) {
@@ -69,7 +72,7 @@ std::uint64_t Builder::add_table(const Table& table) {
 
 Program Builder::finish() const {
   const std::vector<bool> needed = find_needed(program_);
-  Program result{{}, program_.tables, program_.stores, program_.scatters};
+  Program result{{}, program_.tables, program_.stores, program_.scatters, program_.reports};
   std::vector<Id> renamed(needed.size(), no_id);
   for (std::size_t id = 0; id < needed.size(); ++id) {
     if (!needed[id]) continue;
@@ -81,6 +84,9 @@ Program Builder::finish() const {
   for (Store& store : result.stores) store.value = renamed[store.value];
   for (Scatter& scatter : result.scatters) {
     scatter = {scatter.kind, renamed[scatter.address], renamed[scatter.value]};
+  }
+  for (auto& [condition, address, index, extent] : result.reports) {
+    for (Id* id : {&condition, &address, &index, &extent}) *id = renamed[*id];
   }
   return result;
 }

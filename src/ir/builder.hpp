@@ -25,6 +25,7 @@ class Builder {
   std::uint64_t add_table(const Table& table);
   void store(std::size_t port, Id value) { program_.stores.push_back({port, value}); }
   void scatter(const Scatter& scatter) { program_.scatters.push_back(scatter); }
+  void report(const Report& report) { program_.reports.push_back(report); }
 
   /// The program, without the instructions that no write needs.
   Program finish() const;

@@ -134,6 +134,14 @@ struct Scatter {
   Id value;
 };
 
+/// Where `condition` holds at a position of the loop, writes a `Fault` to `address`.
+struct Report {
+  Id condition;
+  Id address;
+  Id index;
+  Id extent;
+};
+
 /// What happens at one position of a loop, in single-assignment form. Every load comes before
 /// every store.
 struct Program {
@@ -141,6 +149,7 @@ struct Program {
   std::vector<Table> tables;
   std::vector<Store> stores;
   std::vector<Scatter> scatters;
+  std::vector<Report> reports;
 
   /// Whether it loads any of `count` ports.
   bool loads(std::size_t port, std::size_t count = 1) const {

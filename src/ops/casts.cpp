@@ -127,6 +127,12 @@ Element trace_astype(std::span<const Element> operands, Attributes attributes) {
                .saturate = (attributes.options & 1) != 0});
 }
 
+/// Unequal floats are further apart than any residual.
+Element trace_difference(std::span<const Element> operands, Attributes /*attributes*/) {
+  const Approximation integer = approximate(operands[0].value, float64);
+  return {.dtype = float64, .value = (integer.nearest - operands[1].value) + integer.residual};
+}
+
 Element trace_bitcast(std::span<const Element> operands, Attributes attributes) {
   const DType dtype = attributes.result;
   Element source = encode(operands[0]);
@@ -185,6 +191,7 @@ std::uint32_t astype_options(CastOptions options) {
 }
 
 constinit const Definition astype_definition{"astype", 2, trace_astype};
+constinit const Definition difference_definition{"difference", 8, trace_difference};
 constinit const Definition bitcast_definition{"bitcast", 1, trace_bitcast};
 
 }  // namespace fusewise::ops

@@ -13,6 +13,9 @@ Element cast(const Element& x, DType dtype, CastOptions options = {});
 extern const Definition astype_definition;
 std::uint32_t astype_options(CastOptions options);
 
+/// A float64 that has the sign of a 64-bit integer less a float64, or is 0 if they are equal.
+extern const Definition difference_definition;
+
 extern const Definition bitcast_definition;
 /// Without this option, a NaN in the result is stored as the canonical one.
 inline constexpr std::uint32_t bitcast_keeps_bits = 1;

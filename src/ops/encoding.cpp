@@ -20,12 +20,35 @@ Value with_canonical_nan(Value x) {
   return select(x != x, x.format().canonical_nan(), unsigned_bits(x));
 }
 
+/// The least e8m0 value, 2^-127, is a subnormal float32.
+constexpr std::uint32_t least_e8m0 = 1 << (single.fraction_bits - 1);
+
+Value decode_e8m0(Value bits) {
+  const Value power = maximum(bits << single.fraction_bits, least_e8m0);
+  return reinterpret(select(power == single.overflow(), single.canonical_nan(), power), float32);
+}
+
+/// It has no zero, so that rounds to the least value. A tie rounds up.
+Value encode_e8m0(Value x, Rounding rounding, bool saturate) {
+  const FloatFormat format = traits(float8_e8m0fnu).format;
+  const Value bits = unsigned_bits(x);
+  const bool to_nearest = rounding == Rounding::nearest_even || rounding == Rounding::nearest_away;
+  const std::uint32_t carry = to_nearest                 ? least_e8m0
+                              : rounding == Rounding::up ? 2 * least_e8m0 - 1
+                                                         : 0;
+  const Value is_least = (x <= 0) | (bits < 2 * least_e8m0 - carry / 2);
+  const Value exponent = select(is_least, 0, maximum((bits + carry) >> single.fraction_bits, 1));
+  const Value finite = saturate ? minimum(exponent, format.max_finite()) : exponent;
+  return convert(select(saturate ? x != x : !(x >= 0), format.canonical_nan(), finite), uint8);
+}
+
 Value decode_narrow_float(Value narrow, DType dtype) {
   const bool has_float16 = ir::has_native(Primitive::from_float16);
   if (dtype == float16 && has_float16) return emit_as(float32, Primitive::from_float16, narrow);
   if (dtype == float8_e5m2) return decode_narrow_float(convert(narrow, uint16) << 8, float16);
   const Value bits = convert(narrow, uint32);
   if (dtype == bfloat16) return reinterpret(bits << 16, float32);
+  if (dtype == float8_e8m0fnu) return decode_e8m0(bits);
 
   const FloatFormat format = traits(dtype).format;
   const Value magnitude = bits & (format.sign_bit() - 1);
@@ -88,6 +111,7 @@ Value encode_part(DType dtype, Value x) {
 }  // namespace
 
 Value encode_narrow_float(Value x, DType dtype, Rounding rounding, bool saturate) {
+  if (dtype == float8_e8m0fnu) return encode_e8m0(x, rounding, saturate);
   const FloatFormat format = traits(dtype).format;
   const Value bits = unsigned_bits(x);
   if (rounding == Rounding::nearest_even && !saturate && traits(dtype).bits == 16) {

@@ -17,7 +17,7 @@ enum class Typing : std::uint8_t {
   real,
   /// As `floating`, but a complex dtype gives its real one.
   floating_real,
-  /// The result is bool. A scalar is first rounded to the other operand's dtype.
+  /// The result is bool. Operands are first rounded as if stored, a scalar in the other's dtype.
   predicate,
   /// The first operand is bool, and the others promote.
   selection,

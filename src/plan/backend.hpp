@@ -76,6 +76,8 @@ class Backend {
   virtual std::int64_t alignment() const = 0;
   /// Narrower values are widened to wait in a `Slot`.
   virtual int min_slot_bits() const = 0;
+  /// Whether a kernel has ended, and any fault is known, by the time that its launch returns.
+  virtual bool raises_faults_at_once() const = 0;
   virtual std::unique_ptr<Schedule> schedule(Loop loop) const = 0;
   virtual std::unique_ptr<Schedule> schedule(Loop loop, const Passes& passes) const = 0;
   virtual std::shared_ptr<const Code> compile(const std::string& source) const = 0;

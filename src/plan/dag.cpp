@@ -5,12 +5,6 @@
 namespace fusewise::plan {
 namespace {
 
-/// Two nodes of one tensor are one vertex.
-const void* identity(const Node& node) {
-  const Tensor* tensor = node.as<Tensor>();
-  return tensor != nullptr ? static_cast<const void*>(&tensor->internals()) : &node;
-}
-
 bool is_argument(const Node& node, const Request& request) {
   return node.is_host_scalar() && (!request.computes_scalars || node.inputs.empty());
 }
@@ -20,8 +14,7 @@ class SeenNodes {
  public:
   explicit SeenNodes(std::pmr::memory_resource& arena) : rest_(&arena) {}
 
-  Handle find(const Node& node) const {
-    const void* key = identity(node);
+  Handle find(const void* key) const {
     for (std::size_t i = 0; i < count_; ++i) {
       if (first_[i].first == key) return first_[i].second;
     }
@@ -29,11 +22,11 @@ class SeenNodes {
     return found != rest_.end() ? found->second : none;
   }
 
-  void add(const Node& node, Handle vertex) {
+  void add(const void* key, Handle vertex) {
     if (count_ < first_.size()) {
-      first_[count_++] = {identity(node), vertex};
+      first_[count_++] = {key, vertex};
     } else {
-      rest_.emplace(identity(node), vertex);
+      rest_.emplace(key, vertex);
     }
   }
 
@@ -71,9 +64,12 @@ Dag::Dag(const Request& request, std::pmr::memory_resource& arena)
     const Node& node = **visit.node;
     if (is_argument(node, request)) continue;
     const bool may_recur = visit.node->use_count() > 1 || node.inputs.empty();
+    const TensorData* tensor = tensor_of(node, request);
+    // Two inputs of one tensor are one vertex.
+    const void* key = node.as<Input>() != nullptr ? static_cast<const void*>(tensor) : &node;
 
     if (visit.first_edge == 0) {
-      edges_[visit.edge] = may_recur ? seen.find(node) : none;
+      edges_[visit.edge] = may_recur ? seen.find(key) : none;
       if (edges_[visit.edge] != none) continue;
       visit.first_edge = edges_.size();
       if (!node.inputs.empty()) {
@@ -86,8 +82,8 @@ Dag::Dag(const Request& request, std::pmr::memory_resource& arena)
       }
     }
     edges_[visit.edge] = size();
-    if (may_recur) seen.add(node, size());
-    vertices_.push_back({&node, visit.first_edge});
+    if (may_recur) seen.add(key, size());
+    vertices_.push_back({&node, tensor, visit.first_edge});
   }
 }
 

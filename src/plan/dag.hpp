@@ -26,6 +26,8 @@ class Dag {
 
   Handle size() const { return static_cast<Handle>(vertices_.size()); }
   const Node& node(Handle vertex) const { return *vertices_[vertex].node; }
+  /// Null unless the vertex is a tensor, or a parameter that stands for one.
+  const TensorData* tensor(Handle vertex) const { return vertices_[vertex].tensor; }
   Handle input(Handle vertex, std::size_t position) const {
     return edges_[vertices_[vertex].first_edge + position];
   }
@@ -34,6 +36,8 @@ class Dag {
  private:
   struct Vertex {
     const Node* node;
+    /// Looked up once, since another thread's write may redirect an input at any time.
+    const TensorData* tensor;
     std::size_t first_edge;
   };
 

@@ -1,6 +1,7 @@
 #include "plan/draft.hpp"
 
 #include <algorithm>
+#include <tuple>
 
 #include "core/tensor_data.hpp"
 #include "ops/casts.hpp"
@@ -34,6 +35,7 @@ class Drafter {
     for (const Partition::Group& group : partition_.groups) {
       KernelDraft& kernel = draft_.kernels.emplace_back(
           KernelDraft{group.level,
+                      group.turn,
                       {std::pmr::vector<Formula::Term>(&arena)},
                       {group.shape, {}, group.cost, group.axis, group.scatters},
                       std::pmr::vector<ScalarUse>(&arena)});
@@ -55,6 +57,9 @@ class Drafter {
     std::vector<Handle> transposing;
     for (std::size_t i = 0; is_complete_ && i < draft_.kernels.size(); ++i) {
       Loop& loop = draft_.kernels[i].loop;
+      // A loop needs an operand, and one that only checks constants has none.
+      if (loop.operands.empty())
+        add_index(draft_.kernels[i], {loop.extents, row_major_strides(loop.extents)});
       if (partition_.groups[i].folds == 0) flatten_rows(loop);
       if (partition_.groups[i].folds > 0 && transposes(loop))
         transposing.push_back(static_cast<Handle>(i));
@@ -64,7 +69,7 @@ class Drafter {
     if (!is_complete_) return std::nullopt;
     if (draft_.kernels.size() > 1) {
       std::ranges::stable_sort(draft_.kernels, {}, [](const KernelDraft& kernel) {
-        return std::pair(-kernel.level, kernel.loop.scatters);
+        return std::tuple(-kernel.level, kernel.loop.scatters, kernel.turn);
       });
     }
     return std::move(draft_);
@@ -136,13 +141,14 @@ class Drafter {
   }
 
   Memory memory_of_leaf(Handle leaf, const Layout& layout) {
-    const TensorData& data = *tensor_of(dag_.node(leaf), request_);
+    const TensorData& data = *dag_.tensor(leaf);
     const BitAddress base = bit_address(data.storage->memory().base);
     if (const auto* parameter = dag_.node(leaf).as<Node::Parameter>()) {
       return {output_buffer(request_.destinations.size()) + parameter->position, base, data.dtype,
               layout};
     }
-    draft_.buffers.push_back({Buffer::Kind::captured, 0, base, data.storage});
+    draft_.buffers.push_back(
+        {Buffer::Kind::captured, 0, base, data.storage, data.footprint().range()});
     return {draft_.buffers.size() - 1, base, data.dtype, layout};
   }
 
@@ -228,8 +234,7 @@ class Drafter {
       return add_index(kernel, layout, index->group);
     }
     if (node.inputs.empty()) {
-      return add_load(kernel, use, memory_of_leaf(vertex, tensor_of(node, request_)->layout),
-                      vertex);
+      return add_load(kernel, use, memory_of_leaf(vertex, dag_.tensor(vertex)->layout), vertex);
     }
 
     if (const auto* reduce = node.as<Node::Reduce>()) {
@@ -238,13 +243,24 @@ class Drafter {
                       {Formula::Kind::fold, node.dtype, 1, 0, {input}, nullptr, reduce->fold});
     }
     const auto* compute = node.as<Node::Compute>();
-    if (compute == nullptr) return term_of(kernel, use.inputs[0], node.inputs[0], node.dtype);
+    if (compute == nullptr || use.is_checked_already)
+      return term_of(kernel, use.inputs[0], node.inputs[0], node.dtype);
     Formula::Term term{.kind = Formula::Kind::compute, .dtype = node.dtype, .compute = compute};
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       term.inputs[term.arity++] =
           term_of(kernel, use.inputs[i], node.inputs[i], compute->operand_dtypes[i]);
     }
+    if (is_check(node)) term.inputs[term.arity++] = fault_term_of(kernel);
     return add_term(kernel, term);
+  }
+
+  static TermId fault_term_of(KernelDraft& kernel) {
+    kernel.loop.checks = true;
+    if (!kernel.fault_term) {
+      kernel.fault_term = add_term(
+          kernel, {.kind = Formula::Kind::scalar, .dtype = uint64, .slot = kernel.scalar_words++});
+    }
+    return *kernel.fault_term;
   }
 
   /// The term of a use, or of the scalar `node` where there is no use.
@@ -435,17 +451,17 @@ class Drafter {
   /// Scatters run last, so only they can read what one has written.
   void copy_overwritten_inputs(std::pmr::memory_resource& arena) {
     std::pmr::vector<Access> writes(&arena);
-    std::pmr::vector<BitRange> written(&arena), read(&arena);
+    std::pmr::vector<Hull> written(&arena), read(&arena);
     for (const KernelDraft& kernel : draft_.kernels) {
       kernel.for_each_access([&](const Operand& operand, const Footprint& footprint) {
         if (!operand.is_written() || !draft_.buffers[operand.buffer].address) return;
         writes.push_back({&kernel, &operand});
-        written.push_back(footprint.range());
+        written.push_back(footprint.hull());
       });
     }
     if (writes.empty()) return;
     read.reserve(exposed_.size());
-    for (const Exposed& load : exposed_) read.push_back(load.access().footprint().range());
+    for (const Exposed& load : exposed_) read.push_back(load.access().footprint().hull());
 
     for_each_intersection(written, read, [&](std::size_t i, std::size_t j) {
       const Access store = writes[i], load = exposed_[j].access();

@@ -17,8 +17,9 @@ struct Buffer {
   std::size_t position = 0;
   /// The base while planning; absent for memory yet to be allocated.
   std::optional<BitAddress> address = {};
-  /// If it is captured.
+  /// If it is captured: its storage, and the part of that which is read.
   std::shared_ptr<Storage> storage = {};
+  BitRange range = {};
 };
 
 struct ScalarUse {
@@ -32,6 +33,8 @@ struct ScalarUse {
 struct KernelDraft {
   /// Only level 0 writes outputs.
   int level;
+  /// Those of one level and one turn do not wait for each other.
+  int turn;
   Formula formula;
   /// In the shape of its outputs, with one operand for each part of each load and store.
   Loop loop;
@@ -40,6 +43,8 @@ struct KernelDraft {
   /// If present, the formula is its epilogue, and the loop is as product.hpp describes.
   std::optional<Product> product = {};
   std::vector<Window> windows = {};
+  /// The scalar that holds the address to report faults to, if it checks anything.
+  std::optional<std::uint16_t> fault_term = {};
 
   /// Visits each operand that lies in memory, with its footprint.
   void for_each_access(const auto& visit) const {

@@ -7,17 +7,16 @@ namespace {
 
 constexpr int max_views = 8;
 
-std::optional<Stored> follow_views(const Request& request, const Dag& dag, Handle vertex,
-                                   int views) {
+std::optional<Stored> follow_views(const Dag& dag, Handle vertex, int views) {
   if (vertex == none || views > max_views) return std::nullopt;
   const Node& node = dag.node(vertex);
-  if (const TensorData* data = tensor_of(node, request)) {
+  if (const TensorData* data = dag.tensor(vertex)) {
     return Stored{vertex, data->layout, data->address()};
   }
   const View* view = node.as_view();
   if (view == nullptr && node.as<Node::Reshape>() == nullptr) return std::nullopt;
 
-  const std::optional<Stored> source = follow_views(request, dag, dag.input(vertex, 0), views + 1);
+  const std::optional<Stored> source = follow_views(dag, dag.input(vertex, 0), views + 1);
   if (!source) return std::nullopt;
   const std::optional<Layout> layout =
       view != nullptr ? view->of(source->layout) : try_reshape(source->layout, node.shape);
@@ -51,17 +50,17 @@ FactorPlacement pack(const Shape& shape, DType dtype, bool is_row_major) {
 
 }  // namespace
 
-std::optional<Stored> find_stored(const Request& request, const Dag& dag, Handle vertex) {
-  return follow_views(request, dag, vertex, 0);
+std::optional<Stored> find_stored(const Dag& dag, Handle vertex) {
+  return follow_views(dag, vertex, 0);
 }
 
-FactorPlacement place_factor(const Request& request, const Dag& dag, Handle product, Side side,
+FactorPlacement place_factor(const Dag& dag, Handle product, Side side,
                              const FactorFormat& format) {
   const Handle vertex = dag.input(product, static_cast<std::size_t>(side));
   const Node& node = dag.node(vertex);
   const DType dtype = format.dtypes[side];
   bool is_row_major = true;
-  if (const std::optional<Stored> stored = find_stored(request, dag, vertex)) {
+  if (const std::optional<Stored> stored = find_stored(dag, vertex)) {
     const Layout& layout = stored->layout;
     if (node.dtype == dtype &&
         has_format(depth_last(layout, side), stored->address, traits(dtype).bits, format)) {

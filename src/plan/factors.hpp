@@ -18,7 +18,7 @@ struct Stored {
 };
 
 /// The elements of a vertex that is only views of a tensor.
-std::optional<Stored> find_stored(const Request& request, const Dag& dag, Handle vertex);
+std::optional<Stored> find_stored(const Dag& dag, Handle vertex);
 
 struct FactorPlacement {
   /// Absent if the factor must be computed or copied.
@@ -28,8 +28,7 @@ struct FactorPlacement {
   Layout packed = {};
 };
 
-FactorPlacement place_factor(const Request& request, const Dag& dag, Handle product, Side side,
-                             const FactorFormat& format);
+FactorPlacement place_factor(const Dag& dag, Handle product, Side side, const FactorFormat& format);
 
 /// A factor's layout in the loop over (batches..., rows, columns, depth) of a product.
 Layout factor_in_loop(const Layout& factor, Side side, const Shape& extents);

@@ -16,7 +16,7 @@ BitAddress address_of(std::span<const Argument> arguments, std::optional<std::si
 
 Hazards::Hazards(const Request& request, const Draft& draft) {
   for (const auto& [dtype, layout, address] : request.destinations) {
-    outputs_.push_back({Footprint{0, traits(dtype).bits, layout.shape, layout.strides}.range()});
+    outputs_.push_back({Footprint{0, traits(dtype).bits, layout.shape, layout.strides}.hull()});
   }
   for (const KernelDraft& kernel : draft.kernels) {
     if (kernel.level == 0) add_accesses(draft, kernel);
@@ -38,10 +38,17 @@ void Hazards::add_accesses(const Draft& draft, const KernelDraft& kernel) {
       outputs_[buffer.position].has_stores |= operand.role == Role::store;
       return;
     }
-    Read& read = reads_.emplace_back(Read{{}, footprint.range(), !kernel.loop.scatters});
+    Read& read = reads_.emplace_back(Read{{},
+                                          footprint.first_element,
+                                          footprint.element_bits,
+                                          footprint.shape,
+                                          footprint.strides,
+                                          footprint.hull(),
+                                          !kernel.loop.scatters});
     if (buffer.kind != Buffer::Kind::argument) return;
     read.argument = buffer.position;
-    read.range = read.range.moved_by(-buffer.address.value_or(0));
+    read.first_element -= buffer.address.value_or(0);
+    read.hull = read.hull.moved_by(-buffer.address.value_or(0));
     for (const Operand& store : kernel.loop.operands) {
       if (moves_in_step(kernel.loop, operand, store) && offset_of(store) == offset_of(operand)) {
         read.twins.push_back(draft.buffers[store.buffer].position);
@@ -60,28 +67,35 @@ bool Hazards::are_absent(std::span<const Argument> arguments,
   }
 
   // The outputs, and then the reads.
-  Arena<512> arena;
-  std::pmr::vector<BitRange> ranges(&arena);
-  ranges.reserve(outputs.size() + reads_.size());
+  Arena<1024> arena;
+  std::pmr::vector<Hull> hulls(&arena);
+  hulls.reserve(outputs.size() + reads_.size());
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    ranges.push_back(outputs_[i].range.moved_by(address_of_output(i)));
+    hulls.push_back(outputs_[i].hull.moved_by(address_of_output(i)));
   }
   for (const Read& read : reads_) {
-    ranges.push_back(read.range.moved_by(address_of(arguments, read.argument)));
+    hulls.push_back(read.hull.moved_by(address_of(arguments, read.argument)));
   }
 
   bool is_safe = true;
   const auto check = [&](std::size_t output, std::size_t other) {
+    if (!is_safe || other == output) return;
+    const auto is_apart_from = [&](const Footprint& footprint) {
+      return overlap(outputs[output].internals().footprint(), footprint) == Overlap::no;
+    };
     if (other < outputs.size()) {
-      is_safe = is_safe && other == output;
+      is_safe = is_apart_from(outputs[other].internals().footprint());
       return;
     }
     const Read& read = reads_[other - outputs.size()];
     if (read.precedes_scatters && !outputs_[output].has_stores) return;
-    is_safe = is_safe && address_of(arguments, read.argument) == address_of_output(output) &&
-              std::ranges::find(read.twins, output) != read.twins.end();
+    const BitAddress address = address_of(arguments, read.argument);
+    is_safe =
+        (address == address_of_output(output) &&
+         std::ranges::find(read.twins, output) != read.twins.end()) ||
+        is_apart_from({address + read.first_element, read.element_bits, read.shape, read.strides});
   };
-  for_each_intersection(std::span(ranges).first(outputs.size()), ranges, std::cref(check));
+  for_each_intersection(std::span(hulls).first(outputs.size()), hulls, std::cref(check));
   return is_safe;
 }
 

@@ -17,8 +17,12 @@ class Hazards {
   struct Read {
     /// Absent for a captured tensor, which never moves.
     std::optional<std::size_t> argument;
-    /// From the argument's address.
-    BitRange range;
+    /// From the argument's address, as the hull is.
+    BitAddress first_element;
+    int element_bits;
+    Shape shape;
+    Strides strides;
+    Hull hull;
     bool precedes_scatters;
     /// The outputs that may have the argument's address: the update is then in place.
     std::vector<std::size_t> twins = {};
@@ -26,7 +30,7 @@ class Hazards {
 
   struct Output {
     /// From its address.
-    BitRange range;
+    Hull hull;
     bool has_stores = false;
   };
 

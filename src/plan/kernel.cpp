@@ -111,8 +111,9 @@ void for_each_kernel(Draft& draft, const Request& request,
     visit(kernel);
   };
   for (std::span<KernelDraft> rest = draft.kernels; !rest.empty();) {
-    const auto end = std::ranges::find_if(
-        rest, [&](const KernelDraft& kernel) { return kernel.level != rest[0].level; });
+    const auto end = std::ranges::find_if(rest, [&](const KernelDraft& kernel) {
+      return kernel.level != rest[0].level || kernel.turn != rest[0].turn;
+    });
     const std::span level(rest.begin(), end);
     rest = rest.subspan(level.size());
 

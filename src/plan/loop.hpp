@@ -68,6 +68,8 @@ struct Loop {
   std::optional<std::size_t> reduced = {};
   /// Whether it writes to computed addresses. Its last operand then counts its positions from 1.
   bool scatters = false;
+  /// Whether it may report a fault, and so must be run on no values but its operands'.
+  bool checks = false;
 
   std::size_t rank() const { return extents.size(); }
   std::size_t inner() const { return extents.size() - 1; }

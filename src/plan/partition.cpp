@@ -72,6 +72,7 @@ Partition::Partition(const Request& request, const Dag& dag,
     }
     if (must_store[vertex] || is_worth_storing(vertex)) store_for_uses(vertex, must_store[vertex]);
     if (is_leaf(dag.node(vertex))) continue;
+    if (is_check(dag.node(vertex))) check_before_writing(vertex);
     for (Handle use = first_use[vertex]; use != none; use = uses[use].next) {
       if (uses[use].temporary == none) expand(vertex, use);
     }
@@ -147,7 +148,8 @@ Handle Partition::join_group(const Group& wanted, Handle vertex) {
                           group.cost <= max_cost * 3 / 4 && group.scalars <= max_scalars * 3 / 4 &&
                           group.folds < max_folds;
     if (has_room && takes_axis && group.level == wanted.level && group.follows == wanted.follows &&
-        group.scatters == wanted.scatters && group.shape == wanted.shape) {
+        group.scatters == wanted.scatters && group.turn == wanted.turn &&
+        group.shape == wanted.shape) {
       if (axis) group.axis = axis;
       return id;
     }
@@ -303,7 +305,7 @@ Strides Partition::temporary_strides(Handle vertex, const Shape& shape) const {
   for (int depth = 0; vertex != none && depth < max_depth_of_model; ++depth) {
     const Node& node = dag_.node(vertex);
     if (node.shape.size() != shape.size()) break;
-    if (const std::optional<Stored> model = find_stored(request_, dag_, vertex)) {
+    if (const std::optional<Stored> model = find_stored(dag_, vertex)) {
       return dense_strides_like({shape, model->layout.strides});
     }
     if (node.as<Node::Reduce>() == nullptr && node.as<Node::Compute>() == nullptr) break;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ops/checks.hpp"
 #include "plan/dag.hpp"
 #include "plan/product.hpp"
 #include "plan/viewpoints.hpp"
@@ -30,6 +31,8 @@ class Partition {
     int scalars = 0;
     /// Such a group is a plain loop, and runs after the others of its level.
     bool scatters = false;
+    /// Scatters run in the order of their turns, so that the last put of a chain wins.
+    int turn = 0;
   };
 
   /// What a row of a row program sees of a node.
@@ -50,6 +53,8 @@ class Partition {
     Handle temporary = none;
     /// The second of a gather is among the `sources`.
     std::array<Handle, ops::max_operands> inputs = {};
+    /// If the node is a check, whether an earlier kernel makes it.
+    bool is_checked_already = false;
   };
 
   /// Part of an output or of a temporary.
@@ -154,7 +159,10 @@ class Partition {
   void expand_gather(Handle vertex, Handle use);
   bool scatter_in_place(Handle vertex, const Target& target);
   void write_winners(Handle vertex, const Target& target, int level);
-  Scatter& add_scatter(Handle vertex, const Target& target, int level, const Shape& shape);
+  void check_before_writing(Handle vertex);
+  Handle join_scattering_group(int level, const Shape& shape, int turn);
+  Scatter& add_scatter(Handle vertex, const Target& target, int level, const Shape& shape,
+                       int turn);
 
   const Request& request_;
   const Dag& dag_;
@@ -164,6 +172,11 @@ class Partition {
   std::pmr::vector<Handle> families_;
   std::pmr::vector<Handle> first_in_family_;
 };
+
+inline bool is_check(const Node& node) {
+  const auto* compute = node.as<Node::Compute>();
+  return compute != nullptr && ops::is_check(compute->definition);
+}
 
 /// A temporary holds unrounded values, so that splitting changes no result.
 inline DType temporary_dtype(const Node& node) {

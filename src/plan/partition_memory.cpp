@@ -1,6 +1,7 @@
-// Places the nodes that reach memory by themselves: products, gathers and scatters.
+// Places the nodes that reach memory by themselves: products, gathers, scatters and checks.
 
 #include <algorithm>
+#include <ranges>
 
 #include "ops/indexing.hpp"
 #include "plan/backend.hpp"
@@ -39,7 +40,7 @@ void Partition::place_product(Handle vertex, bool must_store) {
 
 Partition::Source Partition::provide_factor(Handle product, Side side, const FactorFormat& format,
                                             int level) {
-  const auto [stored, padded, packed] = place_factor(request_, dag_, product, side, format);
+  const auto [stored, padded, packed] = place_factor(dag_, product, side, format);
   if (stored) return {stored->leaf, none, stored->layout};
   return provide_copy(product, static_cast<std::size_t>(side), format.dtypes[side], padded, packed,
                       level);
@@ -76,7 +77,7 @@ void Partition::expand_gather(Handle vertex, Handle use) {
       find_use(dag_.input(vertex, 0), group,
                viewpoints.through_broadcast(uses[use].viewpoint, node.shape, indices.shape));
 
-  const std::optional<Stored> stored = find_stored(request_, dag_, dag_.input(vertex, 1));
+  const std::optional<Stored> stored = find_stored(dag_, dag_.input(vertex, 1));
   const Source place =
       stored ? Source{stored->leaf, none, stored->layout}
              : provide_copy(vertex, 1, temporary_dtype(source), source.shape,
@@ -84,35 +85,78 @@ void Partition::expand_gather(Handle vertex, Handle use) {
   uses[use].inputs = {found, append(sources, place)};
 }
 
-/// Does nothing unless `target` is the very memory that the node puts its values in.
+/// Does nothing unless `target` is the very memory that a chain of puts starts from.
 bool Partition::scatter_in_place(Handle vertex, const Target& target) {
-  const Node& node = dag_.node(vertex);
-  const std::optional<Stored> stored = find_stored(request_, dag_, dag_.input(vertex, 2));
-  if (!stored || target.is_temporary || target.dtype != node.dtype) return false;
-  const std::optional<BitAddress> output = request_.destinations[target.position].address;
-  if (!output || *output + target.layout.offset * traits(node.dtype).bits != stored->address ||
-      target.layout.shape != node.shape ||
-      !same_strides(node.shape, target.layout.strides, stored->layout.strides)) {
+  const std::optional<BitAddress> output =
+      target.is_temporary ? std::nullopt : request_.destinations[target.position].address;
+  if (!output || target.dtype != dag_.node(vertex).dtype) return false;
+
+  std::vector<std::pair<Handle, Target>> chain;
+  Target seen = target;
+  std::optional<Stored> stored;
+  while (seen.layout.shape == dag_.node(vertex).shape && !(stored = find_stored(dag_, vertex))) {
+    const Node& node = dag_.node(vertex);
+    if (node.as<Node::Scatter>() != nullptr) {
+      chain.emplace_back(vertex, seen);
+      vertex = dag_.input(vertex, 2);
+    } else if (node.as<Node::Reshape>() == nullptr) {
+      return false;
+    } else if (const std::optional<Layout> layout =
+                   try_reshape(seen.layout, node.inputs[0]->shape)) {
+      seen.layout = *layout;
+      vertex = dag_.input(vertex, 0);
+    } else {
+      return false;
+    }
+    if (vertex == none) return false;
+  }
+  if (!stored || *output + seen.layout.offset * traits(target.dtype).bits != stored->address ||
+      !same_strides(seen.layout.shape, seen.layout.strides, stored->layout.strides)) {
     return false;
   }
-  Scatter& scatter = add_scatter(vertex, target, 0, node.inputs[1]->shape);
-  scatter.values = find_use(dag_.input(vertex, 1), scatter.group, none);
-  scatter.leaf = stored->leaf;
+  for (int turn = 0; const auto& [put, places] : std::views::reverse(chain)) {
+    Scatter& scatter = add_scatter(put, places, 0, dag_.node(put).inputs[1]->shape, turn++);
+    scatter.values = find_use(dag_.input(put, 1), scatter.group, none);
+    scatter.leaf = stored->leaf;
+  }
   return true;
+}
+
+/// Where the call itself can raise a fault, it does so before it writes to the caller's tensors.
+void Partition::check_before_writing(Handle vertex) {
+  // The caller's tensors come first among the destinations.
+  if (!backend_of(request_.device).raises_faults_at_once() || !request_.destinations[0].address)
+    return;
+  bool is_needed = false;
+  for (Handle id = first_use[vertex]; id != none; id = uses[id].next) {
+    uses[id].is_checked_already = uses[id].temporary == none && groups[uses[id].group].level == 0;
+    is_needed = is_needed || uses[id].is_checked_already;
+  }
+  if (!is_needed) return;
+  const Handle group = join_scattering_group(1, dag_.node(vertex).shape, 0);
+  find_use(vertex, group, none);
 }
 
 void Partition::write_winners(Handle vertex, const Target& target, int level) {
   const Node& node = dag_.node(vertex);
   temporaries[target.position].written_at_level = level + 1;
   request_write(none, node.inputs[1], target, level + 1);
-  add_scatter(vertex, target, level, node.inputs[0]->shape);
+  add_scatter(vertex, target, level, node.inputs[0]->shape, 0);
+}
+
+Handle Partition::join_scattering_group(int level, const Shape& shape, int turn) {
+  return join_group({.level = level,
+                     .shape = shape,
+                     .next = none,
+                     .has_met_product = true,
+                     .scatters = true,
+                     .turn = turn},
+                    none);
 }
 
 Partition::Scatter& Partition::add_scatter(Handle vertex, const Target& target, int level,
-                                           const Shape& shape) {
-  const Handle group = join_group(
-      {.level = level, .shape = shape, .next = none, .has_met_product = true, .scatters = true},
-      none);
+                                           const Shape& shape, int turn) {
+  const Handle group = join_scattering_group(level, shape, turn);
   groups[group].cost += ops::address_definition.cost + ops::put_definition.cost;
   groups[group].scalars += Window::words;
   groups[group].operands += 2;

@@ -12,6 +12,7 @@
 // take. That is all the freedom that a schedule has, and why every one gives the same bits.
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <vector>
 
@@ -24,6 +25,10 @@ struct Pass {
   std::size_t fold_count = 0;
   /// If not, its values may be combined in any order.
   bool is_ordered = false;
+  /// Slots of row values. If it has any, a schedule may skip the pass where they are all 0.
+  std::vector<std::size_t> conditions = {};
+
+  bool is_optional() const { return !conditions.empty(); }
 };
 
 /// A port that belongs to no operand.
@@ -47,6 +52,9 @@ struct Passes {
   std::size_t first_row_value = 0;
   std::size_t first_kept = 0;
 
+  bool usually_takes_one() const {
+    return std::ssize(each) - std::ranges::count_if(each, &Pass::is_optional) == 1;
+  }
   std::size_t port_of(std::size_t slot) const { return operand_ports + slot; }
   std::span<const Slot> folds() const { return std::span(slots).first(first_row_value); }
   std::span<const Slot> folds_of(std::size_t pass) const {

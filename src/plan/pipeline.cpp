@@ -4,6 +4,7 @@
 
 #include "core/arena.hpp"
 #include "core/fail.hpp"
+#include "core/interrupts.hpp"
 #include "core/scalar_bits.hpp"
 #include "core/tensor_data.hpp"
 #include "plan/kernel.hpp"
@@ -61,6 +62,7 @@ void Pipeline::add_words(const KernelDraft& draft, const Schedule& schedule, con
     set_address(word + window.first_word, window.memory, window.footprint().range().begin);
     std::ranges::copy(window.measures(), &words_[word + window.first_word + 1]);
   }
+  if (draft.fault_term) fault_words_.push_back(word + draft.formula.terms[*draft.fault_term].slot);
   if (has_workspace) {
     const Operand workspace{
         .role = Role::workspace, .bits = 8, .strides = {}, .buffer = scratch_buffer};
@@ -80,7 +82,7 @@ void Pipeline::add_step(Kernel& kernel, std::size_t first_word, const Pipeline* 
     refuse_to_compile();
   }
   steps_.push_back({kernel.take_schedule(), std::move(code), std::move(key), first_word,
-                    words_.size() - first_word});
+                    words_.size() - first_word, kernel.draft().level == 0});
 }
 
 void Pipeline::set_address(std::size_t word, const Operand& operand, BitAddress address) {
@@ -125,34 +127,77 @@ void Pipeline::add_prelude(const Request& request, std::span<const Expr> compute
                                         model != nullptr ? model->prelude_.get() : nullptr);
 }
 
+bool Pipeline::has_moved() const {
+  return std::ranges::any_of(buffers_, [](const Buffer& buffer) {
+    if (!buffer.storage || !buffer.storage->memory().lender) return false;
+    return bit_address(buffer.storage->follow_lender().data) != buffer.address;
+  });
+}
+
+bool Pipeline::updates_in_place(std::span<const Argument> arguments,
+                                std::span<const Tensor> outputs) const {
+  std::vector<Hull> read, written;
+  for (const Buffer& buffer : buffers_) read.push_back({buffer.range});
+  for (const Argument& argument : arguments) {
+    if (const auto* tensor = std::get_if<Tensor>(&argument))
+      read.push_back(tensor->internals().footprint().hull());
+  }
+  for (const Tensor& output : outputs) written.push_back(output.internals().footprint().hull());
+  bool meets = false;
+  for_each_intersection(read, written, [&](std::size_t /*i*/, std::size_t /*j*/) { meets = true; });
+  return meets;
+}
+
 void Pipeline::run(std::span<const Argument> arguments, std::span<const Tensor> outputs,
-                   const Tensor* scratch, Stream stream) const {
+                   std::size_t given, const Tensor* scratch, Stream stream) const {
   std::optional<Tensor> own_scratch;
   if (scratch == nullptr && scratch_bytes_ > 0) {
     scratch = &own_scratch.emplace(empty({scratch_bytes_}, uint8, runtime_.device(), stream));
   }
+  const auto tensor_in = [&](const Buffer& buffer) {
+    return buffer.kind == Buffer::Kind::scratch  ? scratch
+           : buffer.kind == Buffer::Kind::output ? &outputs[buffer.position]
+           : buffer.kind == Buffer::Kind::argument
+               ? std::get_if<Tensor>(&arguments[buffer.position])
+               : nullptr;
+  };
 
   Arena<512> arena;
   std::pmr::vector<BitAddress> bases(buffers_.size(), &arena);
   std::pmr::vector<Storage*> used(&arena);
   used.reserve(buffers_.size());
   for (std::size_t i = 0; i < buffers_.size(); ++i) {
-    const Buffer& buffer = buffers_[i];
-    if (buffer.kind == Buffer::Kind::captured) {
-      used.push_back(buffer.storage.get());
-      continue;
-    }
-    const Tensor* tensor = buffer.kind == Buffer::Kind::scratch ? scratch
-                           : buffer.kind == Buffer::Kind::output
-                               ? &outputs[buffer.position]
-                               : std::get_if<Tensor>(&arguments[buffer.position]);
-    if (tensor == nullptr) continue;
-    bases[i] = tensor->internals().address();
-    if (tensor->internals().storage->runtime().device() == runtime_.device()) {
-      used.push_back(tensor->internals().storage.get());
-    }
+    const Tensor* tensor = tensor_in(buffers_[i]);
+    if (tensor != nullptr) bases[i] = tensor->internals().address();
+    Storage* storage =
+        (tensor != nullptr ? tensor->internals().storage : buffers_[i].storage).get();
+    if (storage != nullptr && &storage->runtime() == &runtime_) used.push_back(storage);
   }
-  launch(bases, used, arguments, stream);
+  if (TraceScope::current() != nullptr) std::ranges::for_each(used, &Storage::note_access);
+
+  // Half of an update in place could be neither undone nor finished.
+  bool has_written = false;
+  const auto may_stop = [&] {
+    return !has_written || !updates_in_place(arguments, outputs.first(given));
+  };
+  const Interruptible interruptible(std::cref(may_stop));
+  bool is_captured = false;
+  try {
+    is_captured = launch(bases, used, arguments, stream, has_written);
+  } catch (...) {
+    if (has_written) Input::note_writes(outputs.first(given));
+    throw;
+  }
+  if (given > 0) Input::note_writes(outputs.first(given));
+  if (!is_captured) return;
+
+  auto kept = std::make_shared<std::vector<std::shared_ptr<const void>>>();
+  for (const Step& step : steps_) kept->push_back(step.code);
+  for (const Buffer& buffer : buffers_) {
+    const Tensor* tensor = tensor_in(buffer);
+    kept->push_back(tensor != nullptr ? tensor->internals().storage : buffer.storage);
+  }
+  runtime_.keep_for_replays(stream, kept);
 }
 
 void Pipeline::patch_scalars(std::span<std::uint64_t> words,
@@ -166,7 +211,8 @@ void Pipeline::patch_scalars(std::span<std::uint64_t> words,
     for (std::size_t i = 0; i < computed.size(); ++i) {
       bases[output_buffer(i)] = bit_address(&computed[i]);
     }
-    prelude_->launch(bases, {}, arguments, {});
+    bool has_written = false;
+    prelude_->launch(bases, {}, arguments, {}, has_written);
   }
   for (const ScalarPatch& patch : scalar_patches_) {
     write_scalar(words.subspan(patch.word),
@@ -177,8 +223,8 @@ void Pipeline::patch_scalars(std::span<std::uint64_t> words,
   }
 }
 
-void Pipeline::launch(std::span<const BitAddress> bases, std::span<Storage* const> used,
-                      std::span<const Argument> arguments, Stream stream) const {
+bool Pipeline::launch(std::span<const BitAddress> bases, std::span<Storage* const> used,
+                      std::span<const Argument> arguments, Stream stream, bool& has_written) const {
   Arena<1024> arena;
   std::pmr::vector<std::uint64_t> words(words_.begin(), words_.end(), &arena);
   if (!scalar_patches_.empty()) patch_scalars(words, arguments);
@@ -187,15 +233,22 @@ void Pipeline::launch(std::span<const BitAddress> bases, std::span<Storage* cons
         static_cast<std::uint64_t>((bases[patch.buffer] + patch.offset) >> patch.shift);
   }
 
+  Fault own_fault;
+  for (const std::size_t word : fault_words_) {
+    Fault* const record = runtime_.fault_record();
+    words[word] = reinterpret_cast<std::uintptr_t>(record != nullptr ? record : &own_fault);
+  }
+
   const auto enqueue = [&] {
     for (const Step& step : steps_) {
+      if (&step != steps_.data() && runtime_.device() == cpu()) poll_interrupts();
+      has_written = has_written || step.writes_outputs;
       step.schedule->launch(*step.code, std::span(words).subspan(step.first_word, step.word_count),
                             stream);
+      if (own_fault.extent != 0) own_fault.raise();
     }
   };
-  if (runtime_.submit(stream, used, std::cref(enqueue))) {
-    for (const Step& step : steps_) runtime_.keep_for_replays(stream, step.code);
-  }
+  return runtime_.submit(stream, used, std::cref(enqueue));
 }
 
 }  // namespace fusewise::plan

@@ -18,9 +18,13 @@ class Pipeline {
   std::int64_t scratch_bytes() const { return scratch_bytes_; }
 
   /// The tensors must be laid out and aligned as in the request, and overlap only as planned.
-  /// Without `scratch` it allocates what it needs.
-  void run(std::span<const Argument> arguments, std::span<const Tensor> outputs,
+  /// The first `given` outputs are the caller's, and the rest are new. Without `scratch` it
+  /// allocates what it needs.
+  void run(std::span<const Argument> arguments, std::span<const Tensor> outputs, std::size_t given,
            const Tensor* scratch, Stream stream) const;
+
+  /// Whether a lender has moved a captured tensor's memory since this was planned.
+  bool has_moved() const;
 
  private:
   struct Step {
@@ -29,6 +33,7 @@ class Pipeline {
     Key key;
     std::size_t first_word;
     std::size_t word_count;
+    bool writes_outputs;
   };
 
   /// Sets a word to an address within a buffer.
@@ -62,8 +67,10 @@ class Pipeline {
   void add_prelude(const Request& request, std::span<const Expr> computed, const Pipeline* model);
 
   void patch_scalars(std::span<std::uint64_t> words, std::span<const Argument> arguments) const;
-  void launch(std::span<const BitAddress> bases, std::span<Storage* const> used,
-              std::span<const Argument> arguments, Stream stream) const;
+  bool updates_in_place(std::span<const Argument> arguments, std::span<const Tensor> outputs) const;
+  /// Sets `has_written` as it starts on the outputs. Returns whether the stream is being captured.
+  bool launch(std::span<const BitAddress> bases, std::span<Storage* const> used,
+              std::span<const Argument> arguments, Stream stream, bool& has_written) const;
 
   Runtime& runtime_;
   std::vector<Buffer> buffers_;
@@ -72,6 +79,8 @@ class Pipeline {
   std::vector<std::uint64_t> words_;
   std::vector<AddressPatch> address_patches_;
   std::vector<ScalarPatch> scalar_patches_;
+  /// The words that take the address of a `Fault`.
+  std::vector<std::size_t> fault_words_;
 
   /// Computes, on the host and once a run, the scalars that are functions of other scalars.
   std::unique_ptr<Pipeline> prelude_;

@@ -4,6 +4,7 @@
 
 #include "core/fail.hpp"
 #include "core/tensor_data.hpp"
+#include "graph/widening.hpp"
 
 namespace fusewise::plan {
 namespace {
@@ -12,7 +13,8 @@ namespace {
 std::optional<Layout> layout_of_main_input(const Node& root, std::span<const Argument> arguments) {
   View view = View::identity(root.shape);
   for (const Node* node = &root;;) {
-    const Tensor* tensor = node->as<Tensor>();
+    const auto* input = node->as<Input>();
+    const Tensor* tensor = input != nullptr ? &input->original() : nullptr;
     if (const auto* parameter = node->as<Node::Parameter>();
         parameter != nullptr && parameter->position < arguments.size()) {
       tensor = std::get_if<Tensor>(&arguments[parameter->position]);
@@ -25,8 +27,8 @@ std::optional<Layout> layout_of_main_input(const Node& root, std::span<const Arg
       node = node->inputs[0].get();
       continue;
     }
-    const auto whole = std::ranges::find_if(node->inputs, [&](const NodePtr& input) {
-      return input->shape == node->shape && input->device;
+    const auto whole = std::ranges::find_if(node->inputs, [&](const NodePtr& operand) {
+      return operand->shape == node->shape && operand->device;
     });
     if (whole == node->inputs.end()) return std::nullopt;
     node = whole->get();
@@ -43,31 +45,13 @@ Destination new_destination(const Expr& expr, Order order, std::span<const Argum
   return {expr.dtype(), {expr.shape(), row_major_strides(expr.shape())}};
 }
 
-void check_output(std::string_view operation, const Expr& expr, const TensorData& out) {
-  if (out.is_read_only) fail<ValueError>("{}: the output is read-only.", operation);
-  if (expr.shape() != out.layout.shape) {
-    check_broadcasts_to(operation, expr.shape(), out.layout.shape);
-  }
-  if (traits(expr.dtype()).kind > traits(out.dtype).kind) {
-    fail<TypeError>("{}: cannot write {} to an output of {}. Convert it with astype.", operation,
-                    to_string(expr.dtype()), to_string(out.dtype));
-  }
-  if (const Overlap found = self_overlap(out.footprint()); found != Overlap::no) {
-    fail<ValueError>(
-        "{}: the output, with shape {} and strides {}, {} itself. Write to a tensor whose elements "
-        "are distinct.",
-        operation, to_string(out.layout.shape), to_string(out.layout.strides),
-        found == Overlap::yes ? "overlaps" : "may overlap");
-  }
-}
-
 void check_outputs_apart(std::string_view operation, std::span<const Tensor> out,
                          std::pmr::memory_resource& arena) {
   if (out.size() < 2) return;
-  std::pmr::vector<BitRange> ranges(&arena);
-  ranges.reserve(out.size());
-  for (const Tensor& tensor : out) ranges.push_back(tensor.internals().footprint().range());
-  for_each_intersection(ranges, ranges, [&](std::size_t first, std::size_t second) {
+  std::pmr::vector<Hull> hulls(&arena);
+  hulls.reserve(out.size());
+  for (const Tensor& tensor : out) hulls.push_back(tensor.internals().footprint().hull());
+  for_each_intersection(hulls, hulls, [&](std::size_t first, std::size_t second) {
     if (first >= second) return;
     const Overlap found =
         overlap(out[first].internals().footprint(), out[second].internals().footprint());
@@ -104,34 +88,51 @@ const Argument& argument_of(const Node::Parameter& parameter, const Request& req
 }
 
 const TensorData* tensor_of(const Node& node, const Request& request) {
+  if (const auto* input = node.as<Input>()) return &input->tensor(request.trace).internals();
   const auto* parameter = node.as<Node::Parameter>();
-  const Tensor* tensor = parameter != nullptr
-                             ? std::get_if<Tensor>(&argument_of(*parameter, request))
-                             : node.as<Tensor>();
+  const Tensor* tensor =
+      parameter != nullptr ? std::get_if<Tensor>(&argument_of(*parameter, request)) : nullptr;
   return tensor != nullptr ? &tensor->internals() : nullptr;
+}
+
+void check_writable(std::string_view operation, const Expr& expr, const Layout& layout,
+                    DType dtype) {
+  if (expr.shape() != layout.shape) check_broadcasts_to(operation, expr.shape(), layout.shape);
+  if (traits(expr.dtype()).kind > traits(dtype).kind) {
+    fail<TypeError>("{}: cannot write {} to an output of {}. Convert it with astype.", operation,
+                    to_string(expr.dtype()), to_string(dtype));
+  }
+  const Overlap found = self_overlap({0, traits(dtype).bits, layout.shape, layout.strides});
+  if (found == Overlap::no) return;
+  fail<ValueError>(
+      "{}: the output, with shape {} and strides {}, {} itself. Write to a tensor whose elements "
+      "are distinct.",
+      operation, to_string(layout.shape), to_string(layout.strides),
+      found == Overlap::yes ? "overlaps" : "may overlap");
+}
+
+void check_output_count(std::string_view operation, std::size_t exprs, std::size_t outputs) {
+  if (outputs == 0 || outputs == exprs) return;
+  fail<ValueError>("{}: {} expressions need as many outputs, not {}.", operation, exprs, outputs);
 }
 
 Assignment assign(std::string_view operation, std::span<const Expr> exprs,
                   std::span<const Tensor> out, Order order, std::span<const Argument> arguments,
                   std::pmr::memory_resource& arena) {
-  if (!out.empty() && out.size() != exprs.size()) {
-    fail<ValueError>("{}: {} expressions need as many outputs, not {}.", operation, exprs.size(),
-                     out.size());
-  }
   Assignment assignment{{exprs.begin(), exprs.end(), &arena},
                         std::pmr::vector<Destination>(&arena),
                         common_device(operation, exprs, out)};
   assignment.destinations.reserve(exprs.size());
   for (std::size_t i = 0; i < exprs.size(); ++i) {
-    if (out.empty()) {
+    if (i >= out.size()) {
       assignment.destinations.push_back(new_destination(exprs[i], order, arguments));
       continue;
     }
     const TensorData& data = out[i].internals();
-    check_output(operation, exprs[i], data);
-    if (node_of(exprs[i]).is_weak) {
-      assignment.roots[i] = adopt_scalar(operation, exprs[i], data.dtype);
-    }
+    if (data.is_read_only) fail<ValueError>("{}: the output is read-only.", operation);
+    check_writable(operation, exprs[i], data.layout, data.dtype);
+    assignment.roots[i] = node_of(exprs[i]).is_weak ? adopt_scalar(operation, exprs[i], data.dtype)
+                                                    : source_for(data.dtype, exprs[i]);
     assignment.destinations.push_back(
         {data.dtype, {data.layout.shape, data.layout.strides}, data.address()});
   }

@@ -48,7 +48,14 @@ struct Assignment {
   Device device;
 };
 
-/// Pairs `exprs` with `out`, or with new tensors if that is empty.
+/// Throws unless `expr` can be written to a tensor of this layout and dtype.
+void check_writable(std::string_view operation, const Expr& expr, const Layout& layout,
+                    DType dtype);
+
+/// Throws unless there are no outputs, or one for each expression.
+void check_output_count(std::string_view operation, std::size_t exprs, std::size_t outputs);
+
+/// Pairs the first of `exprs` with `out`, and the rest with new tensors.
 Assignment assign(std::string_view operation, std::span<const Expr> exprs,
                   std::span<const Tensor> out, Order order, std::span<const Argument> arguments,
                   std::pmr::memory_resource& arena);

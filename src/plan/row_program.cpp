@@ -4,6 +4,7 @@
 #include "ops/casts.hpp"
 #include "ops/encoding.hpp"
 #include "ops/indexing.hpp"
+#include "ops/rescaling.hpp"
 #include "plan/tracer.hpp"
 
 namespace fusewise::plan {
@@ -70,6 +71,7 @@ RowProgram::RowProgram(const Formula& formula, const Loop& loop, const Wiring& w
   find_passes();
   add_folds(wiring.copies);
   add_row_values(wiring.copies);
+  add_conditions();
   add_kept_values(wiring.copies);
 }
 
@@ -106,17 +108,34 @@ void RowProgram::find_readiness(const Loop& loop, const Wiring& wiring) {
   passes_.each.resize(static_cast<std::size_t>(pass_count));
 }
 
+std::optional<std::size_t> RowProgram::condition_of(const Term& fold) const {
+  const Term& input = formula_.terms[fold.inputs[0]];
+  const bool is_conditional =
+      input.compute != nullptr && input.compute->definition == &ops::if_needed_definition &&
+      !timings_[fold.inputs[0]].is_per_row && timings_[input.inputs[0]].is_per_row;
+  return is_conditional ? std::optional<std::size_t>(input.inputs[0]) : std::nullopt;
+}
+
 void RowProgram::find_passes() {
+  const int last = static_cast<int>(passes_.each.size()) - 1;
+  for (std::size_t i = 0; i < timings_.size(); ++i) {
+    const Term& term = formula_.terms[i];
+    if (term.kind == Formula::Kind::fold && !condition_of(term))
+      is_required_.set(timings_[i].ready - 1);
+    if (term.kind == Formula::Kind::store && !timings_[i].is_per_row) is_required_.set(last);
+  }
+
   for (std::size_t i = timings_.size(); i-- > 0;) {
     const Term& term = formula_.terms[i];
     Timing& timing = timings_[i];
     const bool is_fold = term.kind == Formula::Kind::fold;
     if (timing.is_per_row && !is_fold) continue;
-    if (term.kind == Formula::Kind::store) {
-      timing.first_pass = timing.last_pass = static_cast<int>(passes_.each.size()) - 1;
-    }
+    if (term.kind == Formula::Kind::store) timing.first_pass = timing.last_pass = last;
     const int pass = is_fold ? timing.ready - 1 : timing.first_pass;
     for (const std::size_t input : term.used_inputs()) {
+      timings_[input].is_read_by_elements = true;
+      // Nothing is kept for a pass that is seldom taken.
+      if (pass == never || !is_required_[pass]) continue;
       timings_[input].first_pass = std::min(timings_[input].first_pass, pass);
       timings_[input].last_pass = std::max(timings_[input].last_pass, pass);
     }
@@ -148,10 +167,22 @@ void RowProgram::add_row_values(int copies) {
   for (std::size_t i = 0; i < timings_.size(); ++i) {
     const Term& term = formula_.terms[i];
     Timing& timing = timings_[i];
-    if (!timing.is_per_row || timing.last_pass < 0 || term.kind == Formula::Kind::scalar) continue;
+    if (!timing.is_per_row || !timing.is_read_by_elements || term.kind == Formula::Kind::scalar)
+      continue;
     while (timing.slots.size() < std::size_t{count_parts(term.dtype)} * copies) {
       timing.slots.push_back(passes_.slots.size());
       passes_.slots.push_back({slot_bits(term)});
+    }
+  }
+}
+
+void RowProgram::add_conditions() {
+  for (std::size_t i = 0; i < timings_.size(); ++i) {
+    const int pass = timings_[i].ready - 1;
+    if (formula_.terms[i].kind != Formula::Kind::fold || is_required_[pass]) continue;
+    std::vector<std::size_t>& conditions = passes_.each[pass].conditions;
+    for (const std::size_t slot : timings_[condition_of(formula_.terms[i]).value()].slots) {
+      if (std::ranges::find(conditions, slot) == conditions.end()) conditions.push_back(slot);
     }
   }
 }
@@ -202,7 +233,8 @@ class RowProgram::Lowering {
       if (is_fold_of(pass, i)) {
         hold(term, coerce(tracer.trace(term.inputs[0]), held_dtype(term)),
              place_of(timing.fold_slots, copy));
-      } else if (has_slots && (timing.is_per_row || timing.first_pass < pass)) {
+      } else if (has_slots &&
+                 (timing.is_per_row || (timing.first_pass < pass && pass <= timing.last_pass))) {
         tracer.give(i, recall(term, place_of(timing.slots, copy)));
       } else if (has_slots && timing.first_pass == pass) {
         hold(term, tracer.trace(i), place_of(timing.slots, copy));

@@ -52,7 +52,22 @@ Real to_whole(Real x, Rounding rounding) {
   }
 }
 
+/// float8_e8m0fnu, which has no zero and no sign.
+Real to_power_of_two(Real x, CastOptions options) {
+  constexpr Real lowest = 0x1p-127L, highest = 0x1p127L;
+  if (std::isnan(x) || (!options.saturate && (x < 0 || std::isinf(x)))) return not_a_number;
+  if (x <= lowest) return lowest;
+  if (std::isinf(x)) return highest;
+  const Rounding rounding = options.rounding.value_or(Rounding::nearest_even);
+  const int exponent = std::ilogb(x);
+  const Real rounded = std::ldexp(to_whole(std::ldexp(x, -exponent), rounding), exponent);
+  const bool stays_finite =
+      options.saturate || rounding == Rounding::toward_zero || rounding == Rounding::down;
+  return rounded <= highest ? rounded : stays_finite ? highest : not_a_number;
+}
+
 Real to_float(Real x, DType dtype, CastOptions options) {
+  if (dtype == float8_e8m0fnu) return to_power_of_two(x, options);
   if (std::isnan(x) || x == 0) return x;
   if (!options.rounding && !options.saturate) {  // A shortcut for the tests of large tensors.
     if (dtype == float32) return static_cast<float>(x);
@@ -82,6 +97,10 @@ Real to_integer(Real x, DType from, DType to, CastOptions options) {
 Real decode_float(Bits bits, DType dtype) {
   if (dtype == float32) return std::bit_cast<float>(static_cast<std::uint32_t>(bits));
   if (dtype == float64) return std::bit_cast<double>(static_cast<std::uint64_t>(bits));
+  if (dtype == float8_e8m0fnu) {
+    const auto exponent = static_cast<std::uint8_t>(bits);
+    return exponent == 255 ? not_a_number : std::ldexp(1.0L, exponent - 127);
+  }
   const Format format = format_of(dtype);
   const auto magnitude = static_cast<int>(bits & ones(bit_width(dtype) - 1));
   const int fraction = magnitude % (1 << format.fraction_bits);
@@ -95,6 +114,7 @@ Real decode_float(Bits bits, DType dtype) {
 
 Bits encode_float(Real x, DType dtype) {
   const int width = bit_width(dtype);
+  if (dtype == float8_e8m0fnu) return std::isnan(x) ? 255 : std::ilogb(x) + 127;
   if (std::isnan(x)) return ones(width - 1);
   if (dtype == float32) return std::bit_cast<std::uint32_t>(static_cast<float>(x));
   if (dtype == float64) return std::bit_cast<std::uint64_t>(static_cast<double>(x));
@@ -112,7 +132,7 @@ Bits encode_float(Real x, DType dtype) {
 
 DType read_as(DType dtype) {
   if (dtype == int4 || dtype == uint4) return int8;
-  return dtype == float8_e4m3fn || dtype == float8_e5m2 ? float32 : dtype;
+  return kind_of(dtype) == Kind::floating && bit_width(dtype) == 8 ? float32 : dtype;
 }
 
 DType computed_as(DType dtype) {
@@ -126,6 +146,10 @@ DType floating(DType dtype) {
 
 DType part_of(DType dtype) {
   return dtype == complex64 ? float32 : dtype == complex128 ? float64 : dtype;
+}
+
+DType widened(DType dtype) {
+  return dtype == float32 ? float64 : dtype == complex64 ? complex128 : dtype;
 }
 
 std::optional<DType> promote(DType a, DType b) {

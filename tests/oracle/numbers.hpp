@@ -28,6 +28,8 @@ DType computed_as(DType dtype);
 DType floating(DType dtype);
 /// The dtype of a complex number's parts; any other dtype itself.
 DType part_of(DType dtype);
+/// The 64-bit form of float32 and complex64; any other dtype itself.
+DType widened(DType dtype);
 
 /// Absent if the two have no common dtype.
 std::optional<DType> promote(DType a, DType b);

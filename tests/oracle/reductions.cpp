@@ -54,37 +54,54 @@ Number fold(const Numbers& numbers, Shape box, const Combine& combine) {
   return fold(totals, box, combine);
 }
 
-/// The sum of the squared deviations from the mean of one part of the numbers.
-double scatter(const Numbers& numbers, Real Number::* part, const Shape& box, bool takes_median) {
-  if (!std::ranges::all_of(numbers, [=](Number x) { return std::isfinite(x.*part); }))
-    return undefined;
+/// The sum of the squared deviations from the mean of one part of the numbers, each of which is
+/// first multiplied by `scale`.
+double scatter(const Numbers& numbers, Real Number::* part, const Shape& box, bool takes_median,
+               Real scale) {
   std::int64_t middle = 0;
   for (const std::int64_t extent : box) middle = middle * extent + (extent - 1) / 2;
   std::array samples{numbers.front().*part, numbers[middle].*part, numbers.back().*part};
   if (takes_median) std::ranges::sort(samples);
-  const auto origin = static_cast<double>(samples[takes_median ? 1 : 0]);
+  const Real origin = samples[takes_median ? 1 : 0] * scale;
 
   Numbers deviations, squares;
   for (const Number& x : numbers) {
-    const double deviation = static_cast<double>(x.*part) - origin;
+    const Real own = x.*part * scale;
+    // Only 64-bit integers have more digits than a double, and their difference is exact.
+    const bool is_double = static_cast<double>(own) == own && static_cast<double>(origin) == origin;
+    const double deviation = is_double ? static_cast<double>(own) - static_cast<double>(origin)
+                                       : static_cast<double>(own - origin);
     deviations.push_back({deviation});
     squares.push_back({deviation * deviation});
   }
   const auto first = static_cast<double>(fold(deviations, box, operation("add", float64)).real);
   const auto second = static_cast<double>(fold(squares, box, operation("add", float64)).real);
-  if (std::isinf(second)) return second;
   return std::max(second - first * (first / static_cast<double>(numbers.size())), 0.0);
 }
 
 Number spread(const Reduction& reduction, const Numbers& numbers, const Shape& box, DType type) {
   const double divisor = static_cast<double>(numbers.size()) - reduction.correction;
   if (numbers.empty() || divisor <= 0) return {undefined};
+  Real range = 0;
+  for (const auto& [real, imag] : numbers) {
+    if (!std::isfinite(real) || !std::isfinite(imag)) return {undefined};
+    range = std::max({range, std::abs(real - numbers[0].real), std::abs(imag - numbers[0].imag)});
+  }
+  // Scaling by a power of two changes no digit, and keeps the squares in range.
+  const Real scale = range == 0 ? 1 : std::ldexp(1.0L, -std::ilogb(range));
   const bool is_wide = part_of(type) == float64;
-  const double variance = (scatter(numbers, &Number::real, box, is_wide) +
-                           scatter(numbers, &Number::imag, box, is_wide)) /
+  const double variance = (scatter(numbers, &Number::real, box, is_wide, scale) +
+                           scatter(numbers, &Number::imag, box, is_wide, scale)) /
                           divisor;
-  return convert({reduction.reducer == Reducer::var ? variance : std::sqrt(variance)}, float64,
-                 part_of(type));
+  const Real result =
+      reduction.reducer == Reducer::var ? variance / scale / scale : std::sqrt(variance) / scale;
+  return convert(convert({result}, float64, float64), float64, part_of(type));
+}
+
+Number mean_of_integers(const Numbers& numbers, DType type) {
+  Integer sum = 0;
+  for (const Number& x : numbers) sum += static_cast<Integer>(x.real);
+  return convert({static_cast<double>(sum) / static_cast<double>(numbers.size())}, float64, type);
 }
 
 Number position_of_extreme(const Numbers& numbers, Real sign) {
@@ -178,8 +195,9 @@ Numbers gather(const Term& x, const Reduction& reduction, Dims index, DType dtyp
   numbers.reserve(count(box));
   for_each_index(box, [&](const Dims& inner) {
     for (std::size_t i = 0; i < inner.size(); ++i) index[reduction.axes[i]] = inner[i];
-    const Number number = x->at(index).number;
-    numbers.push_back(convert(number, x->dtype, dtype == x->dtype ? computed_as(dtype) : dtype));
+    Element element = x->at(index);
+    if (dtype == bool_) element.number = convert(element.number, x->dtype, x->dtype);
+    numbers.push_back(number_as(x, element, dtype == x->dtype ? computed_as(dtype) : dtype));
   });
   return numbers;
 }
@@ -202,16 +220,27 @@ Term reduce(const Term& x, const Reduction& reduction) {
   }
   const Shape box = reduced_extents(x->shape, reduction.axes);
   const DType elements = element_dtype(reduction, x->dtype);
-  const auto known = std::make_shared<std::vector<std::optional<Number>>>(count(shape));
+  const DType dtype = result_dtype(reduction.reducer, elements);
+  const bool untyped = !reduction.dtype && is_untyped(dtype, {x});
+  const bool is_moment = reduction.reducer >= Reducer::mean && reduction.reducer <= Reducer::stddev;
+  const auto compute = [=](const Dims& index, DType type) {
+    if (!is_moment || kind_of(x->dtype) >= Kind::floating)
+      return result_of(reduction, gather(x, reduction, index, type), box, computed_as(type));
+    const Numbers integers = gather(x, reduction, index, x->dtype);
+    return reduction.reducer == Reducer::mean ? mean_of_integers(integers, type)
+                                              : spread(reduction, integers, box, type);
+  };
+  const auto known = std::make_shared<std::vector<std::optional<Element>>>(count(shape));
   const auto at = [=](const Dims& index) {
     std::int64_t position = 0;
     for (std::size_t axis = 0; axis < shape.size(); ++axis)
       position = position * shape[axis] + index[axis];
-    std::optional<Number>& result = known->at(position);
-    if (!result)
-      result =
-          result_of(reduction, gather(x, reduction, index, elements), box, computed_as(elements));
-    return Element{*result};
+    std::optional<Element>& result = known->at(position);
+    if (!result) {
+      result = {.number = compute(index, elements),
+                .precise = untyped ? compute(index, widened(elements)) : Number{}};
+    }
+    return *result;
   };
 
   std::string options = to_string(reduction.axes);
@@ -220,11 +249,14 @@ Term reduce(const Term& x, const Reduction& reduction) {
   if (reduction.correction != 0) options += ", " + to_string(Scalar(reduction.correction));
   return std::make_shared<const TermData>(
       TermData{call_text(names.at(static_cast<std::size_t>(reduction.reducer)), {x}, options),
-               result_dtype(reduction.reducer, elements),
+               dtype,
                shape,
                at,
                {x},
-               [=](const auto& built) { return call_library(as_expr(built[0]), reduction); }});
+               [=](const auto& built) { return call_library(as_expr(built[0]), reduction); },
+               false,
+               false,
+               untyped});
 }
 
 }  // namespace fusewise::oracle

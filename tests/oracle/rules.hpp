@@ -13,7 +13,6 @@ namespace fusewise::oracle {
 enum class Result : std::uint8_t {
   same,
   floating,
-  /// A scalar operand is first rounded to the tensor's dtype.
   boolean,
   /// The first operand is a bool that takes no part in promotion.
   selected,
@@ -29,6 +28,10 @@ struct Rule {
   std::function<Number(const Operands& operands, DType type)> compute;
   bool is_exact_on_complex = false;
   bool is_exact_on_floats = true;
+
+  bool is_comparison() const {
+    return name.ends_with("equal") || name == "less" || name == "greater";
+  }
 
   bool is_exact_on(DType dtype) const {
     return supports(name, dtype) && (kind_of(dtype) != Kind::complex || is_exact_on_complex) &&

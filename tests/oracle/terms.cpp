@@ -33,7 +33,33 @@ Element element_at(const Term& term, const Dims& index) {
   return term->at(unbroadcast(index, term->shape));
 }
 
+/// An operand of a predicate: a tensor as it would be stored, and a scalar in the tensor's dtype.
+/// An integer tensor and a float are compared as they are.
+Number as_tested(const Rule& rule, const std::vector<Term>& operands, const Term& x,
+                 const Element& element, DType common) {
+  const bool is_exact = rule.is_comparison() && std::ranges::any_of(operands, [](const Term& y) {
+                          return !y->is_weak && kind_of(y->dtype) <= Kind::integer;
+                        });
+  if (x->is_weak) return is_exact ? element.number : number_as(x, element, common);
+  const Number stored = convert(element.number, x->dtype, x->dtype);
+  if (is_exact) return stored;
+  return x->is_untyped ? number_as(x, element, common)
+                       : convert(stored, x->dtype, computed_as(common));
+}
+
 }  // namespace
+
+Number number_as(const Term& term, const Element& element, DType dtype, CastOptions options) {
+  const bool is_precise = term->is_untyped && part_of(dtype) == float64;
+  return convert(is_precise ? element.precise : element.number, term->dtype, dtype, options);
+}
+
+bool is_untyped(DType dtype, const std::vector<Term>& operands) {
+  const auto is_float = [](const Term& x) { return kind_of(x->dtype) >= Kind::floating; };
+  const auto is_typed = [&](const Term& x) { return is_float(x) && !x->is_weak && !x->is_untyped; };
+  return widened(dtype) != dtype && std::ranges::any_of(operands, is_float) &&
+         std::ranges::none_of(operands, is_typed);
+}
 
 Expr as_expr(const Built& built) {
   return std::visit([](const auto& x) { return Expr(x); }, built);
@@ -48,7 +74,7 @@ const Operation& operation_named(std::string_view name) {
 Bits stored_bits(const Term& term, const Dims& index, DType dtype) {
   const Element element = element_at(term, index);
   if (term->keeps_bits && dtype == term->dtype) return element.bits;
-  return encode(convert(element.number, term->dtype, dtype), dtype);
+  return encode(number_as(term, element, dtype), dtype);
 }
 
 Term input(const std::string& name, const Placement& placement) {
@@ -107,22 +133,32 @@ std::optional<DType> common_dtype(const Rule& rule, const std::vector<Term>& ope
 
 Term apply(const Rule& rule, const std::vector<Term>& operands) {
   const DType common = common_dtype(rule, operands).value();
-  const auto at = [&rule, operands, common](const Dims& index) {
-    Operands numbers;
+  const DType result = rule.result == Result::boolean ? bool_ : common;
+  const bool untyped = is_untyped(result, operands);
+  const auto at = [&rule, operands, common, untyped](const Dims& index) {
+    Operands numbers, precise;
     for (std::size_t i = 0; i < operands.size(); ++i) {
-      const bool is_rounded = operands[i]->is_weak && rule.result == Result::boolean;
-      numbers[i] = convert(element_at(operands[i], index).number, operands[i]->dtype,
-                           is_rounded ? common : computed_as(common));
+      const Term& x = operands[i];
+      const Element element = element_at(x, index);
+      numbers[i] = rule.result == Result::boolean ? as_tested(rule, operands, x, element, common)
+                                                  : number_as(x, element, computed_as(common));
+      if (untyped) precise[i] = number_as(x, element, widened(common));
     }
-    return Element{rule.compute(numbers, computed_as(common))};
+    return Element{.number = rule.compute(numbers, computed_as(common)),
+                   .precise = untyped ? rule.compute(precise, widened(common)) : Number{}};
   };
   const auto build = [&rule](const std::vector<Built>& built) {
     std::vector<Expr> exprs;
     std::ranges::transform(built, std::back_inserter(exprs), as_expr);
     return fusewise::apply(operation_named(rule.name), exprs);
   };
-  return make({call_text(rule.name, operands), rule.result == Result::boolean ? bool_ : common,
-               common_shape(operands), at, operands, build});
+  return make({.text = call_text(rule.name, operands),
+               .dtype = result,
+               .shape = common_shape(operands),
+               .at = at,
+               .operands = operands,
+               .build = build,
+               .is_untyped = untyped});
 }
 
 Term astype(const Term& x, DType dtype, CastOptions options) {
@@ -136,7 +172,9 @@ Term astype(const Term& x, DType dtype, CastOptions options) {
        dtype,
        x->shape,
        [=](const Dims& index) {
-         return Element{convert(x->at(index).number, x->dtype, dtype, options)};
+         Element element = x->at(index);
+         if (dtype == bool_) element.number = convert(element.number, x->dtype, x->dtype);
+         return Element{number_as(x, element, dtype, options)};
        },
        {x},
        [=](const auto& built) { return fusewise::astype(as_expr(built[0]), dtype, options); }});

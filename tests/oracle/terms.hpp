@@ -15,6 +15,8 @@ struct Element {
   Number number;
   /// Only of a term that `keeps_bits`.
   Bits bits = 0;
+  /// Only of a term that `is_untyped`: what it would be if computed with 64 bits throughout.
+  Number precise = {};
 };
 
 struct TermData;
@@ -33,7 +35,14 @@ struct TermData {
   /// Whether it only moves the bits of inputs about.
   bool keeps_bits = false;
   bool is_weak = false;
+  /// Whether it is float32 or complex64 although no tensor of floats went into it.
+  bool is_untyped = false;
 };
+
+/// An element of `term` as a consumer that works in `dtype` sees it.
+Number number_as(const Term& term, const Element& element, DType dtype, CastOptions options = {});
+/// Whether a result of `dtype` from these operands `is_untyped`.
+bool is_untyped(DType dtype, const std::vector<Term>& operands);
 
 /// The library's side of `term`. At first `known` holds that of each input and scalar.
 Expr to_expr(const Term& term, std::map<Term, Built>& known);

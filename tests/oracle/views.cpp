@@ -20,7 +20,9 @@ Term view(const Term& x, const std::string& text, const Shape& shape,
       [=](const std::vector<Built>& built) {
         return std::visit([&](const auto& source) { return Built(call(source)); }, built[0]);
       },
-      x->keeps_bits});
+      x->keeps_bits,
+      false,
+      x->is_untyped});
 }
 
 using Locate = std::function<std::pair<std::size_t, Dims>(Dims)>;
@@ -37,7 +39,8 @@ Term join(const std::vector<Term>& parts, const std::string& text, const Shape& 
   const auto at = [=](const Dims& index) {
     const auto [part, inner] = locate(index);
     const Element element = parts[part]->at(inner);
-    return Element{convert(element.number, parts[part]->dtype, computed_as(dtype)), element.bits};
+    return Element{number_as(parts[part], element, computed_as(dtype)), element.bits,
+                   number_as(parts[part], element, widened(dtype))};
   };
   const auto build = [=](const std::vector<Built>& built) {
     std::vector<Expr> exprs;
@@ -45,7 +48,7 @@ Term join(const std::vector<Term>& parts, const std::string& text, const Shape& 
     return call(exprs);
   };
   return std::make_shared<const TermData>(
-      TermData{text, dtype, shape, at, parts, build, keeps_bits});
+      TermData{text, dtype, shape, at, parts, build, keeps_bits, false, is_untyped(dtype, parts)});
 }
 
 Dims replaced(Dims dims, std::size_t axis, std::int64_t value) {
@@ -198,10 +201,11 @@ Term pad(const Term& x, const Dims& before, const Dims& after, bool value) {
     shape[axis] += before[axis] + after[axis];
     widths.emplace_back(before[axis], after[axis]);
   }
+  const Number border = convert({value ? 1.0L : 0.0L}, bool_, x->dtype);
   const auto at = [=](Dims index) {
     for (std::size_t axis = 0; axis < index.size(); ++axis) {
       index[axis] -= before[axis];
-      if (index[axis] < 0 || index[axis] >= x->shape[axis]) return Element{{value ? 1.0L : 0.0L}};
+      if (index[axis] < 0 || index[axis] >= x->shape[axis]) return Element{border, 0, border};
     }
     return x->at(index);
   };
@@ -211,7 +215,10 @@ Term pad(const Term& x, const Dims& before, const Dims& after, bool value) {
                shape,
                at,
                {x},
-               [=](const auto& built) { return fusewise::pad(as_expr(built[0]), widths, value); }});
+               [=](const auto& built) { return fusewise::pad(as_expr(built[0]), widths, value); },
+               false,
+               false,
+               x->is_untyped});
 }
 
 }  // namespace fusewise::oracle

@@ -57,6 +57,21 @@ TEST_F(GraphCapture, RecordsAPlanWithScratch_cuda) {
   EXPECT_THAT(x.to_vector<float>(), all_equal(16));
 }
 
+TEST_F(GraphCapture, KeepsTheTensorsAndScratchOfAPlanThatIsGone_cuda) {
+  const Tensor x = filled(1);
+  std::optional<Plan> plan =
+      prepare({.out = x}, [](const Expr& a) { return flip(a, {0}) + filled(5); }, x);
+  std::vector<Tensor> reusers;
+  capture_and_replay(
+      2, [&](Stream stream) { plan->run({x}, {.out = x, .stream = stream}); },
+      [&] {
+        plan.reset();
+        for (int i = 0; i < 8; ++i) reusers.push_back(filled(-1));
+      });
+  EXPECT_THAT(x.to_vector<float>(), all_equal(11));
+  for (const Tensor& reuser : reusers) EXPECT_THAT(reuser.to_vector<float>(), all_equal(-1));
+}
+
 TEST_F(GraphCapture, RecordsARowProgram_cuda) {
   const Tensor x = reshape(filled(1), {64, 64});
   const Plan plan =
@@ -83,7 +98,7 @@ TEST_F(GraphCapture, RecordsAPutAtAPositionThatTheDeviceAdvances_cuda) {
   const Tensor cache = reshape(filled(0), {4, -1}), row = slice(filled(7), 0, {0, length / 4});
   const Tensor position = from_vector<std::int64_t>({0}, Shape{}, cuda(0));
   const auto append = [&](const Expr& c, const Expr& p) {
-    return std::vector{put(c, p, row * astype(p, float32), 0), p + 1};
+    return std::vector{put(c, p, row * astype(p, float32), 0, {PutMode::drop}), p + 1};
   };
   const Plan plan = prepare({.out = {cache, position}}, append, cache, position);
   // The last replay is past the end, and writes nothing.

@@ -98,10 +98,12 @@ TEST(Kernels, OfEveryRowScheduleCompile) {
                              Shape{140, 70'000}, Shape{2, 1 << 21}}) {
     const Tensor x = empty(shape, bfloat16);
     expect_compiles(explain(softmax(x), {}, cuda(0)));
+    expect_compiles(explain(layer_norm(x, {shape[1]}), {}, cuda(0)));
     expect_compiles(explain(sum(x, 0), {}, cuda(0)));
   }
   for (const Shape& shape : {Shape{64, 1024}, Shape{100'000, 3}})
-    expect_compiles(explain(softmax(empty(shape), 0), {}, cuda(0)));
+    expect_compiles(
+        explain({softmax(empty(shape), 0), var(empty(shape, float64), 0)}, {}, cuda(0)));
 }
 
 TEST(Kernels, OfIndexedReadsAndWritesCompile) {

@@ -165,17 +165,17 @@ class Epilogue<Ids<id...>> : Stream<id>... {
   FW_INLINE void take_steps(const u32 (&sums)[steps][lanes], Place place) {
 #pragma unroll
     for (int step = 0; step < steps; ++step, place.row += step_rows) {
+      const bool exists =
+          place.row < u32(arguments_.rows) && place.column < u32(arguments_.columns);
 #pragma unroll
       for (int lane = 0; lane < lanes; ++lane) {
         Port ports[port_count + 1];
         ports[port_count] = sums[step][lane];
         (Stream<id>::at(step).to_ports(lane, ports), ...);
-        compute(ports, arguments_.scalars);
+        compute(ports, arguments_.scalars, exists);
         (Stream<id>::at(step).from_ports(lane, ports), ...);
       }
-      if (place.row < u32(arguments_.rows) && place.column < u32(arguments_.columns)) {
-        (Stream<id>::store(step, place), ...);
-      }
+      if (exists) (Stream<id>::store(step, place), ...);
     }
   }
 

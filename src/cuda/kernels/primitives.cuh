@@ -81,6 +81,11 @@ FW_INLINE T fetch(u64 address) {
   return address != 0 ? __ldg(reinterpret_cast<const T*>(address)) : 0;
 }
 
+/// Writes a `Fault`. It clobbers nothing that a kernel reads, so loads and stores may move past it.
+FW_INLINE void report(u64 address, i64 index, i64 extent) {
+  asm volatile("st.volatile.global.v2.b64 [%0], {%1, %2};" ::"l"(address), "l"(index), "l"(extent));
+}
+
 template <class T>
 FW_INLINE T negate(T x) {
   return -x;

@@ -232,7 +232,7 @@ class Member {
 #pragma unroll
     for (int row = 0; row < row_lanes; ++row) {
       (strips.at(0).to_ports(row, ports_[row]), ...);
-      Code::run(ports_[row], arguments_.scalars);
+      Code::run(ports_[row], arguments_.scalars, exists_);
       (strips.at(0).from_ports(row, ports_[row]), ...);
     }
     (strips.store(0, lanes), ...);
@@ -244,9 +244,35 @@ class Member {
     return sweep<pass>();
   }
 
+  template <int pass, int i = 0>
+  FW_INLINE bool has_true_condition() const {
+    if constexpr (i == passes[pass].condition_count) {
+      return false;
+    } else {
+      constexpr int port = operand_ports + passes[pass].conditions[i];
+      bool is_true = has_true_condition<pass, i + 1>();
+#pragma unroll
+      for (int row = 0; row < row_lanes; ++row) is_true |= ports_[row][port] != 0;
+      return is_true;
+    }
+  }
+
+  /// All the threads that would wait for each other in the pass get the same answer.
+  template <int pass>
+  FW_INLINE bool can_skip() const {
+    // A cluster's first pass also opens its boards.
+    if constexpr (passes[pass].condition_count == 0 || (cluster_blocks > 1 && pass == 0))
+      return false;
+    const bool is_needed = exists_ && has_true_condition<pass>();
+    if constexpr (is_across && has_board) return !__syncthreads_or(is_needed);
+    if constexpr (!is_across && !has_board) return !__any_sync(~0U, is_needed);
+    return !is_needed;
+  }
+
   /// Runs the element program on the team's rows, or on this block's part of them.
   template <int pass>
   FW_INLINE Totals<pass> sweep() {
+    if (__builtin_expect(can_skip<pass>(), true)) return {};
     const Index first = is_split ? part_ * Index(arguments_.tiles_per_part) : 0;
     const int count = min(Index(arguments_.tiles_per_part), Index(arguments_.tiles) - first);
     int posts = count;
@@ -337,7 +363,7 @@ class Member {
       for (int i = 0; i < port_count; ++i) ports[i] = ports_[is_across ? lane : 0][i];
       (strips.at(step).to_ports(lane, ports), ...);
       kept_.to_ports(Code::kept_loads, step * lanes + lane, ports);
-      Code::run(ports, arguments_.scalars);
+      Code::run(ports, arguments_.scalars, exists_ && (!is_cut || (has_stubs ? lane : 0) < left));
       (strips.at(step).from_ports(lane, ports), ...);
       kept_.from_ports(Code::kept_stores, step * lanes + lane, ports);
       is_across ? totals.from_ports(lane, ports) : singles[lane].from_ports(0, ports);

@@ -74,7 +74,7 @@ FW_INLINE void take_steps(const Arguments& arguments, Index room, Streams... str
     for (int lane = 0; lane < width; ++lane) {
       Port ports[port_count];
       (streams.at(step).to_ports(lane, ports), ...);
-      compute(ports, arguments.scalars);
+      compute(ports, arguments.scalars, step == 0 || step * step_length < room);
       (streams.at(step).from_ports(lane, ports), ...);
     }
     (streams.store(step, step == 0 || step * step_length < room), ...);

@@ -280,7 +280,7 @@ FW_INLINE void run_tile(const Arguments& arguments, const Tile& tile, Routes... 
       for (int lane = 0; lane < lanes0; ++lane) {
         Port ports[port_count];
         (routes.to_ports(pass, lane, ports), ...);
-        compute(ports, arguments.scalars);
+        compute(ports, arguments.scalars, tile.contains(point_at<0>(pass)));
         (routes.from_ports(pass, lane, ports), ...);
       }
       (routes.store_directly(pass), ...);

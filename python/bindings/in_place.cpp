@@ -1,0 +1,65 @@
+// In-place operators and assignments.
+
+#include "execute.hpp"
+
+namespace fusewise::python {
+namespace {
+
+/// Whether only the interpreter's stack refers to it.
+bool is_temporary(nb::handle object) {
+#if PY_VERSION_HEX >= 0x030E0000
+  return PyUnstable_Object_IsUniqueReferencedTemporary(object.ptr()) != 0;
+#else
+  return Py_REFCNT(object.ptr()) == 1;
+#endif
+}
+
+/// While it lives, a temporary expression object does not refer to its nodes, so they look unused.
+/// It gets them back, since a tuple of arguments can look like the stack.
+class Emptied {
+ public:
+  explicit Emptied(nb::handle operand)
+      : object_(is_temporary(operand) ? instance<ExprObject>(operand) : nullptr) {
+    if (object_ && object_->variable.memory()) object_ = nullptr;
+    if (!object_) return;
+    node_ = held_.emplace(object_->expr()).internals();
+    object_->variable = detail::Variable(Expr(false));
+    if (node_.use_count() > 1) held_.reset();
+  }
+  ~Emptied() {
+    if (auto node = node_.lock()) object_->variable = detail::Variable(Expr(std::move(node)));
+  }
+  Emptied(const Emptied&) = delete;
+  Emptied& operator=(const Emptied&) = delete;
+
+ private:
+  ExprObject* object_;
+  std::optional<Expr> held_;
+  std::weak_ptr<const detail::Node> node_;
+};
+
+}  // namespace
+
+void assign(detail::Variable& target, const Expr& value, nb::handle operand) {
+  const Emptied emptied(operand);
+  if (const std::optional<Tensor> memory = target.memory()) {
+    detail::follow_lender(*memory);
+    return execute(memory->device(), {}, [&] { detail::Variable(*memory).assign(value); });
+  }
+  // This changes the variable itself, which the GIL guards.
+  const OnStream on_stream(target.device().value_or(device_of({&value, 1})), {});
+  target.assign(value);
+}
+
+nb::object update(nb::handle self, nb::handle other,
+                  const std::function<Expr(Expr, Expr)>& combine) {
+  detail::Variable& target = instance<ExprObject>(self)->variable;
+  // Python then binds the name to a new object, as it does for a float.
+  if (target.is_constant()) return nb::not_implemented();
+  const Expr value = combine(target.value(), load<Expr>(other));
+  assign(target, value, other);
+  const std::optional<Tensor> memory = target.tensor() ? std::nullopt : target.memory();
+  return memory ? nb::cast(*memory) : nb::borrow(self);
+}
+
+}  // namespace fusewise::python

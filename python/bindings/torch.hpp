@@ -1,0 +1,18 @@
+#pragma once
+
+// What a torch tensor holds beside its elements, which DLPack passes over. The slow paths are in
+// fusewise/_torch.py.
+
+#include "casters.hpp"
+
+namespace fusewise::python::torch {
+
+/// Throws unless the tensor's memory holds its values, and autograd does not need to see it used.
+void check_plain(nb::handle tensor, bool is_complex);
+void refuse_tracers();
+/// Tells autograd.
+void note_writes(const nb::list& tensors);
+/// For a detached tensor.
+std::shared_ptr<detail::Lender> lender_of(nb::handle tensor);
+
+}  // namespace fusewise::python::torch

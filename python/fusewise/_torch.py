@@ -1,0 +1,102 @@
+"""What torch's tensors need beyond DLPack. It is imported when the first of them arrives."""
+
+import operator
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from fusewise._creation import asarray
+
+increment_version = torch.autograd.graph.increment_version
+
+# Quick calls, one of which is true whenever torch is recording operations.
+SIGNS_OF_TRACING = (
+    torch._C._len_torch_dispatch_stack,
+    torch._C._len_torch_function_stack,
+    torch._C._is_tracing,
+)
+
+
+def refuse_tracers() -> None:
+    keys = torch._C._TorchDispatchModeKey
+    if (
+        torch._C._is_tracing()
+        or torch._C._get_dispatch_mode(keys.FAKE) is not None
+        or torch.fx.experimental.proxy_tensor.get_proxy_mode() is not None
+    ):
+        raise RuntimeError(
+            "torch is tracing (make_fx, export, jit.trace or a FakeTensorMode), and would not "
+            "record fusewise's kernels. Wrap the call in a torch.library.custom_op."
+        )
+
+
+def check_type(kind: type[Any]) -> None:
+    if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise TypeError(
+            f"asarray: {kind.__name__} is a tensor subclass with its own __torch_dispatch__, such "
+            "as a fake tensor or a wrapper, so its memory does not hold its values. Pass a plain "
+            "tensor."
+        )
+
+
+# For each storage, how often we have raised its version.
+_OWN_WRITES: weakref.WeakKeyDictionary[Any, list[int]] = weakref.WeakKeyDictionary()
+
+
+class Lender:
+    """Watches an imported tensor. `resize_` and `share_memory_` move its memory."""
+
+    def __init__(self, tensor: Any) -> None:
+        self._tensor, self._storage = tensor, tensor.untyped_storage()
+        self._bytes = self._storage.nbytes()
+        self._has_version = not tensor.is_inference()
+        self._own_writes = _OWN_WRITES.setdefault(self._storage, [0])
+
+    def state(self) -> tuple[int, int]:
+        """Its address, and a number that changes when torch writes to it."""
+        if self._storage.nbytes() < self._bytes:
+            raise ValueError("torch has shrunk or freed the storage of an imported tensor.")
+        version = self._tensor._version - self._own_writes[0] if self._has_version else 0
+        return self._tensor.data_ptr(), version
+
+    def note_write(self) -> None:
+        if self._has_version:
+            self._own_writes[0] += 1
+            increment_version(self._tensor)
+
+
+def _assign_whole(target: Any, value: Any) -> None:
+    target[...] = value
+
+
+_IN_PLACE: dict[str, Callable[..., object]] = {
+    "add_": operator.iadd,
+    "sub_": operator.isub,
+    "mul_": operator.imul,
+    "div_": operator.itruediv,
+    "floor_divide_": operator.ifloordiv,
+    "remainder_": operator.imod,
+    "pow_": operator.ipow,
+    "__iand__": operator.iand,
+    "__ior__": operator.ior,
+    "__ixor__": operator.ixor,
+    "__ilshift__": operator.ilshift,
+    "__irshift__": operator.irshift,
+    "__setitem__": operator.setitem,
+    "copy_": _assign_whole,
+}
+
+
+def dispatch(function: Any, arguments: tuple[Any, ...], keywords: object) -> Any:
+    """Writes an expression to a torch tensor. For `t += e`, Python would bind `t` to `t + e`."""
+    update = _IN_PLACE.get(getattr(function, "__name__", ""))
+    if update is None or keywords or not isinstance(arguments[0], torch.Tensor):
+        return NotImplemented
+    try:
+        update(asarray(arguments[0]), *arguments[1:])
+    except TypeError as error:
+        # torch takes a TypeError to mean that the operator is not implemented.
+        raise RuntimeError(str(error)) from error
+    return arguments[0]

@@ -1,0 +1,37 @@
+#include "api/checks.hpp"
+
+#include "api/trace.hpp"
+#include "ops/checks.hpp"
+
+namespace fusewise {
+
+bool check_scalars(ScalarCheck check) {
+  const auto is_on_host = [](const Expr& x) { return node_of(x).is_host_scalar(); };
+  const auto is_literal = [](const Expr& x) { return node_of(x).as<Scalar>() != nullptr; };
+  if (!std::ranges::all_of(check.scalars, is_on_host)) return false;
+  if (Trace* trace = Trace::current();
+      trace != nullptr && !std::ranges::all_of(check.scalars, is_literal)) {
+    trace->checks.push_back(std::move(check));
+    return true;
+  }
+  std::vector<Scalar> values;
+  values.reserve(check.scalars.size());
+  for (const Expr& x : check.scalars) {
+    values.push_back(is_literal(x) ? *node_of(x).as<Scalar>() : eval(x).item());
+  }
+  check.check(values);
+  return true;
+}
+
+Expr checked_indices(const Expr& indices, std::int64_t extent) {
+  return compute_node({&ops::check_index_definition, 0, {int64, int64, uint64}}, int64,
+                      std::array<Expr, 2>{indices, extent});
+}
+
+Expr checked_parameter(const Expr& parameter, const Expr& is_valid) {
+  const DType dtype = traits(parameter.dtype()).compute;
+  return compute_node({&ops::check_parameter_definition, 0, {dtype, bool_, uint64}}, dtype,
+                      std::array{parameter, is_valid});
+}
+
+}  // namespace fusewise

@@ -1,0 +1,47 @@
+#include "api/trace.hpp"
+
+#include "core/fail.hpp"
+
+namespace fusewise {
+
+void Trace::write_now(const Tensor& target, const Expr& value) {
+  if (!allows_side_effects) {
+    if (!target.internals().storage->is_local()) {
+      fail<ValueError>(
+          "prepare: the function writes to a tensor that is not one of its arguments, which a run "
+          "would not repeat. Pass the tensor as an argument.");
+    }
+    return update_in_place(target, value);
+  }
+  for (std::size_t i = 0; i < examples.size(); ++i) {
+    const auto* example = std::get_if<Tensor>(&examples[i]);
+    if (example != nullptr &&
+        overlap(example->internals().footprint(), target.internals().footprint()) != Overlap::no) {
+      fail<ValueError>(
+          "fuse: the function writes to the memory of argument {} under another name. Write to the "
+          "argument itself.",
+          i);
+    }
+  }
+  // A traced float has no storage that would show it.
+  has_side_effects = true;
+  update_in_place(target, value, {}, {examples, id});
+}
+
+Tensor Trace::evaluate_now(const Expr& value, Device device) {
+  Tensor result = empty(value.shape(), value.dtype(), device);
+  write_now(result, value);
+  return result;
+}
+
+bool detail::is_tracing() { return Trace::current() != nullptr; }
+
+void detail::allow_side_effects() {
+  if (Trace* trace = Trace::current()) trace->allows_side_effects = true;
+}
+
+void detail::note_untracked_import() {
+  if (Trace* trace = Trace::current()) trace->has_untracked_import = true;
+}
+
+}  // namespace fusewise

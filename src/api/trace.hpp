@@ -1,0 +1,31 @@
+#pragma once
+
+#include "api/checks.hpp"
+#include "api/elements.hpp"
+#include "api/eval.hpp"
+
+namespace fusewise {
+
+/// What `prepare` learns of a function while it calls it, beside its results.
+class Trace : public TraceScope {
+ public:
+  explicit Trace(std::span<const Argument> given) : examples(given), arguments(given.size()) {}
+
+  static Trace* current() { return static_cast<Trace*>(TraceScope::current()); }
+
+  /// Assigns to a tensor that is no argument, at once and with the examples for the parameters.
+  void write_now(const Tensor& target, const Expr& value);
+  /// The same into a new tensor.
+  Tensor evaluate_now(const Expr& value, Device device);
+
+  std::span<const Argument> examples;
+  /// For each tensor parameter that the function may assign to; otherwise null.
+  std::vector<std::shared_ptr<Elements>> arguments;
+  std::vector<ScalarCheck> checks;
+  /// Counts the reads and writes of arguments, to tell which came first.
+  std::int64_t clock = 0;
+  bool allows_side_effects = false;
+  bool has_untracked_import = false;
+};
+
+}  // namespace fusewise

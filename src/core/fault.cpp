@@ -1,0 +1,20 @@
+#include "core/fault.hpp"
+
+#include "core/fail.hpp"
+
+namespace fusewise {
+
+void Fault::raise(const char* place) const {
+  if (extent == bad_parameter) {
+    fail<ValueError>(
+        "random: an element of a parameter is out of range{}. low must not be above high, stddev "
+        "must not be negative, p must be from 0 to 1, and the dtype must hold the bounds.",
+        place);
+  }
+  fail<IndexError>(
+      "take or put: index {} is out of range for an axis of extent {}{}. To get zeros or skip it "
+      "instead, use the mode 'fill' or 'drop'.",
+      index, extent, place);
+}
+
+}  // namespace fusewise

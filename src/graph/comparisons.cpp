@@ -1,0 +1,53 @@
+#include "graph/comparisons.hpp"
+
+#include <fusewise/operations.hpp>
+
+#include "ops/casts.hpp"
+
+namespace fusewise {
+namespace {
+
+/// Whether float32 holds a scalar as it is.
+bool is_float32_literal(const Expr& x) {
+  const Scalar* scalar = node_of(x).as<Scalar>();
+  return scalar != nullptr && scalar->as<float>() == scalar->as<double>();
+}
+
+/// A float64 with the sign of `integer - real`.
+Expr difference(const Expr& integer, const Expr& real) {
+  const bool is_weak = node_of(integer).is_weak && node_of(real).is_weak;
+  return compute_node({&ops::difference_definition, 0, {integer.dtype(), float64}}, float64,
+                      std::array{integer, real}, [&](Node& node) { node.is_weak = is_weak; });
+}
+
+std::optional<std::array<Expr, 2>> integer_first(const Expr& integer, const Expr& other) {
+  const bool is_scalar = node_of(other).is_weak;
+  // An integer scalar takes the dtype of the floats, as any scalar does.
+  if (node_of(integer).is_weak && !is_scalar) return std::nullopt;
+
+  const int bits = bit_width(integer.dtype());
+  if (bits <= 16 && !node_of(integer).is_weak && !(is_scalar && is_complex(other.dtype()))) {
+    if (!is_scalar || is_float32_literal(other)) return std::nullopt;
+    // Any number between two integers compares as their midpoint does, which float32 holds.
+    const Expr whole = floor(other);
+    return std::array{astype(integer, float32), where(other == whole, whole, whole + 0.5)};
+  }
+
+  const Expr stored = is_scalar ? other : astype(other, other.dtype());
+  if (bits <= 32) return std::array{astype(integer, float64), stored};
+  if (!is_complex(other.dtype())) return {{difference(integer, stored), 0.0}};
+  return {{where(imag(stored) == 0.0, difference(integer, real(stored)), 1.0), 0.0}};
+}
+
+}  // namespace
+
+std::optional<std::array<Expr, 2>> exactly_comparable(const Expr& a, const Expr& b) {
+  const bool a_is_float = kind_of(a.dtype()) >= Kind::floating;
+  if (a_is_float == (kind_of(b.dtype()) >= Kind::floating)) return std::nullopt;
+  if (!a_is_float) return integer_first(a, b);
+  std::optional<std::array<Expr, 2>> pair = integer_first(b, a);
+  if (pair) std::ranges::reverse(*pair);
+  return pair;
+}
+
+}  // namespace fusewise

@@ -1,0 +1,19 @@
+#pragma once
+
+// Operations that give their first operand, and report a `Fault` where it is bad. The planner adds
+// a third operand: the address to report to.
+
+#include "ops/element.hpp"
+
+namespace fusewise::ops {
+
+/// Takes an int64 index, and the positive extent that it must be in range for.
+extern const Definition check_index_definition;
+/// Takes a distribution's parameter, and whether it is in range.
+extern const Definition check_parameter_definition;
+
+inline bool is_check(const Definition* definition) {
+  return definition == &check_index_definition || definition == &check_parameter_definition;
+}
+
+}  // namespace fusewise::ops

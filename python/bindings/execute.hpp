@@ -28,7 +28,8 @@ class OnStream {
 /// goes through here.
 template <class Work>
 auto execute(Device device, std::optional<Stream> stream, Work&& work) {
-  const OnStream on_stream(device, stream);
+  std::optional<OnStream> on_stream;
+  if (device != cpu()) on_stream.emplace(device, stream);
   const WithoutGil unlocked;
   return work();
 }

@@ -15,6 +15,7 @@ constexpr std::uint8_t library_mark = 0xff, immutable_mark = 0xfe;
 Role role_of(nb::handle value) {
   PyObject* const object = value.ptr();
   if (PyFloat_CheckExact(object)) return Role::real;
+  if (value.type().is(python_type<TensorObject>())) return Role::array;
   if (is_list_or_tuple(value)) return Role::sequence;
   if (PyDict_Check(object)) return Role::mapping;
   if (is_array(value)) return Role::array;
@@ -27,9 +28,12 @@ Role role_of(nb::handle value) {
 
 }  // namespace
 
-Signature::Signature(bool may_borrow) : may_borrow_(may_borrow) {
-  words_.reserve(256);
-  arguments_.reserve(8);
+Signature::Signature(bool may_borrow) : may_borrow_(may_borrow) { arguments_.reserve(8); }
+
+void Signature::grow(std::size_t count) {
+  std::vector<char> larger(2 * (size_ + count));
+  std::copy_n(room_.begin(), size_, larger.begin());
+  room_ = large_room_ = std::move(larger);
 }
 
 void Signature::add_arguments(nb::handle value) {
@@ -98,9 +102,8 @@ Tensor Signature::add_array(nb::handle array, std::size_t position) {
   append(std::array{static_cast<std::uint8_t>(tensor.dtype()), static_cast<std::uint8_t>(rank),
                     static_cast<std::uint8_t>(device.type),
                     static_cast<std::uint8_t>(device.index)});
-  for (const Dims* dims : {&tensor.shape(), &tensor.strides()}) {
-    words_.append(reinterpret_cast<const char*>(dims->begin()), rank * sizeof(std::int64_t));
-  }
+  const Dims &shape = tensor.shape(), &strides = tensor.strides();
+  for (std::size_t axis = 0; axis < rank; ++axis) append(std::array{shape[axis], strides[axis]});
   return tensor;
 }
 
@@ -128,7 +131,7 @@ void Signature::note_writes(std::span<const std::size_t> updated) const {
 
 nb::object Signature::key() const {
   if (!has_key_) return {};
-  nb::bytes bytes(words_.data(), words_.size());
+  nb::bytes bytes(room_.data(), size_);
   if (constants_.empty()) return bytes;
   nb::list parts;
   parts.append(bytes);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstring>
 #include <string>
 
 #include "foreign.hpp"
@@ -14,6 +15,8 @@ class Signature {
  public:
   /// With `may_borrow`, the call will run on the current stream of its first foreign array.
   explicit Signature(bool may_borrow);
+  Signature(const Signature&) = delete;
+  Signature& operator=(const Signature&) = delete;
 
   void add_arguments(nb::handle value);
   OneOrMore<Tensor> add_outputs(nb::handle out);
@@ -35,9 +38,19 @@ class Signature {
   Tensor add_array(nb::handle array, std::size_t position);
   void add_constant(nb::handle value);
   // NOLINTNEXTLINE(bugprone-sizeof-expression): a pointer adds its own bytes.
-  void append(auto word) { words_.append(reinterpret_cast<const char*>(&word), sizeof word); }
+  void append(auto word) { append(&word, sizeof word); }
+  void append(const void* bytes, std::size_t count) {
+    if (count > room_.size() - size_) grow(count);
+    std::memcpy(room_.data() + size_, bytes, count);
+    size_ += count;
+  }
+  void grow(std::size_t count);
 
-  std::string words_;
+  /// The key's bytes are the first `size_` of `room_`, which is one of the two before it.
+  std::array<char, 512> small_room_;
+  std::vector<char> large_room_;
+  std::span<char> room_ = small_room_;
+  std::size_t size_ = 0;
   std::vector<nb::object> constants_;
   std::vector<nb::object> compounds_;
   std::vector<Argument> arguments_;

@@ -2,6 +2,8 @@
 
 #include <nanobind/stl/pair.h>
 
+#include <unordered_map>
+
 #include "bindings.hpp"
 
 namespace fusewise::python::torch {
@@ -9,28 +11,57 @@ namespace {
 
 constexpr const char* helpers = "fusewise._torch";
 
+/// For each storage that is imported, how often we have raised its version. The GIL guards it.
+auto& own_writes = *new std::unordered_map<PyObject*, std::weak_ptr<std::int64_t>>;
+
+/// Watches an imported tensor. `resize_` and `share_memory_` move its memory.
 class Lender final : public detail::Lender {
  public:
-  explicit Lender(nb::object object) : object_(hold(std::move(object))) {}
+  explicit Lender(nb::handle tensor)
+      : tensor_(nb::borrow(tensor)),
+        storage_(tensor.attr("untyped_storage")()),
+        bytes_(count_bytes()),
+        has_version_(!tensor.attr("is_inference")().is(Py_True)) {
+    std::weak_ptr<std::int64_t>& shared = own_writes[storage_.ptr()];
+    if (own_writes_ = shared.lock(); !own_writes_)
+      shared = own_writes_ = std::make_shared<std::int64_t>();
+  }
+
+  ~Lender() override {
+    const WithGil gil;
+    const std::array objects{tensor_.release(), storage_.release()};
+    if (!gil) return;
+    if (own_writes_.use_count() == 1) own_writes.erase(objects[1].ptr());
+    own_writes_.reset();
+    for (const nb::handle object : objects) parking([&] { object.dec_ref(); });
+  }
+  Lender(const Lender&) = delete;
+  Lender& operator=(const Lender&) = delete;
 
   State state() override {
     const WithGil gil;
     if (!gil) throw Error("the interpreter is exiting.");
-    const auto [address, version] =
-        nb::cast<std::pair<std::uintptr_t, std::int64_t>>(call("state"));
-    return {reinterpret_cast<void*>(address), version};
+    if (count_bytes() < bytes_)
+      throw ValueError("torch has shrunk or freed the storage of an imported tensor.");
+    return {PyLong_AsVoidPtr(tensor_.attr("data_ptr")().ptr()),
+            has_version_ ? nb::cast<std::int64_t>(tensor_.attr("_version")) - *own_writes_ : 0};
   }
 
   void note_write() override {
-    if (const WithGil gil; gil) call("note_write");
+    const WithGil gil;
+    if (!gil || !has_version_) return;
+    ++*own_writes_;
+    note_writes(nb::make_tuple(tensor_));
   }
 
  private:
-  nb::object call(const char* method) const {
-    return parking([&] { return nb::handle(object_.get()).attr(method)(); });
-  }
+  std::int64_t count_bytes() const { return nb::cast<std::int64_t>(storage_.attr("nbytes")()); }
 
-  std::shared_ptr<PyObject> object_;
+  nb::object tensor_;
+  nb::object storage_;
+  std::int64_t bytes_;
+  bool has_version_;
+  std::shared_ptr<std::int64_t> own_writes_;
 };
 
 }  // namespace
@@ -61,14 +92,13 @@ void refuse_tracers() {
   }
 }
 
-void note_writes(const nb::list& tensors) {
-  static constinit Imported increment_version(helpers, "increment_version");
+void note_writes(nb::handle tensors) {
+  static constinit Imported increment_version("torch._C", "_increment_version");
   parking([&] { increment_version(tensors); });
 }
 
 std::shared_ptr<detail::Lender> lender_of(nb::handle tensor) {
-  static constinit Imported type(helpers, "Lender");
-  return std::make_shared<Lender>(parking([&] { return type(tensor); }));
+  return parking([&] { return std::make_shared<Lender>(tensor); });
 }
 
 }  // namespace fusewise::python::torch

@@ -10,8 +10,8 @@ namespace fusewise::python::torch {
 /// Throws unless the tensor's memory holds its values, and autograd does not need to see it used.
 void check_plain(nb::handle tensor, bool is_complex);
 void refuse_tracers();
-/// Tells autograd.
-void note_writes(const nb::list& tensors);
+/// Tells autograd about a list or a tuple of tensors.
+void note_writes(nb::handle tensors);
 /// For a detached tensor.
 std::shared_ptr<detail::Lender> lender_of(nb::handle tensor);
 

@@ -1,15 +1,12 @@
 """What torch's tensors need beyond DLPack. It is imported when the first of them arrives."""
 
 import operator
-import weakref
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from fusewise._creation import asarray
-
-increment_version = torch.autograd.graph.increment_version
 
 # Quick calls, one of which is true whenever torch is recording operations.
 SIGNS_OF_TRACING = (
@@ -39,32 +36,6 @@ def check_type(kind: type[Any]) -> None:
             "as a fake tensor or a wrapper, so its memory does not hold its values. Pass a plain "
             "tensor."
         )
-
-
-# For each storage, how often we have raised its version.
-_OWN_WRITES: weakref.WeakKeyDictionary[Any, list[int]] = weakref.WeakKeyDictionary()
-
-
-class Lender:
-    """Watches an imported tensor. `resize_` and `share_memory_` move its memory."""
-
-    def __init__(self, tensor: Any) -> None:
-        self._tensor, self._storage = tensor, tensor.untyped_storage()
-        self._bytes = self._storage.nbytes()
-        self._has_version = not tensor.is_inference()
-        self._own_writes = _OWN_WRITES.setdefault(self._storage, [0])
-
-    def state(self) -> tuple[int, int]:
-        """Its address, and a number that changes when torch writes to it."""
-        if self._storage.nbytes() < self._bytes:
-            raise ValueError("torch has shrunk or freed the storage of an imported tensor.")
-        version = self._tensor._version - self._own_writes[0] if self._has_version else 0
-        return self._tensor.data_ptr(), version
-
-    def note_write(self) -> None:
-        if self._has_version:
-            self._own_writes[0] += 1
-            increment_version(self._tensor)
 
 
 def _assign_whole(target: Any, value: Any) -> None:

@@ -250,7 +250,7 @@ def test_torch_waits_for_a_write_on_a_named_stream(torch, x, write):
 
 def test_memory_that_we_have_freed_is_there_for_torch(torch):
     size = torch.cuda.mem_get_info()[0] * 6 // 10
-    ours = fw.empty(size, "uint8", "cuda")
+    ours = fw.empty(size, dtype="uint8", device="cuda")
     del ours
     assert torch.empty(size, dtype=torch.uint8, device="cuda").nbytes == size
     torch.cuda.empty_cache()

@@ -102,7 +102,7 @@ def test_row_programs_have_the_bits_of_separate_calls(device, function):
 
 
 def test_takes_and_puts_each_reach_their_own_tensor(device):
-    xs = noise([(rows, 64) for rows in range(4, 44)])
+    xs = noise([(rows, 64) for rows in range(4, 104)])
     tensors, (row,) = on(device, xs), on(device, [np.array(-2)])
     assert_all_same(fw.eval([fw.take(x, row, 0) for x in tensors]), [x[-2] for x in xs])
     puts = [fw.put(x, row, float(i), 0) for i, x in enumerate(tensors)]

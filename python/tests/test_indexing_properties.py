@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import fusewise as fw
 import indexing_oracle as oracle
 from indexing_oracle import assert_bits, lenient, random_bits
-from support import ALL_DTYPES, host
+from support import ALL_DTYPES
 
 # Hypothesis draws only the seed: its own choices would favour empty and tiny cases.
 SEEDS = st.integers(0, 2**32)
@@ -112,7 +112,7 @@ def test_the_default_mode_differs_only_by_its_error(device, name, seed):
 
     def run():
         operands = map(dice.tensor, [x, indices, *values])
-        return host(getattr(fw, name)(*operands, axis))
+        return fw.eval(getattr(fw, name)(*operands, axis)).to("cpu")
 
     if (oracle.positions(indices, extent) == extent).any():
         with pytest.raises(IndexError, match=f"extent {extent}"):

@@ -10,7 +10,14 @@ import pytest
 import fusewise as fw
 from support import assert_same, host, numpy_dtype
 
-COMPARISONS = [operator.lt, operator.le, operator.eq, operator.ne, operator.ge, operator.gt]
+COMPARISONS = {
+    operator.lt: fw.less,
+    operator.le: fw.less_equal,
+    operator.eq: fw.equal,
+    operator.ne: fw.not_equal,
+    operator.ge: fw.greater_equal,
+    operator.gt: fw.greater,
+}
 
 
 def tensor(values, dtype, device):
@@ -24,6 +31,23 @@ def test_a_comparison_sees_16_bits_as_they_would_be_stored(device, dtype):
     assert host(fw.where(x > 0, 0.1, x) == 0.1)
     assert host(x / 3 == fw.eval(x / 3))
     assert host(x / 3 == fw.eval(x / 3).astype(fw.float32))
+
+
+@pytest.mark.parametrize("compare", COMPARISONS)
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_16_bit_formula_compares_with_a_number_as_its_stored_value_does(device, compare, dtype):
+    """Every 16-bit value, moved to both sides of the ties around it."""
+    info = ml_dtypes.finfo(numpy_dtype(dtype))
+    every = np.arange(2**16, dtype=np.uint16).view(info.dtype)
+    eps, least, most = float(info.eps), float(info.smallest_subnormal), float(info.max)
+    x = fw.asarray(every, device=device)
+    for factor in (0.5, 1.5, 1 - eps / 4, 1 + eps / 4, 1 + eps / 2, 1 + eps / 2 + 2**-22):
+        with np.errstate(all="ignore"):
+            stored = (every.astype("f") * np.float32(factor)).astype(info.dtype).astype("f")
+        for size in (0.0, least, 2 * least, 1.0, 1 + eps, 2 - eps, most, np.inf, np.nan):
+            for limit in (size, -size):
+                assert np.array_equal(host(compare(x * factor, limit)), compare(stored, limit))
+        assert np.array_equal(host(COMPARISONS[compare](1, x * factor)), compare(1, stored))
 
 
 def test_a_test_for_overflow_sees_16_bits_as_they_would_be_stored(device):
@@ -112,6 +136,35 @@ def test_a_norm_overflows_only_if_its_result_does(device, norm, pairs, order, dt
     x = fw.asarray(rows, device=device)
     x = x if order == "C" else fw.eval(x.T).T
     np.testing.assert_allclose(host(norm(x, signs.shape, eps=0)), np.sign(rows), rtol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(300, 40), (9, 4096), (3, 70000), (2, 600000)], ids=str)
+def test_rare_rows_are_right_in_place_and_among_other_outputs(device, shape):
+    rows = np.random.default_rng(0).standard_normal(shape)
+    rows[1] *= 1e200
+    unit = rows / np.abs(rows).max(axis=1, keepdims=True)
+    normed = unit / np.sqrt(np.mean(unit**2, axis=1, keepdims=True))
+    twice = (normed - normed.mean(axis=1, keepdims=True)) / normed.std(axis=1, keepdims=True)
+    deviation = unit.std(axis=1) * np.abs(rows).max(axis=1)
+
+    x = fw.asarray(rows, device=device, copy=True)
+    y = fw.layer_norm(fw.rms_norm(x, shape[1:], eps=0) * 1e300, shape[1:], eps=0)
+    out = x, *fw.eval(fw.zeros((2, shape[0]), dtype="float64", device=device))
+    fw.eval(y, y.max(axis=1), x.std(axis=1), out=out)
+    for actual, expected in zip(out, (twice, twice.max(axis=1), deviation), strict=True):
+        np.testing.assert_allclose(host(actual), expected, rtol=1e-12, atol=1e-13)
+
+
+@pytest.mark.parametrize("shape", [(40, 3), (40, 300), (100000, 4), (5, 60, 70)], ids=str)
+@pytest.mark.parametrize("axis", [0, None])
+def test_a_deviation_is_rescaled_across_rows_and_over_several_axes(device, shape, axis):
+    values = np.random.default_rng(0).standard_normal(shape)
+    values[..., 1] *= 1e300
+    scale = np.abs(values).max(axis=axis)
+    expected = (values / scale).std(axis=axis) * scale
+    np.testing.assert_allclose(
+        host(fw.std(fw.asarray(values, device=device), axis)), expected, 1e-12
+    )
 
 
 def test_a_row_does_not_depend_on_the_rows_beside_it(device):

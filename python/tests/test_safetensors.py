@@ -101,7 +101,7 @@ def test_errors(path):
 def test_loads_straight_to_a_device_in_many_pieces(path, device):
     arrays = {"large": counting(10_000_019, dtype="int32"), "small": counting(3, dtype="int8")}
     fw.save_safetensors(path, arrays)
-    for mmap in (False, True):
-        for name, x in fw.load_safetensors(path, device=device, mmap=mmap).items():
-            assert x.device == fw.empty(1, device=device).device
+    for options in ({"device": device}, {"mmap": True}):
+        for name, x in fw.load_safetensors(path, **options).items():
+            assert x.device == fw.empty(1, device=options.get("device")).device
             assert_same(x, arrays[name])

@@ -7,6 +7,7 @@
 #include "core/dtype_traits.hpp"
 #include "core/fail.hpp"
 #include "graph/node.hpp"
+#include "ops/rescaling.hpp"
 
 namespace fusewise {
 namespace {
@@ -60,10 +61,10 @@ class Rows {
 /// A float in the dtype that it is computed in, so that comparisons see it unrounded.
 Expr computed(const Expr& x) { return is_half(x.dtype()) ? promote_to(x, float32) : x; }
 
-/// `eps` for squares that are scaled by `scale` twice. If it is positive, it stays so.
 Expr scaled_eps(const Expr& eps, const Expr& scale) {
-  const double least = scale.dtype() == float64 ? 0x1p-1022 : 0x1p-126;
-  return maximum(eps * scale * scale, minimum(eps, least));
+  const DType dtype = scale.dtype();
+  return compute_node({&ops::scaled_eps_definition, 0, {dtype, dtype}}, dtype,
+                      std::array{eps, scale});
 }
 
 Expr with_dtype(const Expr& y, DType dtype) {
@@ -81,31 +82,34 @@ Expr over_root_mean_square(const Expr& x, const Expr& eps) {
   const Expr scale = rescale(usual, 0), is_needed = scale != 1;
   const Expr scaled = deviation(x, 0, scale);
   const Expr rescaled = mean(if_needed(is_needed, scaled * scaled), -1, keep);
-  return x * scale * rsqrt(where(is_needed, rescaled + scaled_eps(eps, scale), usual));
+  return where_rarely(is_needed, scaled * rsqrt(rescaled + scaled_eps(eps, scale)),
+                      x * rsqrt(usual));
+}
+
+/// `standardized`, for rows whose sums leave the range of their dtype, or that hardly vary.
+Expr standardized_with_care(const Expr& x, const Expr& eps, const Expr& scale,
+                            const Expr& is_needed) {
+  // Scaling by a power of two changes no digit, and keeps the sum finite.
+  const auto count = static_cast<std::uint64_t>(x.shape().back());
+  const double shrink = 1 / static_cast<double>(std::bit_ceil(count));
+  const Expr centre = sum(if_needed(is_needed, x * shrink), -1, {.keepdims = true}) /
+                      (static_cast<double>(count) * shrink);
+  const Expr scaled = deviation(x, centre, scale);
+  const Expr error = mean(if_needed(is_needed, scaled), -1, keep);
+  const Expr squares = mean(if_needed(is_needed, scaled * scaled), -1, keep);
+  return (scaled - error) * rsqrt(maximum(squares - error * error, 0) + scaled_eps(eps, scale));
 }
 
 /// `(x - mean(x)) / sqrt(var(x) + eps)`, for float32 or float64.
 Expr standardized(const Expr& x, const Expr& eps) {
-  // Scaling by a power of two changes no digit, and keeps the sum finite.
-  const auto count = static_cast<std::uint64_t>(x.shape().back());
-  const double shrink = 1 / static_cast<double>(std::bit_ceil(count));
-  const Expr centre =
-      sum(x * shrink, -1, {.keepdims = true}) / (static_cast<double>(count) * shrink);
-  const Expr centred = x - centre, variance = mean(centred * centred, -1, keep);
+  const Expr centre = mean(x, -1, keep), centred = x - centre;
+  const Expr variance = mean(centred * centred, -1, keep);
   const Expr usual = variance + eps, scale = rescale(usual, centre);
-
   // In a row that hardly varies, the centre's own error is no longer small beside the deviations.
   const Expr is_flat = (variance <= centre * centre * 0x1p-20) & (centre != 0);
   const Expr is_needed = (scale != 1) | is_flat;
-  const Expr scaled = deviation(x, centre, scale);
-  const Expr error = where(is_needed, mean(if_needed(is_needed, scaled), -1, keep), 0);
-  const Expr squares = mean(if_needed(is_needed, scaled * scaled), -1, keep);
-  const Expr refined = maximum(squares - error * error, 0) + scaled_eps(eps, scale);
-  const Expr factor = rsqrt(where(is_needed, refined, usual));
-
-  // The refined centre is `high + low`. An ordinary row has a scale of 1, and no low part.
-  const Expr high = centre * scale + error, low = error - (high - centre * scale);
-  return fma(fma(x, scale, -high), factor, -(low * factor));
+  return where_rarely(is_needed, standardized_with_care(x, eps, scale, is_needed),
+                      centred * rsqrt(usual));
 }
 
 }  // namespace

@@ -171,7 +171,7 @@ Scatter scatter_of_float64(std::span<const Expr> parts, const Reduction& reducti
         scatter(if_needed(is_needed, scaled), if_needed(is_needed, scaled * scaled), reduction);
     rescaled = rescaled ? *rescaled + own : own;
   }
-  return {where(is_needed, rescaled.value(), *usual), scale};
+  return {where_rarely(is_needed, rescaled.value(), *usual), scale};
 }
 
 Expr spread(std::string_view operation, bool takes_root, const Expr& x, const ReducedAxes& axis,
@@ -241,6 +241,12 @@ Expr rescale(const Expr& mean_square, const Expr& centre) {
   const DType dtype = mean_square.dtype();
   return compute_node({&ops::rescale_definition, 0, {dtype, dtype}}, dtype,
                       std::array{mean_square, centre});
+}
+
+Expr where_rarely(const Expr& is_rare, const Expr& rare, const Expr& usual) {
+  const DType dtype = usual.dtype();
+  return compute_node({&ops::where_rarely_definition, 0, {bool_, dtype, dtype}}, dtype,
+                      std::array{is_rare, rare, usual});
 }
 
 Expr if_needed(const Expr& is_needed, const Expr& x) {

@@ -30,6 +30,7 @@ Expr integer_deviation(const Expr& x, const Expr& origin);
 
 // These are the nodes of ops/rescaling.hpp, for float32 or float64.
 Expr rescale(const Expr& mean_square, const Expr& centre);
+Expr where_rarely(const Expr& is_rare, const Expr& rare, const Expr& usual);
 Expr if_needed(const Expr& is_needed, const Expr& x);
 Expr deviation(const Expr& x, const Expr& centre, const Expr& scale);
 

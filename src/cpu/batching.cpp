@@ -31,7 +31,7 @@ Batching::Batching(const plan::Loop& loop, const plan::Passes& passes)
       threads(choose_threads(loop, /*slow_operands=*/0)),
       is_large(loop.bytes() >= min_large_bytes) {
   std::int64_t fold_bytes = 1;
-  for (std::size_t pass = 0; pass < passes.each.size(); ++pass) {
+  for (std::size_t pass = 0; pass < passes.usual_count(); ++pass) {
     fold_bytes = std::max(fold_bytes, bytes_of(passes.folds_of(pass)));
   }
   const std::int64_t tile_size = std::max(tile_bytes / power_at_least(fold_bytes), max_parts);
@@ -54,7 +54,7 @@ Batching::Batching(const plan::Loop& loop, const plan::Passes& passes)
         std::max<std::int64_t>(tile_size / power_at_least(round_up(batch, max_lanes)), wide_radix));
   } else {
     tile = std::min(padded_along(length), tile_size);
-    const bool only_folds = passes.usually_takes_one() && !loop.stores_any(/*per_row=*/false);
+    const bool only_folds = passes.usual_count() == 1 && !loop.stores_any(/*per_row=*/false);
     const std::int64_t tiles = is_large && only_folds && length <= tile ? tiles_of_large_batch : 1;
     batch = std::min(tiles * tile_size / tile, neighbours);
   }

@@ -37,7 +37,7 @@ plan::Loop with_long_vectors(plan::Loop loop) {
 enum Extra : std::uint8_t { by_many, by_parts, folding_kernel, extra_count };
 
 std::size_t number_of(Extra extra, const plan::Passes& passes, std::size_t pass) {
-  return plan::row_program(passes.each.size()) + 1 + extra_count * pass + extra;
+  return plan::deciding_program(passes.each.size()) + 1 + extra_count * pass + extra;
 }
 
 }  // namespace
@@ -56,6 +56,7 @@ class RowSchedule::Worker {
         batch_buffer_(batch_buffer) {
     const std::int64_t columns = batching_.is_across ? batching_.batch : batching_.length;
     if (batching_.is_large) streaming_ = streaming_stores(loop_, words, columns);
+    point_at_slots(0, passes_.first_kept);
   }
 
   ~Worker() {
@@ -66,12 +67,26 @@ class RowSchedule::Worker {
 
   void use_trays_at(std::uintptr_t address) { trays_ = address; }
 
+  /// What was there could be subnormal, and so slow.
+  void clear_padding() const {
+    for (std::size_t slot = 0; slot < passes_.first_row_value; ++slot) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): kernels take addresses as words.
+      std::memset(reinterpret_cast<void*>(batch_buffer_ + schedule_.slot_offsets_[slot]), 0,
+                  schedule_.min_rows_ * passes_.slots[slot].bits / 8);
+    }
+  }
+
   void run(std::int64_t batch) {
     poll_interrupts();
     move_to(batch);
-    for (pass_ = 0; pass_ < passes_.each.size(); ++pass_) {
-      run_row_program();
-      if (can_skip_pass()) continue;
+    bool falls_back = false;
+    for (pass_ = 0;; ++pass_) {
+      if (!falls_back && passes_.fallback && pass_ == passes_.fallback->deciding_pass && decide()) {
+        falls_back = true;
+        pass_ = passes_.usual_count();
+      }
+      if (pass_ == (falls_back ? passes_.each.size() : passes_.usual_count())) break;
+      run_row_program(plan::row_program(pass_));
       folds_ = folds_of_pass();
       if (batching_.part != 0) {
         share_pass(batch);
@@ -81,7 +96,7 @@ class RowSchedule::Worker {
         take_totals(fold(0, batching_.length));
       }
     }
-    run_row_program();
+    run_row_program(plan::last_row_program(passes_.each.size(), falls_back));
   }
 
  private:
@@ -91,13 +106,12 @@ class RowSchedule::Worker {
             code_.function(number_of(by_parts, passes_, pass_))};
   }
 
-  bool can_skip_pass() const {
-    const plan::Pass& pass = passes_.each[pass_];
-    return pass.is_optional() && std::ranges::none_of(pass.conditions, [&](std::size_t slot) {
-             const auto* bools =
-                 reinterpret_cast<const void*>(batch_buffer_ + schedule_.slot_offsets_[slot]);
-             return std::memchr(bools, 1, rows_) != nullptr;
-           });
+  /// Whether any row of the batch needs the fallback.
+  bool decide() {
+    run_row_program(plan::deciding_program(passes_.each.size()));
+    const std::uintptr_t bools = batch_buffer_ + schedule_.slot_offsets_[passes_.fallback->slot];
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): kernels take addresses as words.
+    return std::memchr(reinterpret_cast<const void*>(bools), 1, rows_) != nullptr;
   }
 
   void move_to(std::int64_t batch) {
@@ -121,9 +135,12 @@ class RowSchedule::Worker {
       addresses_[i] =
           starts_[i] + strides * operand.strides[loop_.row_axis()] * operand.kernel_address_step();
     }
-    for (std::size_t slot = 0; slot < passes_.slots.size(); ++slot) {
-      const std::int64_t skipped =
-          slot < passes_.first_kept ? 0 : first * (batching_.is_across ? batching_.pitch : 1);
+    point_at_slots(passes_.first_kept, passes_.slots.size(),
+                   first * (batching_.is_across ? batching_.pitch : 1));
+  }
+
+  void point_at_slots(std::size_t begin, std::size_t end, std::int64_t skipped = 0) {
+    for (std::size_t slot = begin; slot < end; ++slot) {
       addresses_[starts_.size() + slot] =
           batch_buffer_ + schedule_.slot_offsets_[slot] + skipped * (passes_.slots[slot].bits / 8);
     }
@@ -131,11 +148,12 @@ class RowSchedule::Worker {
 
   const std::uint64_t* scalars() const { return words_.data() + starts_.size(); }
 
-  void run_row_program() {
-    BlockFunction* function = code_.function(plan::row_program(pass_));
+  void run_row_program(std::size_t number) {
+    BlockFunction* function = code_.function(number);
     if (function == nullptr) return;
     point_at(0);
-    function(addresses_.data(), scalars(), schedule_.by_row_.steps.data(), 1, rows_, 0, &queue_);
+    function(addresses_.data(), scalars(), schedule_.by_row_.steps.data(), 1,
+             std::max(rows_, schedule_.min_rows_), 0, &queue_);
   }
 
   /// Makes the kernels store the pass's folds in a tray, from `position` on.
@@ -234,9 +252,11 @@ class RowSchedule::Worker {
     take_totals(shared);
   }
 
-  void take_totals(const Tray& tray) const {
+  void take_totals(const Tray& tray) {
+    const std::size_t first = passes_.each[pass_].first_fold;
+    point_at_slots(first, first + folds_.slots.size());
     for (std::size_t i = 0; i < folds_.slots.size(); ++i) {
-      const std::int64_t offset = schedule_.slot_offsets_[passes_.each[pass_].first_fold + i];
+      const std::int64_t offset = schedule_.slot_offsets_[first + i];
       // NOLINTBEGIN(performance-no-int-to-ptr): kernels take addresses as words.
       std::memcpy(reinterpret_cast<void*>(batch_buffer_ + offset),
                   reinterpret_cast<const void*>(tray.plane(i)), rows_ * folds_.slots[i].bits / 8);
@@ -272,6 +292,9 @@ RowSchedule::RowSchedule(plan::Loop planned, plan::Passes passes)
   find_reaches();
   grouping_ = {loop(), by_element_.accesses};
   lay_out_buffers();
+  const auto is_per_row = [&](const Operand& operand) { return loop().is_per_row(operand); };
+  if (!loop().checks && std::ranges::none_of(loop().operands, is_per_row))
+    min_rows_ = target().vector_bits / 32;
 }
 
 void RowSchedule::find_reaches() {
@@ -360,7 +383,7 @@ void RowSchedule::add_class(plan::Key& key) const {
 }
 
 std::string RowSchedule::describe() const {
-  const std::size_t count = passes_.each.size();
+  const std::size_t count = passes_.usual_count();
   return fmt::format(
       "{} pass{} {} rows{}, batches of {} in tiles of {} on {} thread{}{}, {}-bit vectors{}{};{}",
       count, count == 1 ? "" : "es", batching_.is_across ? "across" : "along",
@@ -404,7 +427,10 @@ std::string RowSchedule::print(std::span<const ir::Program> programs,
                            batching_, operands, by_element_.accesses, scalar_words);
     }
   }
-  print_if_needed(plan::row_program(passes_.each.size()), by_row_);
+  for (std::size_t number = plan::row_program(passes_.each.size()); number < programs.size();
+       ++number) {
+    print_if_needed(number, by_row_);
+  }
   return text.finish();
 }
 
@@ -420,6 +446,7 @@ void RowSchedule::launch(const plan::Code& code, std::span<const std::uint64_t> 
   const auto work = [&](std::int64_t begin, std::int64_t end) {
     const std::uintptr_t buffer = ThreadBuffer::of_task(batch_bytes_ + tray_bytes_);
     Worker worker(*this, machine_code, words, buffer);
+    worker.clear_padding();
     worker.use_trays_at(buffer + batch_bytes_);
     for (std::int64_t batch = begin; batch < end; ++batch) worker.run(batch);
   };

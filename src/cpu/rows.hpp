@@ -42,6 +42,8 @@ class RowSchedule final : public plan::Schedule {
   Grouping grouping_;
   /// What all operands that repeat stand still for, or 0.
   std::int64_t period_ = 0;
+  /// Row programs that reach only slots, which are padded, run on a whole register at least.
+  std::int64_t min_rows_ = 0;
   /// Each slot's offset in the buffer of a batch. That of a fold is for its totals.
   std::vector<std::int64_t> slot_offsets_;
   std::int64_t batch_bytes_ = 0;

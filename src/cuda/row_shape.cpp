@@ -56,7 +56,7 @@ class Fitter {
       : shape_(shape),
         loop_(loop),
         chip_(chip),
-        has_one_pass_(passes.usually_takes_one()),
+        has_one_pass_(passes.usual_count() == 1),
         is_ordered_(std::ranges::any_of(passes.each, &plan::Pass::is_ordered)),
         fold_bytes_(std::max<int>(std::ssize(passes.folds()), 1) * shape.fold_word_bytes),
         kept_bytes_(passes.kept().size() <= max_kept_slots

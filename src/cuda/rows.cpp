@@ -141,16 +141,18 @@ class Rows final : public Skeleton {
   std::string print_definitions() const override {
     std::string table, identities;
     for (const plan::Pass& pass : passes_.each) {
-      table +=
-          fmt::format("{{{}, {}, {}, {}, {{{}}}}}, ", pass.first_fold, pass.fold_count,
-                      pass.is_ordered, pass.conditions.size(), fmt::join(pass.conditions, ", "));
+      table += fmt::format("{{{}, {}, {}}}, ", pass.first_fold, pass.fold_count, pass.is_ordered);
     }
     for (const plan::Slot& fold : passes_.folds())
       identities += fmt::format("{:#x}, ", fold.identity);
+    const std::size_t count = passes_.each.size();
+    const auto [deciding_pass, usual_count, slot] =
+        passes_.fallback.value_or(plan::Fallback{count, count, 0});
     return fmt::format(R"(#define FW_CLUSTER {}
 using FoldWord = u{};
 using KeptWord = u{};
 constexpr int row_lanes = {}, operand_ports = {}, first_kept_port = {}, pass_count = {};
+constexpr int deciding_pass = {}, usual_count = {}, decision_port = {};
 constexpr Pass passes[] = {{{}}};
 
 FW_INLINE FoldWord identity_of(int fold) {{
@@ -160,8 +162,8 @@ FW_INLINE FoldWord identity_of(int fold) {{
 )",
                        shape_.cluster_blocks > 1 ? "__cluster_dims__(cluster_blocks, 1, 1)" : "",
                        8 * shape_.fold_word_bytes, 8 * shape_.kept_word_bytes, shape_.row_lanes(),
-                       passes_.operand_ports, passes_.port_of(passes_.first_kept),
-                       passes_.each.size(), table, identities);
+                       passes_.operand_ports, passes_.port_of(passes_.first_kept), count,
+                       deciding_pass, usual_count, passes_.port_of(slot), table, identities);
   }
 
   std::string print_programs(std::span<const ir::Program> programs) const override {

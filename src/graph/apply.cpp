@@ -96,6 +96,13 @@ Expr apply_row(const ops::Row& row, std::span<const Expr> operands) {
     if (const auto exact = exactly_comparable(operands[0], operands[1]))
       return apply_row(row, *exact);
   }
+  if (is_comparison(row) && &row >= &ops::row(ops::Code::less)) {
+    // `a > b` is the opposite of `a <= b`, and `a >= b` of `a < b`.
+    const bool is_less =
+        &row == &ops::row(ops::Code::less) || &row == &ops::row(ops::Code::greater_equal);
+    if (const auto wide = without_rounding(operands[0], operands[1], is_less))
+      return apply_row(row, *wide);
+  }
 
   const DType computed = traits(common).compute;
   const bool decays =

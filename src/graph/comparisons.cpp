@@ -39,7 +39,27 @@ std::optional<std::array<Expr, 2>> integer_first(const Expr& integer, const Expr
   return {{where(imag(stored) == 0.0, difference(integer, real(stored)), 1.0), 0.0}};
 }
 
+/// Whether comparing `x` with `limit` would round it at each element.
+bool would_round(const Expr& x, const Expr& limit) {
+  const Node& node = node_of(x);
+  return is_half(node.dtype) && !node.is_weak && !node.keeps_bits && node_of(limit).is_weak &&
+         !is_complex(limit.dtype());
+}
+
+Expr rounding_bound(const Expr& limit, DType dtype, bool is_least) {
+  const Node::Compute compute{
+      &ops::rounding_bound_definition, is_least ? ops::rounding_bound_least : 0, {dtype}};
+  const Expr rounded = astype(limit, dtype);
+  return compute_node(compute, float32, {&rounded, 1}, [](Node& node) { node.is_weak = true; });
+}
+
 }  // namespace
+
+std::optional<std::array<Expr, 2>> without_rounding(const Expr& a, const Expr& b, bool is_less) {
+  if (would_round(a, b)) return {{promote_to(a, float32), rounding_bound(b, a.dtype(), is_less)}};
+  if (would_round(b, a)) return {{rounding_bound(a, b.dtype(), !is_less), promote_to(b, float32)}};
+  return std::nullopt;
+}
 
 std::optional<std::array<Expr, 2>> exactly_comparable(const Expr& a, const Expr& b) {
   const bool a_is_float = kind_of(a.dtype()) >= Kind::floating;

@@ -133,6 +133,22 @@ Element trace_difference(std::span<const Element> operands, Attributes /*attribu
   return {.dtype = float64, .value = (integer.nearest - operands[1].value) + integer.residual};
 }
 
+Element trace_rounding_bound(std::span<const Element> operands, Attributes attributes) {
+  const Element limit = encode(operands[0]);
+  const bool is_least = attributes.options == rounding_bound_least;
+  const Value x = is_least ? -limit.value : limit.value;
+  const auto value_of = [&](Value bits) { return decode(limit.dtype, bits).value; };
+
+  // The bound lies halfway between the magnitude `below` and the next, and a tie goes to the even.
+  const Value magnitude = limit.bits & (traits(limit.dtype).format.sign_bit() - 1);
+  const Value below = select(x < 0, magnitude - 1, magnitude), odd = below | 1;
+  const Value halfway = value_of(below) + (value_of(odd) - value_of(odd - 1)) * 0.5;
+  const Value last = unsigned_bits(halfway) - convert(below & 1, uint32);
+  const Value bound = select(x < 0, -reinterpret(last + 1, float32), reinterpret(last, float32));
+  const Value result = select(x < std::numeric_limits<double>::infinity(), bound, x);
+  return {float32, is_least ? -result : result};
+}
+
 Element trace_bitcast(std::span<const Element> operands, Attributes attributes) {
   const DType dtype = attributes.result;
   Element source = encode(operands[0]);
@@ -192,6 +208,7 @@ std::uint32_t astype_options(CastOptions options) {
 
 constinit const Definition astype_definition{"astype", 2, trace_astype};
 constinit const Definition difference_definition{"difference", 8, trace_difference};
+constinit const Definition rounding_bound_definition{"rounding_bound", 1, trace_rounding_bound};
 constinit const Definition bitcast_definition{"bitcast", 1, trace_bitcast};
 
 }  // namespace fusewise::ops

@@ -38,8 +38,9 @@ Value encode_e8m0(Value x, Rounding rounding, bool saturate) {
                                                          : 0;
   const Value is_least = (x <= 0) | (bits < 2 * least_e8m0 - carry / 2);
   const Value exponent = select(is_least, 0, maximum((bits + carry) >> single.fraction_bits, 1));
-  const Value finite = saturate ? minimum(exponent, format.max_finite()) : exponent;
-  return convert(select(saturate ? x != x : !(x >= 0), format.canonical_nan(), finite), uint8);
+  const Value finite = minimum(exponent, saturate ? format.max_finite() : format.canonical_nan());
+  const Value is_nan = saturate ? x != x : (x != x) | (x < 0);
+  return convert(select(is_nan, format.canonical_nan(), finite), uint8);
 }
 
 Value decode_narrow_float(Value narrow, DType dtype) {

@@ -28,6 +28,16 @@ Element trace_rescale(std::span<const Element> operands, Attributes attributes) 
           select(mean_square < std::numeric_limits<double>::infinity(), finite, range.down)};
 }
 
+Element trace_where_rarely(std::span<const Element> operands, Attributes attributes) {
+  return {attributes.result, select(operands[0].value, operands[1].value, operands[2].value)};
+}
+
+Element trace_scaled_eps(std::span<const Element> operands, Attributes attributes) {
+  const Value eps = operands[0].value, scale = operands[1].value;
+  const double least = attributes.result == float64 ? 0x1p-1022 : 0x1p-126;
+  return {attributes.result, maximum(eps * scale * scale, minimum(eps, least))};
+}
+
 Element trace_if_needed(std::span<const Element> operands, Attributes attributes) {
   return {attributes.result, select(operands[0].value, operands[1].value, 0)};
 }
@@ -40,8 +50,10 @@ Element trace_deviation(std::span<const Element> operands, Attributes attributes
 
 }  // namespace
 
-// They run once for a row or in a pass that is skipped, so they cost an element nothing.
+// They run once for a row or in the fallback, so they cost an element nothing.
 constinit const Definition rescale_definition{"rescale", 0, trace_rescale};
+constinit const Definition where_rarely_definition{"where_rarely", 0, trace_where_rarely};
+constinit const Definition scaled_eps_definition{"scaled_eps", 0, trace_scaled_eps};
 constinit const Definition if_needed_definition{"if_needed", 0, trace_if_needed};
 constinit const Definition deviation_definition{"deviation", 0, trace_deviation};
 

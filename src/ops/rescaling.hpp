@@ -1,8 +1,8 @@
 #pragma once
 
 // A sum of squares can overflow or underflow where its root does not. The norms and the variance
-// then sum again, scaled by a power of two. That second sum is a pass of its own, which a kernel
-// skips unless one of its rows needs it.
+// then sum again, scaled by a power of two. A row program does that in its fallback, which
+// plan/passes.hpp describes, so that ordinary rows do not pay for it.
 
 #include "ops/element.hpp"
 
@@ -12,12 +12,18 @@ namespace fusewise::ops {
 /// mean square can be trusted, and otherwise a power of two that brings the squares into range.
 extern const Definition rescale_definition;
 
-/// Takes a bool for each row, and an element. A fold of it has no particular value where the bool
-/// is false, so a kernel may skip the fold.
+/// `where`, for a condition that has one value for each row and is seldom true.
+extern const Definition where_rarely_definition;
+
+/// Takes such a condition, and an element. Where the condition is false it gives 0, and a fold of
+/// it has no particular value.
 extern const Definition if_needed_definition;
 
 /// `(x - centre) * scale`, which overflows only if its result does. Takes `x`, `centre` and
 /// `scale`.
 extern const Definition deviation_definition;
+
+/// Takes `eps` and `scale`, and gives `eps` for squares of scaled values. A positive one stays so.
+extern const Definition scaled_eps_definition;
 
 }  // namespace fusewise::ops

@@ -52,6 +52,7 @@ Kernel::Kernel(const KernelDraft& draft, Loop loop, const Request& request)
   } else if (loop.reduced) {
     const Passes& passes =
         rows_.emplace(draft.formula, loop, wiring_, backend.min_slot_bits()).passes();
+    loop.cost = std::max(loop.cost - rows_->fallback_cost(), 1);
     schedule_ = backend.schedule(std::move(loop), passes);
   } else {
     schedule_ = backend.schedule(std::move(loop));

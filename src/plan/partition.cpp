@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/rescaling.hpp"
 #include "plan/factors.hpp"
 #include "plan/families.hpp"
 
@@ -353,7 +354,10 @@ void Partition::expand(Handle vertex, Handle use) {
     groups[group].cost += compute->definition->cost;
   } else if (node.as<Node::Reduce>() != nullptr) {
     ++groups[group].cost;
-    ++groups[group].folds;
+    // A fallback's folds are in passes of their own.
+    const auto* input = node.inputs[0]->as<Node::Compute>();
+    const bool is_rare = input != nullptr && input->definition == &ops::if_needed_definition;
+    if (!is_rare || groups[group].folds == 0) ++groups[group].folds;
     const Handle found = find_use(dag_.input(vertex, 0), group, none);
     uses[use].inputs[0] = found;
     return;

@@ -10,9 +10,15 @@
 // Values are combined pairwise: neighbours, then neighbouring pairs, and so on. Padding a row with
 // identities changes nothing, and an aligned run of 2^k elements is a subtree that any thread may
 // take. That is all the freedom that a schedule has, and why every one gives the same bits.
+//
+// A formula may treat rare rows with more care, as the norms do. Its usual passes then leave that
+// part out, and a fallback follows them: more passes, which compute the whole formula. Before
+// anything is stored, a deciding program says whether a row needs the fallback. If so, it replaces
+// the usual passes that remain. It is right for every row, so a schedule may send others along.
 #pragma once
 
 #include <algorithm>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -25,10 +31,14 @@ struct Pass {
   std::size_t fold_count = 0;
   /// If not, its values may be combined in any order.
   bool is_ordered = false;
-  /// Slots of row values. If it has any, a schedule may skip the pass where they are all 0.
-  std::vector<std::size_t> conditions = {};
+};
 
-  bool is_optional() const { return !conditions.empty(); }
+struct Fallback {
+  /// The deciding program runs before this pass, which may be the fallback's first.
+  std::size_t deciding_pass;
+  std::size_t first_pass;
+  /// The row value that the deciding program sets to 0 or 1.
+  std::size_t slot;
 };
 
 /// A port that belongs to no operand.
@@ -51,10 +61,9 @@ struct Passes {
   std::vector<Slot> slots;
   std::size_t first_row_value = 0;
   std::size_t first_kept = 0;
+  std::optional<Fallback> fallback;
 
-  bool usually_takes_one() const {
-    return std::ssize(each) - std::ranges::count_if(each, &Pass::is_optional) == 1;
-  }
+  std::size_t usual_count() const { return fallback ? fallback->first_pass : each.size(); }
   std::size_t port_of(std::size_t slot) const { return operand_ports + slot; }
   std::span<const Slot> folds() const { return std::span(slots).first(first_row_value); }
   std::span<const Slot> folds_of(std::size_t pass) const {
@@ -74,5 +83,10 @@ inline std::int64_t bytes_of(std::span<const Slot> slots) {
 constexpr std::size_t row_program(std::size_t pass) { return 3 * pass; }
 constexpr std::size_t element_program(std::size_t pass) { return 3 * pass + 1; }
 constexpr std::size_t combining_program(std::size_t pass) { return 3 * pass + 2; }
+// These follow the programs of all the passes. The last two exist only with a fallback.
+constexpr std::size_t last_row_program(std::size_t passes, bool falls_back) {
+  return 3 * passes + (falls_back ? 1 : 0);
+}
+constexpr std::size_t deciding_program(std::size_t passes) { return 3 * passes + 2; }
 
 }  // namespace fusewise::plan

@@ -4,7 +4,6 @@
 #include "ops/casts.hpp"
 #include "ops/encoding.hpp"
 #include "ops/indexing.hpp"
-#include "ops/rescaling.hpp"
 #include "plan/tracer.hpp"
 
 namespace fusewise::plan {
@@ -66,12 +65,29 @@ Element recall(const Term& term, Place place) {
 
 RowProgram::RowProgram(const Formula& formula, const Loop& loop, const Wiring& wiring,
                        int min_slot_bits)
-    : formula_(formula), min_slot_bits_(min_slot_bits), timings_(formula.terms.size()) {
-  find_readiness(loop, wiring);
-  find_passes();
-  add_folds(wiring.copies);
-  add_row_values(wiring.copies);
-  add_conditions();
+    : formula_(formula), min_slot_bits_(min_slot_bits) {
+  find_readiness(usual_, loop, wiring);
+  std::vector<bool> is_per_row;
+  for (const Timing& timing : usual_.timings) is_per_row.push_back(timing.is_per_row);
+  usual_formula_ = find_usual_formula(formula, is_per_row);
+  if (usual_formula_) {
+    find_readiness(usual_, loop, wiring);
+    fallback_.first_pass = fallback_.end_pass = usual_.end_pass;
+    find_readiness(fallback_, loop, wiring);
+  }
+  passes_.each.resize(static_cast<std::size_t>(std::max(usual_.end_pass, fallback_.end_pass)));
+
+  for (Version* version : {&usual_, &fallback_}) {
+    find_passes(*version);
+    add_folds(*version, wiring.copies);
+  }
+  passes_.first_row_value = passes_.slots.size();
+  for (Version* version : {&usual_, &fallback_}) add_row_values(*version, wiring.copies);
+  if (usual_formula_) {
+    passes_.fallback = {static_cast<std::size_t>(deciding_pass_),
+                        static_cast<std::size_t>(usual_.end_pass), passes_.slots.size()};
+    passes_.slots.push_back({min_slot_bits});
+  }
   add_kept_values(wiring.copies);
 }
 
@@ -79,95 +95,109 @@ int RowProgram::slot_bits(const Term& term) const {
   return std::max(traits(real_dtype(held_dtype(term))).bits, min_slot_bits_);
 }
 
-void RowProgram::find_readiness(const Loop& loop, const Wiring& wiring) {
+const Formula& RowProgram::formula_of(const Version& version) const {
+  return &version == &usual_ && usual_formula_ ? usual_formula_->formula : formula_;
+}
+
+bool RowProgram::is_live(const Version& version, std::size_t term) const {
+  return &version != &usual_ || !usual_formula_ || usual_formula_->is_live[term];
+}
+
+bool RowProgram::computes_fold(const Version& version, std::size_t term) const {
+  if (formula_of(version).terms[term].kind != Formula::Kind::fold) return false;
+  if (&version == &usual_) return is_live(usual_, term);
+  return !is_live(usual_, term) || usual_formula_->differs[term] ||
+         usual_.timings[term].ready > deciding_pass_;
+}
+
+void RowProgram::find_readiness(Version& version, const Loop& loop, const Wiring& wiring) {
   std::vector<bool> is_port_per_row;
   for (const Operand& operand : loop.operands) {
     is_port_per_row.insert(is_port_per_row.end(), operand.fields, loop.is_per_row(operand));
   }
   passes_.operand_ports = is_port_per_row.size();
 
-  int pass_count = 0;
-  for (std::size_t i = 0; i < timings_.size(); ++i) {
-    const Term& term = formula_.terms[i];
-    Timing& timing = timings_[i];
-    timing.is_per_row = true;
+  const std::span<const Term> terms = formula_of(version).terms;
+  std::vector<Timing>& timings = version.timings;
+  timings.assign(terms.size(), {.is_per_row = true, .ready = version.first_pass});
+  version.end_pass = version.first_pass;
+  bool stores_elements = false;
+  for (std::size_t i = 0; i < terms.size(); ++i) {
+    if (!is_live(version, i)) continue;
+    const Term& term = terms[i];
+    Timing& timing = timings[i];
     timing.cost = term.compute != nullptr ? term.compute->definition->cost : load_cost;
     for (const std::size_t input : term.used_inputs()) {
-      timing.is_per_row = timing.is_per_row && timings_[input].is_per_row;
-      timing.ready = std::max(timing.ready, timings_[input].ready);
-      if (!timings_[input].is_per_row) timing.cost += std::min(timings_[input].cost, costly);
+      timing.is_per_row = timing.is_per_row && timings[input].is_per_row;
+      timing.ready = std::max(timing.ready, timings[input].ready);
+      if (!timings[input].is_per_row) timing.cost += std::min(timings[input].cost, costly);
     }
     if (term.kind == Formula::Kind::fold) {
       timing.is_per_row = true;
-      ++timing.ready;
+      timing.ready = computes_fold(version, i) ? timing.ready + 1 : version.first_pass;
     } else if (term.kind != Formula::Kind::compute && term.kind != Formula::Kind::scalar) {
       timing.is_per_row = is_port_per_row[wiring.wires[term.slot].port];
     }
-    pass_count = std::max(pass_count, timing.ready + (timing.is_per_row ? 0 : 1));
+    version.end_pass = std::max(version.end_pass, timing.ready + (timing.is_per_row ? 0 : 1));
+    stores_elements = stores_elements || (term.kind == Formula::Kind::store && !timing.is_per_row);
   }
-  passes_.each.resize(static_cast<std::size_t>(pass_count));
+  if (&version != &usual_ || !usual_formula_) return;
+
+  // The decision comes as late as it can, but before a store overwrites an input.
+  deciding_pass_ = version.end_pass - (stores_elements ? 1 : 0);
+  for (const std::size_t condition : usual_formula_->conditions) {
+    deciding_pass_ = std::max(deciding_pass_, timings[condition].ready);
+  }
+  version.end_pass = deciding_pass_ + (stores_elements ? 1 : 0);
 }
 
-std::optional<std::size_t> RowProgram::condition_of(const Term& fold) const {
-  const Term& input = formula_.terms[fold.inputs[0]];
-  const bool is_conditional =
-      input.compute != nullptr && input.compute->definition == &ops::if_needed_definition &&
-      !timings_[fold.inputs[0]].is_per_row && timings_[input.inputs[0]].is_per_row;
-  return is_conditional ? std::optional<std::size_t>(input.inputs[0]) : std::nullopt;
-}
-
-void RowProgram::find_passes() {
-  const int last = static_cast<int>(passes_.each.size()) - 1;
-  for (std::size_t i = 0; i < timings_.size(); ++i) {
-    const Term& term = formula_.terms[i];
-    if (term.kind == Formula::Kind::fold && !condition_of(term))
-      is_required_.set(timings_[i].ready - 1);
-    if (term.kind == Formula::Kind::store && !timings_[i].is_per_row) is_required_.set(last);
-  }
-
-  for (std::size_t i = timings_.size(); i-- > 0;) {
-    const Term& term = formula_.terms[i];
-    Timing& timing = timings_[i];
-    const bool is_fold = term.kind == Formula::Kind::fold;
+void RowProgram::find_passes(Version& version) {
+  std::vector<Timing>& timings = version.timings;
+  for (std::size_t i = timings.size(); i-- > 0;) {
+    const Term& term = formula_of(version).terms[i];
+    Timing& timing = timings[i];
+    const bool is_fold = computes_fold(version, i);
     if (timing.is_per_row && !is_fold) continue;
-    if (term.kind == Formula::Kind::store) timing.first_pass = timing.last_pass = last;
+    if (term.kind == Formula::Kind::store)
+      timing.first_pass = timing.last_pass = version.end_pass - 1;
     const int pass = is_fold ? timing.ready - 1 : timing.first_pass;
+    if (pass == never) continue;
     for (const std::size_t input : term.used_inputs()) {
-      timings_[input].is_read_by_elements = true;
-      // Nothing is kept for a pass that is seldom taken.
-      if (pass == never || !is_required_[pass]) continue;
-      timings_[input].first_pass = std::min(timings_[input].first_pass, pass);
-      timings_[input].last_pass = std::max(timings_[input].last_pass, pass);
+      timings[input].first_pass = std::min(timings[input].first_pass, pass);
+      timings[input].last_pass = std::max(timings[input].last_pass, pass);
     }
   }
 }
 
-void RowProgram::add_folds(int copies) {
+void RowProgram::add_folds(Version& version, int copies) {
   std::vector<Slot>& slots = passes_.slots;
-  for (int ready = 1; Pass & pass : passes_.each) {
+  std::vector<Timing>& timings = version.timings;
+  for (int number = version.first_pass; number < version.end_pass; ++number) {
+    Pass& pass = passes_.each[number];
     pass.first_fold = slots.size();
-    for (std::size_t i = 0; i < timings_.size(); ++i) {
+    for (std::size_t i = 0; i < timings.size(); ++i) {
+      if (!computes_fold(version, i) || timings[i].ready != number + 1) continue;
       const Term& term = formula_.terms[i];
-      if (term.kind != Formula::Kind::fold || timings_[i].ready != ready) continue;
       const std::array identity = ops::identity_bits(term.fold, held_dtype(term));
       const std::size_t parts = count_parts(term.dtype);
       for (std::size_t n = 0; n < parts * copies; ++n) {
-        timings_[i].fold_slots.push_back(slots.size());
+        timings[i].fold_slots.push_back(slots.size());
         slots.push_back({slot_bits(term), identity[n % parts]});
       }
       pass.is_ordered = pass.is_ordered || ops::is_ordered(term.fold, term.dtype);
     }
     pass.fold_count = slots.size() - pass.first_fold;
-    ++ready;
+  }
+  for (std::size_t i = 0; i < timings.size(); ++i) {
+    if (!computes_fold(version, i)) timings[i].fold_slots = usual_.timings[i].fold_slots;
   }
 }
 
-void RowProgram::add_row_values(int copies) {
-  passes_.first_row_value = passes_.slots.size();
-  for (std::size_t i = 0; i < timings_.size(); ++i) {
-    const Term& term = formula_.terms[i];
-    Timing& timing = timings_[i];
-    if (!timing.is_per_row || !timing.is_read_by_elements || term.kind == Formula::Kind::scalar)
+void RowProgram::add_row_values(Version& version, int copies) {
+  for (std::size_t i = 0; i < version.timings.size(); ++i) {
+    const Term& term = formula_of(version).terms[i];
+    Timing& timing = version.timings[i];
+    if (!timing.is_per_row || timing.first_pass == never || term.kind == Formula::Kind::scalar)
       continue;
     while (timing.slots.size() < std::size_t{count_parts(term.dtype)} * copies) {
       timing.slots.push_back(passes_.slots.size());
@@ -176,26 +206,15 @@ void RowProgram::add_row_values(int copies) {
   }
 }
 
-void RowProgram::add_conditions() {
-  for (std::size_t i = 0; i < timings_.size(); ++i) {
-    const int pass = timings_[i].ready - 1;
-    if (formula_.terms[i].kind != Formula::Kind::fold || is_required_[pass]) continue;
-    std::vector<std::size_t>& conditions = passes_.each[pass].conditions;
-    for (const std::size_t slot : timings_[condition_of(formula_.terms[i]).value()].slots) {
-      if (std::ranges::find(conditions, slot) == conditions.end()) conditions.push_back(slot);
-    }
-  }
-}
-
-/// A pass may write a slot that it is the last to read.
+/// A pass may write a slot that it is the last to read. The fallback keeps nothing.
 void RowProgram::add_kept_values(int copies) {
   std::vector<Slot>& slots = passes_.slots;
   passes_.first_kept = slots.size();
   std::vector<int> free_from(slots.size(), never);
-  for (int pass = 0; pass < std::ssize(passes_.each); ++pass) {
-    for (std::size_t i = 0; i < timings_.size(); ++i) {
+  for (int pass = 0; pass < usual_.end_pass; ++pass) {
+    for (std::size_t i = 0; i < usual_.timings.size(); ++i) {
       const Term& term = formula_.terms[i];
-      Timing& timing = timings_[i];
+      Timing& timing = usual_.timings[i];
       if (timing.is_per_row || timing.first_pass != pass || timing.last_pass == pass ||
           term.kind == Formula::Kind::index) {
         continue;
@@ -216,16 +235,19 @@ void RowProgram::add_kept_values(int copies) {
 
 class RowProgram::Lowering {
  public:
-  Lowering(const RowProgram& whole, const Wiring& wiring, ir::Natives natives, Keeping keeping)
-      : formula_(whole.formula_),
-        timings_(whole.timings_),
+  Lowering(const RowProgram& whole, const Version& version, const Wiring& wiring,
+           ir::Natives natives, Keeping keeping)
+      : whole_(whole),
+        version_(version),
+        formula_(whole.formula_of(version)),
+        timings_(version.timings),
         passes_(whole.passes_),
         wiring_(wiring),
         natives_(natives),
         keeping_(keeping) {}
 
   ir::Program element_program(int pass) const {
-    const bool is_last = pass + 1 == std::ssize(passes_.each);
+    const bool is_last = pass + 1 == version_.end_pass;
     return trace([&](Tracer& tracer, int copy, std::size_t i) {
       const Term& term = formula_.terms[i];
       const Timing& timing = timings_[i];
@@ -250,9 +272,7 @@ class RowProgram::Lowering {
       const Term& term = formula_.terms[i];
       const Timing& timing = timings_[i];
       if (!timing.is_per_row) return;
-      if (term.kind == Formula::Kind::fold) {
-        tracer.give(i, recall(term, place_of(timing.fold_slots, copy)));
-      }
+      recall_if_fold(tracer, copy, i);
       if (next == nullptr) {
         if (term.kind == Formula::Kind::store) tracer.trace(i);
       } else if (!timing.slots.empty()) {
@@ -261,6 +281,20 @@ class RowProgram::Lowering {
           hold(term, tracer.trace(i), place);
         }
       }
+    });
+  }
+
+  ir::Program deciding_program() const {
+    const std::vector<std::size_t>& conditions = whole_.usual_formula_.value().conditions;
+    std::optional<Value> is_needed;
+    return trace([&](Tracer& tracer, int copy, std::size_t i) {
+      recall_if_fold(tracer, copy, i);
+      if (std::ranges::find(conditions, i) == conditions.end()) return;
+      const Value is_true = tracer.trace(i).value;
+      is_needed = is_needed ? *is_needed | is_true : is_true;
+      if (copy + 1 < wiring_.copies || i < std::ranges::max(conditions)) return;
+      const Place place = place_of(passes_.fallback.value().slot);
+      ir::Builder::current().store(place.ports[0], convert(*is_needed, place.word).id());
     });
   }
 
@@ -282,7 +316,15 @@ class RowProgram::Lowering {
     ir::Builder builder(natives_);  // NOLINT(misc-const-correctness): tracing changes it.
     for (int copy = 0; copy < wiring_.copies; ++copy) {
       Tracer tracer(formula_, wiring_, copy);
-      for (std::size_t i = 0; i < timings_.size(); ++i) visit(tracer, copy, i);
+      if (&formula_ != &whole_.formula_) {
+        for (const std::size_t i : whole_.usual_formula_.value().blank_folds) {
+          const DType dtype = formula_.terms[i].dtype;
+          tracer.give(i, {dtype, ir::constant(dtype, 0)});
+        }
+      }
+      for (std::size_t i = 0; i < timings_.size(); ++i) {
+        if (whole_.is_live(version_, i)) visit(tracer, copy, i);
+      }
     }
     return builder.finish();
   }
@@ -296,6 +338,15 @@ class RowProgram::Lowering {
     return formula_.terms[term].kind == Formula::Kind::fold && timings_[term].ready == pass + 1;
   }
 
+  void recall_if_fold(Tracer& tracer, int copy, std::size_t term) const {
+    if (formula_.terms[term].kind != Formula::Kind::fold) return;
+    tracer.give(term, recall(formula_.terms[term], place_of(timings_[term].fold_slots, copy)));
+  }
+
+  Place place_of(std::size_t slot) const {
+    return {{passes_.port_of(slot)}, integer_dtype(passes_.slots[slot].bits, false)};
+  }
+
   Place place_of(std::span<const std::size_t> slots, int copy) const {
     const std::size_t parts = slots.size() / static_cast<std::size_t>(wiring_.copies);
     slots = slots.subspan(static_cast<std::size_t>(copy) * parts, parts);
@@ -303,6 +354,8 @@ class RowProgram::Lowering {
             integer_dtype(passes_.slots[slots.front()].bits, false)};
   }
 
+  const RowProgram& whole_;
+  const Version& version_;
   const Formula& formula_;
   std::span<const Timing> timings_;
   const Passes& passes_;
@@ -313,15 +366,21 @@ class RowProgram::Lowering {
 
 std::vector<ir::Program> RowProgram::lower(const Wiring& wiring, ir::Natives natives,
                                            Keeping keeping) const {
-  const Lowering lowering(*this, wiring, natives, keeping);
+  const Lowering usual(*this, usual_, wiring, natives, keeping);
+  const Lowering fallback(*this, fallback_, wiring, natives, Keeping::nothing);
   std::vector<ir::Program> programs;
   for (int pass = 0; pass < std::ssize(passes_.each); ++pass) {
+    const Lowering& lowering = pass < usual_.end_pass ? usual : fallback;
     ir::Program elements = lowering.element_program(pass);
     programs.push_back(lowering.row_program(&elements));
     programs.push_back(std::move(elements));
     programs.push_back(lowering.combining_program(pass));
   }
-  programs.push_back(lowering.row_program(nullptr));
+  programs.push_back(usual.row_program(nullptr));
+  if (usual_formula_) {
+    programs.push_back(fallback.row_program(nullptr));
+    programs.push_back(usual.deciding_program());
+  }
   return programs;
 }
 

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <bitset>
 #include <vector>
 
-#include "plan/formula.hpp"
 #include "plan/passes.hpp"
+#include "plan/usual_formula.hpp"
 
 namespace fusewise::plan {
 
@@ -14,6 +13,8 @@ class RowProgram {
   RowProgram(const Formula& formula, const Loop& loop, const Wiring& wiring, int min_slot_bits);
 
   const Passes& passes() const { return passes_; }
+  /// Of the operations that only the fallback has.
+  int fallback_cost() const { return usual_formula_ ? usual_formula_->saved_cost : 0; }
   std::vector<ir::Program> lower(const Wiring& wiring, ir::Natives natives, Keeping keeping) const;
 
  private:
@@ -28,31 +29,40 @@ class RowProgram {
     int ready = 0;
     /// Of computing it from the operands, counted until it is costly.
     int cost = 0;
-    /// The required passes whose elements need it, if each value is computed once.
+    /// The passes whose elements need it, if each value is computed once.
     int first_pass = never;
     int last_pass = -1;
-    bool is_read_by_elements = false;
     /// One for each part in each copy, if it is a row value or is kept.
     std::vector<std::size_t> slots = {};
     /// The same for a fold's own value.
     std::vector<std::size_t> fold_slots = {};
   };
 
+  /// The passes from `first_pass` to before `end_pass`: the usual ones, or the fallback.
+  struct Version {
+    std::vector<Timing> timings;
+    int first_pass = 0;
+    int end_pass = 0;
+  };
+
   int slot_bits(const Formula::Term& term) const;
-  void find_readiness(const Loop& loop, const Wiring& wiring);
-  /// The row value that says whether a fold is needed, if it is not always.
-  std::optional<std::size_t> condition_of(const Formula::Term& fold) const;
-  void find_passes();
-  void add_folds(int copies);
-  void add_row_values(int copies);
-  void add_conditions();
+  const Formula& formula_of(const Version& version) const;
+  bool is_live(const Version& version, std::size_t term) const;
+  /// Whether the version sums the term itself, and does not take it over from the usual passes.
+  bool computes_fold(const Version& version, std::size_t term) const;
+  void find_readiness(Version& version, const Loop& loop, const Wiring& wiring);
+  void find_passes(Version& version);
+  void add_folds(Version& version, int copies);
+  void add_row_values(Version& version, int copies);
   void add_kept_values(int copies);
 
   const Formula& formula_;
+  std::optional<UsualFormula> usual_formula_;
   int min_slot_bits_;
-  std::vector<Timing> timings_;
-  /// For each pass, whether it always runs.
-  std::bitset<never> is_required_;
+  Version usual_;
+  /// It has no passes unless there is a usual formula.
+  Version fallback_;
+  int deciding_pass_ = 0;
   Passes passes_;
 };
 

@@ -28,9 +28,6 @@ struct Pass {
   int first_fold;
   int fold_count;
   bool is_ordered;
-  /// If there are any, the pass may be skipped where these slots are all 0.
-  int condition_count;
-  int conditions[32];
 };
 
 template <int number>

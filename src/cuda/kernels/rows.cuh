@@ -169,37 +169,38 @@ class Member {
         exists_(teams_in_block == 1 || team_ < Index(arguments.teams)),
         origin_(arguments, exists_ ? team_ : Index(arguments.teams) - 1) {}
 
-  template <int pass = 0>
+  template <int pass = 0, bool falls_back = false>
   FW_INLINE void take_whole_rows() {
-    run_row_program<pass>();
-    if constexpr (pass < pass_count) {
-      learn(sweep<pass>());
-      take_whole_rows<pass + 1>();
+    if constexpr (has_fallback && pass == deciding_pass && !falls_back) {
+      if (__builtin_expect(decide(), false)) return take_whole_rows<usual_count, true>();
+    }
+    if constexpr (pass < (falls_back ? pass_count : usual_count)) {
+      learn(start_and_sweep<pass>());
+      take_whole_rows<pass + 1, falls_back>();
+    } else {
+      store_rows<falls_back>();
     }
   }
 
+  /// Every pass has its launches, in which the blocks that do not take it only decide so.
   template <int pass = 0>
-  FW_INLINE void take_part() {
+  FW_INLINE void take_part(bool falls_back = false) {
     const Stage& stage = arguments_.stage;
+    if constexpr (has_fallback && pass == deciding_pass) falls_back = decide();
     if constexpr (pass + 1 < pass_count) {
       if (stage.pass > pass) {
         if (exists_) learn(total_at<pass>(pass * arguments_.totals_bytes, 0, 1));
-        return take_part<pass + 1>();
+        return take_part<pass + 1>(falls_back);
       }
     }
-    if constexpr (has_folds<pass>) {
-      const Totals<pass> totals =
-          stage.count == 0 ? start_and_sweep<pass>() : gather_totals<pass>();
-      if (leads()) total_at<pass>(stage.destination, part_, stage.parts) = totals;
-      if (stage.parts > 1) return;
-      learn(totals);
-    } else {
-      start_and_sweep<pass>();
-    }
-    if (pass + 1 == pass_count && part_ == 0) run_row_program<pass_count>();
+    if (pass < deciding_pass || falls_back == (pass >= usual_count)) take_part_of<pass>();
+    if (pass + 1 < pass_count || part_ != 0 || (has_folds<pass> && stage.parts > 1)) return;
+    falls_back ? store_rows<has_fallback>() : store_rows<false>();
   }
 
  private:
+  static constexpr bool has_fallback = usual_count < pass_count;
+
   static FW_INLINE int squads() { return blockDim.x / width; }
   static FW_INLINE int place_in_squad() { return is_across ? 0 : threadIdx.x % width; }
   FW_INLINE bool leads() const { return exists_ && squad_ == 0 && place_in_squad() == 0; }
@@ -216,9 +217,39 @@ class Member {
   }
 
   template <int pass>
+  FW_INLINE void take_part_of() {
+    if constexpr (has_folds<pass>) {
+      const Stage& stage = arguments_.stage;
+      const Totals<pass> totals =
+          stage.count == 0 ? start_and_sweep<pass>() : gather_totals<pass>();
+      if (leads()) total_at<pass>(stage.destination, part_, stage.parts) = totals;
+      learn(totals);
+    } else {
+      start_and_sweep<pass>();
+    }
+  }
+
+  template <int number>
   FW_INLINE void run_row_program() {
-    if (pass < pass_count || leads())
-      run_on<Program<3 * pass>>(typename Program<3 * pass>::Operands{});
+    run_on<Program<number>>(typename Program<number>::Operands{});
+  }
+
+  template <bool falls_back>
+  FW_INLINE void store_rows() {
+    if (leads()) run_row_program<3 * pass_count + falls_back>();
+  }
+
+  /// Whether to take the fallback. Threads that wait for each other in a pass get the same answer.
+  template <int number = 3 * pass_count + 2>
+  FW_INLINE bool decide() {
+    run_row_program<number>();
+    bool is_needed = false;
+#pragma unroll
+    for (int row = 0; row < row_lanes; ++row)
+      is_needed |= exists_ && ports_[row][decision_port] != 0;
+    if constexpr (is_across && has_board) return __syncthreads_or(is_needed);
+    if constexpr (!is_across && !has_board) return __any_sync(~0U, is_needed);
+    return is_needed;
   }
 
   template <class Code, int... id>
@@ -240,39 +271,13 @@ class Member {
 
   template <int pass>
   FW_INLINE Totals<pass> start_and_sweep() {
-    run_row_program<pass>();
+    run_row_program<3 * pass>();
     return sweep<pass>();
-  }
-
-  template <int pass, int i = 0>
-  FW_INLINE bool has_true_condition() const {
-    if constexpr (i == passes[pass].condition_count) {
-      return false;
-    } else {
-      constexpr int port = operand_ports + passes[pass].conditions[i];
-      bool is_true = has_true_condition<pass, i + 1>();
-#pragma unroll
-      for (int row = 0; row < row_lanes; ++row) is_true |= ports_[row][port] != 0;
-      return is_true;
-    }
-  }
-
-  /// All the threads that would wait for each other in the pass get the same answer.
-  template <int pass>
-  FW_INLINE bool can_skip() const {
-    // A cluster's first pass also opens its boards.
-    if constexpr (passes[pass].condition_count == 0 || (cluster_blocks > 1 && pass == 0))
-      return false;
-    const bool is_needed = exists_ && has_true_condition<pass>();
-    if constexpr (is_across && has_board) return !__syncthreads_or(is_needed);
-    if constexpr (!is_across && !has_board) return !__any_sync(~0U, is_needed);
-    return !is_needed;
   }
 
   /// Runs the element program on the team's rows, or on this block's part of them.
   template <int pass>
   FW_INLINE Totals<pass> sweep() {
-    if (__builtin_expect(can_skip<pass>(), true)) return {};
     const Index first = is_split ? part_ * Index(arguments_.tiles_per_part) : 0;
     const int count = min(Index(arguments_.tiles_per_part), Index(arguments_.tiles) - first);
     int posts = count;

@@ -107,7 +107,8 @@ std::string print_program(const ir::Program& program) {
                    fmt::join(program.tables[i].entries, ", "));
   }
 
-  text += "\nFW_INLINE void compute(Port* ports, const u64* scalars, bool exists) {\n";
+  text +=
+      "\nFW_INLINE void compute(Port* ports, const u64* scalars, Faults& faults, bool exists) {\n";
   const std::vector<Instruction>& instructions = program.instructions;
   for (std::size_t id = 0; id < instructions.size(); ++id) {
     const Instruction& instruction = instructions[id];
@@ -138,8 +139,8 @@ std::string print_program(const ir::Program& program) {
         fmt::format(fmt::runtime(writes[static_cast<std::size_t>(kind)]), pointer, value));
   }
   for (const auto [condition, address, index, extent] : program.reports) {
-    fmt::format_to(out, "  if (exists && v{}) report(v{}, v{}, v{});\n", condition, address, index,
-                   extent);
+    fmt::format_to(out, "  faults.note_if(exists & v{}, v{}, v{}, v{});\n", condition, address,
+                   index, extent);
   }
   return text + "}\n";
 }

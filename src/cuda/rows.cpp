@@ -183,8 +183,8 @@ template <>
 struct Program<{0}> {{
   using Operands = Ids<{2}>;
   static constexpr u32 kept_loads = {3}, kept_stores = {4};
-  static FW_INLINE void run(Port* ports, const u64* scalars, bool exists) {{
-    program{0}::compute(ports, scalars, exists);
+  static FW_INLINE void run(Port* ports, const u64* scalars, Faults& faults, bool exists) {{
+    program{0}::compute(ports, scalars, faults, exists);
   }}
 }};
 )",

@@ -167,12 +167,13 @@ class Epilogue<Ids<id...>> : Stream<id>... {
     for (int step = 0; step < steps; ++step, place.row += step_rows) {
       const bool exists =
           place.row < u32(arguments_.rows) && place.column < u32(arguments_.columns);
+      Faults faults;
 #pragma unroll
       for (int lane = 0; lane < lanes; ++lane) {
         Port ports[port_count + 1];
         ports[port_count] = sums[step][lane];
         (Stream<id>::at(step).to_ports(lane, ports), ...);
-        compute(ports, arguments_.scalars, exists);
+        compute(ports, arguments_.scalars, faults, exists);
         (Stream<id>::at(step).from_ports(lane, ports), ...);
       }
       if (exists) (Stream<id>::store(step, place), ...);

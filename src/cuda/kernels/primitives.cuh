@@ -81,10 +81,30 @@ FW_INLINE T fetch(u64 address) {
   return address != 0 ? __ldg(reinterpret_cast<const T*>(address)) : 0;
 }
 
-/// Writes a `Fault`. It clobbers nothing that a kernel reads, so loads and stores may move past it.
-FW_INLINE void report(u64 address, i64 index, i64 extent) {
-  asm volatile("st.volatile.global.v2.b64 [%0], {%1, %2};" ::"l"(address), "l"(index), "l"(extent));
-}
+/// Gathers the faults of a thread's lanes, and writes the last as a `Fault` when it goes. Lanes
+/// that share an index so share one test.
+class Faults {
+ public:
+  FW_INLINE void note_if(bool is_bad, u64 address, i64 index, i64 extent) {
+    has_any_ |= is_bad;
+    address_ = address;
+    index_ = is_bad ? index : index_;
+    extent_ = is_bad ? extent : extent_;
+  }
+
+  // The store clobbers nothing that a kernel reads, so loads and stores may move past it.
+  FW_INLINE ~Faults() {
+    if (!has_any_) return;
+    asm volatile("st.volatile.global.v2.b64 [%0], {%1, %2};" ::"l"(address_), "l"(index_),
+                 "l"(extent_));
+  }
+
+ private:
+  bool has_any_ = false;
+  u64 address_ = 0;
+  i64 index_ = 0;
+  i64 extent_ = 0;
+};
 
 template <class T>
 FW_INLINE T negate(T x) {

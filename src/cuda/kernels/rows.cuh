@@ -260,10 +260,11 @@ class Member {
   template <class Code, class... Strips>
   FW_INLINE void run_on_rows(Strips... strips) {
     (strips.load(0, lanes), ...);
+    Faults faults;
 #pragma unroll
     for (int row = 0; row < row_lanes; ++row) {
       (strips.at(0).to_ports(row, ports_[row]), ...);
-      Code::run(ports_[row], arguments_.scalars, exists_);
+      Code::run(ports_[row], arguments_.scalars, faults, exists_);
       (strips.at(0).from_ports(row, ports_[row]), ...);
     }
     (strips.store(0, lanes), ...);
@@ -361,6 +362,7 @@ class Member {
     using Code = Program<3 * pass + 1>;
     Totals<pass> totals = {};
     Totals<pass, 1> singles[lanes] = {};
+    Faults faults;
 #pragma unroll
     for (int lane = 0; lane < lanes; ++lane) {
       Port ports[port_count];
@@ -368,7 +370,8 @@ class Member {
       for (int i = 0; i < port_count; ++i) ports[i] = ports_[is_across ? lane : 0][i];
       (strips.at(step).to_ports(lane, ports), ...);
       kept_.to_ports(Code::kept_loads, step * lanes + lane, ports);
-      Code::run(ports, arguments_.scalars, exists_ && (!is_cut || (has_stubs ? lane : 0) < left));
+      Code::run(ports, arguments_.scalars, faults,
+                exists_ && (!is_cut || (has_stubs ? lane : 0) < left));
       (strips.at(step).from_ports(lane, ports), ...);
       kept_.from_ports(Code::kept_stores, step * lanes + lane, ports);
       is_across ? totals.from_ports(lane, ports) : singles[lane].from_ports(0, ports);

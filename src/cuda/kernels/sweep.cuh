@@ -70,11 +70,12 @@ FW_INLINE void take_steps(const Arguments& arguments, Index room, Streams... str
 
 #pragma unroll
   for (int step = 0; step < length; ++step) {
+    Faults faults;
 #pragma unroll
     for (int lane = 0; lane < width; ++lane) {
       Port ports[port_count];
       (streams.at(step).to_ports(lane, ports), ...);
-      compute(ports, arguments.scalars, step == 0 || step * step_length < room);
+      compute(ports, arguments.scalars, faults, step == 0 || step * step_length < room);
       (streams.at(step).from_ports(lane, ports), ...);
     }
     (streams.store(step, step == 0 || step * step_length < room), ...);

@@ -276,11 +276,12 @@ FW_INLINE void run_tile(const Arguments& arguments, const Tile& tile, Routes... 
   if (tile.employs<0>()) {
 #pragma unroll
     for (int pass = 0; pass < passes<0>; ++pass) {
+      Faults faults;
 #pragma unroll
       for (int lane = 0; lane < lanes0; ++lane) {
         Port ports[port_count];
         (routes.to_ports(pass, lane, ports), ...);
-        compute(ports, arguments.scalars, tile.contains(point_at<0>(pass)));
+        compute(ports, arguments.scalars, faults, tile.contains(point_at<0>(pass)));
         (routes.from_ports(pass, lane, ports), ...);
       }
       (routes.store_directly(pass), ...);

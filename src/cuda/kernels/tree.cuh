@@ -40,7 +40,8 @@ struct Totals {
 #pragma unroll
       for (int i = 0; i < count; ++i)
         ports[i] = words[at + i], ports[count + i] = other.words[at + i];
-      Program<3 * pass + 2>::run(ports, nullptr, true);
+      Faults none;
+      Program<3 * pass + 2>::run(ports, nullptr, none, true);
 #pragma unroll
       for (int i = 0; i < count; ++i) sum.words[at + i] = ports[i];
     }

@@ -16,6 +16,7 @@ import fusewise as fw
 import report
 from decode import run_decode
 from functions import run_functions
+from growth import run_growth
 from indexing import run_indexing
 from latency import first_calls, small_calls
 from matmuls import run_matmuls, run_sweep
@@ -39,6 +40,7 @@ PARTS = (
     "int4",
     "adamw",
     "decode",
+    "growth",
     "small-call",
     "first-call",
 )
@@ -135,6 +137,8 @@ def main() -> int:
     if "decode" in parts:
         rows = list(run_decode(device, peers, bandwidth))
         show("decode", "GPT-2 at batch 1, for each token", rows, report.throughput_table)
+    if "growth" in parts:
+        show("growth", "Growth with the work", list(run_growth(device)), report.latency_table)
     if "small-call" in parts:
         heading = "relu(1.5a + 0.5b) on 1,024 elements"
         show("small-call", heading, small_calls(device, peers), report.small_call_table)

@@ -29,6 +29,15 @@ def formula(relu: Callable[[Any], Any], a: Any, b: Any) -> Any:
     return relu(1.5 * a + 0.5 * b)
 
 
+class Layer:
+    def __init__(self) -> None:
+        self.relu = fw.relu
+
+    @fw.fuse
+    def forward(self, a: fw.Expr, b: fw.Expr) -> Any:
+        return formula(self.relu, a, b)
+
+
 def small_calls(device: str, peers: list[str]) -> list[Latency]:
     """relu(1.5a + 0.5b) on 1,024 elements, into a new result."""
     a, b = torch.randn(1024, device=device), torch.randn(1024, device=device)
@@ -39,6 +48,7 @@ def small_calls(device: str, peers: list[str]) -> list[Latency]:
         "fw.eval on fusewise tensors": lambda: fw.eval(fw.relu(1.5 * x + 0.5 * y)),
         "@fw.fuse on fusewise tensors": lambda: fused(x, y),
         "@fw.fuse on torch tensors": lambda: fused(a, b),
+        "@fw.fuse on a method, traced at every call": functools.partial(Layer().forward, x, y),
     }
     if "compile" in peers:
         compiled = torch.compile(lambda a, b: formula(torch.relu, a, b), dynamic=False)

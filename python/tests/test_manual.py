@@ -61,6 +61,12 @@ def test_the_reductions_pages_examples_run():
     np.testing.assert_allclose(scale, [8 / (85 / 4) ** 0.5 / 448], rtol=1e-6)
 
 
+def test_the_reductions_page_quantizes_a_row_of_zeros():
+    zeros = np.zeros(4, np.float32)
+    results = run_examples("docs/reductions.md")["add_norm_quantize"](zeros, zeros, zeros + 1)
+    assert [x.tolist() for x in results] == [[0] * 4, [0] * 4, [0]]
+
+
 def test_the_comparing_page_shows_what_its_example_prints(capsys):
     run_examples("docs/comparing.md")
     assert f"```\n{capsys.readouterr().out}```" in (ROOT / "docs/comparing.md").read_text()

@@ -138,7 +138,7 @@ def main() -> int:
         rows = list(run_decode(device, peers, bandwidth))
         show("decode", "GPT-2 at batch 1, for each token", rows, report.throughput_table)
     if "growth" in parts:
-        show("growth", "Growth with the work", list(run_growth(device)), report.latency_table)
+        show("growth", "Growth with the work", list(run_growth(device)), report.growth_table)
     if "small-call" in parts:
         heading = "relu(1.5a + 0.5b) on 1,024 elements"
         show("small-call", heading, small_calls(device, peers), report.small_call_table)

@@ -2,7 +2,7 @@
 
 import functools
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import fusewise as fw
@@ -23,7 +23,7 @@ def put_rows(x: fw.Expr, rows: list[fw.Expr]) -> fw.Expr:
 
 
 def run_growth(device: str) -> Iterator[Latency]:
-    def measure(name: str, call: functools.partial[object]) -> Latency:
+    def measure(name: str, call: Callable[[], object]) -> Latency:
         call()
         return Latency(name, seconds_per_call(call, device) * 1e6)
 

@@ -85,6 +85,10 @@ def small_call_table(rows: list["Latency"]) -> str:
     return markdown(["", "µs", "speed over eager"], lines)
 
 
+def growth_table(rows: list["Latency"]) -> str:
+    return markdown(["", "µs"], [[row.name, f"{row.microseconds:,.1f}"] for row in rows])
+
+
 def first_call_table(rows: list["Latency"]) -> str:
     return markdown(["", "ms"], [[row.name, f"{row.microseconds / 1e3:.1f}"] for row in rows])
 

@@ -12,7 +12,7 @@ import enum
 import functools
 import sys
 import types
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,7 +63,7 @@ _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _REFLECTION = ("__dict__", "__globals__", "__closure__", "__subclasses__")
 
 
-def key_of(value: Any) -> Hashable | None:
+def key_of(value: Any) -> tuple[object, ...] | None:
     """Equal for two arguments only if a function cannot tell them apart. None if it may change."""
     kind = type(value)
     if kind in _VALUES or _is_dtype_or_device(value) or isinstance(value, enum.Enum):
@@ -100,7 +100,8 @@ def _parts_of(value: Any) -> list[object] | None:
         return list(value)
     if isinstance(value, slice):
         return [value.start, value.stop, value.step]
-    if dataclasses.is_dataclass(value) and type(value).__dataclass_params__.frozen:
+    parameters = getattr(type(value), "__dataclass_params__", None)
+    if parameters is not None and parameters.frozen:
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         return list((fields | getattr(value, "__dict__", {})).values())
     return None
@@ -256,7 +257,8 @@ class _Search:
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         for is_global, name, attributes in reads:
             if is_global:
-                value = self._look_up(name, function.__globals__, function.__builtins__)
+                builtins = function.__builtins__  # type: ignore[attr-defined]
+                value = self._look_up(name, function.__globals__, builtins)
             else:
                 value = self._open(cells[name])
             # Only the part of a module that is named is read. Any other object is read whole.

@@ -20,7 +20,6 @@ def numpy_dtype(dtype: DType) -> np.dtype[Any]:
     return np.dtype(getattr(ml_dtypes, dtype.name, dtype.name))
 
 
-@functools.lru_cache
 def check_type(kind: type) -> None:
     """Refuses arrays whose meaning is more than their elements."""
     is_subclass = issubclass(kind, np.ndarray) and kind not in (np.ndarray, np.memmap)

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <fusewise/prepare.hpp>
-#include <unordered_set>
 
 #include "api/eval.hpp"
 #include "api/traced_checks.hpp"
@@ -60,24 +59,6 @@ bool has_type(const TensorData& data, const Signature& expected) {
   const bool same_type = found.dtype == expected.dtype && !found.device == !expected.device;
   if (same_type) throw ValueError(message);
   throw TypeError(message);
-}
-
-std::vector<const Input*> find_inputs(std::span<const Expr> exprs) {
-  std::vector<const Input*> inputs;
-  std::vector<const Node*> stack;
-  std::unordered_set<const Node*> seen;
-  const auto meet = [&](const NodePtr& node) {
-    if (node && (node.use_count() == 1 || seen.insert(node.get()).second))
-      stack.push_back(node.get());
-  };
-  for (const Expr& expr : exprs) meet(expr.internals());
-  while (!stack.empty()) {
-    const Node& node = *stack.back();
-    stack.pop_back();
-    if (const auto* input = node.as<Input>()) inputs.push_back(input);
-    for (const NodePtr& operand : node.inputs) meet(operand);
-  }
-  return inputs;
 }
 
 }  // namespace

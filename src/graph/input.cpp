@@ -205,14 +205,17 @@ void Input::note_writes(std::span<const Tensor> targets) {
   }
 }
 
-// A node is private once every reference to it has been met in a private node.
-std::vector<const Input*> find_private_inputs(std::span<const Expr> exprs) {
+namespace {
+
+/// A node is private once every reference to it has been met in a private node.
+std::vector<const Input*> walk_to_inputs(std::span<const Expr> exprs, bool only_private) {
   std::vector<const Input*> inputs;
   std::vector<const Node*> stack;
   std::unordered_map<const Node*, std::int64_t> references_met;
   const auto meet = [&](const NodePtr& node) {
     const std::int64_t references = node.use_count();
-    if (references == 1 || ++references_met[node.get()] == references) stack.push_back(node.get());
+    if (references == 1 || ++references_met[node.get()] == (only_private ? references : 1))
+      stack.push_back(node.get());
   };
   for (const Expr& expr : exprs) meet(expr.internals());
   while (!stack.empty()) {
@@ -224,6 +227,16 @@ std::vector<const Input*> find_private_inputs(std::span<const Expr> exprs) {
   }
   std::ranges::sort(inputs);
   return inputs;
+}
+
+}  // namespace
+
+std::vector<const Input*> find_inputs(std::span<const Expr> exprs) {
+  return walk_to_inputs(exprs, false);
+}
+
+std::vector<const Input*> find_private_inputs(std::span<const Expr> exprs) {
+  return walk_to_inputs(exprs, true);
 }
 
 }  // namespace fusewise

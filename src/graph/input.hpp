@@ -64,7 +64,9 @@ class Input {
   mutable std::size_t place_ = 0;
 };
 
-/// The inputs of `exprs` that nothing else can reach, sorted by their own addresses.
+/// All the inputs of `exprs`, sorted by their own addresses.
+std::vector<const Input*> find_inputs(std::span<const Expr> exprs);
+/// Of those, the ones that nothing else can reach.
 std::vector<const Input*> find_private_inputs(std::span<const Expr> exprs);
 
 }  // namespace fusewise

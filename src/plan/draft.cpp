@@ -8,6 +8,7 @@
 #include "ops/indexing.hpp"
 #include "plan/backend.hpp"
 #include "plan/factors.hpp"
+#include "plan/overwrites.hpp"
 #include "plan/partition.hpp"
 #include "plan/scratch.hpp"
 
@@ -65,7 +66,8 @@ class Drafter {
         transposing.push_back(static_cast<Handle>(i));
     }
     if (!transposing.empty()) store_row_values(transposing);
-    if (is_complete_) copy_overwritten_inputs(*exposed_.get_allocator().resource());
+    if (!is_complete_) return std::nullopt;
+    for (const Handle input : find_overwritten(draft_, exposed_)) require_storing(input);
     if (!is_complete_) return std::nullopt;
     if (draft_.kernels.size() > 1) {
       std::ranges::stable_sort(draft_.kernels, {}, [](const KernelDraft& kernel) {
@@ -76,31 +78,6 @@ class Drafter {
   }
 
  private:
-  struct Access {
-    const KernelDraft* kernel;
-    const Operand* operand;
-
-    Footprint footprint() const {
-      for (const Window& window : kernel->windows) {
-        if (&window.memory == operand) return window.footprint();
-      }
-      return kernel->loop.footprint_of(*operand);
-    }
-  };
-
-  /// A read of an input by a kernel that runs while outputs are being written.
-  struct Exposed {
-    Handle vertex;
-    const KernelDraft* kernel;
-    std::size_t position;
-    bool is_window = false;
-
-    Access access() const {
-      return {kernel,
-              is_window ? &kernel->windows[position].memory : &kernel->loop.operands[position]};
-    }
-  };
-
   /// Elements of `dtype` that `layout` places after `base`.
   struct Memory {
     std::size_t buffer;
@@ -448,33 +425,6 @@ class Drafter {
     }
   }
 
-  /// Scatters run last, so only they can read what one has written.
-  void copy_overwritten_inputs(std::pmr::memory_resource& arena) {
-    std::pmr::vector<Access> writes(&arena);
-    std::pmr::vector<Hull> written(&arena), read(&arena);
-    for (const KernelDraft& kernel : draft_.kernels) {
-      kernel.for_each_access([&](const Operand& operand, const Footprint& footprint) {
-        if (!operand.is_written() || !draft_.buffers[operand.buffer].address) return;
-        writes.push_back({&kernel, &operand});
-        written.push_back(footprint.hull());
-      });
-    }
-    if (writes.empty()) return;
-    read.reserve(exposed_.size());
-    for (const Exposed& load : exposed_) read.push_back(load.access().footprint().hull());
-
-    for_each_intersection(written, read, [&](std::size_t i, std::size_t j) {
-      const Access store = writes[i], load = exposed_[j].access();
-      if (store.operand->role == Role::scatter && !load.kernel->loop.scatters) return;
-      const bool is_in_place = load.kernel == store.kernel &&
-                               load.operand->address == store.operand->address &&
-                               moves_in_step(load.kernel->loop, *load.operand, *store.operand);
-      if (!is_in_place && overlap(load.footprint(), store.footprint()) != Overlap::no) {
-        require_storing(exposed_[j].vertex);
-      }
-    });
-  }
-
   const Request& request_;
   const Dag& dag_;
   std::pmr::vector<bool>& must_store_;
@@ -484,7 +434,7 @@ class Drafter {
   std::pmr::vector<TermId> term_of_use_;
   /// For each of the partition's products.
   std::pmr::vector<Sums> sums_;
-  std::pmr::vector<Exposed> exposed_;
+  std::pmr::vector<ExposedRead> exposed_;
   bool is_complete_ = true;
 };
 

@@ -17,7 +17,8 @@ bool is(const Term& term, const ops::Definition& definition) {
 void add_inputs_of_live_terms(UsualFormula& usual) {
   for (std::size_t i = usual.is_live.size(); i-- > 0;) {
     if (!usual.is_live[i]) continue;
-    for (const std::size_t input : usual.formula.terms[i].used_inputs()) usual.is_live[input] = true;
+    for (const std::size_t input : usual.formula.terms[i].used_inputs())
+      usual.is_live[input] = true;
   }
 }
 
@@ -26,7 +27,8 @@ void find_live_terms(UsualFormula& usual) {
   for (const Term& term : terms) usual.is_live.push_back(term.kind == Formula::Kind::store);
   add_inputs_of_live_terms(usual);
   for (std::size_t i = 0; i < terms.size(); ++i) {
-    if (!usual.is_live[i] && terms[i].compute != nullptr) usual.saved_cost += terms[i].compute->definition->cost;
+    if (!usual.is_live[i] && terms[i].compute != nullptr)
+      usual.saved_cost += terms[i].compute->definition->cost;
   }
   for (const std::size_t condition : usual.conditions) usual.is_live[condition] = true;
   add_inputs_of_live_terms(usual);

@@ -14,6 +14,8 @@
 #include <fusewise/detail/variable.hpp>
 #include <fusewise/fusewise.hpp>
 
+#include "body.hpp"
+
 namespace fusewise::python {
 
 namespace nb = nanobind;
@@ -23,6 +25,7 @@ struct ExprObject {
   Expr expr() const { return variable.value(); }
 
   detail::Variable variable;
+  Body::Membership membership{*this};
 };
 struct TensorObject : ExprObject {
   explicit TensorObject(Tensor value) : ExprObject{detail::Variable(std::move(value))} {}

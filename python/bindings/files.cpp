@@ -25,7 +25,14 @@ void save_tensors(const std::filesystem::path& path,
       throw TypeError("save_safetensors: a name must be a string that UTF-8 can encode, not " +
                       std::string(nb::repr(item[0]).c_str()) + ".");
     }
-    const Tensor tensor = load<Tensor>(nb::object(item[1]));
+    const nb::object value = item[1];
+    if (const auto* lazy = instance<ExprObject>(value);
+        !is_array(value) && !(lazy && lazy->variable.memory())) {
+      throw TypeError("save_safetensors: '" + name + "' is of type " +
+                      nb::inst_name(value).c_str() + ", not a tensor or an array." +
+                      (lazy ? " Evaluate it first." : ""));
+    }
+    const Tensor tensor = load<Tensor>(value);
     if (device == cpu()) device = tensor.device();
     tensors.emplace(name, tensor);
   }

@@ -47,6 +47,7 @@ class Library {
   /// Absent if the library has no such notion.
   std::optional<Stream> current_stream(Device device) const;
 
+  bool is_numpy() const { return is_numpy_; }
   bool is_immutable() const { return is_immutable_; }
   /// The `Adapter` of _libraries.py.
   nb::handle adapter() const { return adapter_; }

@@ -12,6 +12,8 @@ namespace {
 
 struct CachedTrace {
   Traced traced;
+  /// If not, it has captured the arguments of the one call that it serves.
+  bool takes_arguments;
   /// For each result, a function that makes an array of the caller's library to hold it. Empty if
   /// we allocate the results.
   std::vector<nb::object> allocators = {};
@@ -32,11 +34,25 @@ struct Call {
   std::optional<Stream> stream;
 };
 
+/// What a function is given in a trace that no other call will use. With the caller's own memory
+/// and numbers, all that it does beside fusewise sees them as they are.
+nb::object real_object(const Argument& argument, nb::handle given) {
+  const auto* tensor = std::get_if<Tensor>(&argument);
+  if (tensor == nullptr || instance<TensorObject>(given)) return nb::borrow(given);
+  return Library::of(given)->is_immutable() ? make_expr_object(detail::Variable::constant(*tensor))
+                                            : nb::cast(*tensor);
+}
+
 CachedTrace trace_call(const Fused& fused, nb::handle function, const Call& call,
-                       const Signature& signature, const OneOrMore<Tensor>& out) {
+                       Signature& signature, const OneOrMore<Tensor>& out, bool is_reusable) {
+  if (!is_reusable) signature.import_arguments();
+  const std::vector<Argument>& arguments = signature.arguments();
   const auto with_parameters = [&](std::span<const Expr> parameters) {
     detail::allow_side_effects();
-    Substitution substitution(parameters);
+    Substitution substitution(arguments.size(), [&](std::size_t i, nb::handle given) {
+      return is_reusable ? parameter_object(parameters[i], given)
+                         : real_object(arguments[i], given);
+    });
     const nb::object positional = substitution.of(call.positional);
     const nb::object named = substitution.of(call.named);
     nb::object results = parking([&] { return function(*positional, **named); });
@@ -47,9 +63,15 @@ CachedTrace trace_call(const Fused& fused, nb::handle function, const Call& call
       .out = out, .order = fused.order, .precision = fused.precision, .adaptive = true};
   const Library* library = signature.library();
   const std::optional<Stream> stream =
-      library && !call.stream ? library->current_stream(device_of(signature.arguments()))
-                              : call.stream;
-  CachedTrace cached{trace(with_parameters, signature.arguments(), options, call.out, stream)};
+      library && !call.stream ? library->current_stream(device_of(arguments)) : call.stream;
+  Body body(arguments, library && library->is_numpy());
+  CachedTrace cached{trace(with_parameters, is_reusable ? arguments : std::vector<Argument>(),
+                           options, call.out, device_of(arguments), stream),
+                     is_reusable};
+  if (!is_reusable) {
+    const OnStream on_stream(device_of(arguments), stream);
+    body.evaluate_survivors();
+  }
 
   if (!library || !out.empty()) return cached;
   const nb::object allocator = library->adapter().attr("allocator");
@@ -62,8 +84,8 @@ CachedTrace trace_call(const Fused& fused, nb::handle function, const Call& call
 
 /// The cache is a dict on the instance, so that the collector sees what its keys and guards hold.
 /// An entry is a trace and its guards, or None if the function reads what no guard can watch.
-nb::object find_trace(nb::pointer_and_handle<Fused> self, const Call& call,
-                      const Signature& signature, const OneOrMore<Tensor>& outputs) {
+nb::object find_trace(nb::pointer_and_handle<Fused> self, const Call& call, Signature& signature,
+                      const OneOrMore<Tensor>& outputs) {
   const auto cache = nb::cast<nb::dict>(self.h.attr("_traces"));
   const nb::object key = signature.key();
   PyObject* const found =
@@ -78,9 +100,10 @@ nb::object find_trace(nb::pointer_and_handle<Fused> self, const Call& call,
   static constinit Imported find_guards("fusewise._guards", "find_guards");
   const nb::object function = self.h.attr("__wrapped__");
   const nb::object guards = entry.is_none() ? entry : parking([&] {
-    return find_guards(function, signature.compound_constants());
+    return find_guards(function, signature.compound_constants(), signature.has_floats());
   });
-  nb::object cached = nb::cast(trace_call(*self.p, function, call, signature, outputs));
+  nb::object cached =
+      nb::cast(trace_call(*self.p, function, call, signature, outputs, !guards.is_none()));
   if (entry.is_none()) return cached;
 
   cache.attr("pop")(key, nb::none());
@@ -120,7 +143,7 @@ nb::object call_fused(nb::pointer_and_handle<Fused> self, const nb::args& positi
 
   const nb::object holder =
       find_trace(self, {positional, named, out, stream}, signature, options.out);
-  const auto& [traced, allocators, updated] = *nb::inst_ptr<CachedTrace>(holder);
+  const auto& [traced, takes_arguments, allocators, updated] = *nb::inst_ptr<CachedTrace>(holder);
   traced.results.check("fuse", out);
   const Library* library = signature.library();
   if (library && !stream) stream = library->current_stream(traced.device);
@@ -131,8 +154,10 @@ nb::object call_fused(nb::pointer_and_handle<Fused> self, const nb::args& positi
     const Library* owner = Library::of(array);
     options.out.push_back(may_borrow ? owner->borrow_new(array) : owner->share(array));
   }
-  const std::vector<Tensor> results = execute(
-      traced.device, stream, [&] { return traced.plan.run(signature.arguments(), options); });
+  const std::span<const Argument> arguments =
+      takes_arguments ? signature.arguments() : std::span<const Argument>();
+  const std::vector<Tensor> results =
+      execute(traced.device, stream, [&] { return traced.plan.run(arguments, options); });
   signature.note_writes(updated);
   if (has_out) return out;
 

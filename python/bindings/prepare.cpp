@@ -32,8 +32,10 @@ PlanObject prepare_function(const nb::callable& function, const nb::args& exampl
       objects.append(parameter_object(parameter, examples[objects.size()]));
     return function(*objects);
   };
-  return {trace(call, load_arguments(examples),
-                {load_leaves<Tensor>(out), order, precision, own_scratch, adaptive}, out)};
+  const std::vector<Argument> arguments = load_arguments(examples);
+  return {trace(call, arguments,
+                {load_leaves<Tensor>(out), order, precision, own_scratch, adaptive}, out,
+                device_of(arguments))};
 }
 
 nb::any run_plan(const PlanObject& self, const nb::args& objects, const Out& out,
@@ -68,28 +70,26 @@ Device device_of(std::span<const Argument> arguments) {
 
 Traced trace(const std::function<nb::object(std::span<const Expr>)>& function,
              const std::vector<Argument>& examples, const PrepareOptions& options, nb::handle out,
-             std::optional<Stream> stream) {
-  const auto refuse = [](nb::handle results) {
-    throw TypeError(std::string("trace: the function returned ") + nb::repr(results).c_str() +
-                    ". It must return an expression, or lists and tuples of them, or else update "
-                    "an array in place.");
-  };
+             Device device, std::optional<Stream> stream) {
   Structure structure;
   const auto traced = [&](std::span<const Expr> parameters) {
     const WithGil gil;
     if (!gil) throw Error("the interpreter is exiting.");
     const nb::object results = parking([&] { return function(parameters); });
-    if (!Converter<OneOrMore<Expr>>::accepts(results)) refuse(results);
+    if (!Converter<OneOrMore<Expr>>::accepts(results)) {
+      throw TypeError(std::string("trace: the function returned a ") +
+                      nb::inst_name(results).c_str() +
+                      ". It must return an expression, None, or lists and tuples of those.");
+    }
     structure = Structure(results);
     structure.check("trace", out);
-    return load_leaves<Expr>(results);
+    OneOrMore<Expr> exprs;
+    for_each_leaf(results, [&](nb::handle leaf) {
+      if (!leaf.is_none()) exprs.push_back(load<Expr>(leaf));
+    });
+    return exprs;
   };
-  Plan plan =
-      execute(device_of(examples), stream, [&] { return prepare(traced, examples, options); });
-  if (plan.results().empty() && detail::updated_arguments(plan).empty() &&
-      detail::is_repeatable(plan)) {
-    refuse(structure.fill(std::span<const Tensor>()));
-  }
+  Plan plan = execute(device, stream, [&] { return prepare(traced, examples, options); });
   return {std::move(plan), std::move(structure)};
 }
 

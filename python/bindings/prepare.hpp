@@ -20,7 +20,7 @@ nb::object parameter_object(const Expr& parameter, nb::handle example);
 /// `out`.
 Traced trace(const std::function<nb::object(std::span<const Expr>)>& function,
              const std::vector<Argument>& examples, const PrepareOptions& options, nb::handle out,
-             std::optional<Stream> stream = {});
+             Device device, std::optional<Stream> stream = {});
 
 /// That of the first tensor that is on a GPU, or else the CPU.
 Device device_of(std::span<const Argument> arguments);

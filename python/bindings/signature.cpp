@@ -2,7 +2,7 @@
 
 #include "bindings.hpp"
 #include "guards.hpp"
-#include "prepare.hpp"
+#include "structure.hpp"
 
 namespace fusewise::python {
 namespace {
@@ -129,6 +129,17 @@ void Signature::note_writes(std::span<const std::size_t> updated) const {
   library_->note_writes(written);
 }
 
+bool Signature::has_floats() const {
+  return std::ranges::any_of(arguments_,
+                             [](const Argument& x) { return std::holds_alternative<Scalar>(x); });
+}
+
+void Signature::import_arguments() {
+  for (const auto& [array, position] : borrowed_) {
+    if (position != output) arguments_[position] = load<Tensor>(array);
+  }
+}
+
 nb::object Signature::key() const {
   if (!has_key_) return {};
   nb::bytes bytes(room_.data(), size_);
@@ -143,10 +154,9 @@ nb::object Substitution::of(nb::handle value) {
   switch (role_of(value)) {
     case Role::array:
     case Role::real:
-    case Role::complex: {
-      if (parameters_.empty()) throw Error("fuse: an argument changed while it was being traced.");
-      return parameter_object(std::exchange(parameters_, parameters_.subspan(1)).front(), value);
-    }
+    case Role::complex:
+      if (position_ == count_) throw Error("fuse: an argument changed while it was being traced.");
+      return replace_(position_++, value);
     case Role::sequence: {
       nb::list items;
       for (const nb::handle item : value) items.append(of(item));

@@ -29,6 +29,9 @@ class Signature {
   void note_writes(std::span<const std::size_t> updated) const;
 
   const std::vector<Argument>& arguments() const { return arguments_; }
+  bool has_floats() const;
+  /// Makes the borrowed arrays among the arguments into imports, which may outlive the call.
+  void import_arguments();
   /// That of the first foreign array, or null if all are ours.
   const Library* library() const { return library_; }
   /// Whether an argument is an expression that has yet to be evaluated.
@@ -63,10 +66,13 @@ class Signature {
   bool has_key_ = true;
 };
 
-/// Puts the parameters of a trace in place of the arguments in a call's containers.
+/// Puts the parameters of a trace, or else tensors, in place of the arguments in a call's
+/// containers.
 class Substitution {
  public:
-  explicit Substitution(std::span<const Expr> parameters) : parameters_(parameters) {}
+  /// `replace` is given each argument's position among them, and the argument.
+  using Replace = std::function<nb::object(std::size_t, nb::handle)>;
+  Substitution(std::size_t count, Replace replace) : count_(count), replace_(std::move(replace)) {}
 
   nb::object of(nb::handle value);
   /// Throws if the function has changed a container, since the caller would not see it.
@@ -75,7 +81,9 @@ class Substitution {
  private:
   nb::object watched(nb::object container);
 
-  std::span<const Expr> parameters_;
+  std::size_t count_;
+  std::size_t position_ = 0;
+  Replace replace_;
   /// Each list and dict, with its contents.
   std::vector<std::pair<nb::object, nb::tuple>> containers_;
 };

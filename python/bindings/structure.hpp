@@ -60,7 +60,7 @@ class Structure {
   /// Makes this container from a list.
   nb::object make_;
   std::vector<Structure> items_;
-  /// A function that only updates its arguments may return None.
+  /// A function may return None in place of any result.
   bool is_none_ = false;
 };
 

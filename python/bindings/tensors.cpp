@@ -69,9 +69,17 @@ void bind_description(ExprClass& exprs, TensorClass& tensors) {
       });
 }
 
-void bind_host_values(ExprClass& exprs, TensorClass& tensors) {
+void bind_host_values(ExprClass& exprs) {
   exprs.def("__bool__", [](nb::handle self) { return nb::bool_(only_element(self, "bool")); })
       .def("__int__", [](nb::handle self) { return nb::int_(only_element(self, "int")); })
+      .def(
+          "__format__",
+          [](nb::handle self, const nb::str& format) {
+            const nb::object shown =
+                nb::len(format) == 0 ? nb::str(self) : only_element(self, "format");
+            return nb::str(shown.attr("__format__")(format));
+          },
+          "format_spec"_a)
       .def("__float__", [](nb::handle self) { return nb::float_(only_element(self, "float")); })
       .def(
           "__complex__",
@@ -100,11 +108,8 @@ void bind_host_values(ExprClass& exprs, TensorClass& tensors) {
           "dtype"_a = nb::none(), "copy"_a = nb::none(),
           nb::sig("def __array__(self, dtype: typing.Any = None, copy: bool | None = None) -> "
                   "numpy.typing.NDArray[typing.Any]"))
-      .def("__reduce__", [](const ExprObject&) -> nb::tuple {
-        throw TypeError("pickle: an expression is only a recipe. Evaluate it first.");
-      });
-  tensors.def("__reduce__",
-              [](nb::handle self) { return nb::tuple(call_numpy_helper("reduce", self)); });
+      .def("__reduce__",
+           [](nb::handle self) { return nb::tuple(call_numpy_helper("reduce", self)); });
 
   // NumPy's and CuPy's operators then leave `array + expr` to ours.
   exprs.attr("__array_ufunc__") = nb::none();
@@ -114,7 +119,7 @@ void bind_host_values(ExprClass& exprs, TensorClass& tensors) {
 
 void bind_tensors(nb::module_& module, ExprClass& exprs, TensorClass& tensors) {
   bind_description(exprs, tensors);
-  bind_host_values(exprs, tensors);
+  bind_host_values(exprs);
 
   tensors.def(
       "to",

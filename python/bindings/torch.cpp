@@ -73,6 +73,10 @@ void check_plain(nb::handle tensor, bool is_complex) {
         "asarray: the tensor requires grad, and fusewise records no gradients. Pass "
         "tensor.detach(), or call fusewise under torch.no_grad() or in a torch.autograd.Function.");
   }
+  static constinit Imported forward_mode(helpers, "FORWARD_MODE"),
+      refuse_tangent(helpers, "refuse_tangent");
+  static const nb::handle level = nb::str("_current_level").release();
+  if (nb::cast<int>(forward_mode.get()[level]) >= 0) refuse_tangent(tensor);
   if (parking([&] {
         return tensor.attr("is_neg")().is(Py_True) ||
                (is_complex && tensor.attr("is_conj")().is(Py_True));

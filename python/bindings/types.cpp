@@ -45,6 +45,17 @@ void bind_enums(nb::module_& module) {
       {FUSEWISE_MEMBER(propagate), FUSEWISE_MEMBER(ignore)});
 }
 
+/// Equality with any spelling, since `x.dtype == numpy.float32` must not be silently false.
+template <class T>
+bool is_named_by(const Boxed<T>& self, nb::handle other) try {
+  return Converter<T>::accepts(other) && self.value == load<T>(other);
+} catch (const nb::python_error& error) {
+  if (!error.matches(PyExc_TypeError) && !error.matches(PyExc_ValueError)) throw;
+  return false;
+}
+
+constexpr const char* equality_signature = "def __eq__(self, other: object, /) -> bool";
+
 void bind_dtypes(nb::module_& module) {
   // `bool` would hide the built-in from the stub's annotations, so __init__.py adds that name.
   const auto attribute = [](DType dtype) {
@@ -57,6 +68,8 @@ void bind_dtypes(nb::module_& module) {
       .def_prop_ro("kind", [](Self self) { return kind_of(self.value); })
       .def("__str__", [](Self self) { return to_string(self.value); })
       .def("__repr__", [](Self self) { return "fusewise." + std::string(to_string(self.value)); })
+      .def("__hash__", [](Self self) { return static_cast<int>(self.value); })
+      .def("__eq__", &is_named_by<DType>, "other"_a.none(), nb::sig(equality_signature))
       .def("__reduce__", [attribute](Self self) { return attribute(self.value); });
   for (const DType dtype : all_dtypes()) module.attr(attribute(dtype).c_str()) = dtype;
 
@@ -78,9 +91,7 @@ void bind_devices(nb::module_& module) {
       .def("__str__", [](Self self) { return to_string(self.value); })
       .def("__repr__", [](Self self) { return "Device('" + to_string(self.value) + "')"; })
       .def("__hash__", [](Self self) { return self.value == cpu() ? 0 : self.value.index + 1; })
-      .def(
-          "__eq__", [](Self self, Self other) { return self.value == other.value; },
-          nb::is_operator(), nb::sig("def __eq__(self, other: object, /) -> bool"))
+      .def("__eq__", &is_named_by<Device>, "other"_a.none(), nb::sig(equality_signature))
       .def("__reduce__", [](Self self) {
         return nb::make_tuple(nb::type<Boxed<Device>>(), nb::make_tuple(to_string(self.value)));
       });

@@ -68,6 +68,14 @@ T subscript(const T& whole, nb::handle key) {
   return x;
 }
 
+bool has_ellipsis(nb::handle key) {
+  if (!PyTuple_Check(key.ptr())) return key.is(Py_Ellipsis);
+  for (const nb::handle item : key) {
+    if (item.is(Py_Ellipsis)) return true;
+  }
+  return false;
+}
+
 void assign_item(ExprObject& self, nb::handle key, Operand operand) {
   detail::Variable& whole = self.variable;
   detail::Variable target = whole.tensor()
@@ -149,7 +157,15 @@ void bind_views_of(nb::module_& module, Class& type) {
   module.def("main_diagonal", viewing(&main_diagonal<Result>), "x"_a,
              doc("A view of the elements whose indices are all equal."));
 
-  type.def("__getitem__", viewing(&subscript<Result>), "key"_a.none());
+  const auto index = [view_of = viewing(&subscript<Result>)](
+                         nb::pointer_and_handle<ExprObject> self, nb::handle key) {
+    nb::object part = nb::cast(view_of(load<T>(self.h), key));
+    const ExprObject& made = *instance<ExprObject>(part);
+    const bool is_copy =
+        made.variable.shape().empty() && Body::gives_scalars(*self.p) && !has_ellipsis(key);
+    return Typed<Result>(is_copy ? nb::cast(made.expr()) : std::move(part));
+  };
+  type.def("__getitem__", index, "key"_a.none());
   type.def_prop_ro("T", viewing(&reverse_axes<Result>), "With the axes in reverse order.");
   type.def_prop_ro("mT", viewing(&matrix_transpose<Result>), "With the last two axes swapped.");
   type.def("reshape", viewing(&reshaped_to_arguments<Result>),

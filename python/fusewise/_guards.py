@@ -60,6 +60,7 @@ _IMPURE_PREFIXES = ("load_", "save_", "set_allocator", "set_current", "set_memor
 _IMPURE_NAMES = ("cache_stats", "current_stream", "memory_in_use", "synchronize", "use_stream")
 _WRITES = ("STORE_ATTR", "DELETE_ATTR", "STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME")
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+_INSERTIONS = ("append", "extend", "insert", "setdefault", "update")
 _REFLECTION = ("__dict__", "__globals__", "__closure__", "__subclasses__")
 
 
@@ -77,9 +78,9 @@ def key_of(value: Any) -> tuple[object, ...] | None:
     return None if keys is None or None in keys else (kind, *keys)
 
 
-def find_guards(function: object, constants: Iterable[object]) -> Guards | None:
+def find_guards(function: object, constants: Iterable[object], has_floats: bool) -> Guards | None:
     """None if the function, given these arguments, can read something that no guard can watch."""
-    search = _Search()
+    search = _Search(has_floats)
     try:
         for root in (function, *constants):
             search.visit(root)
@@ -175,7 +176,8 @@ def _is_generated(function: types.FunctionType) -> bool:
 
 
 class _Search:
-    def __init__(self) -> None:
+    def __init__(self, has_floats: bool) -> None:
+        self._has_floats = has_floats
         self.guards = Guards([], [], [])
         # By their ids. Holding them keeps those from being reused.
         self._seen: dict[object, object] = {}
@@ -184,6 +186,8 @@ class _Search:
         kind = type(value)
         if kind in _VALUES or kind in (float, complex) or not self._is_new(id(value), value):
             return
+        if self._has_floats and (value is isinstance or value is type):
+            raise _UnwatchableError  # It could tell a traced float from a real one.
         if isinstance(value, _NUMPY_NUMBERS) or _is_dtype_or_device(value) or _is_pure(value):
             return
         if isinstance(value, _core.Expr):
@@ -266,6 +270,8 @@ class _Search:
                 if not isinstance(value, types.ModuleType):
                     break
                 value = self._look_up(attribute, vars(value))
+            if isinstance(value, list | dict) and attributes and attributes[-1] in _INSERTIONS:
+                raise _UnwatchableError  # What it stores there must have a value.
             self.visit(value)
 
     def _open(self, cell: types.CellType) -> object:

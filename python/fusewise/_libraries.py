@@ -108,6 +108,10 @@ def adapter_of(array: Any) -> Adapter:
         from fusewise._torch import check_type
 
         check_type(type(array))
+    if "jax" in packages and isinstance(array, sys.modules["jax"].core.Tracer):
+        raise TypeError(
+            "asarray: JAX is tracing, so this array has no values. Use jax.pure_callback."
+        )
     _numpy.check_type(type(array))
     for package in packages:
         if package in _ADAPTERS:

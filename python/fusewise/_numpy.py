@@ -121,8 +121,9 @@ def to_numpy(x: Expr, dtype: Any, copy: bool | None) -> NDArray[Any]:
     return np.asarray(view(x if isinstance(x, Tensor) else _core.eval(x)), dtype)
 
 
-def reduce(tensor: Tensor) -> tuple[Callable[..., Tensor], tuple[NDArray[Any], str]]:
-    """`Tensor.__reduce__`"""
+def reduce(x: Expr) -> tuple[Callable[..., Tensor], tuple[NDArray[Any], str]]:
+    """`Expr.__reduce__`"""
+    tensor = x if isinstance(x, Tensor) else _core.eval(x)
     return restore, (view(tensor.to("cpu")), str(tensor.device))
 
 

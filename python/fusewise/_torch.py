@@ -8,6 +8,9 @@ import torch
 
 from fusewise._creation import asarray
 
+# Its `_current_level` is negative unless forward-mode differentiation is on.
+FORWARD_MODE = vars(torch.autograd.forward_ad)
+
 # Quick calls, one of which is true whenever torch is recording operations.
 SIGNS_OF_TRACING = (
     torch._C._len_torch_dispatch_stack,
@@ -26,6 +29,14 @@ def refuse_tracers() -> None:
         raise RuntimeError(
             "torch is tracing (make_fx, export, jit.trace or a FakeTensorMode), and would not "
             "record fusewise's kernels. Wrap the call in a torch.library.custom_op."
+        )
+
+
+def refuse_tangent(tensor: Any) -> None:
+    if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise ValueError(
+            "asarray: the tensor has a forward-mode tangent, and fusewise records no gradients. "
+            "Pass tensor.detach(), or call fusewise in a torch.autograd.Function."
         )
 
 

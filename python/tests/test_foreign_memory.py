@@ -120,6 +120,19 @@ def test_a_tensor_that_requires_grad_is_taken_only_while_grad_is_off(torch, devi
             use(w)
 
 
+def test_a_forward_mode_tangent_is_not_dropped(torch):
+    forward_ad, double = torch.autograd.forward_ad, fw.fuse(lambda x: x * 2)
+    with forward_ad.dual_level():
+        assert double(torch.ones(1)).item() == 2
+        with pytest.raises(ValueError, match="tangent"):
+            double(forward_ad.make_dual(torch.ones(1), torch.ones(1)))
+
+
+def test_jaxs_tracers_are_refused(jax):
+    with pytest.raises(TypeError, match="JAX is tracing"):
+        jax.jit(fw.fuse(lambda x: x * 2))(jax.numpy.ones(1))
+
+
 def test_inference_tensors_work(torch):
     with torch.inference_mode():
         t = torch.ones(2)

@@ -141,12 +141,18 @@ def test_methods_and_options():
     assert result.tolist() == 3 * [[1, 2]]
 
 
+def test_none_stands_for_a_result_that_is_not_there():
+    x = np.ones(1)
+    assert fw.fuse(lambda x: None)(x) is None
+    assert fw.fuse(lambda x: (None, x * 2, [None]))(x) == (None, 2, [None])
+
+
 def test_bad_calls():
     x = np.zeros(2)
     with pytest.raises(TypeError, match="list"):
         fw.fuse(lambda xs: xs.pop())([x])
-    with pytest.raises(TypeError, match="returned None"):
-        fw.fuse(lambda x: None)(x)
+    with pytest.raises(TypeError, match="returned a str"):
+        fw.fuse(lambda x: "x")(x)
     with pytest.raises(ZeroDivisionError):
         fw.fuse(lambda x: x * (1 / 0))(x)
     with pytest.raises(ValueError, match="read-only"):

@@ -107,10 +107,9 @@ def test_a_lone_array_matches_a_list_of_one():
 def test_bad_lists():
     x, endless = np.zeros(2), []
     endless.append(endless)
-    with pytest.raises(TypeError, match=r"returned \(\[], \[]\)"):
-        fw.fuse(lambda x: ([], []))(x)
-    with pytest.raises(TypeError, match="not NoneType"):
-        fw.fuse(lambda x: [x, [None]])(x)
+    assert fw.fuse(lambda x: ([], []))(x) == ([], [])
+    with pytest.raises(TypeError, match="not str"):
+        fw.fuse(lambda x: [x, ["x"]])(x)
     with pytest.raises(RecursionError):
         fw.fuse(lambda x: endless)(x)
     with pytest.raises(RecursionError):

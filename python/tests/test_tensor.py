@@ -203,9 +203,21 @@ def test_errors_are_numpys_kinds():
         x + "1"
     with pytest.raises(TypeError, match="not str"):
         fw.concat([x, "1"])
-    with pytest.raises(TypeError, match="Evaluate"):
-        pickle.dumps(x + 1)
     with pytest.raises(TypeError, match="unhashable"):
         hash(x)
     with pytest.raises(MemoryError):
         fw.empty(2**58)
+
+
+def test_an_expression_pickles_and_formats_as_its_value():
+    loss = fw.asarray([1.0, 2.0]).mean()
+    assert pickle.loads(pickle.dumps(loss)).item() == copy.deepcopy(loss).item() == 1.5
+    assert (f"{loss:.3f}", f"{loss}") == ("1.500", str(loss))
+
+
+def test_dtypes_and_devices_equal_their_other_spellings(torch):
+    x = fw.empty(1)
+    assert all(x.dtype == same for same in (np.float32, np.dtype("f"), "float32", torch.float32))
+    assert all(x.dtype != other for other in (np.float64, fw.int32, "none", None, 4, [], float))
+    assert all(x.device == same for same in ("cpu", torch.device("cpu")))
+    assert all(x.device != other for other in ("cuda", "tpu", None))

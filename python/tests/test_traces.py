@@ -156,15 +156,65 @@ def test_equal_arguments_of_different_types_get_different_traces():
     assert [np.signbit(scale(ONE, Config(zero)))[0] for zero in (0.0, -0.0)] == [False, True]
 
 
+class Smoother:
+    def __init__(self, state):
+        self.state, self.time, self.log = state, 0.0, []
+
+    def step(self, x, dt):
+        self.state = 0.5 * self.state + x
+        self.time += dt
+        self.log.append(x.sum())
+        return self.state
+
+    def rescale(self, x):
+        x *= 2
+        return x / float(self.state.sum())
+
+
+def test_what_a_method_stores_keeps_its_value():
+    smoother, step, buffer = Smoother(ONE * 0), fw.fuse(Smoother.step), ONE.copy()
+    for buffer[0], expected in ((4, 4), (8, 10), (1, 6)):
+        assert step(smoother, buffer, 0.25)[0] == expected
+    buffer[0] = -1
+    assert (smoother.state.tolist(), smoother.time) == ([6], 0.75)
+    assert [float(total) for total in smoother.log] == [4, 8, 1]
+
+
+def test_an_update_is_seen_by_another_library_that_reads_the_array(torch, device):
+    for state in (np.float32([1, 3]), torch.tensor([1.0, 3.0], device=device)):
+        assert fw.fuse(Smoother.rescale)(Smoother(state), state).tolist() == [0.25, 0.75]
+        assert state.tolist() == [2, 6]
+
+
+def test_a_float_is_a_float_to_a_function_that_asks():
+    assert fw.fuse(lambda x, a: x * a if isinstance(a, float) else x)(ONE, 3.0)[0] == 3
+
+
+@pytest.mark.parametrize("other", [None, Layer()], ids=["reused", "traced each time"])
+def test_an_element_of_a_numpy_array_is_a_copy_as_in_numpy(other):
+    def swap_ends(u, _):
+        u *= 1
+        u[0], u[-1] = u[-1], u[0]
+        u[1] += 10
+        middle = u[1, ...]
+        middle *= 2
+
+    array, expected = np.float32([[1, 2, 3]] * 2)
+    fw.fuse(swap_ends)(array, other)
+    swap_ends(expected, other)
+    assert array.tolist() == expected.tolist() == [3, 24, 1]
+
+
 def test_side_effects_happen_at_every_call():
     calls = []
 
     @fw.fuse
     def noisy(x):
-        calls.append(1)
+        calls.append(x * 5)
         return x * len(calls)
 
     assert [noisy(ONE)[0] for _ in range(3)] == [1, 2, 3]
+    assert [float(logged[0]) for logged in calls] == [5, 5, 5]
 
 
 def test_a_generator_of_random_numbers_is_asked_at_every_call():

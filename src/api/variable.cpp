@@ -116,4 +116,12 @@ void Variable::assign(const Expr& value) {
   if (revision() != 0) own_ = astype(index_node(shape(), {}), dtype());
 }
 
+void Variable::give_memory() {
+  if (is_constant_ || !device() || memory()) return;
+  Elements& elements = *share_elements();
+  elements.move_to(eval(elements.read({})));
+  elements.note_write();
+  own_ = astype(index_node(shape(), {}), dtype());
+}
+
 }  // namespace fusewise::detail

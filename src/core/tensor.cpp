@@ -85,6 +85,10 @@ void detail::mark_imported(const Tensor& tensor, std::shared_ptr<Lender> lender)
 
 void detail::follow_lender(const Tensor& tensor) { tensor.internals().storage->follow_lender(); }
 
+bool detail::have_one_storage(const Tensor& a, const Tensor& b) {
+  return a.internals().storage == b.internals().storage;
+}
+
 std::shared_ptr<void> detail::lend(const Tensor& tensor, std::optional<Stream> stream) {
   const std::shared_ptr<Storage>& storage = tensor.internals().storage;
   if (stream) storage->runtime().add_consumer(*storage, *stream);

@@ -81,8 +81,8 @@ Device common_device(std::string_view operation, std::span<const Expr> exprs,
 const Argument& argument_of(const Node::Parameter& parameter, const Request& request) {
   if (parameter.trace != request.trace) {
     fail<ValueError>(
-        "a traced parameter has no value to compute with. Return the expression from the traced "
-        "function instead of evaluating or keeping it.");
+        "a traced parameter has no value to compute with. Inside a traced function, use fusewise's "
+        "functions on it, such as where, maximum and sqrt, and return the result.");
   }
   return request.arguments[parameter.position];
 }

@@ -31,6 +31,9 @@ FUSEWISE_API void mark_imported(const Tensor& tensor, std::shared_ptr<Lender> le
 /// Follows the tensor's memory, if its lender has moved it.
 FUSEWISE_API void follow_lender(const Tensor& tensor);
 
+/// Whether they are views of one import or allocation.
+FUSEWISE_API bool have_one_storage(const Tensor& a, const Tensor& b);
+
 /// While it lives, this thread's GPU work on imported memory runs after what is queued on
 /// `streams`, and what is queued there later runs after it.
 class FUSEWISE_API LenderStreams {

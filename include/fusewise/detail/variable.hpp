@@ -42,6 +42,8 @@ class FUSEWISE_API Variable {
   /// Older expressions that read the elements get a copy of them first. `value` does not count
   /// among those, unless something else refers to a part of it.
   void assign(const Expr& value);
+  /// Evaluates its elements, unless it is a constant, has memory already or reads none.
+  void give_memory();
 
  private:
   const std::shared_ptr<Elements>& share_elements();

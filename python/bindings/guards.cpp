@@ -64,7 +64,8 @@ bool has_contents(nb::handle container, nb::handle contents) {
   const Py_ssize_t size = PyTuple_GET_SIZE(contents.ptr());
   Py_ssize_t position = 0;
   const auto is_next = [&](PyObject* object) {
-    return position < size && item_of(contents.ptr(), position++) == object;
+    if (position == size) return false;
+    return item_of(contents.ptr(), position++) == object;
   };
   return visit_contents(container, is_next) && position == size;
 }

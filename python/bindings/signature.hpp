@@ -41,7 +41,7 @@ class Signature {
   Tensor add_array(nb::handle array, std::size_t position);
   void add_constant(nb::handle value);
   // NOLINTNEXTLINE(bugprone-sizeof-expression): a pointer adds its own bytes.
-  void append(auto word) { append(&word, sizeof word); }
+  void append(auto word) { append(static_cast<const void*>(&word), sizeof word); }
   void append(const void* bytes, std::size_t count) {
     if (count > room_.size() - size_) grow(count);
     std::memcpy(room_.data() + size_, bytes, count);

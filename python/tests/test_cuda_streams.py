@@ -248,6 +248,16 @@ def test_torch_waits_for_a_write_on_a_named_stream(torch, x, write):
     assert values(y.clone()) == {1}
 
 
+def test_an_export_to_an_unknown_consumer_can_be_dropped_during_a_capture(torch, x):
+    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    capsule = fw.asarray(x, copy=True).__dlpack__(stream=side.cuda_stream)
+    with torch.cuda.graph(graph):
+        del capsule
+        result = add_one(x)
+    graph.replay()
+    assert values(result) == {1}
+
+
 def test_memory_that_we_have_freed_is_there_for_torch(torch):
     size = torch.cuda.mem_get_info()[0] * 6 // 10
     ours = fw.empty(size, dtype="uint8", device="cuda")

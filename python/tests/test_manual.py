@@ -42,6 +42,7 @@ def test_the_python_pages_graph_replays_on_cuda(gpu, torch):
     (example,) = re.findall(r"```py\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
     exec(example, names)
     np.testing.assert_allclose(names["p"].cpu(), 1 - 0.01 * 1.9, rtol=1e-6)
+    del names["graph"]  # torch cannot free it during a later capture, as the collector might.
 
 
 def test_the_matmul_pages_example_runs():

@@ -105,7 +105,8 @@ class Runtime {
 
   /// See `detail::lend`.
   virtual void add_consumer(Storage& /*storage*/, Stream /*stream*/) {}
-  virtual void remove_consumer(Storage& /*storage*/, std::optional<Stream> /*stream*/) noexcept {}
+  virtual void remove_consumer(const std::shared_ptr<Storage>& /*storage*/,
+                               std::optional<Stream> /*stream*/) noexcept {}
 
   /// Throws if `stream` is being captured.
   void check_may_wait(Stream stream);

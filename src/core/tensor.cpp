@@ -93,7 +93,7 @@ std::shared_ptr<void> detail::lend(const Tensor& tensor, std::optional<Stream> s
   const std::shared_ptr<Storage>& storage = tensor.internals().storage;
   if (stream) storage->runtime().add_consumer(*storage, *stream);
   return {storage.get(), [storage, stream](void* /*unused*/) {
-            storage->runtime().remove_consumer(*storage, stream);
+            storage->runtime().remove_consumer(storage, stream);
           }};
 }
 

@@ -70,7 +70,6 @@ class RowSchedule::Worker {
   /// What was there could be subnormal, and so slow.
   void clear_padding() const {
     for (std::size_t slot = 0; slot < passes_.first_row_value; ++slot) {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr): kernels take addresses as words.
       std::memset(reinterpret_cast<void*>(batch_buffer_ + schedule_.slot_offsets_[slot]), 0,
                   schedule_.min_rows_ * passes_.slots[slot].bits / 8);
     }
@@ -110,7 +109,6 @@ class RowSchedule::Worker {
   bool decide() {
     run_row_program(plan::deciding_program(passes_.each.size()));
     const std::uintptr_t bools = batch_buffer_ + schedule_.slot_offsets_[passes_.fallback->slot];
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): kernels take addresses as words.
     return std::memchr(reinterpret_cast<const void*>(bools), 1, rows_) != nullptr;
   }
 

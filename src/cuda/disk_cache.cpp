@@ -87,14 +87,16 @@ void shrink(const fs::path& folder, std::uintmax_t limit) {
   }
   std::ranges::sort(entries, std::greater(), &Entry::used);
   for (std::uintmax_t total = 0; const Entry& entry : entries) {
-    if ((total += entry.bytes) > limit) fs::remove(entry.path, error);
+    total += entry.bytes;
+    if (total > limit) fs::remove(entry.path, error);
   }
 }
 
 /// Listing the folder can take as long as a compilation, so each listing makes room for many.
 void keep_within_limit(const fs::path& folder, std::size_t added_bytes) {
   static std::atomic<std::intmax_t> room = 0;
-  if ((room -= static_cast<std::intmax_t>(added_bytes)) >= 0) return;
+  const auto added = static_cast<std::intmax_t>(added_bytes);
+  if (room.fetch_sub(added) >= added) return;
   const std::uintmax_t limit = limit_bytes(), slack = limit / 16;
   room = static_cast<std::intmax_t>(slack);
   shrink(folder, limit - slack);

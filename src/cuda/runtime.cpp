@@ -81,13 +81,19 @@ class CudaRuntime final : public Runtime {
     storage.memory().consumers.push_back(stream);
   }
 
-  void remove_consumer(Storage& storage, std::optional<Stream> stream) noexcept override {
+  void remove_consumer(const std::shared_ptr<Storage>& storage,
+                       std::optional<Stream> stream) noexcept override {
     try {
       const ContextScope scope(gpu_);
       const BesideCapture beside;
-      if (!stream) return check(driver().cuCtxSynchronize(), "finish the queued work");
       const std::scoped_lock lock(mutex_);
-      Memory& memory = storage.memory();
+      if (!stream) {
+        // The wait is for our next call, since here it could spoil a graph capture.
+        used_on_unknown_streams_.push_back(storage);
+        has_leavers_ = true;
+        return;
+      }
+      Memory& memory = storage->memory();
       memory.consumers.erase(std::ranges::find(memory.consumers, *stream));
       CUstream handle = handle_of(*stream);
       if (streams_.is_off_limits(handle)) return;
@@ -237,12 +243,14 @@ class CudaRuntime final : public Runtime {
   }
 
   void drop_finished() {
-    std::vector<Owner> keepsakes;
+    std::vector<Owner> keepsakes, returned;
     std::vector<Memory> finished;
     {
       const std::scoped_lock lock(mutex_, keepsakes_mutex_);
       const BesideCapture beside;
       keepsakes.swap(unwanted_keepsakes_);
+      returned.swap(used_on_unknown_streams_);
+      if (!returned.empty()) check(driver().cuCtxSynchronize(), "finish the queued work");
       for (; !leavers_.empty() && has_finished(leavers_.front()); leavers_.pop_front()) {
         finished.push_back(std::move(leavers_.front().memory));
       }
@@ -259,6 +267,7 @@ class CudaRuntime final : public Runtime {
   Pool pool_;
   Fault* fault_;
   std::deque<Leaver> leavers_;
+  std::vector<Owner> used_on_unknown_streams_;
   std::mutex keepsakes_mutex_;
   std::vector<Owner> unwanted_keepsakes_;
   std::atomic<bool> has_leavers_ = false;

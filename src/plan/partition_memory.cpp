@@ -99,14 +99,12 @@ bool Partition::scatter_in_place(Handle vertex, const Target& target) {
     if (node.as<Node::Scatter>() != nullptr) {
       chain.emplace_back(vertex, seen);
       vertex = dag_.input(vertex, 2);
-    } else if (node.as<Node::Reshape>() == nullptr) {
-      return false;
-    } else if (const std::optional<Layout> layout =
-                   try_reshape(seen.layout, node.inputs[0]->shape)) {
+    } else {
+      if (node.as<Node::Reshape>() == nullptr) return false;
+      const std::optional<Layout> layout = try_reshape(seen.layout, node.inputs[0]->shape);
+      if (!layout) return false;
       seen.layout = *layout;
       vertex = dag_.input(vertex, 0);
-    } else {
-      return false;
     }
     if (vertex == none) return false;
   }

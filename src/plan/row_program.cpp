@@ -68,6 +68,7 @@ RowProgram::RowProgram(const Formula& formula, const Loop& loop, const Wiring& w
     : formula_(formula), min_slot_bits_(min_slot_bits) {
   find_readiness(usual_, loop, wiring);
   std::vector<bool> is_per_row;
+  is_per_row.reserve(formula.terms.size());
   for (const Timing& timing : usual_.timings) is_per_row.push_back(timing.is_per_row);
   usual_formula_ = find_usual_formula(formula, is_per_row);
   if (usual_formula_) {

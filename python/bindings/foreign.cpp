@@ -14,6 +14,10 @@ namespace {
 /// One for each stream-keeping library whose GPU arrays have been imported.
 std::vector<const Library*> followed_libraries;
 
+/// The last type of array that was looked up, which the next one mostly is too.
+PyObject* latest_type = nullptr;
+const Library* latest_library = nullptr;
+
 void follow(const Library* library) {
   for (const Library* followed : followed_libraries) {
     if (followed->adapter().is(library->adapter())) return;
@@ -91,7 +95,8 @@ nb::int_ stream_code(Stream stream) {
 }  // namespace
 
 bool is_array(nb::handle object) noexcept {
-  return nb::type_lookup(object.type(), "__dlpack__").is_valid();
+  return object.type().ptr() == latest_type ||
+         nb::type_lookup(object.type(), "__dlpack__").is_valid();
 }
 
 std::vector<Stream> libraries_streams(Device device) {
@@ -121,7 +126,11 @@ const Library* Library::of(nb::handle object) {
   // Entries and their types are never released, so a type's address cannot be reused.
   static auto& by_type = *new std::unordered_map<PyObject*, const Library*>;
   const nb::handle type = object.type();
-  if (const auto found = by_type.find(type.ptr()); found != by_type.end()) return found->second;
+  if (type.ptr() == latest_type) return latest_library;
+  if (const auto found = by_type.find(type.ptr()); found != by_type.end()) {
+    std::tie(latest_type, latest_library) = *found;
+    return latest_library;
+  }
   if (!is_array(object) || instance<ExprObject>(object)) return nullptr;
   static constinit Imported adapter_of("fusewise._libraries", "adapter_of");
   const auto* library = new Library(type, adapter_of(object));
@@ -158,7 +167,7 @@ Import Library::import(nb::handle array, bool may_copy) const {
   // torch can give the tensor other memory, as `Module.half` does. A detached one keeps this.
   nb::object source = nb::borrow(array);
   if (is_torch_) {
-    refuse_tracers();
+    check_modes();
     torch::check_plain(array, /*is_complex=*/true);
     source = parking([&] { return array.attr("detach")(); });
   }
@@ -236,8 +245,8 @@ Tensor Library::describe(nb::handle array) const {
   return wrap_dlpack(described, {.read_only = is_immutable_});
 }
 
-void Library::refuse_tracers() const {
-  if (is_torch_) torch::refuse_tracers();
+void Library::check_modes() const {
+  if (is_torch_) torch::check_modes();
 }
 
 void Library::note_writes(const nb::list& arrays) const {

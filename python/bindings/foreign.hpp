@@ -36,12 +36,12 @@ class Library {
 
   /// A cheaper tensor, for use only while `array` lives and only on the library's current stream.
   /// As with the library's own kernels, that stream's order protects the memory. The caller must
-  /// call `refuse_tracers`, and `note_writes` if it writes.
+  /// call `check_modes`, and `note_writes` if it writes.
   std::optional<Tensor> borrow(nb::handle array) const;
   /// The same for an array that the library has just allocated, which needs no checks.
   Tensor borrow_new(nb::handle array) const;
   /// Throws if the library is recording its operations, since it would miss ours.
-  void refuse_tracers() const;
+  void check_modes() const;
   void note_writes(const nb::list& arrays) const;
 
   /// Absent if the library has no such notion.

@@ -80,10 +80,11 @@ OneOrMore<Tensor> Signature::add_outputs(nb::handle out) {
 }
 
 Tensor Signature::add_array(nb::handle array, std::size_t position) {
-  const Library* library = instance<TensorObject>(array) ? nullptr : Library::of(array);
+  const bool is_ours = array.type().is(python_type<TensorObject>());
+  const Library* library = is_ours ? nullptr : Library::of(array);
   if (library && !library_) {
     library_ = library;
-    library->refuse_tracers();
+    library->check_modes();
     append(library_mark);  // A trace knows how to allocate this library's results.
     append(library);
   }

@@ -11,6 +11,9 @@ namespace {
 
 constexpr const char* helpers = "fusewise._torch";
 
+/// As `check_modes` last found it. torch has one such mode for all threads.
+bool is_forward_mode_on = false;
+
 /// For each storage that is imported, how often we have raised its version. The GIL guards it.
 auto& own_writes = *new std::unordered_map<PyObject*, std::weak_ptr<std::int64_t>>;
 
@@ -73,10 +76,8 @@ void check_plain(nb::handle tensor, bool is_complex) {
         "asarray: the tensor requires grad, and fusewise records no gradients. Pass "
         "tensor.detach(), or call fusewise under torch.no_grad() or in a torch.autograd.Function.");
   }
-  static constinit Imported forward_mode(helpers, "FORWARD_MODE"),
-      refuse_tangent(helpers, "refuse_tangent");
-  static const nb::handle level = nb::str("_current_level").release();
-  if (nb::cast<int>(forward_mode.get()[level]) >= 0) refuse_tangent(tensor);
+  static constinit Imported refuse_tangent(helpers, "refuse_tangent");
+  if (is_forward_mode_on) refuse_tangent(tensor);
   if (parking([&] {
         return tensor.attr("is_neg")().is(Py_True) ||
                (is_complex && tensor.attr("is_conj")().is(Py_True));
@@ -87,7 +88,11 @@ void check_plain(nb::handle tensor, bool is_complex) {
   }
 }
 
-void refuse_tracers() {
+void check_modes() {
+  static constinit Imported forward_mode(helpers, "FORWARD_MODE");
+  static const nb::handle level = nb::str("_current_level").release();
+  is_forward_mode_on = nb::cast<int>(forward_mode.get()[level]) >= 0;
+
   static constinit Imported signs(helpers, "SIGNS_OF_TRACING"), refuse(helpers, "refuse_tracers");
   for (const nb::handle sign : nb::borrow<nb::tuple>(signs.get())) {
     if (!nb::bool_(sign())) continue;

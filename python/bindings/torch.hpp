@@ -7,9 +7,10 @@
 
 namespace fusewise::python::torch {
 
+/// Throws if torch is tracing. It comes first in each call that takes torch's tensors.
+void check_modes();
 /// Throws unless the tensor's memory holds its values, and autograd does not need to see it used.
 void check_plain(nb::handle tensor, bool is_complex);
-void refuse_tracers();
 /// Tells autograd about a list or a tuple of tensors.
 void note_writes(nb::handle tensors);
 /// For a detached tensor.

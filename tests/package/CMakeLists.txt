@@ -49,6 +49,8 @@ endif()
 
 # Only the user's object file: a second build of the library would take minutes.
 add_outside_test(add_subdirectory outside_object -DFUSEWISE_SOURCE=${PROJECT_SOURCE_DIR})
+add_outside_test(add_subdirectory:cpu outside_object -DFUSEWISE_SOURCE=${PROJECT_SOURCE_DIR}
+                 -DFUSEWISE_CUDA=OFF)
 
 add_test(NAME exports COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DLIBRARY=$<TARGET_FILE:fusewise>
   -DHEADERS=${PROJECT_SOURCE_DIR}/include/fusewise -P ${CMAKE_CURRENT_SOURCE_DIR}/Exports.cmake)

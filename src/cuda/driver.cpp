@@ -120,10 +120,13 @@ int current_index() {
   // Naming a GPU must not start CUDA, or the process could no longer fork.
   const std::unique_ptr<void, int (*)(void*)> library(dlopen(driver_name, RTLD_NOW | RTLD_NOLOAD),
                                                       dlclose);
+  CUcontext context = nullptr;
   CUdevice device = 0;
-  const bool has_context = library && find_function<decltype(&cuCtxGetDevice)>(
-                                          library.get(), "cuCtxGetDevice")(&device) == CUDA_SUCCESS;
-  return has_context ? device : 0;
+  if (library)
+    find_function<decltype(&cuCtxGetCurrent)>(library.get(), "cuCtxGetCurrent")(&context);
+  if (context != nullptr)
+    find_function<decltype(&cuCtxGetDevice)>(library.get(), "cuCtxGetDevice")(&device);
+  return device;
 }
 
 int index_of(Stream stream) {

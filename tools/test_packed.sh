@@ -29,6 +29,8 @@ seq 0 $((shards - 1)) |
   GTEST_TOTAL_SHARDS=$shards xargs -P "$shards" -I {} env GTEST_SHARD_INDEX={} \
     "$packed/fusewise_tests" --gtest_brief=1 --gtest_filter='*cuda*-Exhaustion.*' || status=1
 "$packed/fusewise_tests" --gtest_brief=1 --gtest_filter='Exhaustion.*cuda*' || status=1
-"$packed/fusewise_toolkit_tests" --gtest_brief=1 --gtest_filter='*cuda*' || status=1
+for program in toolkit manual; do
+  "$packed/fusewise_${program}_tests" --gtest_brief=1 --gtest_filter='*cuda*' || status=1
+done
 python3 -m pytest --quiet --numprocesses 8 -k cuda || status=1
 exit $status

@@ -64,6 +64,8 @@ FILE* fopen64(const char* path, const char* mode) {
       (std::string(is_moved ? root : "") + path).c_str(), mode);
 }
 
+FILE* fopen(const char* path, const char* mode) { return fopen64(path, mode); }
+
 int fsync(int descriptor) {
   struct stat status{};
   fstat(descriptor, &status);

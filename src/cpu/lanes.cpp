@@ -68,7 +68,7 @@ int registers_abreast(std::size_t size, int fmas, std::span<const Operand> opera
 }  // namespace
 
 Lanes::Lanes(const ir::Program& program, std::span<const Operand> operands,
-             std::span<const Access> accesses) {
+             std::span<const Access> accesses, bool is_rare) {
   int widest = 8;
   for (const ir::Instruction& instruction : program.instructions) {
     widest = std::max(widest, traits(instruction.type).bits);
@@ -82,8 +82,9 @@ Lanes::Lanes(const ir::Program& program, std::span<const Operand> operands,
   const bool is_mostly_rare =
       program.instructions.size() > std::max(2 * usual.size, max_short_program);
   const std::size_t size = is_mostly_rare ? usual.size : program.instructions.size();
-  in_vector = in_register * (gathers ? 1 : registers_abreast(size, usual.fmas, operands, widest));
-  if (!gathers && size <= max_short_program) {
+  const bool is_narrow = gathers || is_rare;
+  in_vector = in_register * (is_narrow ? 1 : registers_abreast(size, usual.fmas, operands, widest));
+  if (!is_narrow && size <= max_short_program) {
     while (in_vector < many_registers * in_register && splits_several_lines(operands, in_vector)) {
       in_vector *= 2;
     }

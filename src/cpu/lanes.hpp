@@ -8,9 +8,9 @@ namespace fusewise::host {
 
 struct Lanes {
   Lanes() = default;
-  /// For the operands that the program uses.
+  /// For the operands that the program uses. A program that `is_rare` takes one register at a time.
   Lanes(const ir::Program& program, std::span<const plan::Operand> operands,
-        std::span<const Access> accesses);
+        std::span<const Access> accesses, bool is_rare = false);
 
   bool may_stream(const plan::Operand& operand) const;
 

@@ -27,10 +27,10 @@ using plan::Role;
 class KernelPrinter {
  public:
   KernelPrinter(LlvmText& text, const ir::Program& program, std::span<const Operand> operands,
-                std::span<const Access> accesses, ReadAhead read_ahead)
+                std::span<const Access> accesses, ReadAhead read_ahead, bool is_rare)
       : text_(text), program_(program), read_ahead_(read_ahead), operand_count_(operands.size()) {
     for (std::size_t i = 0; i < operands.size(); ++i) add_if_used(i, operands[i], accesses[i]);
-    lanes_ = Lanes(program, operands_, accesses_);
+    lanes_ = Lanes(program, operands_, accesses_, is_rare);
   }
 
   void print(std::size_t scalar_words) {
@@ -279,8 +279,8 @@ class KernelPrinter {
 
 void print_kernel(LlvmText& text, std::size_t number, const ir::Program& program,
                   std::span<const Operand> operands, std::span<const Access> accesses,
-                  ReadAhead read_ahead, std::size_t scalar_words) {
-  KernelPrinter(text, program, operands, accesses, read_ahead).print(scalar_words);
+                  ReadAhead read_ahead, std::size_t scalar_words, bool is_rare) {
+  KernelPrinter(text, program, operands, accesses, read_ahead, is_rare).print(scalar_words);
   end_block_function(text, number);
 }
 

@@ -403,8 +403,12 @@ std::string RowSchedule::print(std::span<const ir::Program> programs,
   const auto print_if_needed = [&](std::size_t number, const Reach& reach,
                                    ReadAhead read_ahead = {}) {
     if (programs[number].stores.empty()) return;
-    print_kernel(text, number, programs[number], operands, reach.accesses, read_ahead,
-                 scalar_words);
+    const std::size_t count = passes_.each.size();
+    const bool is_rare = number >= plan::row_program(passes_.usual_count()) &&
+                         number != plan::last_row_program(count, false) &&
+                         number != plan::deciding_program(count);
+    print_kernel(text, number, programs[number], operands, reach.accesses, read_ahead, scalar_words,
+                 is_rare);
   };
   for (std::size_t pass = 0; pass < passes_.each.size(); ++pass) {
     print_if_needed(plan::row_program(pass), by_row_);
@@ -419,7 +423,8 @@ std::string RowSchedule::print(std::span<const ir::Program> programs,
     if (is_along && !is_ordered) {
       print_fold(text, number_of(by_parts, passes_, pass), {combining, folds, wide_radix, false});
     }
-    if (grouping_.longest() != 0 && suits_folding_kernel(elements, combining, passes_)) {
+    if (pass < passes_.usual_count() && grouping_.longest() != 0 &&
+        suits_folding_kernel(elements, combining, passes_)) {
       print_folding_kernel(text, number_of(folding_kernel, passes_, pass), elements,
                            {combining, folds, grouping_.radix(folds), is_along && is_ordered},
                            batching_, operands, by_element_.accesses, scalar_words);

@@ -93,6 +93,7 @@ void Elements::move_to(Tensor memory) {
   base_ = false;
   writes_.clear();
   whole_.reset();
+  ++revision_;
 }
 
 std::optional<Write*> Elements::find_write(const Layout& layout) {
@@ -144,7 +145,7 @@ void Elements::write(const ViewChain& view, const Expr& value) {
   }
   if (value.device()) device_ = value.device();
   whole_.reset();
-  note_write();
+  ++revision_;
 }
 
 std::vector<Write> Elements::changes() {

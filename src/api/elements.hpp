@@ -26,9 +26,8 @@ class detail::Elements {
 
   /// Absent until `move_to`.
   std::optional<Tensor> memory_of(const ViewChain& view) const;
-  /// `memory` is row-major, and holds the present value.
+  /// `memory` is row-major, and holds the present value. This counts as a write.
   void move_to(Tensor memory);
-  void note_write() { ++revision_; }
 
   Expr read(const ViewChain& view);
   /// Only without memory. Nothing is computed.

@@ -34,8 +34,6 @@ Tensor Trace::evaluate_now(const Expr& value, Device device) {
   return result;
 }
 
-bool detail::is_tracing() { return Trace::current() != nullptr; }
-
 void detail::allow_side_effects() {
   if (Trace* trace = Trace::current()) trace->allows_side_effects = true;
 }

@@ -8,6 +8,9 @@ namespace {
 
 const ViewChain no_view;
 
+/// Stands for a value that has changed. The old one would keep its inputs alive.
+Expr placeholder(const Shape& shape, DType dtype) { return astype(index_node(shape, {}), dtype); }
+
 void write_now(const Tensor& target, const Expr& value) {
   if (Trace* trace = Trace::current()) return trace->write_now(target, value);
   update_in_place(target, value);
@@ -83,7 +86,8 @@ Variable Variable::view(const std::function<Expr(const Expr&)>& make_view) {
 
   // A view of elements that have changed is found afresh each time, so it holds only its type.
   const bool is_current = revision() == 0;
-  Variable result(is_current ? make_view(std::get<Expr>(own_)) : astype(positions, dtype()));
+  Variable result(is_current ? make_view(std::get<Expr>(own_))
+                             : placeholder(positions.shape(), dtype()));
   result.elements_ = elements_;
   result.view_ = std::move(chain);
   result.trace_ = trace_;
@@ -110,18 +114,15 @@ void Variable::assign(const Expr& value) {
     if (!view.is_empty()) write_now(room, whole);
     write_now(with_layout(room, elements.layout_of(view).value()), value);
     elements.move_to(room);
-    elements.note_write();
   }
-  // The old value would keep its inputs alive.
-  if (revision() != 0) own_ = astype(index_node(shape(), {}), dtype());
+  if (revision() != 0) own_ = placeholder(shape(), dtype());
 }
 
 void Variable::give_memory() {
   if (is_constant_ || !device() || memory()) return;
   Elements& elements = *share_elements();
   elements.move_to(eval(elements.read({})));
-  elements.note_write();
-  own_ = astype(index_node(shape(), {}), dtype());
+  own_ = placeholder(shape(), dtype());
 }
 
 }  // namespace fusewise::detail

@@ -59,7 +59,6 @@ class FUSEWISE_API Variable {
 
 // These are for the function that `prepare` is tracing on this thread, if there is one.
 
-FUSEWISE_API bool is_tracing();
 /// Lets it write to tensors that are not its arguments, which its plan cannot repeat.
 FUSEWISE_API void allow_side_effects();
 /// It has imported memory that may change unseen, so its assignments must read their values at

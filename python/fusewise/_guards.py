@@ -261,7 +261,8 @@ class _Search:
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         for is_global, name, attributes in reads:
             if is_global:
-                value = self._look_up(name, function.__globals__, function.__builtins__)
+                builtins = function.__builtins__
+                value = self._look_up(name, function.__globals__, builtins)
             else:
                 value = self._open(cells[name])
             # Only the part of a module that is named is read. Any other object is read whole.

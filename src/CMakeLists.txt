@@ -4,25 +4,35 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(TBB REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS
-     core/*.cpp ir/*.cpp ops/*.cpp graph/*.cpp plan/*.cpp cpu/*.cpp api/*.cpp io/*.cpp)
-add_library(fusewise SHARED ${sources})
-add_library(fusewise::fusewise ALIAS fusewise)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+set(cuda_sources ${sources})
+list(FILTER sources EXCLUDE REGEX ^cuda/)
+list(REMOVE_ITEM cuda_sources ${sources})
 
+# The unit tests link to these objects, since the shared library hides all but the public names.
+add_library(fusewise_objects OBJECT ${sources})
+target_include_directories(fusewise_objects
+  PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(fusewise_objects PUBLIC
+  BLAS::BLAS fmt::fmt nlohmann_json::nlohmann_json TBB::tbb fusewise_llvm ${CMAKE_DL_LIBS})
+target_precompile_headers(fusewise_objects PRIVATE
+  <algorithm> <atomic> <complex> <fmt/format.h> <fmt/ranges.h> <functional> <map> <memory>
+  <memory_resource> <mutex> <numeric> <optional> <set> <span> <unordered_map> <variant> <vector>)
+set_target_properties(fusewise_objects PROPERTIES
+  POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+
+add_library(fusewise SHARED)
+add_library(fusewise::fusewise ALIAS fusewise)
 target_compile_features(fusewise PUBLIC cxx_std_20)
 target_include_directories(fusewise
-  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>
-  PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(fusewise PRIVATE
-  BLAS::BLAS fmt::fmt nlohmann_json::nlohmann_json TBB::tbb fusewise_llvm ${CMAKE_DL_LIBS})
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_link_libraries(fusewise PRIVATE fusewise_objects)
 
 # LLVM stays hidden, so that the library can share a process with other copies of it.
 target_link_options(fusewise PRIVATE
   LINKER:--exclude-libs,ALL LINKER:--gc-sections LINKER:--as-needed LINKER:--no-undefined
   LINKER:-Bsymbolic-functions)
 set_target_properties(fusewise PROPERTIES
-  CXX_VISIBILITY_PRESET hidden
-  VISIBILITY_INLINES_HIDDEN ON
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 # Only the toolkit's headers are used: the driver and NVRTC are opened at run time.
@@ -37,11 +47,10 @@ elseif(FUSEWISE_CUDA AND SKBUILD)
 endif()
 if(cuda_headers)
   include(${PROJECT_SOURCE_DIR}/cmake/Embed.cmake)
-  file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cpp)
-  file(GLOB cuda_kernels CONFIGURE_DEPENDS cuda/kernels/*.cuh)
-  target_sources(fusewise PRIVATE ${cuda_sources})
-  target_include_directories(fusewise SYSTEM PRIVATE ${cuda_headers})
-  target_compile_definitions(fusewise PRIVATE FUSEWISE_HAS_CUDA
+  file(GLOB_RECURSE cuda_kernels CONFIGURE_DEPENDS cuda/*.cuh)
+  target_sources(fusewise_objects PRIVATE ${cuda_sources})
+  target_include_directories(fusewise_objects SYSTEM PUBLIC ${cuda_headers})
+  target_compile_definitions(fusewise_objects PRIVATE FUSEWISE_HAS_CUDA
     FUSEWISE_CUDA_LIBRARY_DIR="${cuda_libraries}")
-  fusewise_embed(fusewise ${cuda_kernels})
+  fusewise_embed(fusewise_objects ${cuda_kernels})
 endif()

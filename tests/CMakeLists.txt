@@ -9,8 +9,8 @@ file(GLOB support_sources CONFIGURE_DEPENDS oracle/*.cpp support/*.cpp)
 add_library(test_support STATIC ${support_sources})
 target_compile_options(test_support PRIVATE -O1)  # The oracles loop over millions of elements.
 target_compile_options(test_support PUBLIC -Wno-unused-result)  # Of expressions that must throw.
-target_include_directories(test_support PUBLIC .)
-target_link_libraries(test_support PUBLIC fusewise GTest::gmock GTest::gtest_main ${MPFR_LIBRARY})
+target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(test_support PUBLIC GTest::gmock GTest::gtest_main ${MPFR_LIBRARY})
 target_precompile_headers(test_support PUBLIC
   <gmock/gmock.h> <cmath> <complex> <filesystem> <fstream> <random> <thread> <variant>)
 
@@ -32,7 +32,7 @@ function(add_gpu_test name program)
 endfunction()
 
 add_subdirectory(reference)
-add_test_program(fusewise_tests . test_reference)
+add_test_program(fusewise_tests . test_reference fusewise)
 add_test(NAME cpu COMMAND fusewise_tests --gtest_brief=1 --gtest_filter=-*cuda*)
 add_gpu_test(gpu fusewise_tests *cuda*-Exhaustion.*)
 add_gpu_test(gpu:exhaustion fusewise_tests Exhaustion.*cuda*)
@@ -52,7 +52,7 @@ endforeach()
 # These link to NVIDIA's libraries, so they are programs of their own.
 if(CUDAToolkit_FOUND)
   target_compile_definitions(fusewise_tests PRIVATE FUSEWISE_HAS_CUDA)
-  add_test_program(fusewise_toolkit_tests toolkit CUDA::cudart_static CUDA::nvrtc)
+  add_test_program(fusewise_toolkit_tests toolkit fusewise_objects CUDA::cudart_static CUDA::nvrtc)
   add_test(NAME nvrtc COMMAND fusewise_toolkit_tests --gtest_brief=1 --gtest_filter=-*cuda*)
   add_gpu_test(gpu:toolkit fusewise_toolkit_tests)
 
@@ -60,7 +60,7 @@ if(CUDAToolkit_FOUND)
   find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
   if(CUDNN_LIBRARY AND CUDNN_INCLUDE_DIR)
     include_directories(SYSTEM ${CUDNN_INCLUDE_DIR})
-    add_test_program(fusewise_cudnn_tests cudnn CUDA::cudart_static ${CUDNN_LIBRARY})
+    add_test_program(fusewise_cudnn_tests cudnn fusewise CUDA::cudart_static ${CUDNN_LIBRARY})
     add_gpu_test(gpu:cudnn fusewise_cudnn_tests)
   endif()
 endif()

@@ -16,7 +16,7 @@ Runtime& runtime_of(Device device) {
   return device.type == DeviceType::cpu ? host::runtime() : gpu::runtime(device.index);
 }
 
-const plan::Backend& plan::backend_of(Device device) {
+const kernel::Backend& kernel::backend_of(Device device) {
   return device.type == DeviceType::cpu ? host::backend() : gpu::backend(device.index);
 }
 
@@ -41,7 +41,7 @@ Runtime& runtime_of(Device device) {
   return host::runtime();
 }
 
-const plan::Backend& plan::backend_of(Device device) {
+const kernel::Backend& kernel::backend_of(Device device) {
   require_cpu(device);
   return host::backend();
 }

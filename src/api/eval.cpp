@@ -14,12 +14,12 @@ namespace {
                                                    const EvalOptions& options, Bindings bindings) {
   const DefaultFloatMode mode;
   Arena<16384> arena;
-  plan::check_output_count("eval", exprs.size(), options.out.size());
-  const plan::Assignment assignment =
-      plan::assign("eval", exprs, options.out, options.order, bindings.arguments, arena);
-  const plan::Request request{assignment.roots,  assignment.destinations, assignment.device,
-                              options.precision, bindings.arguments,      bindings.trace};
-  const plan::Pipeline pipeline(request, plan::draft(request, arena));
+  kernel::check_output_count("eval", exprs.size(), options.out.size());
+  const kernel::Assignment assignment =
+      kernel::assign("eval", exprs, options.out, options.order, bindings.arguments, arena);
+  const kernel::Request request{assignment.roots,  assignment.destinations, assignment.device,
+                                options.precision, bindings.arguments,      bindings.trace};
+  const kernel::Pipeline pipeline(request, kernel::draft(request, arena));
 
   const Stream stream = resolve(options.stream, request.device);
   std::vector<Tensor> results;

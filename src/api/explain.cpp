@@ -1,3 +1,5 @@
+#include "api/explain.hpp"
+
 #include <fmt/core.h>
 
 #include <fusewise/eval.hpp>
@@ -10,19 +12,19 @@
 namespace fusewise {
 namespace {
 
-void count_bytes(const plan::Kernel::Member& member, KernelReport& report) {
-  const plan::Loop& loop = member.schedule->loop();
-  const auto count = [&](const plan::Operand& operand, std::int64_t bytes) {
+void count_bytes(const kernel::Kernel::Member& member, KernelReport& report) {
+  const kernel::Loop& loop = member.schedule->loop();
+  const auto count = [&](const kernel::Operand& operand, std::int64_t bytes) {
     (operand.is_written() ? report.bytes_written : report.bytes_read) += bytes;
   };
-  for (const plan::Operand& operand : loop.operands) count(operand, loop.bytes_of(operand));
-  for (const plan::Window& window : member.draft->windows) {
+  for (const kernel::Operand& operand : loop.operands) count(operand, loop.bytes_of(operand));
+  for (const kernel::Window& window : member.draft->windows) {
     const std::int64_t reached = std::min(loop.size(), element_count(window.shape));
     count(window.memory, ceil_divide(reached * window.memory.bits, 8));
   }
 }
 
-KernelReport report(const plan::Kernel& kernel, Device device) {
+KernelReport report(const kernel::Kernel& kernel, Device device) {
   KernelReport result{.device = device,
                       .skeleton = kernel.schedule().describe(),
                       .loops = kernel.schedule().loop().extents,
@@ -31,7 +33,7 @@ KernelReport report(const plan::Kernel& kernel, Device device) {
   if (kernel.members().size() > 1) {
     result.skeleton += fmt::format("; shared by {} loops", kernel.members().size());
   }
-  for (const plan::Kernel::Member& member : kernel.members()) count_bytes(member, result);
+  for (const kernel::Kernel::Member& member : kernel.members()) count_bytes(member, result);
   return result;
 }
 
@@ -48,18 +50,20 @@ std::string indented(std::string_view lines, std::int64_t most_lines = INT64_MAX
 }
 
 Explanation plan_and_report(std::span<const Expr> exprs, const EvalOptions& options,
-                            std::optional<Device> target) {
+                            std::optional<Device> target,
+                            const kernel::Backend* backend = nullptr) {
   const DefaultFloatMode mode;
   std::pmr::monotonic_buffer_resource arena;
-  plan::check_output_count("explain", exprs.size(), options.out.size());
-  const plan::Assignment assignment =
-      plan::assign("explain", exprs, options.out, options.order, {}, arena);
-  const plan::Request request{assignment.roots, assignment.destinations,
-                              target.value_or(assignment.device), options.precision};
-  plan::Draft draft = plan::draft(request, arena);
+  kernel::check_output_count("explain", exprs.size(), options.out.size());
+  const kernel::Assignment assignment =
+      kernel::assign("explain", exprs, options.out, options.order, {}, arena);
+  kernel::Request request{assignment.roots, assignment.destinations,
+                          target.value_or(assignment.device), options.precision};
+  if (backend != nullptr) request.backend = backend;
+  kernel::Draft draft = kernel::draft(request, arena);
 
   Explanation explanation;
-  for_each_kernel(draft, request, [&](const plan::Kernel& kernel) {
+  for_each_kernel(draft, request, [&](const kernel::Kernel& kernel) {
     explanation.kernels.push_back(report(kernel, request.device));
   });
   explanation.scratch_bytes = draft.scratch_bytes;
@@ -67,6 +71,11 @@ Explanation plan_and_report(std::span<const Expr> exprs, const EvalOptions& opti
 }
 
 }  // namespace
+
+Explanation explain_for(const kernel::Backend& backend, Device target, const OneOrMore<Expr>& exprs,
+                        const EvalOptions& options) {
+  return plan_and_report(exprs, options, target, &backend);
+}
 
 Explanation explain(const OneOrMore<Expr>& exprs, const EvalOptions& options,
                     std::optional<Device> target) {

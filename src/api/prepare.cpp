@@ -86,8 +86,8 @@ struct detail::PreparedPlan {
   std::vector<std::pair<const Input*, const Tensor*>> older_inputs;
   /// The address bits that the schedules depend on.
   BitAddress alignment_mask = 0;
-  std::optional<plan::Hazards> hazards;
-  std::optional<plan::Pipeline> pipeline;
+  std::optional<kernel::Hazards> hazards;
+  std::optional<kernel::Pipeline> pipeline;
 
   std::optional<Tensor> scratch;
   ResetByFork scratch_mutex;
@@ -109,29 +109,29 @@ struct detail::PreparedPlan {
   }
 
   /// `out` holds the targets of the updates `made`, and then any outputs for the results.
-  plan::Assignment assign(std::string_view operation, std::span<const std::size_t> made,
-                          std::span<const Tensor> out, std::span<const Argument> arguments,
-                          std::pmr::memory_resource& arena) const {
+  kernel::Assignment assign(std::string_view operation, std::span<const std::size_t> made,
+                            std::span<const Tensor> out, std::span<const Argument> arguments,
+                            std::pmr::memory_resource& arena) const {
     std::pmr::vector<Expr> roots(&arena);
     for (const std::size_t update : made) roots.push_back(exprs[update]);
     roots.insert(roots.end(), exprs.begin() + updates.size(), exprs.end());
-    return plan::assign(operation, roots, out, order, arguments, arena);
+    return kernel::assign(operation, roots, out, order, arguments, arena);
   }
 
-  plan::Request request(const plan::Assignment& assignment,
-                        std::span<const Argument> arguments) const {
+  kernel::Request request(const kernel::Assignment& assignment,
+                          std::span<const Argument> arguments) const {
     return {
         assignment.roots, assignment.destinations, assignment.device, precision, arguments, trace};
   }
 
   void compile(std::span<const Argument> examples, const PrepareOptions& options) {
-    plan::check_output_count("prepare", exprs.size() - updates.size(), options.out.size());
+    kernel::check_output_count("prepare", exprs.size() - updates.size(), options.out.size());
     auto [made, out] = updates.find_targets(examples, options.out);
     out.insert(out.end(), options.out.begin(), options.out.end());
     planned_updates = made;
 
     std::pmr::monotonic_buffer_resource arena;
-    const plan::Assignment assignment = assign("prepare", made, out, examples, arena);
+    const kernel::Assignment assignment = assign("prepare", made, out, examples, arena);
     device = assignment.device;
     for (const auto& [dtype, layout, address] : assignment.destinations) {
       outputs.push_back({dtype, device, layout, address.value_or(0)});
@@ -139,10 +139,10 @@ struct detail::PreparedPlan {
       results.push_back({layout.shape, address ? row_major_strides(layout.shape) : layout.strides,
                          dtype, device});
     }
-    alignment_mask = plan::backend_of(device).alignment() * 8 - 1;
+    alignment_mask = kernel::backend_of(device).alignment() * 8 - 1;
 
-    const plan::Request planned = request(assignment, examples);
-    plan::Draft draft = plan::draft(planned, arena);
+    const kernel::Request planned = request(assignment, examples);
+    kernel::Draft draft = kernel::draft(planned, arena);
     hazards.emplace(planned, draft);
     const std::int64_t scratch_bytes = pipeline.emplace(planned, std::move(draft)).scratch_bytes();
     if (scratch_bytes > 0 && options.own_scratch && !options.adaptive) {
@@ -224,7 +224,7 @@ struct detail::PreparedPlan {
     Stream stream;
   };
 
-  void launch(const plan::Pipeline& chosen, const Call& call) {
+  void launch(const kernel::Pipeline& chosen, const Call& call) {
     const auto& [arguments, made, out, options, stream] = call;
     const std::size_t given = made.size() + options.out.size();
     if (chosen.scratch_bytes() == 0 || (is_adaptive && !options.scratch)) {
@@ -244,9 +244,9 @@ struct detail::PreparedPlan {
   /// For tensors that are not laid out as the examples were, or that may overlap.
   [[gnu::noinline]] void replan_and_launch(const Call& call) {
     Arena<16384> arena;
-    const plan::Assignment assignment = assign("run", call.made, call.out, call.arguments, arena);
-    const plan::Request anew = request(assignment, call.arguments);
-    launch(plan::Pipeline(anew, plan::draft(anew, arena), is_adaptive ? nullptr : &*pipeline),
+    const kernel::Assignment assignment = assign("run", call.made, call.out, call.arguments, arena);
+    const kernel::Request anew = request(assignment, call.arguments);
+    launch(kernel::Pipeline(anew, kernel::draft(anew, arena), is_adaptive ? nullptr : &*pipeline),
            call);
   }
 

@@ -5,19 +5,19 @@
 namespace fusewise {
 
 TracedChecks::TracedChecks(const Trace& trace) : checks_(trace.checks) {
-  std::vector<plan::Destination> destinations;
-  plan::Request request{.roots = {},
-                        .destinations = {},
-                        .device = cpu(),
-                        .arguments = trace.examples,
-                        .trace = trace.id,
-                        .computes_scalars = true};
+  std::vector<kernel::Destination> destinations;
+  kernel::Request request{.roots = {},
+                          .destinations = {},
+                          .device = cpu(),
+                          .arguments = trace.examples,
+                          .trace = trace.id,
+                          .computes_scalars = true};
   for (const ScalarCheck& check : checks_) {
     for (const Expr& scalar : check.scalars) {
       const Node& node = node_of(scalar);
       // This refuses another trace's.
       if (const auto* parameter = node.as<Node::Parameter>())
-        plan::argument_of(*parameter, request);
+        kernel::argument_of(*parameter, request);
       if (node.inputs.empty()) continue;
       computed_.push_back(scalar);
       destinations.push_back({widest_dtype(scalar.dtype()), {}});
@@ -27,7 +27,7 @@ TracedChecks::TracedChecks(const Trace& trace) : checks_(trace.checks) {
   request.roots = computed_;
   request.destinations = destinations;
   std::pmr::monotonic_buffer_resource arena;
-  pipeline_.emplace(request, plan::draft(request, arena));
+  pipeline_.emplace(request, kernel::draft(request, arena));
 }
 
 void TracedChecks::run(std::span<const Argument> arguments) const {

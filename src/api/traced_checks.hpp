@@ -16,7 +16,7 @@ class TracedChecks {
   std::vector<ScalarCheck> checks_;
   /// The scalars that are neither literals nor parameters, and what computes them.
   std::vector<Expr> computed_;
-  std::optional<plan::Pipeline> pipeline_;
+  std::optional<kernel::Pipeline> pipeline_;
 };
 
 }  // namespace fusewise

@@ -8,7 +8,7 @@
 namespace fusewise::host {
 namespace {
 
-class CpuBackend final : public plan::Backend {
+class CpuBackend final : public kernel::Backend {
  public:
   ir::Natives natives(Precision /*precision*/) const override {
     if (!target().has_float16) return {};
@@ -22,22 +22,26 @@ class CpuBackend final : public plan::Backend {
   int min_slot_bits() const override { return 8; }
   bool raises_faults_at_once() const override { return true; }
 
-  std::unique_ptr<plan::Schedule> schedule(plan::Loop loop) const override {
-    return std::make_unique<BlockSchedule>(std::move(loop));
+  std::unique_ptr<kernel::Schedule> schedule(kernel::Loop loop,
+                                             const kernel::Nest& nest) const override {
+    switch (nest.kind()) {
+      case kernel::Region::Kind::map:
+        return std::make_unique<BlockSchedule>(std::move(loop));
+      case kernel::Region::Kind::reduce:
+        return std::make_unique<RowSchedule>(std::move(loop), nest);
+      case kernel::Region::Kind::contract:
+        return schedule_blas(std::move(loop), nest.product());
+    }
+    __builtin_unreachable();
   }
 
-  std::unique_ptr<plan::Schedule> schedule(plan::Loop loop,
-                                           const plan::Passes& passes) const override {
-    return std::make_unique<RowSchedule>(std::move(loop), passes);
-  }
-
-  std::shared_ptr<const plan::Code> compile(const std::string& source) const override {
+  std::shared_ptr<const kernel::Code> compile(const std::string& source) const override {
     return std::make_shared<MachineCode>(source);
   }
 
-  plan::FactorFormat factor_format(plan::BySide<DType> dtypes, std::int64_t depth,
-                                   std::int64_t /*columns*/,
-                                   const MatmulOptions& options) const override {
+  kernel::MatrixFormat matrix_format(kernel::BySide<DType> dtypes, std::int64_t depth,
+                                     std::int64_t /*columns*/,
+                                     const MatmulOptions& options) const override {
     if (options.path == MatmulPath::fused) {
       fail<ValueError>("matmul: the fused path runs on Hopper GPUs, not on the CPU.");
     }
@@ -45,20 +49,15 @@ class CpuBackend final : public plan::Backend {
     return {{{dtype, dtype}}};
   }
 
-  std::optional<plan::ProductNeeds> needs_of(const plan::Loop& loop,
-                                             const plan::Product& product) const override {
-    return suits_blas(loop, product) ? std::optional(plan::ProductNeeds{}) : std::nullopt;
-  }
-
-  std::unique_ptr<plan::Schedule> schedule(plan::Loop loop,
-                                           const plan::Product& product) const override {
-    return schedule_blas(std::move(loop), product);
+  std::optional<kernel::ProductNeeds> needs_of(const kernel::Loop& loop,
+                                               const kernel::Product& product) const override {
+    return suits_blas(loop, product) ? std::optional(kernel::ProductNeeds{}) : std::nullopt;
   }
 };
 
 }  // namespace
 
-const plan::Backend& backend() {
+const kernel::Backend& backend() {
   static const auto& instance = *new CpuBackend;
   return instance;
 }

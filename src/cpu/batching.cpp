@@ -24,24 +24,24 @@ std::int64_t padded_along(std::int64_t length) {
   return length > min_long_row ? round_up(length, wide_radix) : power_at_least(length);
 }
 
-Batching::Batching(const plan::Loop& loop, const plan::Passes& passes)
+Batching::Batching(const kernel::Loop& loop, const kernel::Nest& nest)
     : is_across(loop.is_across()),
       length(loop.row_length()),
       batch_axis(is_across ? loop.inner() : loop.inner() - 1),
       threads(choose_threads(loop, /*slow_operands=*/0)),
       is_large(loop.bytes() >= min_large_bytes) {
   std::int64_t fold_bytes = 1;
-  for (std::size_t pass = 0; pass < passes.usual_count(); ++pass) {
-    fold_bytes = std::max(fold_bytes, bytes_of(passes.folds_of(pass)));
+  for (std::size_t pass = 0; pass < nest.usual_count(); ++pass) {
+    fold_bytes = std::max(fold_bytes, bytes_of(nest.accumulators_of(pass)));
   }
   const std::int64_t tile_size = std::max(tile_bytes / power_at_least(fold_bytes), max_parts);
   const std::int64_t neighbours = loop.extents[batch_axis];
   const std::int64_t rows_that_keep =
-      max_kept_bytes / std::max<std::int64_t>(bytes_of(passes.kept()), 1) / length;
+      max_kept_bytes / std::max<std::int64_t>(bytes_of(nest.kept()), 1) / length;
 
   if (is_across) {
     std::int64_t most = tile_size * batch_bytes_across / tile_bytes;
-    if (!passes.kept().empty() && rows_that_keep >= min_batch_that_keeps) {
+    if (!nest.kept().empty() && rows_that_keep >= min_batch_that_keeps) {
       most = std::min(most, rows_that_keep / max_lanes * max_lanes);
     }
     if (loop.size() == length * neighbours) {
@@ -54,7 +54,7 @@ Batching::Batching(const plan::Loop& loop, const plan::Passes& passes)
         std::max<std::int64_t>(tile_size / power_at_least(round_up(batch, max_lanes)), wide_radix));
   } else {
     tile = std::min(padded_along(length), tile_size);
-    const bool only_folds = passes.usual_count() == 1 && !loop.stores_any(/*per_row=*/false);
+    const bool only_folds = nest.usual_count() == 1 && !loop.stores_any(/*per_row=*/false);
     const std::int64_t tiles = is_large && only_folds && length <= tile ? tiles_of_large_batch : 1;
     batch = std::min(tiles * tile_size / tile, neighbours);
   }
@@ -67,7 +67,7 @@ Batching::Batching(const plan::Loop& loop, const plan::Passes& passes)
   } else {
     threads = static_cast<int>(std::min<std::int64_t>(threads, batch_count));
   }
-  keeps_values = !passes.kept().empty() && part == 0 && batch <= rows_that_keep;
+  keeps_values = !nest.kept().empty() && part == 0 && batch <= rows_that_keep;
   // Across rows, only a batch of all the neighbours goes through memory in order.
   if (is_large && (!is_across || batch == neighbours)) read_ahead = ReadAhead(loop);
 }

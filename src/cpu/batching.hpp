@@ -3,15 +3,15 @@
 #include <bit>
 
 #include "cpu/read_ahead.hpp"
-#include "plan/loop.hpp"
-#include "plan/passes.hpp"
+#include "kernel/loop.hpp"
+#include "kernel/regions.hpp"
 
 namespace fusewise::host {
 
 /// How a row program is cut up. Neighbouring rows go through the passes together, as a batch, and a
 /// pass takes them a tile at a time.
 struct Batching {
-  Batching(const plan::Loop& loop, const plan::Passes& passes);
+  Batching(const kernel::Loop& loop, const kernel::Nest& nest);
 
   /// Whether vectors run across the rows.
   bool is_across;

@@ -15,9 +15,9 @@
 namespace fusewise::host {
 namespace {
 
-using plan::Matrix;
-using plan::ProductLoop;
-using plan::Side;
+using kernel::Matrix;
+using kernel::ProductLoop;
+using kernel::Side;
 
 /// BLAS gives no more than one thread to a product of so many terms, so threads share the batch.
 constexpr double max_small_product = 1 << 18;
@@ -54,7 +54,7 @@ struct Problem {
   int rows;
   int columns;
   int depth;
-  plan::BySide<Matrix> factors;
+  kernel::BySide<Matrix> factors;
   int result_pitch;
 };
 
@@ -102,29 +102,29 @@ auto routine_for(DType dtype) {
   }
 }
 
-class BlasCall final : public plan::LibraryCall {
+class BlasCall final : public kernel::LibraryCall {
  public:
-  BlasCall(plan::Loop planned, const plan::Product& product)
+  BlasCall(kernel::Loop planned, const kernel::Product& product)
       : LibraryCall(std::move(planned)), dtype_(product.result) {
     const ProductLoop parts{loop()};
     problem_ = {static_cast<int>(parts.rows()),
                 static_cast<int>(parts.columns()),
-                static_cast<int>(parts.depth()),
+                static_cast<int>(parts.k()),
                 {{parts.matrix_of(Side::left), parts.matrix_of(Side::right)}},
                 static_cast<int>(library_result(parts, product)->pitch)};
     choose_tiles();
   }
 
-  void add_class(plan::Key& /*key*/) const override {}
-  std::shared_ptr<const plan::Code> configure() const override {
-    return std::make_shared<plan::Code>();
+  void add_class(Key& /*key*/) const override {}
+  std::shared_ptr<const kernel::Code> configure() const override {
+    return std::make_shared<kernel::Code>();
   }
 
   std::string describe() const override {
     return fmt::format("matmul by BLAS in {}, as always on the CPU", to_string(dtype_));
   }
 
-  void launch(const plan::Code& /*code*/, std::span<const std::uint64_t> words,
+  void launch(const kernel::Code& /*code*/, std::span<const std::uint64_t> words,
               Stream /*stream*/) const override {
     const ProductLoop parts{loop()};
     const auto multiply_batches = [&](std::int64_t begin, std::int64_t end) {
@@ -196,12 +196,12 @@ DType blas_dtype(DType dtype, std::int64_t depth) {
   return traits(dtype).compute;
 }
 
-bool suits_blas(const plan::Loop& loop, const plan::Product& product) {
-  return product.epilogue == plan::Epilogue::plain && product.result == product.format.sums() &&
+bool suits_blas(const kernel::Loop& loop, const kernel::Product& product) {
+  return product.epilogue == kernel::Epilogue::plain && product.result == product.format.sums() &&
          library_result({loop}, product).has_value();
 }
 
-std::unique_ptr<plan::Schedule> schedule_blas(plan::Loop loop, const plan::Product& product) {
+std::unique_ptr<kernel::Schedule> schedule_blas(kernel::Loop loop, const kernel::Product& product) {
   return std::make_unique<BlasCall>(std::move(loop), product);
 }
 

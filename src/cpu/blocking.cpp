@@ -12,9 +12,9 @@
 namespace fusewise::host {
 namespace {
 
-using plan::Loop;
-using plan::Operand;
-using plan::Role;
+using kernel::Loop;
+using kernel::Operand;
+using kernel::Role;
 
 /// Work, counted as bytes moved, that pays for waking a thread.
 constexpr std::int64_t work_per_thread = 256 << 10;

@@ -6,13 +6,13 @@
 namespace fusewise::host {
 
 /// How a kernel whose columns run along `axis` reaches an operand that is not staged.
-Access direct_access(const plan::Operand& operand, std::size_t axis);
+Access direct_access(const kernel::Operand& operand, std::size_t axis);
 /// As many as the work pays for. A slow operand is gathered or staged.
-int choose_threads(const plan::Loop& loop, std::int64_t slow_operands);
+int choose_threads(const kernel::Loop& loop, std::int64_t slow_operands);
 
 /// How a loop is cut into boxes, called blocks, and how a kernel sees each as rows and columns.
 struct Blocking {
-  explicit Blocking(const plan::Loop& loop);
+  explicit Blocking(const kernel::Loop& loop);
 
   /// Whether the operands outgrow the caches.
   bool is_large = false;

@@ -16,7 +16,7 @@
 namespace fusewise::host {
 namespace {
 
-using plan::Operand;
+using kernel::Operand;
 
 /// Smaller operands stay in the cache.
 constexpr std::int64_t min_prefetched_bytes = 256 << 10;
@@ -87,7 +87,7 @@ class BlockSchedule::Worker {
       const bool reads_ahead =
           blocking_.read_ahead.has(i) && blocking_.accesses[i] != Access::staged;
       // Staging leaves memory idle while the kernel runs, however long the runs are.
-      if ((blocking_.stages && operand.role == plan::Role::load && !reads_ahead) ||
+      if ((blocking_.stages && operand.role == kernel::Role::load && !reads_ahead) ||
           Runs(operand, axes, box_).bytes() <= max_prefetched_run_bytes) {
         prefetches_.push_back({i, axes, i < 64 && (streaming_ >> i & 1) != 0});
       }
@@ -183,7 +183,7 @@ class BlockSchedule::Worker {
   PrefetchQueue queue_;
 };
 
-BlockSchedule::BlockSchedule(plan::Loop planned)
+BlockSchedule::BlockSchedule(kernel::Loop planned)
     : Schedule(std::move(planned)),
       blocking_(loop()),
       uses_table_(LookupTable::pays_for(loop(), blocking_)) {
@@ -225,7 +225,7 @@ void BlockSchedule::lay_out_buffer() {
   }
 }
 
-void BlockSchedule::add_class(plan::Key& key) const {
+void BlockSchedule::add_class(Key& key) const {
   for (const Access access : blocking_.accesses) key.add(access);
   key.add(blocking_.read_ahead);
 }
@@ -249,7 +249,7 @@ std::string BlockSchedule::print(std::span<const ir::Program> programs,
   return text.finish();
 }
 
-void BlockSchedule::launch(const plan::Code& code, std::span<const std::uint64_t> words,
+void BlockSchedule::launch(const kernel::Code& code, std::span<const std::uint64_t> words,
                            Stream /*stream*/) const {
   BlockFunction* function = static_cast<const MachineCode&>(code).function(0);
   if (!uses_table_) return run(function, words);

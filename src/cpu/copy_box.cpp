@@ -12,7 +12,7 @@
 namespace fusewise::host {
 namespace {
 
-using plan::Operand;
+using kernel::Operand;
 
 /// One loop of a copy. The steps count bytes.
 struct Axis {

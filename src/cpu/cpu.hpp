@@ -1,11 +1,11 @@
 #pragma once
 
 #include "core/runtime.hpp"
-#include "plan/backend.hpp"
+#include "kernel/backend.hpp"
 
 namespace fusewise::host {
 
 Runtime& runtime();
-const plan::Backend& backend();
+const kernel::Backend& backend();
 
 }  // namespace fusewise::host

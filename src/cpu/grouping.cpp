@@ -10,12 +10,12 @@ constexpr std::int64_t min_size = 4096;
 
 }  // namespace
 
-Grouping::Grouping(const plan::Loop& loop, std::span<const Access> accesses)
+Grouping::Grouping(const kernel::Loop& loop, std::span<const Access> accesses)
     : is_across_(loop.is_across()) {
   if (loop.size() < min_size) return;
   for (std::size_t i = 0; i < loop.operands.size(); ++i) {
-    const plan::Operand& operand = loop.operands[i];
-    if (operand.role != plan::Role::load || loop.is_per_row(operand)) continue;
+    const kernel::Operand& operand = loop.operands[i];
+    if (operand.role != kernel::Role::load || loop.is_per_row(operand)) continue;
     if (accesses[i] == Access::strided || operand.bits == 4 || operand.repeat > 1) return;
     loads_.push_back({i, loop.footprint_of(operand).range().moved_by(-operand.address)});
   }
@@ -23,15 +23,15 @@ Grouping::Grouping(const plan::Loop& loop, std::span<const Access> accesses)
       std::min(power_at_least(loop.row_length()), max_radix * (is_across_ ? 1 : max_lanes)));
 }
 
-int Grouping::radix(std::span<const plan::Slot> folds) const {
+int Grouping::radix(std::span<const kernel::Slot> folds) const {
   return is_across_ ? longest_ : std::clamp(longest_ / fold_lanes(folds), 1, max_radix);
 }
 
-std::int64_t Grouping::count_totals(std::span<const plan::Slot> folds, std::int64_t count) const {
+std::int64_t Grouping::count_totals(std::span<const kernel::Slot> folds, std::int64_t count) const {
   return round_up(ceil_divide(count, radix(folds)), is_across_ ? 1 : fold_lanes(folds));
 }
 
-bool Grouping::stays_within(std::span<const plan::Slot> folds,
+bool Grouping::stays_within(std::span<const kernel::Slot> folds,
                             std::span<const std::uint64_t> origins,
                             std::span<const std::uint64_t> addresses,
                             std::span<const std::int64_t> steps, std::int64_t rows,

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "plan/backend.hpp"
+#include "kernel/backend.hpp"
 
 namespace fusewise::host {
 
@@ -24,7 +24,7 @@ using BlockFunction = void(const std::uint64_t* addresses, const std::uint64_t* 
                            std::uint64_t streaming, PrefetchQueue* queue);
 
 /// Machine code for LLVM IR that defines `@kernel0`, `@kernel1` and so on, or some of them.
-class MachineCode final : public plan::Code {
+class MachineCode final : public kernel::Code {
  public:
   explicit MachineCode(const std::string& source);
 

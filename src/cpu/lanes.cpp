@@ -9,8 +9,8 @@ namespace fusewise::host {
 namespace {
 
 using ir::Primitive;
-using plan::Operand;
-using plan::Role;
+using kernel::Operand;
+using kernel::Role;
 
 constexpr int many_registers = 4;
 /// Longer programs would take too long to compile for that many registers.

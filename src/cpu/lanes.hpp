@@ -9,10 +9,10 @@ namespace fusewise::host {
 struct Lanes {
   Lanes() = default;
   /// For the operands that the program uses. A program that `is_rare` takes one register at a time.
-  Lanes(const ir::Program& program, std::span<const plan::Operand> operands,
+  Lanes(const ir::Program& program, std::span<const kernel::Operand> operands,
         std::span<const Access> accesses, bool is_rare = false);
 
-  bool may_stream(const plan::Operand& operand) const;
+  bool may_stream(const kernel::Operand& operand) const;
 
   int in_register = 1;
   /// Of a whole vector, which is 1, 2, 4 or 8 registers.

@@ -6,8 +6,8 @@
 namespace fusewise::host {
 namespace {
 
-using plan::Operand;
-using plan::Role;
+using kernel::Operand;
+using kernel::Role;
 
 /// Vectors compute anything cheaper in less time than one element takes to look up.
 constexpr int min_cost = 24;
@@ -45,7 +45,7 @@ BlockFunction* fill(void* table, int output_bits, BlockFunction* kernel,
 
 }  // namespace
 
-bool LookupTable::pays_for(const plan::Loop& loop, const Blocking& blocking) {
+bool LookupTable::pays_for(const kernel::Loop& loop, const Blocking& blocking) {
   if (loop.cost < min_cost || loop.operands.size() != 2 || loop.checks) return false;
   const auto is_plain = [](const Operand& operand, Role role, int max_bits) {
     return operand.role == role && operand.fields == 1 && operand.bits >= 8 &&
@@ -57,7 +57,7 @@ bool LookupTable::pays_for(const plan::Loop& loop, const Blocking& blocking) {
          loop.size() >= min_uses_of_an_entry << input.bits;
 }
 
-LookupTable::LookupTable(const plan::Loop& loop, BlockFunction* kernel,
+LookupTable::LookupTable(const kernel::Loop& loop, BlockFunction* kernel,
                          std::span<const std::uint64_t> words)
     : entries_((loop.operands[1].bits << loop.operands[0].bits) / 32) {
   const auto fill_for_input = loop.operands[0].bits == 8 ? fill<std::uint8_t> : fill<std::uint16_t>;

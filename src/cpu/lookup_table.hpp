@@ -9,10 +9,11 @@ namespace fusewise::host {
 /// fills the table, so the bits are the same.
 class LookupTable {
  public:
-  static bool pays_for(const plan::Loop& loop, const Blocking& blocking);
+  static bool pays_for(const kernel::Loop& loop, const Blocking& blocking);
 
   /// `words` are those of a launch of `kernel`.
-  LookupTable(const plan::Loop& loop, BlockFunction* kernel, std::span<const std::uint64_t> words);
+  LookupTable(const kernel::Loop& loop, BlockFunction* kernel,
+              std::span<const std::uint64_t> words);
 
   /// To launch in the kernel's place.
   BlockFunction* function() const { return function_; }

@@ -7,7 +7,7 @@
 
 namespace fusewise::host {
 
-using plan::Role;
+using kernel::Role;
 
 namespace {
 
@@ -23,7 +23,7 @@ int rising_step(Access access) {
 
 }  // namespace
 
-std::string describe_accesses(std::span<const plan::Operand> operands,
+std::string describe_accesses(std::span<const kernel::Operand> operands,
                               std::span<const Access> accesses) {
   constexpr std::array<std::string_view, 8> names{"contiguous",   "broadcast",   "reversed",
                                                   "every second", "every third", "every fourth",
@@ -31,12 +31,12 @@ std::string describe_accesses(std::span<const plan::Operand> operands,
   std::string text;
   for (std::size_t i = 0; i < operands.size(); ++i) {
     const auto access = static_cast<std::size_t>(accesses[i]);
-    text += (i == 0 ? " " : ", ") + plan::describe(operands[i], names[access]);
+    text += (i == 0 ? " " : ", ") + kernel::describe(operands[i], names[access]);
   }
   return text;
 }
 
-RowAccess::RowAccess(LlvmText& text, const plan::Operand& operand, Access access, Typed row,
+RowAccess::RowAccess(LlvmText& text, const kernel::Operand& operand, Access access, Typed row,
                      Typed step)
     : text_(text),
       operand_(operand),
@@ -47,7 +47,7 @@ RowAccess::RowAccess(LlvmText& text, const plan::Operand& operand, Access access
   start_ = access == Access::broadcast ? load_one(row_) : text_.cast("inttoptr", row_, "ptr");
 }
 
-bool RowAccess::can_mask(const plan::Operand& operand, Access access) {
+bool RowAccess::can_mask(const kernel::Operand& operand, Access access) {
   if (!target().has_masks) return false;
   return operand.role != Role::store || (operand.bits != 4 && access != Access::strided);
 }

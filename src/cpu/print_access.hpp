@@ -5,7 +5,7 @@
 
 #include "cpu/llvm_text.hpp"
 #include "cpu/runs.hpp"
-#include "plan/loop.hpp"
+#include "kernel/loop.hpp"
 
 namespace fusewise::host {
 
@@ -23,7 +23,7 @@ enum class Access : std::uint8_t {
 };
 
 /// For `explain`: " load 32-bit contiguous, store 8-bit strided".
-std::string describe_accesses(std::span<const plan::Operand> operands,
+std::string describe_accesses(std::span<const kernel::Operand> operands,
                               std::span<const Access> accesses);
 
 /// The only lanes of a vector that may be stored. They pass through `buffer`.
@@ -46,10 +46,10 @@ struct Columns {
 class RowAccess {
  public:
   /// `row` is its i64 address at column 0, and `step` the distance between its columns.
-  RowAccess(LlvmText& text, const plan::Operand& operand, Access access, Typed row, Typed step);
+  RowAccess(LlvmText& text, const kernel::Operand& operand, Access access, Typed row, Typed step);
 
   /// Whether a vector of which only some lanes are there can be loaded or stored.
-  static bool can_mask(const plan::Operand& operand, Access access);
+  static bool can_mask(const kernel::Operand& operand, Access access);
 
   /// Lets whole vectors bypass the cache, if `wanted` and if from column `first` on they are
   /// aligned.
@@ -94,7 +94,7 @@ class RowAccess {
   Typed interleave(std::span<const Typed> fields, int lanes);
 
   LlvmText& text_;
-  const plan::Operand& operand_;
+  const kernel::Operand& operand_;
   Access access_;
   Typed row_;
   Typed step_;

@@ -16,7 +16,7 @@ constexpr std::size_t max_instructions = 32;
 class FoldingPrinter {
  public:
   FoldingPrinter(LlvmText& text, const ir::Program& program, const Tree& tree,
-                 const Batching& batching, std::span<const plan::Operand> operands,
+                 const Batching& batching, std::span<const kernel::Operand> operands,
                  std::span<const Access> accesses)
       : text_(text),
         program_(program),
@@ -148,7 +148,7 @@ class FoldingPrinter {
   const Tree& tree_;
   const Batching& batching_;
   bool is_across_;
-  std::span<const plan::Operand> operands_;
+  std::span<const kernel::Operand> operands_;
   std::span<const Access> accesses_;
   int lanes_;
   /// The elements of a row that one trip through the tree takes.
@@ -164,10 +164,10 @@ class FoldingPrinter {
 }  // namespace
 
 bool suits_folding_kernel(const ir::Program& elements, const ir::Program& combining,
-                          const plan::Passes& passes) {
+                          const kernel::Nest& nest) {
   // What it computes past the end of a row must have no effect, and no address.
   const auto is_fold = [&](const ir::Store& store) {
-    return store.port >= passes.port_of(0) && store.port < passes.port_of(passes.first_row_value);
+    return store.port >= nest.port_of(0) && store.port < nest.port_of(nest.first_row_value);
   };
   return std::max(elements.instructions.size(), combining.instructions.size()) <=
              max_instructions &&
@@ -175,13 +175,13 @@ bool suits_folding_kernel(const ir::Program& elements, const ir::Program& combin
          elements.reports.empty() &&
          std::ranges::count(elements.instructions, ir::Primitive::fetch,
                             &ir::Instruction::primitive) == 0 &&
-         !elements.loads(passes.port_of(passes.first_kept), passes.kept().size());
+         !elements.loads(nest.port_of(nest.first_kept), nest.kept().size());
 }
 
 void print_folding_kernel(LlvmText& text, std::size_t number, const ir::Program& program,
                           const Tree& tree, const Batching& batching,
-                          std::span<const plan::Operand> operands, std::span<const Access> accesses,
-                          std::size_t scalar_words) {
+                          std::span<const kernel::Operand> operands,
+                          std::span<const Access> accesses, std::size_t scalar_words) {
   FoldingPrinter(text, program, tree, batching, operands, accesses).print(scalar_words);
   end_block_function(text, number);
 }

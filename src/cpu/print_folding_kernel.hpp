@@ -8,7 +8,7 @@ namespace fusewise::host {
 
 /// Whether a folding kernel can run a pass, and is worth its size.
 bool suits_folding_kernel(const ir::Program& elements, const ir::Program& combining,
-                          const plan::Passes& passes);
+                          const kernel::Nest& nest);
 
 /// Adds the `BlockFunction` numbered `number`, which runs a program that only stores the tree's
 /// folds, and combines their values before they leave the registers. It stores one vector for each
@@ -17,7 +17,7 @@ bool suits_folding_kernel(const ir::Program& elements, const ir::Program& combin
 /// It loads whole groups along rows and whole vectors across them, past the last column.
 void print_folding_kernel(LlvmText& text, std::size_t number, const ir::Program& program,
                           const Tree& tree, const Batching& batching,
-                          std::span<const plan::Operand> operands, std::span<const Access> accesses,
-                          std::size_t scalar_words);
+                          std::span<const kernel::Operand> operands,
+                          std::span<const Access> accesses, std::size_t scalar_words);
 
 }  // namespace fusewise::host

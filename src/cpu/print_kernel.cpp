@@ -21,8 +21,8 @@
 namespace fusewise::host {
 namespace {
 
-using plan::Operand;
-using plan::Role;
+using kernel::Operand;
+using kernel::Role;
 
 class KernelPrinter {
  public:

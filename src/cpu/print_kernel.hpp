@@ -10,7 +10,7 @@ namespace fusewise::host {
 /// operands whose ports the program does, and leaves the rest alone. One that `is_rare` is made to
 /// be quick to compile.
 void print_kernel(LlvmText& text, std::size_t number, const ir::Program& program,
-                  std::span<const plan::Operand> operands, std::span<const Access> accesses,
+                  std::span<const kernel::Operand> operands, std::span<const Access> accesses,
                   ReadAhead read_ahead, std::size_t scalar_words, bool is_rare = false);
 
 /// The first `count` words of an array among a `BlockFunction`'s parameters.

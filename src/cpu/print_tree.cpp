@@ -7,8 +7,8 @@
 namespace fusewise::host {
 namespace {
 
-int widest(std::span<const plan::Slot> folds) {
-  return std::ranges::max(folds, {}, &plan::Slot::bits).bits;
+int widest(std::span<const kernel::Slot> folds) {
+  return std::ranges::max(folds, {}, &kernel::Slot::bits).bits;
 }
 
 struct TreePrinter {
@@ -50,7 +50,7 @@ struct TreePrinter {
 
 }  // namespace
 
-int fold_lanes(std::span<const plan::Slot> folds) {
+int fold_lanes(std::span<const kernel::Slot> folds) {
   // A lone fold has registers to spare, so narrower work before it need not run half empty.
   const int bits = std::min(widest(folds), folds.size() == 1 ? 32 : 64);
   return std::min<int>(target().vector_bits / bits, max_lanes);

@@ -20,7 +20,7 @@ constexpr std::int64_t min_operand_bytes = 2 << 20;
 constexpr int max_streams = 4;
 
 /// The inner axes, as far as the operand's address rises from each to the next.
-Axes rising_axes(const plan::Operand& operand) {
+Axes rising_axes(const kernel::Operand& operand) {
   Axes axes;
   std::int64_t last = 0;
   for (std::size_t axis = operand.strides.size(); axis-- > 0;) {
@@ -33,10 +33,10 @@ Axes rising_axes(const plan::Operand& operand) {
 
 }  // namespace
 
-ReadAhead::ReadAhead(const plan::Loop& loop) {
+ReadAhead::ReadAhead(const kernel::Loop& loop) {
   for (std::size_t i = 0; i < std::min(loop.operands.size(), max_operands); ++i) {
-    const plan::Operand& operand = loop.operands[i];
-    if (operand.role != plan::Role::load || loop.bytes_of(operand) < min_operand_bytes) continue;
+    const kernel::Operand& operand = loop.operands[i];
+    if (operand.role != kernel::Role::load || loop.bytes_of(operand) < min_operand_bytes) continue;
     const Axes axes = rising_axes(operand);
     if (Runs(operand, axes, loop.extents).bytes() >= min_run_bytes) operands_ |= 1U << i;
   }

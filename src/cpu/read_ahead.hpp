@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/llvm_text.hpp"
-#include "plan/loop.hpp"
+#include "kernel/loop.hpp"
 
 namespace fusewise::host {
 
@@ -15,7 +15,7 @@ class ReadAhead {
  public:
   ReadAhead() = default;
   /// For a large loop that is walked in order, outermost axis first.
-  explicit ReadAhead(const plan::Loop& loop);
+  explicit ReadAhead(const kernel::Loop& loop);
 
   bool is_empty() const { return operands_ == 0; }
   bool has(std::size_t operand) const {

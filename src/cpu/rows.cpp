@@ -18,12 +18,12 @@
 namespace fusewise::host {
 namespace {
 
-using plan::Operand;
+using kernel::Operand;
 
 /// Rows this short are quicker taken across, whatever that does to the loads.
 constexpr std::int64_t max_turned_length = 4;
 
-plan::Loop with_long_vectors(plan::Loop loop) {
+kernel::Loop with_long_vectors(kernel::Loop loop) {
   const auto has_fields = [](const Operand& operand) { return operand.fields > 1; };
   if (!loop.is_across() && loop.extents.back() <= max_turned_length &&
       loop.extents[loop.inner() - 1] > loop.extents.back() &&
@@ -36,8 +36,8 @@ plan::Loop with_long_vectors(plan::Loop loop) {
 /// The functions that each pass may have beside its programs, after which they are numbered.
 enum Extra : std::uint8_t { by_many, by_parts, folding_kernel, extra_count };
 
-std::size_t number_of(Extra extra, const plan::Passes& passes, std::size_t pass) {
-  return plan::deciding_program(passes.each.size()) + 1 + extra_count * pass + extra;
+std::size_t number_of(Extra extra, const kernel::Nest& nest, std::size_t pass) {
+  return kernel::deciding_program(nest.regions.size()) + 1 + extra_count * pass + extra;
 }
 
 }  // namespace
@@ -50,13 +50,13 @@ class RowSchedule::Worker {
       : schedule_(schedule),
         loop_(schedule.loop()),
         batching_(schedule.batching_),
-        passes_(schedule.passes_),
+        nest_(schedule.nest_),
         code_(code),
         words_(words),
         batch_buffer_(batch_buffer) {
     const std::int64_t columns = batching_.is_across ? batching_.batch : batching_.length;
     if (batching_.is_large) streaming_ = streaming_stores(loop_, words, columns);
-    point_at_slots(0, passes_.first_kept);
+    point_at_slots(0, nest_.first_kept);
   }
 
   ~Worker() {
@@ -69,9 +69,9 @@ class RowSchedule::Worker {
 
   /// What was there could be subnormal, and so slow.
   void clear_padding() const {
-    for (std::size_t slot = 0; slot < passes_.first_row_value; ++slot) {
+    for (std::size_t slot = 0; slot < nest_.first_row_value; ++slot) {
       std::memset(reinterpret_cast<void*>(batch_buffer_ + schedule_.slot_offsets_[slot]), 0,
-                  schedule_.min_rows_ * passes_.slots[slot].bits / 8);
+                  schedule_.min_rows_ * nest_.slots[slot].bits / 8);
     }
   }
 
@@ -80,12 +80,12 @@ class RowSchedule::Worker {
     move_to(batch);
     bool falls_back = false;
     for (pass_ = 0;; ++pass_) {
-      if (!falls_back && passes_.fallback && pass_ == passes_.fallback->deciding_pass && decide()) {
+      if (!falls_back && nest_.fallback && pass_ == nest_.fallback->deciding_pass && decide()) {
         falls_back = true;
-        pass_ = passes_.usual_count();
+        pass_ = nest_.usual_count();
       }
-      if (pass_ == (falls_back ? passes_.each.size() : passes_.usual_count())) break;
-      run_row_program(plan::row_program(pass_));
+      if (pass_ == (falls_back ? nest_.regions.size() : nest_.usual_count())) break;
+      run_row_program(kernel::row_program(pass_));
       folds_ = folds_of_pass();
       if (batching_.part != 0) {
         share_pass(batch);
@@ -95,20 +95,20 @@ class RowSchedule::Worker {
         take_totals(fold(0, batching_.length));
       }
     }
-    run_row_program(plan::last_row_program(passes_.each.size(), falls_back));
+    run_row_program(kernel::last_row_program(nest_.regions.size(), falls_back));
   }
 
  private:
   Folds folds_of_pass() const {
-    return {passes_.folds_of(pass_), code_.function(plan::combining_program(pass_)),
-            code_.function(number_of(by_many, passes_, pass_)),
-            code_.function(number_of(by_parts, passes_, pass_))};
+    return {nest_.accumulators_of(pass_), code_.function(kernel::combining_program(pass_)),
+            code_.function(number_of(by_many, nest_, pass_)),
+            code_.function(number_of(by_parts, nest_, pass_))};
   }
 
   /// Whether any row of the batch needs the fallback.
   bool decide() {
-    run_row_program(plan::deciding_program(passes_.each.size()));
-    const std::uintptr_t bools = batch_buffer_ + schedule_.slot_offsets_[passes_.fallback->slot];
+    run_row_program(kernel::deciding_program(nest_.regions.size()));
+    const std::uintptr_t bools = batch_buffer_ + schedule_.slot_offsets_[nest_.fallback->slot];
     return std::memchr(reinterpret_cast<const void*>(bools), 1, rows_) != nullptr;
   }
 
@@ -133,14 +133,14 @@ class RowSchedule::Worker {
       addresses_[i] =
           starts_[i] + strides * operand.strides[loop_.row_axis()] * operand.kernel_address_step();
     }
-    point_at_slots(passes_.first_kept, passes_.slots.size(),
+    point_at_slots(nest_.first_kept, nest_.slots.size(),
                    first * (batching_.is_across ? batching_.pitch : 1));
   }
 
   void point_at_slots(std::size_t begin, std::size_t end, std::int64_t skipped = 0) {
     for (std::size_t slot = begin; slot < end; ++slot) {
       addresses_[starts_.size() + slot] =
-          batch_buffer_ + schedule_.slot_offsets_[slot] + skipped * (passes_.slots[slot].bits / 8);
+          batch_buffer_ + schedule_.slot_offsets_[slot] + skipped * (nest_.slots[slot].bits / 8);
     }
   }
 
@@ -157,7 +157,7 @@ class RowSchedule::Worker {
   /// Makes the kernels store the pass's folds in a tray, from `position` on.
   void point_folds_at(const Tray& tray, std::int64_t position) {
     for (std::size_t i = 0; i < folds_.slots.size(); ++i) {
-      const std::size_t operand = starts_.size() + passes_.each[pass_].first_fold + i;
+      const std::size_t operand = starts_.size() + nest_.regions[pass_].first_accumulator + i;
       addresses_[operand] = tray.address_of(i, position);
       element_steps_[operand] = tray.row_bytes(i);
     }
@@ -173,7 +173,7 @@ class RowSchedule::Worker {
           std::min(count - done, period == 0 ? longest_run : period - (first + done) % period);
       point_at(first + done);
       if (tray != nullptr) point_folds_at(*tray, done);
-      code_.function(plan::element_program(pass_))(
+      code_.function(kernel::element_program(pass_))(
           addresses_.data(), scalars(), element_steps_.data(), batching_.is_across ? run : rows_,
           batching_.is_across ? rows_ : run, streaming_, &queue_);
       done += run;
@@ -186,7 +186,7 @@ class RowSchedule::Worker {
 
   /// Fills the lowest tray from `count` elements, unless no folding kernel can take them.
   bool run_folding_kernel(std::int64_t first, std::int64_t count, Tray& tray) {
-    BlockFunction* function = code_.function(number_of(folding_kernel, passes_, pass_));
+    BlockFunction* function = code_.function(number_of(folding_kernel, nest_, pass_));
     if (function == nullptr || count > Grouping::max_radix * batching_.tile) return false;
     const Grouping& grouping = schedule_.grouping_;
     const std::int64_t rows = batching_.is_across ? count : rows_;
@@ -251,7 +251,7 @@ class RowSchedule::Worker {
   }
 
   void take_totals(const Tray& tray) {
-    const std::size_t first = passes_.each[pass_].first_fold;
+    const std::size_t first = nest_.regions[pass_].first_accumulator;
     point_at_slots(first, first + folds_.slots.size());
     for (std::size_t i = 0; i < folds_.slots.size(); ++i) {
       const std::int64_t offset = schedule_.slot_offsets_[first + i];
@@ -263,9 +263,9 @@ class RowSchedule::Worker {
   }
 
   const RowSchedule& schedule_;
-  const plan::Loop& loop_;
+  const kernel::Loop& loop_;
   const Batching& batching_;
-  const plan::Passes& passes_;
+  const kernel::Nest& nest_;
   const MachineCode& code_;
   std::span<const std::uint64_t> words_;
   std::uintptr_t batch_buffer_;
@@ -274,7 +274,7 @@ class RowSchedule::Worker {
   Arena<2048> arena_;
   /// Each operand's address at the start of the batch.
   std::pmr::vector<std::uint64_t> starts_{loop_.operands.size(), &arena_};
-  std::pmr::vector<std::uint64_t> addresses_{starts_.size() + passes_.slots.size(), &arena_};
+  std::pmr::vector<std::uint64_t> addresses_{starts_.size() + nest_.slots.size(), &arena_};
   std::pmr::vector<std::int64_t> element_steps_{schedule_.by_element_.steps.begin(),
                                                 schedule_.by_element_.steps.end(), &arena_};
   std::int64_t rows_ = 0;
@@ -283,10 +283,10 @@ class RowSchedule::Worker {
   PrefetchQueue queue_;
 };
 
-RowSchedule::RowSchedule(plan::Loop planned, plan::Passes passes)
+RowSchedule::RowSchedule(kernel::Loop planned, kernel::Nest nest)
     : Schedule(with_long_vectors(std::move(planned))),
-      passes_(std::move(passes)),
-      batching_(loop(), passes_) {
+      nest_(std::move(nest)),
+      batching_(loop(), nest_) {
   find_reaches();
   grouping_ = {loop(), by_element_.accesses};
   lay_out_buffers();
@@ -296,7 +296,7 @@ RowSchedule::RowSchedule(plan::Loop planned, plan::Passes passes)
 }
 
 void RowSchedule::find_reaches() {
-  const std::size_t count = loop().operands.size() + passes_.slots.size();
+  const std::size_t count = loop().operands.size() + nest_.slots.size();
   for (Reach* reach : {&by_element_, &by_row_}) {
     reach->accesses.reserve(count);
     reach->steps.resize(2 * count);
@@ -314,18 +314,18 @@ void RowSchedule::find_reaches() {
     };
     if (operand.repeat > 1) period_ = std::gcd(period_, operand.repeat);
     const std::size_t inner = loop().inner(), batch_axis = batching_.batch_axis;
-    const bool stands_still = step(inner) == 0 && operand.role != plan::Role::index;
+    const bool stands_still = step(inner) == 0 && operand.role != kernel::Role::index;
     add(by_element_, stands_still ? Access::broadcast : direct_access(operand, inner),
         step(inner - 1), step(inner));
     // A batch may start within a byte, and a lone row's store has no stride.
     const bool is_irregular =
-        operand.bits == 4 || (operand.role == plan::Role::store && step(batch_axis) == 0);
+        operand.bits == 4 || (operand.role == kernel::Role::store && step(batch_axis) == 0);
     add(by_row_, is_irregular ? Access::strided : direct_access(operand, batch_axis), 0,
         step(batch_axis));
   }
-  for (std::size_t slot = 0; slot < passes_.slots.size(); ++slot) {
-    const std::int64_t bytes = passes_.slots[slot].bits / 8;
-    const bool is_fold = slot < passes_.first_row_value, is_kept = slot >= passes_.first_kept;
+  for (std::size_t slot = 0; slot < nest_.slots.size(); ++slot) {
+    const std::int64_t bytes = nest_.slots[slot].bits / 8;
+    const bool is_fold = slot < nest_.first_row_value, is_kept = slot >= nest_.first_kept;
     add(by_row_, Access::contiguous, 0, bytes);
     if (is_kept) {
       add(by_element_, Access::contiguous,
@@ -341,16 +341,16 @@ void RowSchedule::find_reaches() {
 void RowSchedule::lay_out_buffers() {
   const std::int64_t kept =
       batching_.keeps_values ? Tray::size_for(batching_, batching_.length) : 0;
-  slot_offsets_.reserve(passes_.slots.size());
-  for (const plan::Slot& slot : passes_.slots) {
-    const std::int64_t values = slot_offsets_.size() < passes_.first_kept ? batching_.pitch : kept;
+  slot_offsets_.reserve(nest_.slots.size());
+  for (const kernel::Slot& slot : nest_.slots) {
+    const std::int64_t values = slot_offsets_.size() < nest_.first_kept ? batching_.pitch : kept;
     slot_offsets_.push_back(batch_bytes_);
     batch_bytes_ += values * slot.bits / 8;
   }
 
   const auto add_level = [&](std::int64_t capacity, std::int64_t span) {
     levels_.push_back({tray_bytes_, capacity, span});
-    tray_bytes_ += Tray::size_for(batching_, capacity) * bytes_of(passes_.folds());
+    tray_bytes_ += Tray::size_for(batching_, capacity) * bytes_of(nest_.accumulators());
   };
   // Along rows, a folding kernel leaves a whole vector of even the shortest.
   add_level(std::max(batching_.tile, batching_.is_across ? 1 : max_lanes), batching_.tile);
@@ -364,14 +364,14 @@ void RowSchedule::lay_out_buffers() {
 }
 
 /// Reading a row again takes less of the cache than keeping it does, unless its loads are slow.
-plan::Keeping RowSchedule::keeping() const {
-  if (!batching_.keeps_values) return plan::Keeping::nothing;
+kernel::Keeping RowSchedule::keeping() const {
+  if (!batching_.keeps_values) return kernel::Keeping::nothing;
   const bool has_slow_loads = std::ranges::any_of(
       by_element_.accesses, [](Access access) { return access > Access::reversed; });
-  return has_slow_loads ? plan::Keeping::all_values : plan::Keeping::costly_values;
+  return has_slow_loads ? kernel::Keeping::all_values : kernel::Keeping::costly_values;
 }
 
-void RowSchedule::add_class(plan::Key& key) const {
+void RowSchedule::add_class(Key& key) const {
   key.add(batching_.is_across, batching_.keeps_values, batching_.is_large, batching_.read_ahead,
           grouping_.longest());
   for (std::size_t i = 0; i < loop().operands.size(); ++i) {
@@ -381,7 +381,7 @@ void RowSchedule::add_class(plan::Key& key) const {
 }
 
 std::string RowSchedule::describe() const {
-  const std::size_t count = passes_.usual_count();
+  const std::size_t count = nest_.usual_count();
   return fmt::format(
       "{} pass{} {} rows{}, batches of {} in tiles of {} on {} thread{}{}, {}-bit vectors{}{};{}",
       count, count == 1 ? "" : "es", batching_.is_across ? "across" : "along",
@@ -396,52 +396,53 @@ std::string RowSchedule::describe() const {
 std::string RowSchedule::print(std::span<const ir::Program> programs,
                                std::size_t scalar_words) const {
   std::vector<Operand> operands = loop().operands;
-  for (const plan::Slot& slot : passes_.slots)
+  for (const kernel::Slot& slot : nest_.slots)
     operands.push_back({.bits = slot.bits, .strides = {}});
 
   LlvmText text;
   const auto print_if_needed = [&](std::size_t number, const Reach& reach,
                                    ReadAhead read_ahead = {}) {
     if (programs[number].stores.empty()) return;
-    const std::size_t count = passes_.each.size();
-    const bool is_rare = number >= plan::row_program(passes_.usual_count()) &&
-                         number != plan::last_row_program(count, false) &&
-                         number != plan::deciding_program(count);
+    const std::size_t count = nest_.regions.size();
+    const bool is_rare = number >= kernel::row_program(nest_.usual_count()) &&
+                         number != kernel::last_row_program(count, false) &&
+                         number != kernel::deciding_program(count);
     print_kernel(text, number, programs[number], operands, reach.accesses, read_ahead, scalar_words,
                  is_rare);
   };
-  for (std::size_t pass = 0; pass < passes_.each.size(); ++pass) {
-    print_if_needed(plan::row_program(pass), by_row_);
-    print_if_needed(plan::element_program(pass), by_element_, batching_.read_ahead);
-    const std::span<const plan::Slot> folds = passes_.folds_of(pass);
+  for (std::size_t pass = 0; pass < nest_.regions.size(); ++pass) {
+    print_if_needed(kernel::row_program(pass), by_row_);
+    print_if_needed(kernel::element_program(pass), by_element_, batching_.read_ahead);
+    const std::span<const kernel::Slot> folds = nest_.accumulators_of(pass);
     if (folds.empty()) continue;
-    const ir::Program& elements = programs[plan::element_program(pass)];
-    const ir::Program& combining = programs[plan::combining_program(pass)];
-    const bool is_along = !batching_.is_across, is_ordered = passes_.each[pass].is_ordered;
-    print_fold(text, plan::combining_program(pass), {combining, folds, 2, is_along});
-    print_fold(text, number_of(by_many, passes_, pass), {combining, folds, wide_radix, is_along});
+    const ir::Program& elements = programs[kernel::element_program(pass)];
+    const ir::Program& combining = programs[kernel::combining_program(pass)];
+    const bool is_along = !batching_.is_across, is_ordered = nest_.regions[pass].is_ordered;
+    print_fold(text, kernel::combining_program(pass), {combining, folds, 2, is_along});
+    print_fold(text, number_of(by_many, nest_, pass), {combining, folds, wide_radix, is_along});
     if (is_along && !is_ordered) {
-      print_fold(text, number_of(by_parts, passes_, pass), {combining, folds, wide_radix, false});
+      print_fold(text, number_of(by_parts, nest_, pass), {combining, folds, wide_radix, false});
     }
-    if (pass < passes_.usual_count() && grouping_.longest() != 0 &&
-        suits_folding_kernel(elements, combining, passes_)) {
-      print_folding_kernel(text, number_of(folding_kernel, passes_, pass), elements,
+    if (pass < nest_.usual_count() && grouping_.longest() != 0 &&
+        suits_folding_kernel(elements, combining, nest_)) {
+      print_folding_kernel(text, number_of(folding_kernel, nest_, pass), elements,
                            {combining, folds, grouping_.radix(folds), is_along && is_ordered},
                            batching_, operands, by_element_.accesses, scalar_words);
     }
   }
-  for (std::size_t number = plan::row_program(passes_.each.size()); number < programs.size();
+  for (std::size_t number = kernel::row_program(nest_.regions.size()); number < programs.size();
        ++number) {
     print_if_needed(number, by_row_);
   }
   return text.finish();
 }
 
-void RowSchedule::launch(const plan::Code& code, std::span<const std::uint64_t> words,
+void RowSchedule::launch(const kernel::Code& code, std::span<const std::uint64_t> words,
                          Stream /*stream*/) const {
   const auto& machine_code = static_cast<const MachineCode&>(code);
   if (batching_.part != 0) {
-    const std::int64_t shared = Tray::size_for(batching_, max_parts) * bytes_of(passes_.folds());
+    const std::int64_t shared =
+        Tray::size_for(batching_, max_parts) * bytes_of(nest_.accumulators());
     Worker leader(*this, machine_code, words, ThreadBuffer::of_launch(batch_bytes_ + shared));
     for (std::int64_t batch = 0; batch < batching_.batch_count; ++batch) leader.run(batch);
     return;

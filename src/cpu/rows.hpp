@@ -4,22 +4,22 @@
 #include "cpu/grouping.hpp"
 #include "cpu/jit.hpp"
 #include "cpu/print_access.hpp"
-#include "plan/backend.hpp"
+#include "kernel/backend.hpp"
 
 namespace fusewise::host {
 
 /// Runs a row program. Its row and element programs are ordinary kernels, for which each slot is
 /// one more operand in a buffer. The values for the folds go to a `Tray`, a tile at a time.
 /// A folding kernel leaves fewer, and so takes several tiles.
-class RowSchedule final : public plan::Schedule {
+class RowSchedule final : public kernel::Schedule {
  public:
-  RowSchedule(plan::Loop loop, plan::Passes passes);
+  RowSchedule(kernel::Loop loop, kernel::Nest nest);
 
-  void add_class(plan::Key& key) const override;
+  void add_class(Key& key) const override;
   std::string describe() const override;
   std::string print(std::span<const ir::Program> programs, std::size_t scalar_words) const override;
-  plan::Keeping keeping() const override;
-  void launch(const plan::Code& code, std::span<const std::uint64_t> words,
+  kernel::Keeping keeping() const override;
+  void launch(const kernel::Code& code, std::span<const std::uint64_t> words,
               Stream stream) const override;
 
  private:
@@ -35,7 +35,7 @@ class RowSchedule final : public plan::Schedule {
   void find_reaches();
   void lay_out_buffers();
 
-  plan::Passes passes_;
+  kernel::Nest nest_;
   Batching batching_;
   Reach by_element_;
   Reach by_row_;

@@ -6,7 +6,7 @@
 
 namespace fusewise::host {
 
-Axes axes_by_stride(const plan::Operand& operand) {
+Axes axes_by_stride(const kernel::Operand& operand) {
   Axes axes;
   for (std::size_t axis = operand.strides.size(); axis-- > 0;) {
     if (operand.strides[axis] != 0) axes.push_back(static_cast<std::int64_t>(axis));
@@ -15,7 +15,7 @@ Axes axes_by_stride(const plan::Operand& operand) {
   return axes;
 }
 
-Runs::Runs(const plan::Operand& operand, const Axes& axes, const Shape& box)
+Runs::Runs(const kernel::Operand& operand, const Axes& axes, const Shape& box)
     : operand_(operand), axes_(axes), box_(box) {
   std::int64_t bits = operand.bits * operand.fields;
   for (const std::size_t axis : axes) {

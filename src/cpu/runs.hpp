@@ -3,14 +3,14 @@
 #include <cstdlib>
 #include <span>
 
-#include "plan/loop.hpp"
+#include "kernel/loop.hpp"
 
 namespace fusewise::host {
 
 inline constexpr int line_bytes = 64;
 
 /// Moves the operands' kernel addresses along an axis.
-inline void advance(std::span<std::uint64_t> addresses, std::span<const plan::Operand> operands,
+inline void advance(std::span<std::uint64_t> addresses, std::span<const kernel::Operand> operands,
                     std::size_t axis, std::int64_t distance) {
   for (std::size_t i = 0; i < operands.size(); ++i) {
     addresses[i] += distance * operands[i].strides[axis] * operands[i].kernel_address_step();
@@ -18,13 +18,13 @@ inline void advance(std::span<std::uint64_t> addresses, std::span<const plan::Op
 }
 
 /// The axes along which an operand moves, from its shortest stride to its longest.
-Axes axes_by_stride(const plan::Operand& operand);
+Axes axes_by_stride(const kernel::Operand& operand);
 
 /// The memory that an operand reaches in a box of positions, as equal runs that skip no cache line.
 class Runs {
  public:
   /// `axes` is `axes_by_stride(operand)`.
-  Runs(const plan::Operand& operand, const Axes& axes, const Shape& box);
+  Runs(const kernel::Operand& operand, const Axes& axes, const Shape& box);
 
   std::int64_t count() const { return count_; }
   /// Of each.
@@ -44,7 +44,7 @@ class Runs {
       visit_from(axes_left - 1, start + i * step, visit);
   }
 
-  const plan::Operand& operand_;
+  const kernel::Operand& operand_;
   const Axes& axes_;
   const Shape& box_;
   std::size_t axes_within_run_ = 0;

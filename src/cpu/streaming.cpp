@@ -8,10 +8,10 @@
 
 namespace fusewise::host {
 
-using plan::Operand;
-using plan::Role;
+using kernel::Operand;
+using kernel::Role;
 
-std::uint64_t streaming_stores(const plan::Loop& loop, std::span<const std::uint64_t> words,
+std::uint64_t streaming_stores(const kernel::Loop& loop, std::span<const std::uint64_t> words,
                                std::int64_t columns) {
   // Shorter rows stream only if they are whole lines. Their ends are stored in the ordinary way,
   // which among streaming stores is dear on a Zen core.

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "plan/loop.hpp"
+#include "kernel/loop.hpp"
 
 namespace fusewise::host {
 
@@ -11,7 +11,7 @@ namespace fusewise::host {
 inline constexpr std::int64_t min_large_bytes = 24 << 20;
 
 /// The `streaming` argument of a kernel of a large loop, whose rows have `columns`.
-std::uint64_t streaming_stores(const plan::Loop& loop, std::span<const std::uint64_t> words,
+std::uint64_t streaming_stores(const kernel::Loop& loop, std::span<const std::uint64_t> words,
                                std::int64_t columns);
 /// Streaming stores are not ordered with the release that ends a task.
 void finish_streaming();

@@ -33,7 +33,7 @@ std::int64_t Tray::size_for(const Batching& batching, std::int64_t length) {
 
 void Tray::pad(std::int64_t begin, std::int64_t end) const {
   for (std::size_t i = 0; i < folds_.slots.size(); ++i) {
-    const plan::Slot& slot = folds_.slots[i];
+    const kernel::Slot& slot = folds_.slots[i];
     fills[std::countr_zero(static_cast<unsigned>(slot.bits / 8))](plane(i), begin, end,
                                                                   slot.identity);
   }

@@ -7,7 +7,7 @@ namespace fusewise::host {
 
 /// The folds of one pass, with the functions that combine them by 2 and by `wide_radix`.
 struct Folds {
-  std::span<const plan::Slot> slots;
+  std::span<const kernel::Slot> slots;
   BlockFunction* by_two;
   BlockFunction* by_many;
   /// Combines distant parts of a long row, which needs no shuffles. Null if order matters.

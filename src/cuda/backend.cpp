@@ -11,7 +11,7 @@ namespace {
 
 using ir::Primitive;
 
-class CudaBackend final : public plan::Backend {
+class CudaBackend final : public kernel::Backend {
  public:
   // `explain` may ask about a GPU that is not there.
   explicit CudaBackend(int index) : index_(index) {
@@ -48,41 +48,46 @@ class CudaBackend final : public plan::Backend {
   int min_slot_bits() const override { return 32; }
   bool raises_faults_at_once() const override { return false; }
 
-  std::unique_ptr<plan::Schedule> schedule(plan::Loop loop) const override {
-    return needs_tiles(loop) ? schedule_tiles(std::move(loop)) : schedule_sweep(std::move(loop));
+  std::unique_ptr<kernel::Schedule> schedule(kernel::Loop loop,
+                                             const kernel::Nest& nest) const override {
+    switch (nest.kind()) {
+      case kernel::Region::Kind::map:
+        return needs_tiles(loop) ? schedule_tiles(std::move(loop))
+                                 : schedule_sweep(std::move(loop));
+      case kernel::Region::Kind::reduce:
+        return schedule_rows(std::move(loop), nest, chip_);
+      case kernel::Region::Kind::contract:
+        return schedule_product(std::move(loop), nest.product());
+    }
+    __builtin_unreachable();
   }
 
-  std::unique_ptr<plan::Schedule> schedule(plan::Loop loop,
-                                           const plan::Passes& passes) const override {
-    return schedule_rows(std::move(loop), passes, chip_);
-  }
-
-  std::shared_ptr<const plan::Code> compile(const std::string& source) const override {
+  std::shared_ptr<const kernel::Code> compile(const std::string& source) const override {
     const Gpu& gpu = open_gpu(index_);
     return std::make_shared<Module>(gpu, chip_, compiler_.value().compile(source));
   }
 
-  plan::FactorFormat factor_format(plan::BySide<DType> dtypes, std::int64_t depth,
-                                   std::int64_t columns,
-                                   const MatmulOptions& options) const override {
-    return choose_factor_format(chip_, dtypes, depth, columns, options);
+  kernel::MatrixFormat matrix_format(kernel::BySide<DType> dtypes, std::int64_t depth,
+                                     std::int64_t columns,
+                                     const MatmulOptions& options) const override {
+    return choose_matrix_format(chip_, dtypes, depth, columns, options);
   }
 
-  std::optional<plan::ProductNeeds> needs_of(const plan::Loop& loop,
-                                             const plan::Product& product) const override {
-    if (choose_path(chip_, loop, product).tiling) return plan::ProductNeeds{};
-    if (suits_cublas(loop, product)) return plan::ProductNeeds{cublas_workspace_bytes(loop)};
+  std::optional<kernel::ProductNeeds> needs_of(const kernel::Loop& loop,
+                                               const kernel::Product& product) const override {
+    if (choose_path(chip_, loop, product).tiling) return kernel::ProductNeeds{};
+    if (suits_cublas(loop, product)) return kernel::ProductNeeds{cublas_workspace_bytes(loop)};
     return std::nullopt;
   }
 
-  std::unique_ptr<plan::Schedule> schedule(plan::Loop loop,
-                                           const plan::Product& product) const override {
+ private:
+  std::unique_ptr<kernel::Schedule> schedule_product(kernel::Loop loop,
+                                                     const kernel::Product& product) const {
     const Path path = choose_path(chip_, loop, product);
     return path.tiling ? schedule_fused(std::move(loop), product, chip_, path)
                        : schedule_cublas(std::move(loop), product, index_, path);
   }
 
- private:
   int index_;
   Chip chip_;
   std::optional<Compiler> compiler_;
@@ -90,7 +95,7 @@ class CudaBackend final : public plan::Backend {
 
 }  // namespace
 
-const plan::Backend& backend(int index) {
+const kernel::Backend& backend(int index) {
   static std::mutex mutex;
   static auto& backends = *new std::map<int, CudaBackend>;
   const std::scoped_lock lock(mutex);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/runtime.hpp"
-#include "plan/backend.hpp"
+#include "kernel/backend.hpp"
 
 namespace fusewise::gpu {
 
@@ -11,6 +11,6 @@ int current_index();
 int index_of(Stream stream);
 
 Runtime& runtime(int index);
-const plan::Backend& backend(int index);
+const kernel::Backend& backend(int index);
 
 }  // namespace fusewise::gpu

@@ -4,13 +4,13 @@
 
 #include "cuda/driver.hpp"
 #include "cuda/tiling.hpp"
-#include "plan/backend.hpp"
+#include "kernel/backend.hpp"
 
 namespace fusewise::gpu {
 
-plan::FactorFormat choose_factor_format(const Chip& chip, plan::BySide<DType> dtypes,
-                                        std::int64_t depth, std::int64_t columns,
-                                        const MatmulOptions& options);
+kernel::MatrixFormat choose_matrix_format(const Chip& chip, kernel::BySide<DType> dtypes,
+                                          std::int64_t depth, std::int64_t columns,
+                                          const MatmulOptions& options);
 
 struct Path {
   /// Present for our own kernel.
@@ -19,14 +19,14 @@ struct Path {
   std::string_view reason;
 };
 
-Path choose_path(const Chip& chip, const plan::Loop& loop, const plan::Product& product);
+Path choose_path(const Chip& chip, const kernel::Loop& loop, const kernel::Product& product);
 
-std::unique_ptr<plan::Schedule> schedule_fused(plan::Loop loop, const plan::Product& product,
-                                               const Chip& chip, const Path& path);
+std::unique_ptr<kernel::Schedule> schedule_fused(kernel::Loop loop, const kernel::Product& product,
+                                                 const Chip& chip, const Path& path);
 
 /// One launch takes one batch axis. This calls `launch` with the words for each of the others.
 template <class Launch>
-void for_each_outer_batch(plan::ProductLoop parts, std::span<const std::uint64_t> words,
+void for_each_outer_batch(kernel::ProductLoop parts, std::span<const std::uint64_t> words,
                           const Launch& launch) {
   launch(words);
   for (std::int64_t outer = 1; outer < parts.outer_batches(); ++outer) {
@@ -39,9 +39,9 @@ void for_each_outer_batch(plan::ProductLoop parts, std::span<const std::uint64_t
 }
 
 /// Whether one call of cuBLASLt does all that the loop asks.
-bool suits_cublas(const plan::Loop& loop, const plan::Product& product);
-std::int64_t cublas_workspace_bytes(const plan::Loop& loop);
-std::unique_ptr<plan::Schedule> schedule_cublas(plan::Loop loop, const plan::Product& product,
-                                                int gpu_index, const Path& path);
+bool suits_cublas(const kernel::Loop& loop, const kernel::Product& product);
+std::int64_t cublas_workspace_bytes(const kernel::Loop& loop);
+std::unique_ptr<kernel::Schedule> schedule_cublas(kernel::Loop loop, const kernel::Product& product,
+                                                  int gpu_index, const Path& path);
 
 }  // namespace fusewise::gpu

@@ -16,10 +16,10 @@
 namespace fusewise::gpu {
 namespace {
 
-using plan::Epilogue;
-using plan::ProductLoop;
-using plan::Role;
-using plan::Side;
+using kernel::Epilogue;
+using kernel::ProductLoop;
+using kernel::Role;
+using kernel::Side;
 
 constexpr std::int64_t workspace_alignment = 256;
 constexpr std::int64_t best_alignment = 16;
@@ -86,7 +86,7 @@ struct Matrices {
   std::int64_t alignment;
 };
 
-std::int64_t alignment_of(ProductLoop parts, const plan::Operand& operand) {
+std::int64_t alignment_of(ProductLoop parts, const kernel::Operand& operand) {
   std::int64_t bits = std::gcd(8 * best_alignment, operand.address);
   for (std::size_t axis = 0; axis < parts.row_axis(); ++axis) {
     bits = std::gcd(bits, operand.strides[axis] * operand.bits);
@@ -95,9 +95,9 @@ std::int64_t alignment_of(ProductLoop parts, const plan::Operand& operand) {
 }
 
 Matrices factor_matrices(ProductLoop parts, Side side) {
-  const plan::Operand& factor = parts.factor(side);
-  const plan::Matrix matrix = parts.matrix_of(side);
-  Matrices matrices{parts.depth(), parts.loop.extents[parts.axis_of(side)], matrix.pitch,
+  const kernel::Operand& factor = parts.operand(side);
+  const kernel::Matrix matrix = parts.matrix_of(side);
+  Matrices matrices{parts.k(), parts.loop.extents[parts.axis_of(side)], matrix.pitch,
                     factor.strides[parts.batch_axis()], alignment_of(parts, factor)};
   if (!matrix.is_row_major) std::swap(matrices.rows, matrices.columns);
   return matrices;
@@ -134,7 +134,7 @@ struct Problem {
 };
 
 /// A problem with the algorithm that cuBLASLt chose for it.
-class Algorithm final : public plan::Code {
+class Algorithm final : public kernel::Code {
  public:
   Algorithm(const Problem& problem, int gpu_index) : problem_(problem) {
     const ContextScope scope(open_gpu(gpu_index));
@@ -219,13 +219,13 @@ class Algorithm final : public plan::Code {
   cublasLtMatmulAlgo_t algorithm_{};
 };
 
-class CublasCall final : public plan::LibraryCall {
+class CublasCall final : public kernel::LibraryCall {
  public:
-  CublasCall(plan::Loop planned, const plan::Product& product, int gpu_index,
+  CublasCall(kernel::Loop planned, const kernel::Product& product, int gpu_index,
              std::string_view reason)
       : LibraryCall(std::move(planned)), gpu_index_(gpu_index), reason_(reason) {
     const ProductLoop parts{loop()};
-    const plan::LibraryResult result = *library_result(parts, product);
+    const kernel::LibraryResult result = *library_result(parts, product);
     problem_ = {.first = factor_matrices(parts, Side::right),
                 .second = factor_matrices(parts, Side::left),
                 .result = {parts.columns(), parts.rows(), result.pitch, result.batch_stride,
@@ -243,9 +243,9 @@ class CublasCall final : public plan::LibraryCall {
                 .tf32 = product.options.tf32};
   }
 
-  void add_class(plan::Key& key) const override { key.add(problem_); }
+  void add_class(Key& key) const override { key.add(problem_); }
 
-  std::shared_ptr<const plan::Code> configure() const override {
+  std::shared_ptr<const kernel::Code> configure() const override {
     return std::make_shared<Algorithm>(problem_, gpu_index_);
   }
 
@@ -255,7 +255,7 @@ class CublasCall final : public plan::LibraryCall {
                        reason_);
   }
 
-  void launch(const plan::Code& code, std::span<const std::uint64_t> words,
+  void launch(const kernel::Code& code, std::span<const std::uint64_t> words,
               Stream stream) const override {
     const ProductLoop parts{loop()};
     for_each_outer_batch(parts, words, [&](std::span<const std::uint64_t> moved) {
@@ -274,29 +274,29 @@ class CublasCall final : public plan::LibraryCall {
 };
 
 /// Its kernels for unaligned operands round the sums before they add a bias.
-bool takes_bias(ProductLoop parts, const plan::Product& product) {
-  const auto is_aligned = [&](const plan::Operand& operand, std::int64_t pitch) {
+bool takes_bias(ProductLoop parts, const kernel::Product& product) {
+  const auto is_aligned = [&](const kernel::Operand& operand, std::int64_t pitch) {
     return alignment_of(parts, operand) == best_alignment &&
            pitch * operand.bits % (8 * best_alignment) == 0;
   };
-  const plan::Operand& bias = parts.loop.operands[parts.position_of(Role::load)];
-  const plan::Operand& store = parts.loop.operands[parts.position_of(Role::store)];
+  const kernel::Operand& bias = parts.loop.operands[parts.position_of(Role::load)];
+  const kernel::Operand& store = parts.loop.operands[parts.position_of(Role::store)];
   return traits(product.result).bits <= 32 && kind_of(product.result) == Kind::floating &&
          parts.batches() == 1 && bias.strides[parts.row_axis()] == 0 &&
          bias.strides[parts.column_axis()] == 1 && is_aligned(bias, parts.columns()) &&
          is_aligned(store, store.strides[parts.row_axis()]) &&
-         std::ranges::all_of(plan::sides, [&](Side side) {
-           return is_aligned(parts.factor(side), parts.matrix_of(side).pitch);
+         std::ranges::all_of(kernel::sides, [&](Side side) {
+           return is_aligned(parts.operand(side), parts.matrix_of(side).pitch);
          });
 }
 
 }  // namespace
 
-bool suits_cublas(const plan::Loop& loop, const plan::Product& product) {
+bool suits_cublas(const kernel::Loop& loop, const kernel::Product& product) {
   const ProductLoop parts{loop};
   if (product.epilogue == Epilogue::general) return false;
   const DType factors = product.format.dtypes.front();
-  const std::optional<plan::LibraryResult> result = library_result(parts, product);
+  const std::optional<kernel::LibraryResult> result = library_result(parts, product);
   if (!result) return false;
   if (product.epilogue == Epilogue::bias) {
     return product.result == factors && takes_bias(parts, product);
@@ -307,22 +307,22 @@ bool suits_cublas(const plan::Loop& loop, const plan::Product& product) {
 }
 
 // Enough for the partial sums of a small result; NVIDIA recommends the upper limit for Hopper.
-std::int64_t cublas_workspace_bytes(const plan::Loop& loop) {
+std::int64_t cublas_workspace_bytes(const kernel::Loop& loop) {
   constexpr std::int64_t mebibyte = 1 << 20, bytes_per_sum = 128;
   const ProductLoop parts{loop};
   const std::int64_t sums = std::min(parts.batches() * parts.rows() * parts.columns(), mebibyte);
   // With room for it, the library would split K even where memory is the limit, and whole tiles
   // fill the chip. The partial sums then cost an H100 a fifth more time.
   constexpr std::int64_t tile_sums = 64 * 64, tiles_to_fill = 128;
-  const bool stays_whole = parts.factor(Side::left).bits == 16 &&
+  const bool stays_whole = parts.operand(Side::left).bits == 16 &&
                            sums >= tiles_to_fill * tile_sums &&
                            std::min(parts.rows(), parts.columns()) <= 128;
   const std::int64_t wanted = stays_whole ? 0 : round_up(bytes_per_sum * sums, mebibyte);
   return std::clamp(wanted, mebibyte, 32 * mebibyte) + workspace_alignment;
 }
 
-std::unique_ptr<plan::Schedule> schedule_cublas(plan::Loop loop, const plan::Product& product,
-                                                int gpu_index, const Path& path) {
+std::unique_ptr<kernel::Schedule> schedule_cublas(kernel::Loop loop, const kernel::Product& product,
+                                                  int gpu_index, const Path& path) {
   return std::make_unique<CublasCall>(std::move(loop), product, gpu_index, path.reason);
 }
 

@@ -11,10 +11,10 @@
 namespace fusewise::gpu {
 namespace {
 
-using plan::Operand;
-using plan::ProductLoop;
-using plan::Role;
-using plan::Side;
+using kernel::Operand;
+using kernel::ProductLoop;
+using kernel::Role;
+using kernel::Side;
 
 constexpr std::string_view source =
 #include "cluster.cuh.inc"
@@ -65,7 +65,7 @@ int words_in_round(ProductLoop parts, int lanes, int steps) {
 
 /// The widest vectors that divide the rows, and in which the bulk of the epilogue can move.
 int choose_lanes(ProductLoop parts) {
-  const plan::Loop& loop = parts.loop;
+  const kernel::Loop& loop = parts.loop;
   const auto suits = [&](int lanes) {
     return parts.columns() % lanes == 0 && words_in_round(parts, lanes, 1) <= spare_words &&
            std::ranges::all_of(parts.epilogue(), [&](const Operand& operand) {
@@ -99,13 +99,13 @@ bool is_aligned_index(ProductLoop parts, const Operand& operand, int lanes) {
 
 /// A block loads `share` rows or columns of the factor.
 CUtensorMap map_factor(ProductLoop parts, Side side, std::uint64_t address, int share) {
-  const Operand& factor = parts.factor(side);
-  const plan::Matrix matrix = parts.matrix_of(side);
+  const Operand& factor = parts.operand(side);
+  const kernel::Matrix matrix = parts.matrix_of(side);
   const auto count = [](std::int64_t value) { return static_cast<cuuint64_t>(value); };
   const cuuint64_t bytes = count(factor.bits / 8);
   const cuuint64_t batch_stride = count(factor.strides[parts.batch_axis()]);
 
-  std::array extents{count(parts.depth()), count(parts.loop.extents[parts.axis_of(side)]),
+  std::array extents{count(parts.k()), count(parts.loop.extents[parts.axis_of(side)]),
                      batch_stride == 0 ? 1 : count(parts.batches())};
   if (!matrix.is_row_major) std::swap(extents[0], extents[1]);
   const cuuint64_t pitch = count(matrix.pitch) * bytes;
@@ -127,7 +127,8 @@ CUtensorMap map_factor(ProductLoop parts, Side side, std::uint64_t address, int 
 
 class FusedMatmul final : public Skeleton {
  public:
-  FusedMatmul(plan::Loop planned, const plan::Product& product, const Chip& chip, const Path& path)
+  FusedMatmul(kernel::Loop planned, const kernel::Product& product, const Chip& chip,
+              const Path& path)
       : Skeleton(std::move(planned), "matmul", source),
         dtypes_(product.format.dtypes),
         tiling_(*path.tiling),
@@ -164,7 +165,8 @@ class FusedMatmul final : public Skeleton {
       pass(value);
     }
     pass_bands(parts);
-    for (const Side side : plan::sides) pass(parts.factor(side).strides[parts.batch_axis()] != 0);
+    for (const Side side : kernel::sides)
+      pass(parts.operand(side).strides[parts.batch_axis()] != 0);
     for (const Operand& operand : parts.epilogue()) {
       for (const std::size_t axis : {parts.batch_axis(), parts.row_axis(), parts.column_axis()}) {
         pass(operand.strides[axis]);
@@ -172,7 +174,7 @@ class FusedMatmul final : public Skeleton {
     }
   }
 
-  void add_class(plan::Key& key) const override {
+  void add_class(Key& key) const override {
     Skeleton::add_class(key);
     key.add(dtypes_.front(), dtypes_.back());
   }
@@ -181,7 +183,7 @@ class FusedMatmul final : public Skeleton {
     return fmt::format("fused {}; {}", Skeleton::describe(), reason_);
   }
 
-  void launch(const plan::Code& code, std::span<const std::uint64_t> words,
+  void launch(const kernel::Code& code, std::span<const std::uint64_t> words,
               Stream stream) const override {
     const ProductLoop parts{loop()};
     for_each_outer_batch(parts, words, [&](std::span<const std::uint64_t> moved) {
@@ -222,7 +224,7 @@ class FusedMatmul final : public Skeleton {
       operands += fmt::format(R"({}"+{}"(sums[{}]))", comma, dtype == int8 ? 'r' : 'f', i);
     }
     std::string signs_and_transposes = dtype == int8 ? "" : ", 1, 1";
-    for (const Side side : plan::sides) {
+    for (const Side side : kernel::sides) {
       if (bytes == 2) signs_and_transposes += parts.matrix_of(side).is_row_major ? ", 0" : ", 1";
     }
     return fmt::format(
@@ -243,7 +245,7 @@ FW_INLINE void multiply_add(Sum* sums, u64 left, u64 right, bool keeps_sums) {{
         ptx_name(dtypes_.back()), registers, count, count + 1, signs_and_transposes, operands);
   }
 
-  plan::BySide<DType> dtypes_;
+  kernel::BySide<DType> dtypes_;
   Tiling tiling_;
   std::string_view reason_;
   int shared_bytes_ = 0;
@@ -251,8 +253,8 @@ FW_INLINE void multiply_add(Sum* sums, u64 left, u64 right, bool keeps_sums) {{
 
 }  // namespace
 
-std::unique_ptr<plan::Schedule> schedule_fused(plan::Loop loop, const plan::Product& product,
-                                               const Chip& chip, const Path& path) {
+std::unique_ptr<kernel::Schedule> schedule_fused(kernel::Loop loop, const kernel::Product& product,
+                                                 const Chip& chip, const Path& path) {
   return std::make_unique<FusedMatmul>(std::move(loop), product, chip, path);
 }
 

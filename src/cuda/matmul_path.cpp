@@ -4,8 +4,8 @@
 namespace fusewise::gpu {
 namespace {
 
-using plan::ProductLoop;
-using plan::Side;
+using kernel::ProductLoop;
+using kernel::Side;
 
 constexpr int copy_engine_alignment = 16;
 
@@ -24,7 +24,7 @@ void check_fused_path(const Chip& chip, DType dtype) {
 }
 
 bool suits_copy_engine(ProductLoop parts, Side side) {
-  const plan::Operand& factor = parts.factor(side);
+  const kernel::Operand& factor = parts.operand(side);
   const auto is_aligned = [](std::int64_t bits) { return bits % (8 * copy_engine_alignment) == 0; };
   return is_aligned(factor.address) && is_aligned(parts.matrix_of(side).pitch * factor.bits) &&
          std::all_of(factor.strides.begin(), factor.strides.begin() + parts.row_axis(),
@@ -33,9 +33,9 @@ bool suits_copy_engine(ProductLoop parts, Side side) {
 
 }  // namespace
 
-plan::FactorFormat choose_factor_format(const Chip& chip, plan::BySide<DType> dtypes,
-                                        std::int64_t depth, std::int64_t columns,
-                                        const MatmulOptions& options) {
+kernel::MatrixFormat choose_matrix_format(const Chip& chip, kernel::BySide<DType> dtypes,
+                                          std::int64_t depth, std::int64_t columns,
+                                          const MatmulOptions& options) {
   const DType dtype = dtypes.front();
   const bool is_forced = options.path == MatmulPath::fused;
   if (is_forced) check_fused_path(chip, dtype);
@@ -50,7 +50,7 @@ plan::FactorFormat choose_factor_format(const Chip& chip, plan::BySide<DType> dt
   return {{{wide, wide}}};
 }
 
-Path choose_path(const Chip& chip, const plan::Loop& loop, const plan::Product& product) {
+Path choose_path(const Chip& chip, const kernel::Loop& loop, const kernel::Product& product) {
   const ProductLoop parts{loop};
   const DType dtype = product.format.dtypes.front();
   if (product.options.path == MatmulPath::library) return {{}, "as asked"};

@@ -3,7 +3,7 @@
 #include <mutex>
 
 #include "cuda/driver.hpp"
-#include "plan/backend.hpp"
+#include "kernel/backend.hpp"
 
 namespace fusewise::gpu {
 
@@ -18,7 +18,7 @@ struct LaunchOptions {
 };
 
 /// A loaded cubin, or PTX, that defines `kernel`.
-class Module final : public plan::Code {
+class Module final : public kernel::Code {
  public:
   /// `chip` is what it was planned for.
   Module(const Gpu& gpu, const Chip& chip, const std::string& image);

@@ -7,8 +7,8 @@
 namespace fusewise::gpu {
 namespace {
 
-using plan::Loop;
-using plan::Operand;
+using kernel::Loop;
+using kernel::Operand;
 
 constexpr int max_steps = 32;
 constexpr int block_warps = block_threads / warp_threads;
@@ -38,13 +38,13 @@ int power_at_most(std::int64_t n, int most) {
       std::bit_floor(static_cast<std::uint64_t>(std::clamp<std::int64_t>(n, 1, most))));
 }
 
-int word_bytes(std::span<const plan::Slot> slots) {
-  return std::ranges::find(slots, 64, &plan::Slot::bits) != slots.end() ? 8 : 4;
+int word_bytes(std::span<const kernel::Slot> slots) {
+  return std::ranges::find(slots, 64, &kernel::Slot::bits) != slots.end() ? 8 : 4;
 }
 
 /// Whether a misaligned row of narrow elements is worth cutting from the words around it.
 bool is_shifted(const Loop& loop, const Operand& operand) {
-  return !loop.is_across() && operand.role == plan::Role::load && operand.fields == 1 &&
+  return !loop.is_across() && operand.role == kernel::Role::load && operand.fields == 1 &&
          (operand.bits == 8 || operand.bits == 16) &&
          loop.row_length() * operand.bits > 8 * sector_bytes &&
          choose_access(loop, operand, loop.inner(), 32 / operand.bits) == Access::adjacent;
@@ -52,21 +52,21 @@ bool is_shifted(const Loop& loop, const Operand& operand) {
 
 class Fitter {
  public:
-  Fitter(RowShape& shape, const Loop& loop, const plan::Passes& passes, const Chip& chip)
+  Fitter(RowShape& shape, const Loop& loop, const kernel::Nest& nest, const Chip& chip)
       : shape_(shape),
         loop_(loop),
         chip_(chip),
-        has_one_pass_(passes.usual_count() == 1),
-        is_ordered_(std::ranges::any_of(passes.each, &plan::Pass::is_ordered)),
-        fold_bytes_(std::max<int>(std::ssize(passes.folds()), 1) * shape.fold_word_bytes),
-        kept_bytes_(passes.kept().size() <= max_kept_slots
-                        ? static_cast<int>(passes.kept().size()) * shape.kept_word_bytes
+        has_one_pass_(nest.usual_count() == 1),
+        is_ordered_(std::ranges::any_of(nest.regions, &kernel::Region::is_ordered)),
+        fold_bytes_(std::max<int>(std::ssize(nest.accumulators()), 1) * shape.fold_word_bytes),
+        kept_bytes_(nest.kept().size() <= max_kept_slots
+                        ? static_cast<int>(nest.kept().size()) * shape.kept_word_bytes
                         : 0),
         max_positions_(max_positions_per_thread(loop)) {
     for (const Operand& operand : loop.operands) {
       element_operands_ += loop.is_per_row(operand) ? 0 : operand.fields;
-      stores_elements_ |= operand.role == plan::Role::store && !loop.is_per_row(operand);
-      if (is_bulk_in_rows(loop, operand) && operand.role == plan::Role::load) {
+      stores_elements_ |= operand.role == kernel::Role::store && !loop.is_per_row(operand);
+      if (is_bulk_in_rows(loop, operand) && operand.role == kernel::Role::load) {
         loaded_bits_ += operand.fields * operand.bits;
       }
     }
@@ -296,12 +296,12 @@ bool is_bulk_in_rows(const Loop& loop, const Operand& operand) {
   return !loop.is_per_row(operand) && is_bulk(loop, operand);
 }
 
-RowShape::RowShape(const Loop& loop, const plan::Passes& passes, const Chip& chip)
+RowShape::RowShape(const Loop& loop, const kernel::Nest& nest, const Chip& chip)
     : is_across(loop.is_across()),
       length(loop.row_length()),
-      fold_word_bytes(word_bytes(passes.folds())),
-      kept_word_bytes(word_bytes(passes.kept())) {
-  Fitter(*this, loop, passes, chip).fit();
+      fold_word_bytes(word_bytes(nest.accumulators())),
+      kept_word_bytes(word_bytes(nest.kept())) {
+  Fitter(*this, loop, nest, chip).fit();
 }
 
 Access RowShape::access_of(const Loop& loop, const Operand& operand) const {

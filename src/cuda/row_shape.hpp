@@ -6,7 +6,7 @@ namespace fusewise::gpu {
 
 /// How a row program is shared among threads, in the terms of kernels/rows.cuh.
 struct RowShape {
-  RowShape(const plan::Loop& loop, const plan::Passes& passes, const Chip& chip);
+  RowShape(const kernel::Loop& loop, const kernel::Nest& nest, const Chip& chip);
 
   bool is_across;
   std::int64_t length;
@@ -41,7 +41,7 @@ struct RowShape {
   int kept_word_bytes;
   bool keeps_values = false;
 
-  Access access_of(const plan::Loop& loop, const plan::Operand& operand) const;
+  Access access_of(const kernel::Loop& loop, const kernel::Operand& operand) const;
   int threads() const { return squads * teams_in_block * (is_across ? 1 : width); }
   int row_lanes() const { return is_across ? lanes : 1; }
   int tile_length() const { return is_across ? steps : width * lanes * steps; }
@@ -54,6 +54,6 @@ struct RowShape {
 };
 
 /// Whether an operand moves along the rows, and is a sizeable share of the traffic.
-bool is_bulk_in_rows(const plan::Loop& loop, const plan::Operand& operand);
+bool is_bulk_in_rows(const kernel::Loop& loop, const kernel::Operand& operand);
 
 }  // namespace fusewise::gpu

@@ -9,8 +9,8 @@
 namespace fusewise::gpu {
 namespace {
 
-using plan::Loop;
-using plan::Operand;
+using kernel::Loop;
+using kernel::Operand;
 
 // Each builds on those before it.
 // clang-format off
@@ -33,17 +33,17 @@ struct Stage {
 
 class Rows final : public Skeleton {
  public:
-  Rows(Loop planned, plan::Passes passes, const Chip& chip)
+  Rows(Loop planned, kernel::Nest nest, const Chip& chip)
       : Skeleton(std::move(planned), "rows", source),
-        passes_(std::move(passes)),
-        shape_(loop(), passes_, chip) {
+        nest_(std::move(nest)),
+        shape_(loop(), nest_, chip) {
     define_class();
     if (shape_.parts() > 1) plan_stages();
     pass_geometry();
   }
 
-  plan::Keeping keeping() const override {
-    return shape_.keeps_values ? plan::Keeping::all_values : plan::Keeping::nothing;
+  kernel::Keeping keeping() const override {
+    return shape_.keeps_values ? kernel::Keeping::all_values : kernel::Keeping::nothing;
   }
   std::int64_t workspace_bytes() const override { return workspace_bytes_; }
   int sharing_class() const override { return shape_.cluster_blocks == 1 ? threads() : 0; }
@@ -71,7 +71,7 @@ class Rows final : public Skeleton {
     define("teams_in_block", shape_.teams_in_block);
     define("max_threads", shape_.max_threads);
     define("min_blocks", shape_.min_blocks);
-    define("kept_count", shape_.keeps_values ? std::ssize(passes_.kept()) : 0);
+    define("kept_count", shape_.keeps_values ? std::ssize(nest_.kept()) : 0);
     define("has_board", shape_.squads > 1 || shape_.parts() > 1);
     define("capacity", shape_.capacity);
     define("gather", shape_.gather);
@@ -82,8 +82,8 @@ class Rows final : public Skeleton {
     define("is_ragged", shape_.is_ragged());
     define("has_stubs", has_stubs);
     for (const Operand& operand : loop().operands) {
-      const bool is_streamed =
-          operand.role == plan::Role::load && operand.bits >= 8 && is_bulk_in_rows(loop(), operand);
+      const bool is_streamed = operand.role == kernel::Role::load && operand.bits >= 8 &&
+                               is_bulk_in_rows(loop(), operand);
       // Threads that lie less than a word apart keep too few bytes in flight.
       const bool trickles = !shape_.is_across && shape_.is_looped() &&
                             shape_.lanes * std::abs(operand.strides.back()) * operand.bits < 32;
@@ -95,19 +95,20 @@ class Rows final : public Skeleton {
   /// The workspace holds each pass's totals, and then two rooms that the stages write in turn.
   void plan_stages() {
     std::size_t most_folds = 1;
-    for (const plan::Pass& pass : passes_.each) most_folds = std::max(most_folds, pass.fold_count);
+    for (const kernel::Region& pass : nest_.regions)
+      most_folds = std::max(most_folds, pass.accumulator_count);
     totals_bytes_ = round_up(shape_.teams * shape_.row_lanes() * shape_.fold_word_bytes *
                                  static_cast<std::int64_t>(most_folds),
                              vector_bytes);
     const std::int64_t parts = shape_.parts();
     const std::int64_t fan_in = std::int64_t{shape_.capacity} * shape_.gather;
-    const std::int64_t first_room = std::ssize(passes_.each) * totals_bytes_;
+    const std::int64_t first_room = std::ssize(nest_.regions) * totals_bytes_;
     const std::int64_t second_room = first_room + parts * totals_bytes_;
     workspace_bytes_ = second_room + ceil_divide(parts, fan_in) * totals_bytes_;
 
-    for (std::int64_t pass = 0; pass < std::ssize(passes_.each); ++pass) {
+    for (std::int64_t pass = 0; pass < std::ssize(nest_.regions); ++pass) {
       stages_.push_back({.pass = pass, .parts = parts, .destination = first_room});
-      while (passes_.each[pass].fold_count > 0 && stages_.back().parts > 1) {
+      while (nest_.regions[pass].accumulator_count > 0 && stages_.back().parts > 1) {
         const Stage last = stages_.back();
         const std::int64_t left = ceil_divide(last.parts, fan_in);
         const std::int64_t free_room = last.destination == first_room ? second_room : first_room;
@@ -136,18 +137,19 @@ class Rows final : public Skeleton {
     }
   }
 
-  std::span<const plan::Slot> slots() const override { return passes_.slots; }
+  std::span<const kernel::Slot> slots() const override { return nest_.slots; }
 
   std::string print_definitions() const override {
     std::string table, identities;
-    for (const plan::Pass& pass : passes_.each) {
-      table += fmt::format("{{{}, {}, {}}}, ", pass.first_fold, pass.fold_count, pass.is_ordered);
+    for (const kernel::Region& pass : nest_.regions) {
+      table += fmt::format("{{{}, {}, {}}}, ", pass.first_accumulator, pass.accumulator_count,
+                           pass.is_ordered);
     }
-    for (const plan::Slot& fold : passes_.folds())
+    for (const kernel::Slot& fold : nest_.accumulators())
       identities += fmt::format("{:#x}, ", fold.identity);
-    const std::size_t count = passes_.each.size();
+    const std::size_t count = nest_.regions.size();
     const auto [deciding_pass, usual_count, slot] =
-        passes_.fallback.value_or(plan::Fallback{count, count, 0});
+        nest_.fallback.value_or(kernel::Fallback{count, count, 0});
     return fmt::format(R"(#define FW_CLUSTER {}
 using FoldWord = u{};
 using KeptWord = u{};
@@ -162,8 +164,8 @@ FW_INLINE FoldWord identity_of(int fold) {{
 )",
                        shape_.cluster_blocks > 1 ? "__cluster_dims__(cluster_blocks, 1, 1)" : "",
                        8 * shape_.fold_word_bytes, 8 * shape_.kept_word_bytes, shape_.row_lanes(),
-                       passes_.operand_ports, passes_.port_of(passes_.first_kept), count,
-                       deciding_pass, usual_count, passes_.port_of(slot), table, identities);
+                       nest_.operand_ports, nest_.port_of(nest_.first_kept), count, deciding_pass,
+                       usual_count, nest_.port_of(slot), table, identities);
   }
 
   std::string print_programs(std::span<const ir::Program> programs) const override {
@@ -171,9 +173,9 @@ FW_INLINE FoldWord identity_of(int fold) {{
     for (std::size_t number = 0; number < programs.size(); ++number) {
       const ir::Program& program = programs[number];
       std::uint32_t kept_loads = 0, kept_stores = 0;
-      for (std::size_t i = 0; shape_.keeps_values && i < passes_.kept().size(); ++i) {
-        if (program.loads(passes_.port_of(passes_.first_kept + i))) kept_loads |= 1U << i;
-        if (program.stores_to(passes_.port_of(passes_.first_kept + i))) kept_stores |= 1U << i;
+      for (std::size_t i = 0; shape_.keeps_values && i < nest_.kept().size(); ++i) {
+        if (program.loads(nest_.port_of(nest_.first_kept + i))) kept_loads |= 1U << i;
+        if (program.stores_to(nest_.port_of(nest_.first_kept + i))) kept_stores |= 1U << i;
       }
       text += fmt::format(R"(
 namespace program{0} {{
@@ -204,7 +206,7 @@ struct Program<{0}> {{
     return ids;
   }
 
-  plan::Passes passes_;
+  kernel::Nest nest_;
   RowShape shape_;
   std::vector<Stage> stages_;
   std::int64_t totals_bytes_ = 0;
@@ -213,8 +215,8 @@ struct Program<{0}> {{
 
 }  // namespace
 
-std::unique_ptr<Skeleton> schedule_rows(Loop loop, const plan::Passes& passes, const Chip& chip) {
-  return std::make_unique<Rows>(std::move(loop), passes, chip);
+std::unique_ptr<Skeleton> schedule_rows(Loop loop, const kernel::Nest& nest, const Chip& chip) {
+  return std::make_unique<Rows>(std::move(loop), nest, chip);
 }
 
 }  // namespace fusewise::gpu

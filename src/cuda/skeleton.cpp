@@ -12,8 +12,8 @@
 namespace fusewise::gpu {
 namespace {
 
-using plan::Operand;
-using plan::Role;
+using kernel::Operand;
+using kernel::Role;
 
 constexpr std::string_view primitives_source =
 #include "primitives.cuh.inc"
@@ -42,7 +42,7 @@ constexpr int max_fields_per_thread = 96;
 /// Leaves room for the steps that a thread works out but does not take.
 constexpr std::int64_t max_narrow_index = (std::int64_t{1} << 31) - (1 << 16);
 
-std::int64_t reach(const plan::Loop& loop, const Operand& operand) {
+std::int64_t reach(const kernel::Loop& loop, const Operand& operand) {
   std::int64_t fields = 0;
   for (std::size_t axis = 0; axis < loop.rank(); ++axis) {
     fields += (loop.extents[axis] - 1) * std::abs(operand.strides[axis]);
@@ -52,7 +52,8 @@ std::int64_t reach(const plan::Loop& loop, const Operand& operand) {
 
 }  // namespace
 
-Access choose_access(const plan::Loop& loop, const Operand& operand, std::size_t axis, int lanes) {
+Access choose_access(const kernel::Loop& loop, const Operand& operand, std::size_t axis,
+                     int lanes) {
   const std::int64_t stride = operand.strides[axis];
   if (stride == 0 || (operand.repeat > 1 && axis == loop.reduced)) return Access::broadcast;
   const bool is_reversed = stride == -1 && lanes > 1;
@@ -70,11 +71,11 @@ Access choose_access(const plan::Loop& loop, const Operand& operand, std::size_t
   return is_reversed ? Access::strided : Access::adjacent;
 }
 
-bool is_bulk(const plan::Loop& loop, const Operand& operand) {
+bool is_bulk(const kernel::Loop& loop, const Operand& operand) {
   return operand.role == Role::store || 16 * loop.bytes_of(operand) >= loop.bytes();
 }
 
-int max_positions_per_thread(const plan::Loop& loop) {
+int max_positions_per_thread(const kernel::Loop& loop) {
   int fields = 0;
   for (const Operand& operand : loop.operands) {
     if (!loop.is_per_row(operand)) fields += operand.fields * std::max(operand.bits / 32, 1);
@@ -88,7 +89,7 @@ int widest_lanes(const Operand& operand) {
   return std::max(8 * vector_bytes / (operand.bits * (operand.fields & -operand.fields)), 1);
 }
 
-Skeleton::Skeleton(plan::Loop loop, std::string_view name, std::string_view source)
+Skeleton::Skeleton(kernel::Loop loop, std::string_view name, std::string_view source)
     : Schedule(std::move(loop)), name_(name), source_(source) {
   const std::size_t rank = this->loop().rank(), count = this->loop().operands.size();
   constants_.reserve(10);
@@ -119,7 +120,7 @@ void Skeleton::pass_divisor(std::int64_t value) {
   pass(shift);
 }
 
-void Skeleton::add_class(plan::Key& key) const {
+void Skeleton::add_class(Key& key) const {
   key.add(source_.data(), has_wide_indices_, static_cast<std::uint16_t>(seats_));
   for (const auto& [name, value] : constants_) key.add(value);
   for (const OperandClass operand : operands_) key.add(operand);
@@ -130,7 +131,7 @@ std::string Skeleton::describe() const {
   for (const auto& [name, value] : constants_) text += fmt::format(", {} {}", name, value);
   for (std::size_t i = 0; i < operands_.size(); ++i) {
     const auto access = static_cast<std::size_t>(operands_[i].access);
-    text += (i == 0 ? "; " : ", ") + plan::describe(loop().operands[i], access_names[access]);
+    text += (i == 0 ? "; " : ", ") + kernel::describe(loop().operands[i], access_names[access]);
   }
   return text;
 }
@@ -153,7 +154,7 @@ std::string Skeleton::print(std::span<const ir::Program> programs, std::size_t s
     ports += operand.fields;
     widest = std::max(widest, operand.bits);
   }
-  for (const plan::Slot& slot : slots()) {
+  for (const kernel::Slot& slot : slots()) {
     ++ports;
     widest = std::max(widest, slot.bits);
   }
@@ -176,7 +177,7 @@ std::string Skeleton::print(std::span<const ir::Program> programs, std::size_t s
                      source_);
 }
 
-void Skeleton::share_with(std::vector<std::unique_ptr<plan::Schedule>>&& guests,
+void Skeleton::share_with(std::vector<std::unique_ptr<kernel::Schedule>>&& guests,
                           std::size_t scalar_words) {
   guests_ = std::move(guests);
   const std::size_t bytes =
@@ -185,7 +186,7 @@ void Skeleton::share_with(std::vector<std::unique_ptr<plan::Schedule>>&& guests,
   seats_ = (is_small ? small_parameter_bytes : max_parameter_bytes) / bytes;
 }
 
-void Skeleton::launch_with(const plan::Code& code, std::span<const std::uint64_t> words,
+void Skeleton::launch_with(const kernel::Code& code, std::span<const std::uint64_t> words,
                            Stream stream, const LaunchOptions& options) const {
   const std::size_t members = 1 + guests_.size(), share = words.size() / members;
   Arena<2048> arena;

@@ -34,27 +34,27 @@ inline constexpr int warp_threads = 32;
 constexpr bool is_vector(Access access) { return access <= Access::reversed_vector; }
 
 /// For `lanes` consecutive positions along `axis`, starting at any multiple of `lanes`.
-Access choose_access(const plan::Loop& loop, const plan::Operand& operand, std::size_t axis,
+Access choose_access(const kernel::Loop& loop, const kernel::Operand& operand, std::size_t axis,
                      int lanes);
 
 /// Whether an operand is a sizeable share of a loop's traffic.
-bool is_bulk(const plan::Loop& loop, const plan::Operand& operand);
+bool is_bulk(const kernel::Loop& loop, const kernel::Operand& operand);
 
 /// The most lanes whose fields fit in 16-byte accesses.
-int widest_lanes(const plan::Operand& operand);
+int widest_lanes(const kernel::Operand& operand);
 
 /// A power of two.
-int max_positions_per_thread(const plan::Loop& loop);
+int max_positions_per_thread(const kernel::Loop& loop);
 
 /// What the skeletons share on the host. Each fills in the layout class and the geometry.
-class Skeleton : public plan::Schedule {
+class Skeleton : public kernel::Schedule {
  public:
-  void add_class(plan::Key& key) const override;
+  void add_class(Key& key) const override;
   std::string describe() const override;
   std::string print(std::span<const ir::Program> programs, std::size_t scalar_words) const final;
-  void share_with(std::vector<std::unique_ptr<plan::Schedule>>&& guests,
+  void share_with(std::vector<std::unique_ptr<kernel::Schedule>>&& guests,
                   std::size_t scalar_words) final;
-  void launch(const plan::Code& code, std::span<const std::uint64_t> words,
+  void launch(const kernel::Code& code, std::span<const std::uint64_t> words,
               Stream stream) const override {
     launch_with(code, words, stream, {.threads = threads()});
   }
@@ -64,7 +64,7 @@ class Skeleton : public plan::Schedule {
   /// The most that `add_stage` appends.
   static constexpr std::size_t stage_words = 6;
 
-  Skeleton(plan::Loop loop, std::string_view name, std::string_view source);
+  Skeleton(kernel::Loop loop, std::string_view name, std::string_view source);
 
   /// Defines a constant for the skeleton's source.
   void define(const char* name, std::int64_t value);
@@ -76,7 +76,7 @@ class Skeleton : public plan::Schedule {
   void pass(std::int64_t value) { geometry_.push_back(value); }
   void pass_divisor(std::int64_t value);
 
-  void launch_with(const plan::Code& code, std::span<const std::uint64_t> words, Stream stream,
+  void launch_with(const kernel::Code& code, std::span<const std::uint64_t> words, Stream stream,
                    const LaunchOptions& options) const;
 
  private:
@@ -92,7 +92,7 @@ class Skeleton : public plan::Schedule {
   virtual std::string print_definitions() const { return {}; }
   virtual std::string print_programs(std::span<const ir::Program> programs) const;
   /// The ports that belong to no operand.
-  virtual std::span<const plan::Slot> slots() const { return {}; }
+  virtual std::span<const kernel::Slot> slots() const { return {}; }
 
   std::string_view name_;
   std::string_view source_;
@@ -101,17 +101,17 @@ class Skeleton : public plan::Schedule {
   bool has_wide_indices_ = false;
   std::int64_t blocks_ = 0;
   std::vector<std::int64_t> geometry_;
-  std::vector<std::unique_ptr<plan::Schedule>> guests_;
+  std::vector<std::unique_ptr<kernel::Schedule>> guests_;
   /// The most loops in a launch, as in kernels/launch.cuh.
   std::size_t seats_ = 1;
 };
 
-std::unique_ptr<Skeleton> schedule_sweep(plan::Loop loop);
+std::unique_ptr<Skeleton> schedule_sweep(kernel::Loop loop);
 
-bool needs_tiles(const plan::Loop& loop);
-std::unique_ptr<Skeleton> schedule_tiles(plan::Loop loop);
+bool needs_tiles(const kernel::Loop& loop);
+std::unique_ptr<Skeleton> schedule_tiles(kernel::Loop loop);
 
-std::unique_ptr<Skeleton> schedule_rows(plan::Loop loop, const plan::Passes& passes,
+std::unique_ptr<Skeleton> schedule_rows(kernel::Loop loop, const kernel::Nest& nest,
                                         const Chip& chip);
 
 }  // namespace fusewise::gpu

@@ -10,9 +10,9 @@
 namespace fusewise::gpu {
 namespace {
 
-using plan::Loop;
-using plan::Operand;
-using plan::Role;
+using kernel::Loop;
+using kernel::Operand;
+using kernel::Role;
 
 constexpr std::string_view source =
 #include "tile.cuh.inc"

@@ -6,8 +6,8 @@
 namespace fusewise::gpu {
 namespace {
 
-using plan::ProductLoop;
-using plan::Side;
+using kernel::ProductLoop;
+using kernel::Side;
 
 constexpr std::array<Tiling, 4> tilings{
     {{128, 256, 2, 0}, {128, 128, 1, 3}, {64, 128, 1, 2}, {64, 64, 1, 1}}};
@@ -53,10 +53,10 @@ double estimate(const Tiling& tiling, ProductLoop parts, bool promotes, int mult
 }  // namespace
 
 std::int64_t depth_steps(ProductLoop parts) {
-  return ceil_divide(parts.depth() * parts.factor(Side::left).bits, 8 * stage_depth_bytes);
+  return ceil_divide(parts.k() * parts.operand(Side::left).bits, 8 * stage_depth_bytes);
 }
 
-Tiling choose_tiling(ProductLoop parts, const plan::Product& product, int multiprocessors) {
+Tiling choose_tiling(ProductLoop parts, const kernel::Product& product, int multiprocessors) {
   const bool promotes = needs_promotion(product.format.dtypes.front());
   std::span<const Tiling> choices = tilings;
   if (promotes) choices = promoting_tilings;
@@ -73,11 +73,11 @@ Tiling choose_tiling(ProductLoop parts, const plan::Product& product, int multip
 }
 
 double library_microseconds(ProductLoop parts, int multiprocessors) {
-  const plan::Loop& loop = parts.loop;
+  const kernel::Loop& loop = parts.loop;
   const double sums =
       1.0 * parts.outer_batches() * parts.batches() * parts.rows() * parts.columns();
   const double factor_bytes =
-      loop.bytes_of(parts.factor(Side::left)) + loop.bytes_of(parts.factor(Side::right));
+      loop.bytes_of(parts.operand(Side::left)) + loop.bytes_of(parts.operand(Side::right));
   const double product = std::max(sums * depth_steps(parts) / library_sum_rate / multiprocessors,
                                   factor_bytes / memory_byte_rate);
   const double pass = (loop.bytes() - factor_bytes + sizeof(float) * sums) / memory_byte_rate;

@@ -2,7 +2,7 @@
 
 // The shapes that kernels/matmul.cuh can take, and how long a product takes in each.
 
-#include "plan/product.hpp"
+#include "kernel/product.hpp"
 
 namespace fusewise::gpu {
 
@@ -19,13 +19,13 @@ struct Tiling {
   int threads() const { return 128 * (multipliers + finishers + 1); }
 
   /// These count the tiles of whole clusters.
-  std::int64_t row_tiles(plan::ProductLoop parts) const {
+  std::int64_t row_tiles(kernel::ProductLoop parts) const {
     return ceil_divide(parts.rows(), rows * cluster_blocks);
   }
-  std::int64_t column_tiles(plan::ProductLoop parts) const {
+  std::int64_t column_tiles(kernel::ProductLoop parts) const {
     return ceil_divide(parts.columns(), columns);
   }
-  std::int64_t tiles(plan::ProductLoop parts) const {
+  std::int64_t tiles(kernel::ProductLoop parts) const {
     return parts.batches() * row_tiles(parts) * column_tiles(parts);
   }
 };
@@ -38,11 +38,12 @@ constexpr bool needs_promotion(DType factor) {
   return factor == float8_e4m3fn || factor == float8_e5m2;
 }
 
-std::int64_t depth_steps(plan::ProductLoop parts);
+std::int64_t depth_steps(kernel::ProductLoop parts);
 
-Tiling choose_tiling(plan::ProductLoop parts, const plan::Product& product, int multiprocessors);
+Tiling choose_tiling(kernel::ProductLoop parts, const kernel::Product& product,
+                     int multiprocessors);
 
 /// An estimate for cuBLASLt, followed by a pass for the epilogue.
-double library_microseconds(plan::ProductLoop parts, int multiprocessors);
+double library_microseconds(kernel::ProductLoop parts, int multiprocessors);
 
 }  // namespace fusewise::gpu

@@ -2,7 +2,7 @@
 
 // A sum of squares can overflow or underflow where its root does not. The norms and the variance
 // then sum again, scaled by a power of two. A row program does that in its fallback, which
-// plan/passes.hpp describes, so that ordinary rows do not pay for it.
+// kernel/regions.hpp describes, so that ordinary rows do not pay for it.
 
 #include "ops/element.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 namespace {
 
 bool is_argument(const Node& node, const Request& request) {
@@ -87,4 +87,4 @@ Dag::Dag(const Request& request, std::pmr::memory_resource& arena)
   }
 }
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

@@ -6,7 +6,7 @@
 #include "graph/node.hpp"
 #include "plan/request.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 
 /// The position of something in a vector of the planner's.
 using Handle = std::int32_t;
@@ -46,4 +46,4 @@ class Dag {
   std::pmr::vector<Handle> edges_;
 };
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

@@ -4,15 +4,15 @@
 #include <tuple>
 
 #include "core/tensor_data.hpp"
+#include "kernel/backend.hpp"
 #include "ops/casts.hpp"
 #include "ops/indexing.hpp"
-#include "plan/backend.hpp"
 #include "plan/factors.hpp"
 #include "plan/overwrites.hpp"
 #include "plan/partition.hpp"
 #include "plan/scratch.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 namespace {
 
 using TermId = std::uint16_t;
@@ -161,7 +161,7 @@ class Drafter {
     const auto first = static_cast<std::uint32_t>(operands.size());
     operands.push_back(whole_elements(role, memory));
     // Libraries take complex numbers whole.
-    if (is_complex(memory.dtype) && role != Role::factor) {
+    if (is_complex(memory.dtype) && role != Role::matrix) {
       operands.back().bits /= 2;
       for (std::int64_t& stride : operands.back().strides) stride *= 2;
       operands.push_back(operands.back());
@@ -365,7 +365,7 @@ class Drafter {
     for (const Side side : sides) {
       Memory memory = memory_of(planned.factors[side]);
       memory.layout = factor_in_loop(memory.layout, side, loop.extents);
-      add_operands(kernel, Role::factor, memory);
+      add_operands(kernel, Role::matrix, memory);
     }
 
     Product& product = kernel.product.emplace(Product{node.as<Node::Matmul>()->options,
@@ -379,7 +379,7 @@ class Drafter {
         exposed_.push_back({planned.vertex, &kernel, position});
       }
     }
-    const std::optional<ProductNeeds> needs = backend_of(request_.device).needs_of(loop, product);
+    const std::optional<ProductNeeds> needs = (*request_.backend).needs_of(loop, product);
     if (!needs) return require_storing(planned.vertex);
     if (needs->workspace_bytes > 0) {
       add_operands(kernel, Role::workspace,
@@ -456,4 +456,4 @@ Draft draft(const Request& request, std::pmr::memory_resource& arena) {
   }
 }
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

@@ -1,12 +1,12 @@
 #pragma once
 
 #include "core/runtime.hpp"
+#include "kernel/product.hpp"
 #include "plan/formula.hpp"
-#include "plan/product.hpp"
 #include "plan/request.hpp"
 #include "plan/window.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 
 /// Memory that kernels address relative to one base, which a run supplies.
 struct Buffer {
@@ -84,4 +84,4 @@ constexpr std::size_t output_buffer(std::size_t position) { return 1 + position;
 /// Fuses a request into kernels such that its inputs act as if read before any output is written.
 Draft draft(const Request& request, std::pmr::memory_resource& arena);
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

@@ -2,7 +2,7 @@
 
 #include "core/tensor_data.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 namespace {
 
 constexpr int max_views = 8;
@@ -55,7 +55,7 @@ std::optional<Stored> find_stored(const Dag& dag, Handle vertex) {
 }
 
 FactorPlacement place_factor(const Dag& dag, Handle product, Side side,
-                             const FactorFormat& format) {
+                             const MatrixFormat& format) {
   const Handle vertex = dag.input(product, static_cast<std::size_t>(side));
   const Node& node = dag.node(vertex);
   const DType dtype = format.dtypes[side];
@@ -72,7 +72,7 @@ FactorPlacement place_factor(const Dag& dag, Handle product, Side side,
   // A vector is one line, since each line is padded.
   if (node.shape.back() == 1) is_row_major = false;
   if (node.shape[node.shape.size() - 2] == 1) is_row_major = true;
-  return pack(node.shape, dtype, format.needs_depth_contiguous ? side == Side::left : is_row_major);
+  return pack(node.shape, dtype, format.is_k_major ? side == Side::left : is_row_major);
 }
 
 Layout factor_in_loop(const Layout& factor, Side side, const Shape& extents) {
@@ -87,4 +87,4 @@ Layout factor_in_loop(const Layout& factor, Side side, const Shape& extents) {
   return layout;
 }
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

@@ -2,10 +2,10 @@
 
 // Where a matrix product finds its factors, and a gather its source.
 
+#include "kernel/product.hpp"
 #include "plan/dag.hpp"
-#include "plan/product.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 
 /// Elements that can be read in place.
 struct Stored {
@@ -28,9 +28,9 @@ struct FactorPlacement {
   Layout packed = {};
 };
 
-FactorPlacement place_factor(const Dag& dag, Handle product, Side side, const FactorFormat& format);
+FactorPlacement place_factor(const Dag& dag, Handle product, Side side, const MatrixFormat& format);
 
 /// A factor's layout in the loop over (batches..., rows, columns, depth) of a product.
 Layout factor_in_loop(const Layout& factor, Side side, const Shape& extents);
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

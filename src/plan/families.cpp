@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 
 std::pmr::vector<Handle> find_families(const Request& request, const Dag& dag,
                                        std::pmr::memory_resource& arena) {
@@ -34,4 +34,4 @@ std::pmr::vector<Handle> find_families(const Request& request, const Dag& dag,
   return parents;
 }
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

@@ -2,7 +2,7 @@
 
 #include "plan/dag.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 
 /// In a request over many tensors, names for each vertex one that stands for all the work on the
 /// same tensors. If each family keeps to its own kernels, those come out alike and share launches.
@@ -10,4 +10,4 @@ namespace fusewise::plan {
 std::pmr::vector<Handle> find_families(const Request& request, const Dag& dag,
                                        std::pmr::memory_resource& arena);
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

@@ -7,7 +7,7 @@
 #include "ops/catalogue.hpp"
 #include "plan/tracer.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 namespace {
 
 std::string_view name_of(const Formula::Term& term) {
@@ -61,4 +61,4 @@ std::string Formula::to_string() const {
   return text;
 }
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

@@ -4,13 +4,13 @@
 #include <string>
 #include <vector>
 
+#include "core/key.hpp"
 #include "graph/node.hpp"
 #include "ir/program.hpp"
-#include "plan/key.hpp"
-#include "plan/product.hpp"
+#include "kernel/product.hpp"
 #include "plan/wiring.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 
 /// What one kernel computes, in operations, with no trace of shapes, addresses or scalar values.
 struct Formula {
@@ -42,4 +42,4 @@ struct Formula {
 
 constexpr std::uint32_t count_parts(DType dtype) { return is_complex(dtype) ? 2 : 1; }
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

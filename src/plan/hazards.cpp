@@ -5,7 +5,7 @@
 #include "core/arena.hpp"
 #include "core/tensor_data.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 namespace {
 
 BitAddress address_of(std::span<const Argument> arguments, std::optional<std::size_t> position) {
@@ -99,4 +99,4 @@ bool Hazards::are_absent(std::span<const Argument> arguments,
   return is_safe;
 }
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

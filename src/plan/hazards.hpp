@@ -2,7 +2,7 @@
 
 #include "plan/draft.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 
 /// A quick test of whether a draft stays right when its arguments and outputs move. It may say no
 /// where the answer is yes; planning again then decides exactly.
@@ -42,4 +42,4 @@ class Hazards {
   std::vector<std::pair<Alias, BitAddress>> aliases_;
 };
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

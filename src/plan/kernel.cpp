@@ -3,7 +3,7 @@
 #include <deque>
 #include <map>
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 namespace {
 
 /// Fewer would save too little to be worth compiling another kernel.
@@ -46,16 +46,17 @@ std::vector<Kernel*> share_launches(std::deque<Kernel>& kernels) {
 
 Kernel::Kernel(const KernelDraft& draft, Loop loop, const Request& request)
     : draft_(draft), request_(request), wiring_(draft.product ? wire_straight(loop) : wire(loop)) {
-  const Backend& backend = backend_of(request.device);
+  const Backend& backend = *request.backend;
   if (draft.product) {
-    schedule_ = backend.schedule(std::move(loop), *draft.product);
+    schedule_ = backend.schedule(std::move(loop),
+                                 {{{.kind = Region::Kind::contract, .product = draft.product}}});
   } else if (loop.reduced) {
-    const Passes& passes =
+    const Nest& passes =
         rows_.emplace(draft.formula, loop, wiring_, backend.min_slot_bits()).passes();
     loop.cost = std::max(loop.cost - rows_->fallback_cost(), 1);
     schedule_ = backend.schedule(std::move(loop), passes);
   } else {
-    schedule_ = backend.schedule(std::move(loop));
+    schedule_ = backend.schedule(std::move(loop), {});
   }
   own_ = {&draft, schedule_.get()};
 }
@@ -93,7 +94,7 @@ Key Kernel::key() const {
 }
 
 std::string Kernel::source() const {
-  const ir::Natives natives = backend_of(request_.device).natives(request_.precision);
+  const ir::Natives natives = (*request_.backend).natives(request_.precision);
   return schedule_->print(rows_ ? rows_->lower(wiring_, natives, schedule_->keeping())
                                 : std::vector{draft_.formula.lower(wiring_, natives)},
                           draft_.scalar_words);
@@ -102,7 +103,7 @@ std::string Kernel::source() const {
 std::shared_ptr<const Code> Kernel::build() const {
   if (const auto* call = dynamic_cast<const LibraryCall*>(schedule_.get()))
     return call->configure();
-  return backend_of(request_.device).compile(source());
+  return (*request_.backend).compile(source());
 }
 
 void for_each_kernel(Draft& draft, const Request& request,
@@ -136,4 +137,4 @@ void for_each_kernel(Draft& draft, const Request& request,
   }
 }
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "plan/backend.hpp"
+#include "kernel/backend.hpp"
 #include "plan/draft.hpp"
 #include "plan/row_program.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 
 /// A formula with its loop wired and scheduled for a device.
 class Kernel {
@@ -51,4 +51,4 @@ class Kernel {
 void for_each_kernel(Draft& draft, const Request& request,
                      const std::function<void(Kernel&)>& visit);
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

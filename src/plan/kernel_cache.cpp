@@ -5,7 +5,7 @@
 
 #include "core/fork_safe_mutex.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 namespace {
 
 class KernelCache {
@@ -65,6 +65,6 @@ std::shared_ptr<const Code> find_or_build(
   return code;
 }
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel
 
-fusewise::CacheStats fusewise::cache_stats() { return plan::cache().stats(); }
+fusewise::CacheStats fusewise::cache_stats() { return kernel::cache().stats(); }

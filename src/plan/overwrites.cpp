@@ -1,6 +1,6 @@
 #include "plan/overwrites.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 namespace {
 
 struct Access {
@@ -54,4 +54,4 @@ std::vector<Handle> find_overwritten(const Draft& draft,
   return overwritten;
 }
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

@@ -3,7 +3,7 @@
 #include "plan/dag.hpp"
 #include "plan/draft.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 
 /// A read of an input by a kernel that runs while outputs are being written.
 struct ExposedRead {
@@ -18,4 +18,4 @@ struct ExposedRead {
 std::vector<Handle> find_overwritten(const Draft& draft,
                                      const std::pmr::vector<ExposedRead>& reads);
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

@@ -6,7 +6,7 @@
 #include "plan/factors.hpp"
 #include "plan/families.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 namespace {
 
 // What one kernel holds. These keep compiling quick, and a launch within CUDA's parameter limit.
@@ -380,4 +380,4 @@ void Partition::expand(Handle vertex, Handle use) {
   }
 }
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

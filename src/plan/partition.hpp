@@ -1,11 +1,11 @@
 #pragma once
 
+#include "kernel/product.hpp"
 #include "ops/checks.hpp"
 #include "plan/dag.hpp"
-#include "plan/product.hpp"
 #include "plan/viewpoints.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 
 /// Decides what fuses: which kernels there are, which nodes each computes, and which nodes are
 /// stored in between. It walks the graph once, from the roots down.
@@ -106,7 +106,7 @@ class Partition {
   struct Product {
     Handle vertex;
     Handle group;
-    FactorFormat format;
+    MatrixFormat format;
     BySide<Source> factors;
   };
 
@@ -153,7 +153,7 @@ class Partition {
 
   // These are in partition_memory.cpp: they place the nodes that reach memory by themselves.
   void place_product(Handle vertex, bool must_store);
-  Source provide_factor(Handle product, Side side, const FactorFormat& format, int level);
+  Source provide_factor(Handle product, Side side, const MatrixFormat& format, int level);
   Source provide_copy(Handle reader, std::size_t input, DType dtype, const Shape& padded,
                       const Layout& layout, int level);
   void expand_gather(Handle vertex, Handle use);
@@ -183,4 +183,4 @@ inline DType temporary_dtype(const Node& node) {
   return node.keeps_bits ? node.dtype : traits(node.dtype).compute;
 }
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

@@ -3,19 +3,19 @@
 #include <algorithm>
 #include <ranges>
 
+#include "kernel/backend.hpp"
 #include "ops/indexing.hpp"
-#include "plan/backend.hpp"
 #include "plan/factors.hpp"
 #include "plan/partition.hpp"
 #include "plan/window.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 
 /// A product's only use becomes its epilogue. Otherwise it gets a kernel that only stores the sums.
 void Partition::place_product(Handle vertex, bool must_store) {
   const Node& node = dag_.node(vertex);
-  const FactorFormat format = backend_of(request_.device)
-                                  .factor_format({{node.inputs[0]->dtype, node.inputs[1]->dtype}},
+  const MatrixFormat format = (*request_.backend)
+                                  .matrix_format({{node.inputs[0]->dtype, node.inputs[1]->dtype}},
                                                  node.inputs[0]->shape.back(), node.shape.back(),
                                                  node.as<Node::Matmul>()->options);
   const Use use = uses[first_use[vertex]];
@@ -38,7 +38,7 @@ void Partition::place_product(Handle vertex, bool must_store) {
                           provide_factor(vertex, Side::right, format, level)}}});
 }
 
-Partition::Source Partition::provide_factor(Handle product, Side side, const FactorFormat& format,
+Partition::Source Partition::provide_factor(Handle product, Side side, const MatrixFormat& format,
                                             int level) {
   const auto [stored, padded, packed] = place_factor(dag_, product, side, format);
   if (stored) return {stored->leaf, none, stored->layout};
@@ -123,8 +123,7 @@ bool Partition::scatter_in_place(Handle vertex, const Target& target) {
 /// Where the call itself can raise a fault, it does so before it writes to the caller's tensors.
 void Partition::check_before_writing(Handle vertex) {
   // The caller's tensors come first among the destinations.
-  if (!backend_of(request_.device).raises_faults_at_once() || !request_.destinations[0].address)
-    return;
+  if (!(*request_.backend).raises_faults_at_once() || !request_.destinations[0].address) return;
   bool is_needed = false;
   for (Handle id = first_use[vertex]; id != none; id = uses[id].next) {
     uses[id].is_checked_already = uses[id].temporary == none && groups[uses[id].group].level == 0;
@@ -164,4 +163,4 @@ Partition::Scatter& Partition::add_scatter(Handle vertex, const Target& target, 
   return scatters.emplace_back(Scatter{vertex, group, target, indices});
 }
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

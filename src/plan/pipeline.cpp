@@ -10,7 +10,7 @@
 #include "plan/kernel.hpp"
 #include "plan/kernel_cache.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 namespace {
 
 void write_scalar(std::span<std::uint64_t> words, const Scalar& scalar, DType dtype) {
@@ -123,7 +123,7 @@ void Pipeline::add_prelude(const Request& request, std::span<const Expr> compute
                         .trace = request.trace,
                         .computes_scalars = true};
   Arena<4096> arena;
-  prelude_ = std::make_unique<Pipeline>(on_host, plan::draft(on_host, arena),
+  prelude_ = std::make_unique<Pipeline>(on_host, kernel::draft(on_host, arena),
                                         model != nullptr ? model->prelude_.get() : nullptr);
 }
 
@@ -251,4 +251,4 @@ bool Pipeline::launch(std::span<const BitAddress> bases, std::span<Storage* cons
   return runtime_.submit(stream, used, std::cref(enqueue));
 }
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

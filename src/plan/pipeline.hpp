@@ -2,10 +2,10 @@
 
 #include <unordered_map>
 
-#include "plan/backend.hpp"
+#include "kernel/backend.hpp"
 #include "plan/draft.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 
 class Kernel;
 
@@ -87,4 +87,4 @@ class Pipeline {
   std::vector<DType> computed_dtypes_;
 };
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

@@ -6,7 +6,7 @@
 #include "core/tensor_data.hpp"
 #include "graph/widening.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 namespace {
 
 /// The layout of the first input that is as large as `root`, as `root` sees it.
@@ -140,4 +140,4 @@ Assignment assign(std::string_view operation, std::span<const Expr> exprs,
   return assignment;
 }
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

@@ -8,8 +8,9 @@
 #include "core/overlap.hpp"
 #include "core/tensor_data.hpp"
 #include "graph/node.hpp"
+#include "kernel/backend.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 
 /// Where an expression is to be written.
 struct Destination {
@@ -33,6 +34,7 @@ struct Request {
 
   /// Whether to compute host scalars in the kernels, rather than pass them in.
   bool computes_scalars = false;
+  const Backend* backend = &backend_of(device);
 };
 
 /// A parameter's argument. Throws if the parameter belongs to another trace.
@@ -60,4 +62,4 @@ Assignment assign(std::string_view operation, std::span<const Expr> exprs,
                   std::span<const Tensor> out, Order order, std::span<const Argument> arguments,
                   std::pmr::memory_resource& arena);
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

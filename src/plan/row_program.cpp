@@ -6,7 +6,7 @@
 #include "ops/indexing.hpp"
 #include "plan/tracer.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 namespace {
 
 using ir::Value;
@@ -76,18 +76,18 @@ RowProgram::RowProgram(const Formula& formula, const Loop& loop, const Wiring& w
     fallback_.first_pass = fallback_.end_pass = usual_.end_pass;
     find_readiness(fallback_, loop, wiring);
   }
-  passes_.each.resize(static_cast<std::size_t>(std::max(usual_.end_pass, fallback_.end_pass)));
+  nest_.regions.resize(static_cast<std::size_t>(std::max(usual_.end_pass, fallback_.end_pass)));
 
   for (Version* version : {&usual_, &fallback_}) {
     find_passes(*version);
     add_folds(*version, wiring.copies);
   }
-  passes_.first_row_value = passes_.slots.size();
+  nest_.first_row_value = nest_.slots.size();
   for (Version* version : {&usual_, &fallback_}) add_row_values(*version, wiring.copies);
   if (usual_formula_) {
-    passes_.fallback = {static_cast<std::size_t>(deciding_pass_),
-                        static_cast<std::size_t>(usual_.end_pass), passes_.slots.size()};
-    passes_.slots.push_back({min_slot_bits});
+    nest_.fallback = {static_cast<std::size_t>(deciding_pass_),
+                      static_cast<std::size_t>(usual_.end_pass), nest_.slots.size()};
+    nest_.slots.push_back({min_slot_bits});
   }
   add_kept_values(wiring.copies);
 }
@@ -116,7 +116,7 @@ void RowProgram::find_readiness(Version& version, const Loop& loop, const Wiring
   for (const Operand& operand : loop.operands) {
     is_port_per_row.insert(is_port_per_row.end(), operand.fields, loop.is_per_row(operand));
   }
-  passes_.operand_ports = is_port_per_row.size();
+  nest_.operand_ports = is_port_per_row.size();
 
   const std::span<const Term> terms = formula_of(version).terms;
   std::vector<Timing>& timings = version.timings;
@@ -171,11 +171,11 @@ void RowProgram::find_passes(Version& version) {
 }
 
 void RowProgram::add_folds(Version& version, int copies) {
-  std::vector<Slot>& slots = passes_.slots;
+  std::vector<Slot>& slots = nest_.slots;
   std::vector<Timing>& timings = version.timings;
   for (int number = version.first_pass; number < version.end_pass; ++number) {
-    Pass& pass = passes_.each[number];
-    pass.first_fold = slots.size();
+    Region& pass = nest_.regions[number];
+    pass.first_accumulator = slots.size();
     for (std::size_t i = 0; i < timings.size(); ++i) {
       if (!computes_fold(version, i) || timings[i].ready != number + 1) continue;
       const Term& term = formula_.terms[i];
@@ -187,7 +187,8 @@ void RowProgram::add_folds(Version& version, int copies) {
       }
       pass.is_ordered = pass.is_ordered || ops::is_ordered(term.fold, term.dtype);
     }
-    pass.fold_count = slots.size() - pass.first_fold;
+    pass.accumulator_count = slots.size() - pass.first_accumulator;
+    if (pass.accumulator_count > 0) pass.kind = Region::Kind::reduce;
   }
   for (std::size_t i = 0; i < timings.size(); ++i) {
     if (!computes_fold(version, i)) timings[i].fold_slots = usual_.timings[i].fold_slots;
@@ -201,16 +202,16 @@ void RowProgram::add_row_values(Version& version, int copies) {
     if (!timing.is_per_row || timing.first_pass == never || term.kind == Formula::Kind::scalar)
       continue;
     while (timing.slots.size() < std::size_t{count_parts(term.dtype)} * copies) {
-      timing.slots.push_back(passes_.slots.size());
-      passes_.slots.push_back({slot_bits(term)});
+      timing.slots.push_back(nest_.slots.size());
+      nest_.slots.push_back({slot_bits(term)});
     }
   }
 }
 
 /// A pass may write a slot that it is the last to read. The fallback keeps nothing.
 void RowProgram::add_kept_values(int copies) {
-  std::vector<Slot>& slots = passes_.slots;
-  passes_.first_kept = slots.size();
+  std::vector<Slot>& slots = nest_.slots;
+  nest_.first_kept = slots.size();
   std::vector<int> free_from(slots.size(), never);
   for (int pass = 0; pass < usual_.end_pass; ++pass) {
     for (std::size_t i = 0; i < usual_.timings.size(); ++i) {
@@ -242,7 +243,7 @@ class RowProgram::Lowering {
         version_(version),
         formula_(whole.formula_of(version)),
         timings_(version.timings),
-        passes_(whole.passes_),
+        nest_(whole.nest_),
         wiring_(wiring),
         natives_(natives),
         keeping_(keeping) {}
@@ -294,19 +295,20 @@ class RowProgram::Lowering {
       const Value is_true = tracer.trace(i).value;
       is_needed = is_needed ? *is_needed | is_true : is_true;
       if (copy + 1 < wiring_.copies || i < std::ranges::max(conditions)) return;
-      const Place place = place_of(passes_.fallback.value().slot);
+      const Place place = place_of(nest_.fallback.value().slot);
       ir::Builder::current().store(place.ports[0], convert(*is_needed, place.word).id());
     });
   }
 
   ir::Program combining_program(int pass) const {
-    const Pass& folds = passes_.each[pass];
+    const Region& folds = nest_.regions[pass];
     return trace([&](Tracer& /*tracer*/, int copy, std::size_t i) {
       if (!is_fold_of(pass, i)) return;
       const Term& term = formula_.terms[i];
       const Place first =
-          place_of(timings_[i].fold_slots, copy).moved_by(-passes_.port_of(folds.first_fold));
-      const Element a = recall(term, first), b = recall(term, first.moved_by(folds.fold_count));
+          place_of(timings_[i].fold_slots, copy).moved_by(-nest_.port_of(folds.first_accumulator));
+      const Element a = recall(term, first),
+                    b = recall(term, first.moved_by(folds.accumulator_count));
       hold(term, ops::combine(term.fold, a, b), first);
     });
   }
@@ -345,21 +347,21 @@ class RowProgram::Lowering {
   }
 
   Place place_of(std::size_t slot) const {
-    return {{passes_.port_of(slot)}, integer_dtype(passes_.slots[slot].bits, false)};
+    return {{nest_.port_of(slot)}, integer_dtype(nest_.slots[slot].bits, false)};
   }
 
   Place place_of(std::span<const std::size_t> slots, int copy) const {
     const std::size_t parts = slots.size() / static_cast<std::size_t>(wiring_.copies);
     slots = slots.subspan(static_cast<std::size_t>(copy) * parts, parts);
-    return {{passes_.port_of(slots.front()), passes_.port_of(slots.back())},
-            integer_dtype(passes_.slots[slots.front()].bits, false)};
+    return {{nest_.port_of(slots.front()), nest_.port_of(slots.back())},
+            integer_dtype(nest_.slots[slots.front()].bits, false)};
   }
 
   const RowProgram& whole_;
   const Version& version_;
   const Formula& formula_;
   std::span<const Timing> timings_;
-  const Passes& passes_;
+  const Nest& nest_;
   const Wiring& wiring_;
   ir::Natives natives_;
   Keeping keeping_;
@@ -370,7 +372,7 @@ std::vector<ir::Program> RowProgram::lower(const Wiring& wiring, ir::Natives nat
   const Lowering usual(*this, usual_, wiring, natives, keeping);
   const Lowering fallback(*this, fallback_, wiring, natives, Keeping::nothing);
   std::vector<ir::Program> programs;
-  for (int pass = 0; pass < std::ssize(passes_.each); ++pass) {
+  for (int pass = 0; pass < std::ssize(nest_.regions); ++pass) {
     const Lowering& lowering = pass < usual_.end_pass ? usual : fallback;
     ir::Program elements = lowering.element_program(pass);
     programs.push_back(lowering.row_program(&elements));
@@ -385,4 +387,4 @@ std::vector<ir::Program> RowProgram::lower(const Wiring& wiring, ir::Natives nat
   return programs;
 }
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

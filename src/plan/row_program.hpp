@@ -2,17 +2,18 @@
 
 #include <vector>
 
-#include "plan/passes.hpp"
+#include "kernel/regions.hpp"
 #include "plan/usual_formula.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 
-/// Splits the formula of a loop with a reduced axis into the programs that passes.hpp describes.
+/// Splits the formula of a loop with a reduced axis into the programs that kernel/regions.hpp
+/// describes.
 class RowProgram {
  public:
   RowProgram(const Formula& formula, const Loop& loop, const Wiring& wiring, int min_slot_bits);
 
-  const Passes& passes() const { return passes_; }
+  const Nest& passes() const { return nest_; }
   /// Of the operations that only the fallback has.
   int fallback_cost() const { return usual_formula_ ? usual_formula_->saved_cost : 0; }
   std::vector<ir::Program> lower(const Wiring& wiring, ir::Natives natives, Keeping keeping) const;
@@ -63,7 +64,7 @@ class RowProgram {
   /// It has no passes unless there is a usual formula.
   Version fallback_;
   int deciding_pass_ = 0;
-  Passes passes_;
+  Nest nest_;
 };
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

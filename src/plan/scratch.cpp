@@ -7,7 +7,7 @@
 
 #include "core/fail.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 namespace {
 
 struct Range {
@@ -86,4 +86,4 @@ ScratchLayout lay_out_scratch(std::span<const Partition::Temporary> temporaries)
   return layout;
 }
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

@@ -2,7 +2,7 @@
 
 #include "plan/partition.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 
 struct ScratchLayout {
   /// In bytes, for each temporary.
@@ -14,4 +14,4 @@ struct ScratchLayout {
 /// time.
 ScratchLayout lay_out_scratch(std::span<const Partition::Temporary> temporaries);
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

@@ -4,7 +4,7 @@
 #include "ops/casts.hpp"
 #include "ops/encoding.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 namespace {
 
 using ir::Primitive;
@@ -79,4 +79,4 @@ Element Tracer::store(const Formula::Term& term) {
   return stored;
 }
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

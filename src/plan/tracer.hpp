@@ -6,7 +6,7 @@
 
 #include "plan/formula.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 
 ir::Value read_port(DType type, std::size_t port);
 /// `x` as `dtype` holds it. An element that is there already keeps its bits.
@@ -34,4 +34,4 @@ class Tracer {
   std::vector<std::optional<ops::Element>> elements_;
 };
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

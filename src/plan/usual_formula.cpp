@@ -5,7 +5,7 @@
 
 #include "ops/rescaling.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 namespace {
 
 using Term = Formula::Term;
@@ -75,4 +75,4 @@ std::optional<UsualFormula> find_usual_formula(const Formula& whole,
   return usual;
 }
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

@@ -2,7 +2,7 @@
 
 #include "plan/formula.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 
 /// A row program's formula for the rows that need no fallback. Its terms keep their positions.
 struct UsualFormula {
@@ -23,4 +23,4 @@ struct UsualFormula {
 std::optional<UsualFormula> find_usual_formula(const Formula& whole,
                                                const std::vector<bool>& is_per_row);
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

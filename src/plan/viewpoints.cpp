@@ -1,8 +1,8 @@
 #include "plan/viewpoints.hpp"
 
-#include "plan/loop.hpp"
+#include "kernel/loop.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 
 Handle Viewpoints::through(Handle viewpoint, const View& view, const Shape& source) {
   if (viewpoint == none) return add({view});
@@ -81,4 +81,4 @@ std::optional<Viewpoints::Repeating> Viewpoints::locate_repeating(Handle viewpoi
   return std::nullopt;
 }
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

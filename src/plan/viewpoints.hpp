@@ -3,7 +3,7 @@
 #include "core/view.hpp"
 #include "plan/dag.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 
 /// How a kernel's loop sees a node: the views between them, composed. This is what pushes views to
 /// the leaves. The handle `none` means that the loop's indices are the node's own.
@@ -52,4 +52,4 @@ class Viewpoints {
   std::pmr::vector<Viewpoint> all_;
 };
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

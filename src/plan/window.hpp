@@ -1,8 +1,8 @@
 #pragma once
 
-#include "plan/loop.hpp"
+#include "kernel/loop.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 
 /// A tensor that a kernel reads or writes at computed positions along one axis. The kernel gets
 /// the other axes as an index operand, and the rest as scalars, all counted as its addresses are.
@@ -36,4 +36,4 @@ struct Window {
   }
 };
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

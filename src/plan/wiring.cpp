@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 namespace {
 
 constexpr std::int64_t max_tiny_extent = 4;
@@ -187,4 +187,4 @@ Wiring wire(Loop& loop) {
   return wiring;
 }
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

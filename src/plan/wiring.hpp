@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "plan/loop.hpp"
+#include "kernel/loop.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 
 /// Connects the operands that a formula names to the ports of the loop that runs it.
 struct Wiring {
@@ -33,4 +33,4 @@ Wiring wire(Loop& loop);
 /// Each operand is one port.
 Wiring wire_straight(const Loop& loop);
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

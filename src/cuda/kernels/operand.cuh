@@ -22,11 +22,11 @@ struct Operand {
 template <int... id>
 struct Ids {};
 
-// A row program has the passes and the numbered programs of plan/passes.hpp.
+// A row program has the passes and the numbered programs of kernel/regions.hpp.
 
 struct Pass {
-  int first_fold;
-  int fold_count;
+  int first_accumulator;
+  int accumulator_count;
   bool is_ordered;
 };
 

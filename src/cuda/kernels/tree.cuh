@@ -3,13 +3,13 @@
 constexpr int step_length = is_across ? 1 : width * lanes;
 
 template <int pass>
-constexpr bool has_folds = passes[pass].fold_count > 0;
+constexpr bool has_folds = passes[pass].accumulator_count > 0;
 
 /// One value for each fold of a pass, in each of `rows` rows.
 template <int pass, int rows = row_lanes>
 struct Totals {
-  static constexpr int first = passes[pass].first_fold;
-  static constexpr int count = passes[pass].fold_count;
+  static constexpr int first = passes[pass].first_accumulator;
+  static constexpr int count = passes[pass].accumulator_count;
   static constexpr int size = rows * (count > 0 ? count : 1);
   static constexpr int bytes = size * sizeof(FoldWord);
 

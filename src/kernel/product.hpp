@@ -8,9 +8,9 @@
 #include <fusewise/matmul.hpp>
 #include <span>
 
-#include "plan/loop.hpp"
+#include "kernel/loop.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 
 enum class Side : std::uint8_t { left, right };
 inline constexpr std::array sides{Side::left, Side::right};
@@ -22,11 +22,11 @@ struct BySide : std::array<T, 2> {
 };
 
 /// How a back end needs the factors to be stored. Those that are not get copied.
-struct FactorFormat {
+struct MatrixFormat {
   BySide<DType> dtypes;
   /// Of the address, the pitch and the batch strides.
   int alignment_bytes = 1;
-  bool needs_depth_contiguous = false;
+  bool is_k_major = false;
 
   DType sums() const;
 };
@@ -42,7 +42,7 @@ enum class Epilogue : std::uint8_t {
 
 struct Product {
   MatmulOptions options;
-  FactorFormat format;
+  MatrixFormat format;
   Epilogue epilogue = Epilogue::general;
   /// Of the store, unless the epilogue is general.
   DType result = float32;
@@ -65,7 +65,7 @@ std::optional<Matrix> as_matrix(Axis first, Axis second);
 
 /// Whether a factor at `address`, with the axes (batches..., rows or columns, depth), has the
 /// format.
-bool has_format(const Layout& layout, BitAddress address, int bits, const FactorFormat& format);
+bool has_format(const Layout& layout, BitAddress address, int bits, const MatrixFormat& format);
 
 /// Names the parts of a product's loop. It has at least one batch axis, and the longest is last.
 struct ProductLoop {
@@ -74,25 +74,25 @@ struct ProductLoop {
   std::size_t batch_axis() const { return loop.rank() - 4; }
   std::size_t row_axis() const { return loop.rank() - 3; }
   std::size_t column_axis() const { return loop.rank() - 2; }
-  std::size_t depth_axis() const { return loop.rank() - 1; }
+  std::size_t k_axis() const { return loop.rank() - 1; }
   /// The rows of the left factor, or the columns of the right.
   std::size_t axis_of(Side side) const { return side == Side::left ? row_axis() : column_axis(); }
 
   std::int64_t batches() const { return loop.extents[batch_axis()]; }
   std::int64_t rows() const { return loop.extents[row_axis()]; }
   std::int64_t columns() const { return loop.extents[column_axis()]; }
-  std::int64_t depth() const { return loop.extents[depth_axis()]; }
+  std::int64_t k() const { return loop.extents[k_axis()]; }
   /// The positions of the axes before `batch_axis`.
   std::int64_t outer_batches() const;
 
   /// Of the first operand in this role.
   std::size_t position_of(Role role) const;
   std::size_t position_of(Side side) const {
-    return position_of(Role::factor) + static_cast<std::size_t>(side);
+    return position_of(Role::matrix) + static_cast<std::size_t>(side);
   }
-  const Operand& factor(Side side) const { return loop.operands[position_of(side)]; }
+  const Operand& operand(Side side) const { return loop.operands[position_of(side)]; }
   std::span<const Operand> epilogue() const {
-    return std::span(loop.operands).first(position_of(Role::factor));
+    return std::span(loop.operands).first(position_of(Role::matrix));
   }
 
   /// It is row-major if its depth is contiguous.
@@ -121,4 +121,4 @@ bool align_with_product(Loop& loop, const Layout& sums, const Shape& product_sha
 /// product if the result is column-major, and makes batches that share the right factor more rows.
 void simplify_product(Loop& loop, Product& product);
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

@@ -1,11 +1,11 @@
-#include "plan/loop.hpp"
+#include "kernel/loop.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <cstdlib>
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 namespace {
 
 void reverse_axis(Loop& loop, std::size_t axis) {
@@ -201,4 +201,4 @@ std::optional<std::size_t> crossing_axis(const Loop& loop, const Operand& operan
   return std::nullopt;
 }
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

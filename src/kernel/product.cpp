@@ -1,11 +1,11 @@
-#include "plan/product.hpp"
+#include "kernel/product.hpp"
 
 #include <algorithm>
 #include <numeric>
 
 #include "core/dtype_traits.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 namespace {
 
 constexpr std::int64_t max_int = std::numeric_limits<int>::max();
@@ -31,15 +31,15 @@ void transpose_product(Loop& loop, Product& product) {
 }
 
 /// Makes the positions of a batch axis more rows, if every operand allows it.
-void fold_into_rows(Loop& loop, std::size_t axis, const FactorFormat& format) {
+void fold_into_rows(Loop& loop, std::size_t axis, const MatrixFormat& format) {
   const ProductLoop parts{loop};
   const std::size_t rows = parts.row_axis();
   const std::int64_t total = parts.rows() * loop.extents[axis];
   const bool is_one_row = parts.rows() == 1;
-  const Operand& left = parts.factor(Side::left);
-  const Layout folded{{total, parts.depth()},
+  const Operand& left = parts.operand(Side::left);
+  const Layout folded{{total, parts.k()},
                       {left.strides[is_one_row ? axis : rows], left.strides.back()}};
-  if (parts.factor(Side::right).strides[axis] != 0 || total > max_int ||
+  if (parts.operand(Side::right).strides[axis] != 0 || total > max_int ||
       !(is_one_row || steps_evenly(loop, axis, rows)) ||
       !has_format(folded, left.address, left.bits, format)) {
     return;
@@ -84,7 +84,7 @@ void clear_idle_strides(Loop& loop) {
 
 }  // namespace
 
-DType FactorFormat::sums() const {
+DType MatrixFormat::sums() const {
   return dtypes.front() == int8 ? int32 : traits(dtypes.front()).compute;
 }
 
@@ -96,11 +96,11 @@ std::optional<Matrix> as_matrix(Axis first, Axis second) {
   return of_rows ? std::optional(Matrix{true, *of_rows}) : std::nullopt;
 }
 
-bool has_format(const Layout& layout, BitAddress address, int bits, const FactorFormat& format) {
+bool has_format(const Layout& layout, BitAddress address, int bits, const MatrixFormat& format) {
   const std::size_t first = layout.shape.size() - 2;
   const std::optional<Matrix> matrix = as_matrix({layout.shape[first], layout.strides[first]},
                                                  {layout.shape.back(), layout.strides.back()});
-  if (!matrix || (format.needs_depth_contiguous && !matrix->is_row_major)) return false;
+  if (!matrix || (format.is_k_major && !matrix->is_row_major)) return false;
 
   const int alignment = std::max(8 * format.alignment_bytes, bits);
   for (std::size_t axis = 0; axis < first; ++axis) {
@@ -121,8 +121,8 @@ std::size_t ProductLoop::position_of(Role role) const {
 }
 
 Matrix ProductLoop::matrix_of(Side side) const {
-  return as_matrix(plan::axis_of(loop, factor(side), axis_of(side)),
-                   plan::axis_of(loop, factor(side), depth_axis()))
+  return as_matrix(kernel::axis_of(loop, operand(side), axis_of(side)),
+                   kernel::axis_of(loop, operand(side), k_axis()))
       .value();
 }
 
@@ -190,4 +190,4 @@ void simplify_product(Loop& loop, Product& product) {
   merge_batches(loop);
 }
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

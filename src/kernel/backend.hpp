@@ -7,12 +7,11 @@
 #include <span>
 #include <string>
 
+#include "core/key.hpp"
 #include "ir/program.hpp"
-#include "plan/key.hpp"
-#include "plan/passes.hpp"
-#include "plan/product.hpp"
+#include "kernel/regions.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 
 /// A compiled kernel. Destroying it frees its code.
 class Code {
@@ -32,7 +31,7 @@ class Schedule {
   /// roles, widths and fields. Extents, strides and addresses are not part of it.
   virtual void add_class(Key& key) const = 0;
   virtual std::string describe() const = 0;
-  /// There is one program, or else those that passes.hpp lists.
+  /// regions.hpp lists the programs.
   virtual std::string print(std::span<const ir::Program> programs,
                             std::size_t scalar_words) const = 0;
   virtual Keeping keeping() const { return Keeping::nothing; }
@@ -40,12 +39,12 @@ class Schedule {
 
   /// Kernels that have the same key, and the same class here other than 0, can share a launch.
   virtual int sharing_class() const { return 0; }
-  /// Makes it launch the loops of `guests` with its own.
-  virtual void share_with(std::vector<std::unique_ptr<Schedule>>&& /*guests*/,
+  /// Makes it launch the loops of `others` with its own.
+  virtual void share_with(std::vector<std::unique_ptr<Schedule>>&& /*others*/,
                           std::size_t /*scalar_words*/) {}
 
   /// `words` holds each operand's address, then the scalars, then that of any workspace. Then come
-  /// the same for each guest.
+  /// the same for each other loop that shares the launch.
   virtual void launch(const Code& code, std::span<const std::uint64_t> words,
                       Stream stream) const = 0;
 
@@ -78,19 +77,17 @@ class Backend {
   virtual int min_slot_bits() const = 0;
   /// Whether a kernel has ended, and any fault is known, by the time that its launch returns.
   virtual bool raises_faults_at_once() const = 0;
-  virtual std::unique_ptr<Schedule> schedule(Loop loop) const = 0;
-  virtual std::unique_ptr<Schedule> schedule(Loop loop, const Passes& passes) const = 0;
+  virtual std::unique_ptr<Schedule> schedule(Loop loop, const Nest& nest) const = 0;
   virtual std::shared_ptr<const Code> compile(const std::string& source) const = 0;
 
-  virtual FactorFormat factor_format(BySide<DType> dtypes, std::int64_t depth, std::int64_t columns,
+  virtual MatrixFormat matrix_format(BySide<DType> dtypes, std::int64_t k, std::int64_t columns,
                                      const MatmulOptions& options) const = 0;
   /// Absent if the sums had better be stored, and the epilogue left to another kernel. A back end
   /// takes every product that only stores its sums, row-major and in their own dtype.
   virtual std::optional<ProductNeeds> needs_of(const Loop& loop, const Product& product) const = 0;
-  virtual std::unique_ptr<Schedule> schedule(Loop loop, const Product& product) const = 0;
 };
 
 /// Only `compile` and `configure` need the device to be present.
 const Backend& backend_of(Device device);
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

@@ -5,7 +5,7 @@
 #include <string>
 #include <type_traits>
 
-namespace fusewise::plan {
+namespace fusewise {
 
 /// Everything that a kernel's code depends on, as bytes.
 class Key {
@@ -29,4 +29,4 @@ class Key {
   std::size_t size_ = 0;
 };
 
-}  // namespace fusewise::plan
+}  // namespace fusewise

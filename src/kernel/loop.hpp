@@ -6,7 +6,7 @@
 
 #include "core/overlap.hpp"
 
-namespace fusewise::plan {
+namespace fusewise::kernel {
 
 enum class Role : std::uint8_t {
   load,
@@ -14,7 +14,7 @@ enum class Role : std::uint8_t {
   /// Reads its own address instead of memory. Past the end of a loop that scatters, it reads 0.
   index,
   /// These belong to a matrix product. See product.hpp.
-  factor,
+  matrix,
   workspace,
   /// These belong to a `Window`, and to no loop.
   gather,
@@ -124,4 +124,4 @@ bool transposes(const Loop& rows);
 std::optional<std::size_t> crossing_axis(const Loop& loop, const Operand& operand,
                                          std::int64_t min_run_bytes);
 
-}  // namespace fusewise::plan
+}  // namespace fusewise::kernel

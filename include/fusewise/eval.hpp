@@ -64,7 +64,7 @@ struct KernelReport {
   std::string skeleton;
   /// The extents of its loops, outermost first, after ordering and merging.
   Shape loops;
-  /// What it computes, one operation to a line.
+  /// What it computes, one operation to a line, indented by the loops that hold it.
   std::string formula;
   /// Each distinct element counts once.
   std::int64_t bytes_read = 0;

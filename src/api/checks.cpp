@@ -1,6 +1,7 @@
 #include "api/checks.hpp"
 
 #include "api/trace.hpp"
+#include "graph/build.hpp"
 #include "ops/checks.hpp"
 
 namespace fusewise {
@@ -25,13 +26,13 @@ bool check_scalars(ScalarCheck check) {
 
 Expr checked_indices(const Expr& indices, std::int64_t extent) {
   return compute_node({&ops::check_index_definition, 0, {int64, int64, uint64}}, int64,
-                      std::array<Expr, 2>{indices, extent});
+                      {indices, extent});
 }
 
 Expr checked_parameter(const Expr& parameter, const Expr& is_valid) {
   const DType dtype = traits(parameter.dtype()).compute;
   return compute_node({&ops::check_parameter_definition, 0, {dtype, bool_, uint64}}, dtype,
-                      std::array{parameter, is_valid});
+                      {parameter, is_valid});
 }
 
 }  // namespace fusewise

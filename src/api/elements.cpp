@@ -6,7 +6,7 @@
 #include <set>
 
 #include "core/fail.hpp"
-#include "plan/request.hpp"
+#include "exec/outputs.hpp"
 
 namespace fusewise {
 namespace {
@@ -126,7 +126,7 @@ void Elements::merge_writes() {
 
 void Elements::write(const ViewChain& view, const Expr& value) {
   const Layout layout = layout_of(view).value();
-  kernel::check_writable("assign", value, layout, base_.dtype());
+  exec::check_writable("assign", value, layout, base_.dtype());
   if (device_ && value.device() && device_ != value.device()) {
     fail<ValueError>("assign: the target is on {} and the value on {}. Move one with to().",
                      to_string(*device_), to_string(*value.device()));

@@ -7,33 +7,33 @@
 
 #include "core/float_mode.hpp"
 #include "core/stack.hpp"
-#include "plan/kernel.hpp"
+#include "exec/launches.hpp"
+#include "exec/outputs.hpp"
 
 namespace fusewise {
 namespace {
 
-void count_bytes(const kernel::Kernel::Member& member, KernelReport& report) {
-  const kernel::Loop& loop = member.schedule->loop();
+void count_bytes(const exec::Launch::Part& part, KernelReport& report) {
+  const kernel::Loop& loop = part.schedule->loop();
   const auto count = [&](const kernel::Operand& operand, std::int64_t bytes) {
     (operand.is_written() ? report.bytes_written : report.bytes_read) += bytes;
   };
   for (const kernel::Operand& operand : loop.operands) count(operand, loop.bytes_of(operand));
-  for (const kernel::Window& window : member.draft->windows) {
-    const std::int64_t reached = std::min(loop.size(), element_count(window.shape));
-    count(window.memory, ceil_divide(reached * window.memory.bits, 8));
+  for (const kernel::IndexedOperand& indexed : part.kernel->indexed) {
+    const std::int64_t reached = std::min(loop.size(), element_count(indexed.shape));
+    count(indexed.memory, ceil_divide(reached * indexed.memory.bits, 8));
   }
 }
 
-KernelReport report(const kernel::Kernel& kernel, Device device) {
+KernelReport report(const exec::Launch& launch, Device device) {
   KernelReport result{.device = device,
-                      .skeleton = kernel.schedule().describe(),
-                      .loops = kernel.schedule().loop().extents,
-                      .formula = kernel.draft().formula.to_string(),
-                      .source = kernel.source()};
-  if (kernel.members().size() > 1) {
-    result.skeleton += fmt::format("; shared by {} loops", kernel.members().size());
-  }
-  for (const kernel::Kernel::Member& member : kernel.members()) count_bytes(member, result);
+                      .skeleton = launch.schedule().describe(),
+                      .loops = launch.schedule().loop().extents,
+                      .formula = launch.formula(),
+                      .source = launch.source()};
+  if (launch.parts().size() > 1)
+    result.skeleton += fmt::format("; shared by {} loops", launch.parts().size());
+  for (const exec::Launch::Part& part : launch.parts()) count_bytes(part, result);
   return result;
 }
 
@@ -49,39 +49,31 @@ std::string indented(std::string_view lines, std::int64_t most_lines = INT64_MAX
   return text;
 }
 
-Explanation plan_and_report(std::span<const Expr> exprs, const EvalOptions& options,
-                            std::optional<Device> target,
-                            const kernel::Backend* backend = nullptr) {
-  const DefaultFloatMode mode;
-  std::pmr::monotonic_buffer_resource arena;
-  kernel::check_output_count("explain", exprs.size(), options.out.size());
-  const kernel::Assignment assignment =
-      kernel::assign("explain", exprs, options.out, options.order, {}, arena);
-  kernel::Request request{assignment.roots, assignment.destinations,
-                          target.value_or(assignment.device), options.precision};
-  if (backend != nullptr) request.backend = backend;
-  kernel::Draft draft = kernel::draft(request, arena);
-
-  Explanation explanation;
-  for_each_kernel(draft, request, [&](const kernel::Kernel& kernel) {
-    explanation.kernels.push_back(report(kernel, request.device));
-  });
-  explanation.scratch_bytes = draft.scratch_bytes;
-  return explanation;
-}
-
 }  // namespace
 
 Explanation explain_for(const kernel::Backend& backend, Device target, const OneOrMore<Expr>& exprs,
                         const EvalOptions& options) {
-  return plan_and_report(exprs, options, target, &backend);
+  exec::check_output_count("explain", exprs.size(), options.out.size());
+  Explanation explanation;
+  with_deep_stack([&] {
+    const DefaultFloatMode mode;
+    const exec::Call call{"explain", options.out, options.order, options.precision};
+    kernel::Sequence sequence =
+        exec::Capture(exprs, call, std::pmr::get_default_resource(), &backend)
+            .plan()
+            .first.sequence;
+    exec::for_each_launch(
+        sequence, {target, options.precision, backend},
+        [&](const exec::Launch& launch) { explanation.kernels.push_back(report(launch, target)); });
+    explanation.scratch_bytes = sequence.scratch_bytes;
+  });
+  return explanation;
 }
 
 Explanation explain(const OneOrMore<Expr>& exprs, const EvalOptions& options,
                     std::optional<Device> target) {
-  Explanation explanation;
-  with_deep_stack([&] { explanation = plan_and_report(exprs, options, target); });
-  return explanation;
+  if (!target) target = exec::common_device(exprs, {"explain", options.out});
+  return explain_for(kernel::backend_of(*target), *target, exprs, options);
 }
 
 std::string to_string(const Explanation& explanation, bool with_source) {

@@ -7,9 +7,8 @@
 #include "core/fail.hpp"
 #include "core/float_mode.hpp"
 #include "core/scalar_bits.hpp"
-#include "graph/node.hpp"
+#include "graph/build.hpp"
 #include "graph/promotion.hpp"
-#include "graph/widening.hpp"
 #include "ops/casts.hpp"
 
 namespace fusewise {
@@ -40,7 +39,7 @@ class Fill {
     } else {
       dtype_ = scalars.size() == 1 ? scalars[0].dtype() : promote(operation_, scalars);
       if (are_numbers) dtype_ = fill_dtype(dtype_);
-      has_twin_ = are_numbers && widen(dtype_) != dtype_;
+      is_untyped_ = are_numbers && widen(dtype_) != dtype_;
     }
     if (kind_ == Kind::complex && !is_complex(dtype_)) {
       fail<TypeError>("{}: {} cannot hold a complex value.", operation, to_string(dtype_));
@@ -85,21 +84,15 @@ class Fill {
   }
 
   Expr finish(const Expr& values, CastOptions options = {}) const {
-    const NodePtr twin = has_twin_ ? cast(values, widen(dtype_), options, {}).internals() : nullptr;
-    return broadcast_to(cast(values, dtype_, options, twin), shape_);
+    const Node::Compute cast{&ops::astype_definition,
+                             ops::astype_options(options),
+                             {traits(source_dtype(values, dtype_)).compute}};
+    return broadcast_to(
+        compute_node(cast, dtype_, {values}, {.is_untyped = is_untyped_, .device = device_}),
+        shape_);
   }
 
  private:
-  Expr cast(const Expr& values, DType dtype, CastOptions options, const NodePtr& twin) const {
-    const Expr source = source_for(dtype, values);
-    const Node::Compute compute{
-        &ops::astype_definition, ops::astype_options(options), {traits(source.dtype()).compute}};
-    return compute_node(compute, dtype, {&source, 1}, [&](Node& node) {
-      if (device_) node.device = device_;
-      node.widened = twin;
-    });
-  }
-
   std::string_view operation_;
   Shape shape_;
   std::optional<Device> device_;
@@ -107,7 +100,7 @@ class Fill {
   Kind kind_ = Kind::boolean;
   DType dtype_ = float32;
   /// Whether the dtype is float32 or complex64 only by default.
-  bool has_twin_ = false;
+  bool is_untyped_ = false;
 };
 
 FillOptions like(const Expr& x, const FillOptions& options = {}) {
@@ -188,7 +181,7 @@ Expr ones(const Shape& shape, const FillOptions& options) {
 Expr full_like(const Expr& x, const Expr& value, const FillOptions& options) {
   FillOptions chosen = like(x, options);
   // Like `x`, it then has no dtype of its own.
-  if (node_of(x).widened && !options.dtype && node_of(value).is_weak &&
+  if (node_of(x).is_untyped && !options.dtype && node_of(value).is_weak &&
       value.dtype() == widen(x.dtype())) {
     chosen.dtype.reset();
   }

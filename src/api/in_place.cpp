@@ -83,7 +83,7 @@ void make_copies(std::span<Reader> readers, Stream stream) {
 
 /// As when Python assigns the result of `x[i] += y` back to `x[i]`.
 bool is_already_there(const Tensor& target, const Expr& value) {
-  const auto* input = node_of(value).as<Input>();
+  const Input* input = node_of(value).as_input();
   if (input == nullptr || target.is_read_only()) return false;
   const TensorData &from = input->tensor().internals(), &to = target.internals();
   return from.address() == to.address() && from.dtype == to.dtype &&

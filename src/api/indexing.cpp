@@ -1,5 +1,4 @@
-#include "ops/indexing.hpp"
-
+#include <bit>
 #include <fusewise/fills.hpp>
 #include <fusewise/indexing.hpp>
 #include <fusewise/operations.hpp>
@@ -7,15 +6,10 @@
 #include "api/checks.hpp"
 #include "core/fail.hpp"
 #include "core/scalar_bits.hpp"
-#include "graph/view_chain.hpp"
+#include "graph/build.hpp"
 
 namespace fusewise {
 namespace {
-
-/// A costlier formula is stored, and its elements are taken from there. The second limit holds
-/// where only a small share of them is taken.
-constexpr int max_cost_to_take_through = 64, max_cost_to_take_few_through = 512;
-constexpr int small_share = 16;
 
 /// As int64. With `raises`, one that is outside `extent` is an error.
 Expr as_indices(std::string_view operation, const Expr& indices, std::int64_t extent, bool raises) {
@@ -67,83 +61,11 @@ Expr placed(const Expr& x, std::size_t first, std::size_t rank) {
   return view_node(x, view);
 }
 
-Expr choose(const Expr& mask, const Expr& a, const Expr& b, bool keeps_bits,
-            const NodePtr& twin = {}) {
-  const DType dtype = a.dtype(), held = keeps_bits ? dtype : traits(dtype).compute;
-  const Node::Compute compute{
-      &ops::choose_definition, keeps_bits ? ops::choose_keeps_bits : 0, {bool_, held, held}};
-  return compute_node(compute, dtype, std::array{mask, a, b}, [&](Node& node) {
-    node.keeps_bits = keeps_bits;
-    node.widened = twin;
-  });
+/// The indices have the source's rank.
+Expr take_along(const Expr& source, const Expr& indices, std::size_t axis, const Shape& shape) {
+  if (source.shape()[axis] == 0) return zeros(shape, {source.dtype(), indices.device()});
+  return gather_node(indices, source, axis, shape);
 }
-
-/// Takes elements along an axis, at indices of the source's rank.
-class Taker {
- public:
-  Taker(Expr indices, std::size_t axis, const Shape& shape)
-      : indices_(std::move(indices)), axis_(axis), shape_(shape) {}
-
-  Expr from(const Expr& source) const {
-    const std::int64_t extent = source.shape()[axis_];
-    if (extent == 0) return zeros(shape_, {source.dtype(), indices_.device()});
-    const Node& node = node_of(source);
-    const std::int64_t count = element_count(shape_);
-    const int max_cost = count <= source.size() / small_share ? max_cost_to_take_few_through
-                                                              : max_cost_to_take_through;
-    if (!node.keeps_bits && node.cost <= max_cost && count < source.size()) {
-      if (const std::optional<Expr> values = through(source, {}, extent)) {
-        const Expr is_inside = (indices_ >= -extent) & (indices_ < extent);
-        return choose(is_inside, broadcast_to(*values, shape_), zeros({}, {source.dtype()}), false,
-                      node.widened ? from(Expr(node.widened)).internals() : nullptr);
-      }
-    }
-    return gather_node(indices_, source, axis_, shape_);
-  }
-
- private:
-  /// Computes only the chosen elements of a view of `x`, if `x` is a formula of tensors and fills.
-  std::optional<Expr> through(const Expr& x, const ViewChain& view, std::int64_t extent) const {
-    const Node& node = node_of(x);
-    if (node.is_host_scalar()) return x;
-    const std::optional<Layout> positions =
-        view.of(Layout{x.shape(), row_major_strides(x.shape())});
-    const auto first_slice = [&] {
-      return slice(view.of(x), static_cast<std::int64_t>(axis_), {0, 1});
-    };
-    if (positions && (positions->strides[axis_] == 0 || extent == 1)) return first_slice();
-    if (positions && node.as<Node::Index>() != nullptr) {
-      return first_slice() +
-             where(indices_ < 0, indices_ + extent, indices_) * positions->strides[axis_];
-    }
-    if (const View* inner = node.as_view())
-      return through(Expr(node.inputs[0]), view.after(*inner), extent);
-    if (node.as<Node::Reshape>() != nullptr)
-      return through(Expr(node.inputs[0]), view.after(x.shape()), extent);
-    const auto* compute = node.as<Node::Compute>();
-    if (compute == nullptr) {
-      if (node.as<Input>() == nullptr && node.as<Node::Parameter>() == nullptr) return {};
-      return gather_node(indices_, view.of(x), axis_, shape_);
-    }
-    std::vector<Expr> operands;
-    for (const NodePtr& input : node.inputs) {
-      std::optional<Expr> operand = through(
-          Expr(input),
-          input->shape == node.shape ? view : view.after(View::broadcast(input->shape, node.shape)),
-          extent);
-      if (!operand) return {};
-      operands.push_back(std::move(*operand));
-    }
-    return compute_node(*compute, node.dtype, operands, [&](Node& taken) {
-      taken.keeps_bits = node.keeps_bits;
-      if (node.device) taken.device = node.device;
-    });
-  }
-
-  Expr indices_;
-  std::size_t axis_;
-  Shape shape_;
-};
 
 std::size_t axis_along(std::string_view operation, const Expr& x, const Expr& indices,
                        std::int64_t axis) {
@@ -165,34 +87,45 @@ Expr as_values(std::string_view operation, const Expr& values, DType dtype, cons
   return values.dtype() == dtype ? values : astype(values, dtype);
 }
 
+/// Of indices that name one place, the last wins.
+Expr expand_put(std::span<const Expr> inputs, const Node::Composite& put) {
+  const Expr &x = inputs[0], &indices = inputs[1], &values = inputs[2];
+  const auto axis = static_cast<std::size_t>(std::countr_zero(put.axes.to_ulong()));
+  const std::int64_t extent = x.shape()[axis], count = indices.shape()[axis];
+  const auto scatter = [&](const Expr& distinct, const Expr& is_written, const Expr& written) {
+    const Expr spread = broadcast_to(values, with_extent(x.shape(), axis, count));
+    return make_node(Node::Scatter{axis}, x.dtype(), x.shape(),
+                     {distinct, spread, x, choose_node(is_written, written, x, true)},
+                     {.keeps_bits = true});
+  };
+  if (count == 1) {
+    const Expr places = index_node(with_extent(Shape::filled(x.ndim(), 1), axis, extent), {});
+    return scatter(indices, places == where(indices < 0, indices + extent, indices), values);
+  }
+
+  const Expr writers = make_node(Node::LastWriter{axis}, uint32,
+                                 with_extent(indices.shape(), axis, extent), {indices, 0});
+  const Expr positions = index_node(indices.shape(), {}) + 1;
+  const Expr wins = gather_node(indices, writers, axis, indices.shape()) == positions;
+  const std::int64_t stride = row_major_strides(indices.shape())[axis];
+  const Expr writer = remainder(floor_divide(astype(writers, int64) - 1, stride), count);
+  return scatter(where(wins, indices, extent), writers != 0,
+                 values.shape()[axis] == 1 ? values : gather_node(writer, values, axis, x.shape()));
+}
+
 /// All three have one rank.
 Expr put_along(std::string_view operation, const Expr& x, const Expr& indices, const Expr& values,
                std::size_t axis) {
-  const std::int64_t extent = x.shape()[axis], count = indices.shape()[axis];
-  check_one_device(operation, node_of(x), node_of(indices));
-  check_one_device(operation, node_of(x), node_of(values));
+  static constexpr Node::Composite::Definition definition{"put", expand_put};
+  const Expr put = make_node(Node::Composite{&definition, AxisSet().set(axis)}, x.dtype(),
+                             x.shape(), {x, indices, values}, {.keeps_bits = true});
+  const std::int64_t count = indices.shape()[axis];
   if (x.size() == 0 || count == 0) return x;
-  const Expr spread = broadcast_to(values, with_extent(x.shape(), axis, count));
-  if (count == 1) {
-    const Expr places = index_node(with_extent(Shape::filled(x.ndim(), 1), axis, extent), {});
-    const Expr is_named = places == where(indices < 0, indices + extent, indices);
-    return scatter_node(indices, spread, x, choose(is_named, values, x, true), axis);
-  }
-
-  if (indices.size() > static_cast<std::int64_t>(integer_max(uint32))) {
+  if (count > 1 && indices.size() > static_cast<std::int64_t>(integer_max(uint32))) {
     fail<ValueError>("{}: {} indices are too many: the limit is 2^32 - 1.", operation,
                      indices.size());
   }
-  const Expr winners = winners_node(indices, axis, extent);
-  const Expr positions = index_node(indices.shape(), {}) + 1;
-  const Expr wins = gather_node(indices, winners, axis, indices.shape()) == positions;
-
-  const std::int64_t stride = row_major_strides(indices.shape())[axis];
-  const Expr winner = remainder(floor_divide(astype(winners, int64) - 1, stride), count);
-  const Expr chosen =
-      values.shape()[axis] == 1 ? values : gather_node(winner, values, axis, x.shape());
-  return scatter_node(where(wins, indices, extent), spread, x,
-                      choose(winners != 0, chosen, x, true), axis);
+  return put;
 }
 
 }  // namespace
@@ -211,7 +144,7 @@ Expr take(const Expr& x, const Expr& indices, std::optional<std::int64_t> axis,
   const Expr positions =
       as_indices("take", indices, x.shape()[along], options.mode == TakeMode::raise);
   const Expr taken =
-      Taker(placed(positions, along, shape.size()), along, shape).from(view_node(x, spread));
+      take_along(view_node(x, spread), placed(positions, along, shape.size()), along, shape);
   return indices.ndim() == 0 ? view_node(taken, View::without(shape, 1U << along)) : taken;
 }
 
@@ -219,9 +152,8 @@ Expr take_along_axis(const Expr& x, const Expr& indices, std::int64_t axis, Take
   constexpr std::string_view name = "take_along_axis";
   const std::size_t along = axis_along(name, x, indices, axis);
   const Shape shape = broadcast_shapes(name, with_extent(x.shape(), along, 1), indices.shape());
-  return Taker(as_indices(name, indices, x.shape()[along], options.mode == TakeMode::raise), along,
-               shape)
-      .from(x);
+  return take_along(x, as_indices(name, indices, x.shape()[along], options.mode == TakeMode::raise),
+                    along, shape);
 }
 
 Expr put(const Expr& x, const Expr& indices, const Expr& values, std::optional<std::int64_t> axis,

@@ -3,14 +3,11 @@
 #include <fusewise/views.hpp>
 
 #include "core/fail.hpp"
-#include "graph/node.hpp"
+#include "graph/build.hpp"
 #include "graph/promotion.hpp"
 
 namespace fusewise {
 namespace {
-
-/// A last axis this short is cut into equal parts, which one kernel then writes interleaved.
-constexpr std::int64_t max_interleaved = 4;
 
 DType joined_dtype(std::string_view operation, const std::vector<Expr>& parts) {
   if (parts.empty()) fail<ValueError>("{}: needs at least one part.", operation);
@@ -35,25 +32,14 @@ std::vector<Expr> make_alike(std::string_view operation, std::vector<Expr> parts
 
 Expr join(std::string_view operation, const std::vector<Expr>& parts, std::size_t axis) {
   Shape expected = parts[0].shape();
-  std::int64_t total = 0;
   for (const Expr& part : parts) {
     if (part.ndim() == expected.size()) expected[axis] = part.shape()[axis];
     if (part.shape() != expected) {
       fail<ValueError>("{}: shapes {} and {} differ outside axis {}.", operation,
                        to_string(parts[0].shape()), to_string(part.shape()), axis);
     }
-    total = std::min(total + expected[axis], max_size);
   }
-  if (axis + 1 != expected.size() || total > max_interleaved || total == 0) {
-    return concat_node(parts, axis);
-  }
-  std::vector<Expr> columns;
-  for (const Expr& part : parts) {
-    for (std::int64_t i = 0; i < part.shape()[axis]; ++i) {
-      columns.push_back(slice(part, -1, {i, i + 1}));
-    }
-  }
-  return concat_node(columns, axis);
+  return concat_node(parts, axis);
 }
 
 Expr roll_axis(const Expr& x, std::int64_t shift, std::size_t axis) {
@@ -96,19 +82,19 @@ Expr pad(const Expr& x, const std::vector<std::pair<std::int64_t, std::int64_t>>
   if (value.ndim() != 0) {
     fail<ValueError>("pad: the value must be a scalar, not of shape {}.", to_string(value.shape()));
   }
-  const std::vector<Expr> alike = make_alike("pad", {x, weak(value)}, x.dtype());
-  Expr result = alike[0];
-  // Inner axes first, so that the borders of outer ones are whole slabs.
-  for (std::size_t axis = x.ndim(); axis-- > 0;) {
-    const auto border = [&](std::int64_t width) {
+  View view{x.shape()};
+  for (std::size_t axis = 0; axis < x.ndim(); ++axis) {
+    for (const std::int64_t width : {widths[axis].first, widths[axis].second}) {
       if (width < 0) fail<ValueError>("pad: the width {} is negative. Use slice to crop.", width);
-      Shape shape = result.shape();
-      shape[axis] = width;
-      return broadcast_to(alike[1], shape);
-    };
-    result = join("pad", {border(widths[axis].first), result, border(widths[axis].second)}, axis);
+      view.shape[axis] += std::min(width, max_size + 1);
+    }
+    view.follow(axis, axis, -widths[axis].first);
   }
-  return result;
+  check_shape("pad", view.shape);
+  std::vector<Expr> alike = make_alike("pad", {x, weak(value)}, x.dtype());
+  if (view.shape == x.shape()) return alike[0];
+  return make_node(Node::MaskedView{std::make_shared<const View>(view)}, x.dtype(), view.shape,
+                   std::move(alike));
 }
 
 Expr roll(const Expr& x, const Dims& shifts, const Axes& axes) {

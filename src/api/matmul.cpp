@@ -4,7 +4,7 @@
 #include <fusewise/views.hpp>
 
 #include "core/fail.hpp"
-#include "graph/node.hpp"
+#include "graph/build.hpp"
 
 namespace fusewise {
 namespace {
@@ -15,12 +15,12 @@ constexpr std::int64_t max_extent = (std::int64_t{1} << 31) - 16;
 /// Leaves one axis for a split and one for K.
 constexpr std::size_t max_operand_rank = max_rank - 2;
 /// So many products of int8 cannot overflow int32. Longer sums are split, and wrap in our own adds.
-constexpr std::int64_t max_int8_depth = 1 << 16;
+constexpr std::int64_t max_int8_k = 1 << 16;
 
 bool is_float8(DType dtype) { return dtype == float8_e4m3fn || dtype == float8_e5m2; }
 
 /// The operand rounded to `dtype`, as a tensor would hold it.
-Expr as_factor(const Expr& x, DType dtype) {
+Expr as_operand(const Expr& x, DType dtype) {
   const bool is_rounded = node_of(x).keeps_bits || traits(dtype).compute == dtype;
   return x.dtype() == dtype && is_rounded ? x : astype(x, dtype);
 }
@@ -31,9 +31,9 @@ struct Typed {
   DType result;
 };
 
-Typed promote_factors(const Expr& a, const Expr& b) {
+Typed promote_operands(const Expr& a, const Expr& b) {
   if (is_float8(a.dtype()) && is_float8(b.dtype())) {
-    return {as_factor(a, a.dtype()), as_factor(b, b.dtype()), float32};
+    return {as_operand(a, a.dtype()), as_operand(b, b.dtype()), float32};
   }
   const DType common = result_type(a.dtype(), b.dtype());
   if (kind_of(common) < Kind::floating && common != int8) {
@@ -42,7 +42,7 @@ Typed promote_factors(const Expr& a, const Expr& b) {
         "Convert with astype.",
         to_string(a.dtype()), to_string(b.dtype()));
   }
-  return {as_factor(a, common), as_factor(b, common), common == int8 ? int32 : common};
+  return {as_operand(a, common), as_operand(b, common), common == int8 ? int32 : common};
 }
 
 Shape without_last(Shape shape, std::size_t count) {
@@ -78,11 +78,11 @@ void check_operands(const Expr& a, const Expr& b, const MatmulOptions& options) 
   if (std::max(a.ndim(), b.ndim()) > max_operand_rank) {
     refuse(fmt::format("the limit is {} axes", max_operand_rank));
   }
-  const std::int64_t depth = b.ndim() == 1 ? b.size() : rows_of(b);
-  if (a.shape().back() != depth) {
-    refuse(fmt::format("the first has {} columns and the second {} rows", a.shape().back(), depth));
+  const std::int64_t k = b.ndim() == 1 ? b.size() : rows_of(b);
+  if (a.shape().back() != k) {
+    refuse(fmt::format("the first has {} columns and the second {} rows", a.shape().back(), k));
   }
-  if (std::max({a.ndim() == 1 ? 1 : rows_of(a), depth, b.shape().back()}) > max_extent) {
+  if (std::max({a.ndim() == 1 ? 1 : rows_of(a), k, b.shape().back()}) > max_extent) {
     refuse("the limit is 2^31 - 16 rows or columns");
   }
   if (options.split_k && (*options.split_k < 1 || *options.split_k > max_split)) {
@@ -92,16 +92,17 @@ void check_operands(const Expr& a, const Expr& b, const MatmulOptions& options) 
 }
 
 /// The parts of K become one more batch axis, and what is left over a product of its own.
-Expr multiply_in_parts(const Typed& factors, std::int64_t parts, const MatmulOptions& options) {
-  const auto& [a, b, result] = factors;
-  const std::int64_t depth = rows_of(b);
-  if (result == int32) parts = std::max(parts, ceil_divide(depth, max_int8_depth));
+Expr multiply_in_parts(const Typed& operands, std::int64_t parts, const MatmulOptions& options) {
+  const auto& [a, b, result] = operands;
+  const std::int64_t k = rows_of(b);
+  if (result == int32) parts = std::max(parts, ceil_divide(k, max_int8_k));
   const auto multiply = [&](const Expr& left, const Expr& right) {
-    return matmul_node(left, right, factors.result, product_shape(left, right), options);
+    return make_node(Node::Matmul{options}, operands.result, product_shape(left, right),
+                     {left, right});
   };
   if (parts == 1) return multiply(a, b);
 
-  const std::int64_t share = depth / parts;
+  const std::int64_t share = k / parts;
   constexpr std::int64_t aligned_length = 16;
   const std::int64_t length = share < 4 * aligned_length ? share : share & -aligned_length;
   const Slice head{0, parts * length}, tail{parts * length};
@@ -115,19 +116,19 @@ Expr multiply_in_parts(const Typed& factors, std::int64_t parts, const MatmulOpt
 
   Expr total = select(partial_sums, -3, 0);
   for (std::int64_t part = 1; part < parts; ++part) total = total + select(partial_sums, -3, part);
-  if (parts * length == depth) return total;
+  if (parts * length == k) return total;
   return total + multiply_in_parts({slice(a, -1, tail), slice(b, -2, tail), result}, 1, options);
 }
 
 Expr multiply_matrices(const Expr& a, const Expr& b, const MatmulOptions& options) {
-  const Typed factors = promote_factors(a, b);
-  const std::int64_t depth = rows_of(b);
+  const Typed operands = promote_operands(a, b);
+  const std::int64_t k = rows_of(b);
   const Shape shape = product_shape(a, b);
-  if (depth == 0 || element_count(shape) == 0) {
-    const Expr empty_sums = matmul_node(a, b, factors.result, shape, options);
+  if (k == 0 || element_count(shape) == 0) {
+    const Expr empty_sums = make_node(Node::Matmul{options}, operands.result, shape, {a, b});
     return zeros_like(empty_sums);
   }
-  return multiply_in_parts(factors, std::min<std::int64_t>(options.split_k.value_or(1), depth),
+  return multiply_in_parts(operands, std::min<std::int64_t>(options.split_k.value_or(1), k),
                            options);
 }
 

@@ -1,4 +1,5 @@
-// Softmax and the norms. They are ordinary expressions: the planner finds their row programs.
+// Softmax and the norms. Each is a composite, whose formula fuses like any other.
+
 #include <bit>
 #include <fusewise/fills.hpp>
 #include <fusewise/operations.hpp>
@@ -6,7 +7,6 @@
 #include "api/reductions.hpp"
 #include "core/dtype_traits.hpp"
 #include "core/fail.hpp"
-#include "graph/node.hpp"
 #include "ops/rescaling.hpp"
 
 namespace fusewise {
@@ -22,10 +22,30 @@ Expr as_real(std::string_view operation, const Expr& x) {
   return as_floating(x);
 }
 
-/// `x` less its greatest element along `axis`, so that no exponential overflows.
-Expr shifted(std::string_view operation, const Expr& x, std::int64_t axis) {
-  const Expr values = as_real(operation, x);
-  return Reduction(operation, x, axis).count == 0 ? values : values - max(values, axis, keep);
+using Inputs = std::span<const Expr>;
+using Definition = Node::Composite::Definition;
+
+/// `x` less its greatest element, so that no exponential overflows.
+Expr shifted(const Expr& x, const Axes& axes) { return x - max(x, axes, keep); }
+
+Expr expand_softmax(Inputs inputs, const Node::Composite& composite) {
+  const Axes axes = axis_list(composite.axes);
+  const Expr powers = exp(shifted(inputs[0], axes));
+  return powers * reciprocal(sum(powers, axes, {.keepdims = true}));
+}
+
+Expr expand_log_softmax(Inputs inputs, const Node::Composite& composite) {
+  const Axes axes = axis_list(composite.axes);
+  const Expr lowered = shifted(inputs[0], axes);
+  return lowered - log(sum(exp(lowered), axes, {.keepdims = true}));
+}
+
+Expr along_axis(const Definition& definition, const Expr& x, std::int64_t axis) {
+  Expr values = as_real(definition.name, x);
+  const Reduction reduction(definition.name, x, axis);
+  if (reduction.count == 0) return values;
+  return make_node(Node::Composite{&definition, reduction.axes}, values.dtype(), x.shape(),
+                   {values});
 }
 
 /// Views the operands of a norm with its axes joined into one.
@@ -61,10 +81,16 @@ class Rows {
 /// A float in the dtype that it is computed in, so that comparisons see it unrounded.
 Expr computed(const Expr& x) { return is_half(x.dtype()) ? promote_to(x, float32) : x; }
 
+Expr expand_logsumexp(Inputs inputs, const Node::Composite& composite) {
+  const Axes axes = axis_list(composite.axes);
+  const Expr greatest = max(inputs[0], axes, keep);
+  const Expr shift = where(isfinite(computed(greatest)), greatest, 0);
+  return shift + log(sum(exp(inputs[0] - shift), axes, {.keepdims = true}));
+}
+
 Expr scaled_eps(const Expr& eps, const Expr& scale) {
   const DType dtype = scale.dtype();
-  return compute_node({&ops::scaled_eps_definition, 0, {dtype, dtype}}, dtype,
-                      std::array{eps, scale});
+  return compute_node({&ops::scaled_eps_definition, 0, {dtype, dtype}}, dtype, {eps, scale});
 }
 
 Expr with_dtype(const Expr& y, DType dtype) {
@@ -77,7 +103,8 @@ Expr as_eps(const Expr& eps, DType dtype) {
 }
 
 /// `x / sqrt(mean(x * x) + eps)`, for float32 or float64.
-Expr over_root_mean_square(const Expr& x, const Expr& eps) {
+Expr expand_rms_norm(Inputs inputs, const Node::Composite& /*composite*/) {
+  const Expr &x = inputs[0], &eps = inputs[1];
   const Expr usual = mean(x * x, -1, keep) + eps;
   const Expr scale = rescale(usual, 0), is_needed = scale != 1;
   const Expr scaled = deviation(x, 0, scale);
@@ -86,7 +113,7 @@ Expr over_root_mean_square(const Expr& x, const Expr& eps) {
                       x * rsqrt(usual));
 }
 
-/// `standardized`, for rows whose sums leave the range of their dtype, or that hardly vary.
+/// A layer norm, for rows whose sums leave the range of their dtype, or that hardly vary.
 Expr standardized_with_care(const Expr& x, const Expr& eps, const Expr& scale,
                             const Expr& is_needed) {
   // Scaling by a power of two changes no digit, and keeps the sum finite.
@@ -101,7 +128,8 @@ Expr standardized_with_care(const Expr& x, const Expr& eps, const Expr& scale,
 }
 
 /// `(x - mean(x)) / sqrt(var(x) + eps)`, for float32 or float64.
-Expr standardized(const Expr& x, const Expr& eps) {
+Expr expand_layer_norm(Inputs inputs, const Node::Composite& /*composite*/) {
+  const Expr &x = inputs[0], &eps = inputs[1];
   const Expr centre = mean(x, -1, keep), centred = x - centre;
   const Expr variance = mean(centred * centred, -1, keep);
   const Expr usual = variance + eps, scale = rescale(usual, centre);
@@ -112,37 +140,50 @@ Expr standardized(const Expr& x, const Expr& eps) {
                       centred * rsqrt(usual));
 }
 
+/// A norm of the last axis of floats, in their dtype.
+Expr normalized(const Definition& definition, const Expr& values, const Expr& eps) {
+  const Expr x = computed(values), added = as_eps(eps, values.dtype());
+  const Node::Composite norm{&definition, AxisSet().set(x.ndim() - 1)};
+  // Any other `eps` could change the result's type, and empty rows have no means.
+  const bool is_plain = node_of(added).is_weak && !is_complex(added.dtype()) && x.size() > 0;
+  return with_dtype(is_plain ? make_node(norm, x.dtype(), x.shape(), {x, added})
+                             : definition.expand(std::array{x, added}, norm),
+                    values.dtype());
+}
+
 }  // namespace
 
 Expr softmax(const Expr& x, std::int64_t axis) {
-  const Expr powers = exp(shifted("softmax", x, axis));
-  return powers * reciprocal(sum(powers, axis, {.keepdims = true}));
+  static constexpr Definition definition{"softmax", expand_softmax};
+  return along_axis(definition, x, axis);
 }
 
 Expr log_softmax(const Expr& x, std::int64_t axis) {
-  const Expr lowered = shifted("log_softmax", x, axis);
-  return lowered - log(sum(exp(lowered), axis, {.keepdims = true}));
+  static constexpr Definition definition{"log_softmax", expand_log_softmax};
+  return along_axis(definition, x, axis);
 }
 
 Expr logsumexp(const Expr& x, const ReducedAxes& axis, ReduceOptions options) {
-  const Reduction reduction("logsumexp", x, axis);
-  const Expr values = as_real(reduction.operation, x);
-  const Expr greatest = reduction.count == 0 ? zeros(reduction.kept_shape, {values.dtype()})
-                                             : max(values, axis, keep);
-  const Expr shift = where(isfinite(computed(greatest)), greatest, 0);
-  return reduction.finish(shift + log(sum(exp(values - shift), axis, {.keepdims = true})),
+  static constexpr Definition definition{"logsumexp", expand_logsumexp};
+  const Reduction reduction(definition.name, x, axis);
+  const Expr values = as_real(definition.name, x);
+  return reduction.finish(reduction.count == 0
+                              ? log(zeros(reduction.kept_shape, {values.dtype(), x.device()}))
+                              : make_node(Node::Composite{&definition, reduction.axes},
+                                          values.dtype(), reduction.kept_shape, {values}),
                           options.keepdims);
 }
 
 Expr layer_norm(const Expr& x, const Shape& normalized_shape, const std::optional<Expr>& weight,
                 const std::optional<Expr>& bias, const Expr& eps) {
+  static constexpr Definition definition{"layer_norm", expand_layer_norm};
   const Rows rows("layer_norm", x, normalized_shape);
   Expr values = rows.of(x);
   const DType dtype = as_real("layer_norm", values).dtype();
   if (kind_of(x.dtype()) == Kind::integer && bit_width(x.dtype()) >= 32 && x.size() > 0) {
     values = astype(integer_deviation(values, slice(values, -1, {0, 1})), dtype);
   }
-  Expr y = with_dtype(standardized(computed(as_floating(values)), as_eps(eps, dtype)), dtype);
+  Expr y = normalized(definition, as_floating(values), eps);
   if (weight) y = y * rows.parameter("weight", *weight);
   if (bias) y = y + rows.parameter("bias", *bias);
   return reshape(y, x.shape());
@@ -150,11 +191,11 @@ Expr layer_norm(const Expr& x, const Shape& normalized_shape, const std::optiona
 
 Expr rms_norm(const Expr& x, const Shape& normalized_shape, const std::optional<Expr>& weight,
               const std::optional<Expr>& eps) {
+  static constexpr Definition definition{"rms_norm", expand_rms_norm};
   const Rows rows("rms_norm", x, normalized_shape);
   const Expr values = as_real("rms_norm", rows.of(x));
-  const DType dtype = values.dtype();
-  const Expr added = as_eps(eps.value_or(dtype == float64 ? 0x1p-52 : 0x1p-23), dtype);
-  Expr y = with_dtype(over_root_mean_square(computed(values), added), dtype);
+  Expr y =
+      normalized(definition, values, eps.value_or(values.dtype() == float64 ? 0x1p-52 : 0x1p-23));
   if (weight) y = y * rows.parameter("weight", *weight);
   return reshape(y, x.shape());
 }

@@ -10,7 +10,7 @@
 #include "core/fork_safe_mutex.hpp"
 #include "core/scalar_bits.hpp"
 #include "core/stack.hpp"
-#include "plan/hazards.hpp"
+#include "exec/outputs.hpp"
 
 namespace fusewise {
 namespace {
@@ -19,35 +19,33 @@ namespace {
 struct Signature {
   DType dtype;
   std::optional<Device> device;
-  Layout layout;
-  BitAddress address;
+  Shape shape;
 };
 
 Signature signature_of(const Argument& argument) {
   if (const auto* scalar = std::get_if<Scalar>(&argument)) {
-    return {dtype_of_scalar(*scalar), std::nullopt, {}, 0};
+    return {dtype_of_scalar(*scalar), std::nullopt, {}};
   }
   const TensorData& data = std::get<Tensor>(argument).internals();
-  return {data.dtype, data.device(), data.layout, data.address()};
+  return {data.dtype, data.device(), data.layout.shape};
 }
 
 std::string describe(const Signature& signature) {
   if (!signature.device) return fmt::format("a scalar ({})", to_string(signature.dtype));
   return fmt::format("a {} tensor of shape {} on {}", to_string(signature.dtype),
-                     to_string(signature.layout.shape), to_string(*signature.device));
+                     to_string(signature.shape), to_string(*signature.device));
 }
 
 Expr parameter_node(const Signature& signature, Node::Parameter parameter) {
-  auto node = std::make_shared<Node>(parameter, signature.dtype, signature.layout.shape);
-  node->device = signature.device;
-  node->is_weak = !signature.device;
-  node->keeps_bits = signature.device.has_value();
-  return Expr(std::move(node));
+  return make_node(parameter, signature.dtype, signature.shape, {},
+                   {.is_weak = !signature.device,
+                    .keeps_bits = signature.device.has_value(),
+                    .device = signature.device});
 }
 
 bool has_type(const TensorData& data, const Signature& expected) {
   return data.dtype == expected.dtype && data.device() == expected.device &&
-         data.layout.shape == expected.layout.shape;
+         data.layout.shape == expected.shape;
 }
 
 [[noreturn]] void refuse(std::string_view what, std::size_t position, const Argument& given,
@@ -79,15 +77,9 @@ struct detail::PreparedPlan {
 
   Device device;
   std::vector<TensorSpec> results;
-  /// The updates that the pipeline makes, and its outputs: their targets, and then the results.
+  /// The updates that the function makes. Its outputs are their targets, and then the results.
   std::vector<std::size_t> planned_updates;
-  std::vector<Signature> outputs;
-  /// The inputs of expressions that are older than the trace, and where the pipeline reads each.
-  std::vector<std::pair<const Input*, const Tensor*>> older_inputs;
-  /// The address bits that the schedules depend on.
-  BitAddress alignment_mask = 0;
-  std::optional<kernel::Hazards> hazards;
-  std::optional<kernel::Pipeline> pipeline;
+  std::optional<exec::Function> function;
 
   std::optional<Tensor> scratch;
   ResetByFork scratch_mutex;
@@ -99,99 +91,72 @@ struct detail::PreparedPlan {
     roots.insert(roots.end(), std::move_iterator(exprs.begin()), std::move_iterator(exprs.end()));
     exprs = std::move(roots);
     const std::vector<const Input*> own = find_private_inputs(exprs);
-    for (const Input* input : find_inputs(exprs)) {
+    const Graph graph({exprs.begin(), exprs.end()});
+    for (Handle vertex = 0; vertex < graph.size(); ++vertex) {
+      const Input* input = graph.node(vertex).as_input();
+      if (input == nullptr) continue;
       updates.note_captured(input->original());
-      if (!input->follow_for(trace, std::ranges::binary_search(own, input))) {
-        older_inputs.emplace_back(input, &input->tensor());
-      }
+      input->follow_for(trace, std::ranges::binary_search(own, input));
     }
     is_repeatable = !traced.has_side_effects;
   }
 
   /// `out` holds the targets of the updates `made`, and then any outputs for the results.
-  kernel::Assignment assign(std::string_view operation, std::span<const std::size_t> made,
-                            std::span<const Tensor> out, std::span<const Argument> arguments,
-                            std::pmr::memory_resource& arena) const {
-    std::pmr::vector<Expr> roots(&arena);
+  exec::Function find_function(std::string_view operation, std::span<const std::size_t> made,
+                               std::span<const Tensor> out, std::span<const Argument> arguments,
+                               const exec::Function* model) const {
+    std::vector<Expr> roots;
+    roots.reserve(exprs.size());
     for (const std::size_t update : made) roots.push_back(exprs[update]);
     roots.insert(roots.end(), exprs.begin() + updates.size(), exprs.end());
-    return kernel::assign(operation, roots, out, order, arguments, arena);
-  }
-
-  kernel::Request request(const kernel::Assignment& assignment,
-                          std::span<const Argument> arguments) const {
-    return {
-        assignment.roots, assignment.destinations, assignment.device, precision, arguments, trace};
+    return {roots,
+            {operation, out, order, precision, arguments, trace},
+            std::pmr::get_default_resource(),
+            model};
   }
 
   void compile(std::span<const Argument> examples, const PrepareOptions& options) {
-    kernel::check_output_count("prepare", exprs.size() - updates.size(), options.out.size());
+    exec::check_output_count("prepare", exprs.size() - updates.size(), options.out.size());
     auto [made, out] = updates.find_targets(examples, options.out);
     out.insert(out.end(), options.out.begin(), options.out.end());
     planned_updates = made;
 
-    std::pmr::monotonic_buffer_resource arena;
-    const kernel::Assignment assignment = assign("prepare", made, out, examples, arena);
-    device = assignment.device;
-    for (const auto& [dtype, layout, address] : assignment.destinations) {
-      outputs.push_back({dtype, device, layout, address.value_or(0)});
-      if (outputs.size() <= made.size()) continue;
-      results.push_back({layout.shape, address ? row_major_strides(layout.shape) : layout.strides,
+    const exec::Executable& plan =
+        function.emplace(find_function("prepare", made, out, examples, nullptr)).executable();
+    device = plan.device();
+    for (const auto& [dtype, layout, address] : plan.outputs().subspan(made.size())) {
+      results.push_back({layout.shape,
+                         options.out.empty() ? layout.strides : row_major_strides(layout.shape),
                          dtype, device});
     }
-    alignment_mask = kernel::backend_of(device).alignment() * 8 - 1;
-
-    const kernel::Request planned = request(assignment, examples);
-    kernel::Draft draft = kernel::draft(planned, arena);
-    hazards.emplace(planned, draft);
-    const std::int64_t scratch_bytes = pipeline.emplace(planned, std::move(draft)).scratch_bytes();
-    if (scratch_bytes > 0 && options.own_scratch && !options.adaptive) {
-      scratch = empty({scratch_bytes}, uint8, device);
-    }
+    if (plan.scratch_bytes() > 0 && options.own_scratch && !options.adaptive)
+      scratch = empty({plan.scratch_bytes()}, uint8, device);
   }
 
-  /// Whether what the pipeline captured is no longer where it was.
-  bool has_moved() const {
-    return pipeline->has_moved() || std::ranges::any_of(older_inputs, [](const auto& older) {
-             return &older.first->tensor() != older.second;
-           });
-  }
-
-  bool has_layout(const TensorData& data, const Signature& expected) const {
-    return ((data.address() ^ expected.address) & alignment_mask) == 0 &&
-           same_strides(data.layout.shape, data.layout.strides, expected.layout.strides);
-  }
-
-  /// Throws unless they have the examples' types; returns whether they have their layouts too.
-  bool check_arguments(std::span<const Argument> arguments) const {
+  /// Throws unless they have the examples' types.
+  void check_arguments(std::span<const Argument> arguments) const {
     if (arguments.size() != parameters.size()) {
       fail<TypeError>("run: the plan takes {} arguments, not {}.", parameters.size(),
                       arguments.size());
     }
-    bool all_alike = true;
     for (std::size_t i = 0; i < arguments.size(); ++i) {
       const Signature& expected = parameters[i];
-      if (const auto* tensor = std::get_if<Tensor>(&arguments[i])) {
-        if (!has_type(tensor->internals(), expected)) refuse("argument", i, *tensor, expected);
-        all_alike = all_alike && has_layout(tensor->internals(), expected);
-      } else if (expected.device || traits(dtype_of_scalar(std::get<Scalar>(arguments[i]))).kind >
-                                        traits(expected.dtype).kind) {
-        refuse("argument", i, arguments[i], expected);
-      }
+      const auto* tensor = std::get_if<Tensor>(&arguments[i]);
+      const bool fits =
+          tensor != nullptr
+              ? has_type(tensor->internals(), expected)
+              : !expected.device && kind_of(dtype_of_scalar(std::get<Scalar>(arguments[i]))) <=
+                                        kind_of(expected.dtype);
+      if (!fits) refuse("argument", i, arguments[i], expected);
     }
-    return all_alike;
   }
 
   /// The same for outputs. An adaptive plan takes any that `eval` would.
-  bool check_outputs(std::span<const Tensor> out) const {
-    for (std::size_t i = 0; i < out.size(); ++i) {
-      const TensorData& data = out[i].internals();
-      const bool is_typed = has_type(data, outputs[i]);
-      if (!is_typed && !is_adaptive)
-        refuse("output", i - planned_updates.size(), out[i], outputs[i]);
-      if (!is_typed || data.is_read_only || !has_layout(data, outputs[i])) return false;
+  void check_outputs(std::span<const Tensor> out) const {
+    for (std::size_t i = 0; !is_adaptive && i < out.size(); ++i) {
+      const Signature expected{results[i].dtype, device, results[i].shape};
+      if (!has_type(out[i].internals(), expected)) refuse("output", i, out[i], expected);
     }
-    return true;
   }
 
   void check_scratch(const Tensor& given, std::int64_t bytes, std::span<const Argument> arguments,
@@ -215,45 +180,27 @@ struct detail::PreparedPlan {
     for (const Tensor& output : out) check_apart(&output);
   }
 
-  /// One run's tensors. `out` holds the targets of the updates `made`, and then the results.
-  struct Call {
-    std::span<const Argument> arguments;
-    std::span<const std::size_t> made;
-    std::span<const Tensor> out;
-    const RunOptions& options;
-    Stream stream;
-  };
-
-  void launch(const kernel::Pipeline& chosen, const Call& call) {
-    const auto& [arguments, made, out, options, stream] = call;
-    const std::size_t given = made.size() + options.out.size();
-    if (chosen.scratch_bytes() == 0 || (is_adaptive && !options.scratch)) {
-      chosen.run(arguments, out, given, nullptr, stream);
-    } else if (options.scratch) {
-      check_scratch(*options.scratch, chosen.scratch_bytes(), arguments, out);
-      chosen.run(arguments, out, given, &*options.scratch, stream);
-    } else if (scratch) {
-      const std::scoped_lock lock(scratch_mutex);
-      chosen.run(arguments, out, given, &*scratch, stream);
-    } else {
+  void launch(const exec::Function& chosen, const exec::Leaves& leaves, exec::Executable::Run run,
+              std::span<const Argument> arguments, const RunOptions& options) {
+    const std::int64_t bytes = chosen.executable().scratch_bytes();
+    std::unique_lock lock(scratch_mutex, std::defer_lock);
+    if (bytes > 0 && options.scratch) {
+      check_scratch(*options.scratch, bytes, arguments, run.outputs);
+      run.scratch = &*options.scratch;
+    } else if (bytes > 0 && scratch) {
+      lock.lock();
+      run.scratch = &*scratch;
+    } else if (bytes > 0 && !is_adaptive) {
       fail<ValueError>("run: the plan owns no scratch and needs {} bytes. Pass some as `scratch`.",
-                       chosen.scratch_bytes());
+                       bytes);
     }
-  }
-
-  /// For tensors that are not laid out as the examples were, or that may overlap.
-  [[gnu::noinline]] void replan_and_launch(const Call& call) {
-    Arena<16384> arena;
-    const kernel::Assignment assignment = assign("run", call.made, call.out, call.arguments, arena);
-    const kernel::Request anew = request(assignment, call.arguments);
-    launch(kernel::Pipeline(anew, kernel::draft(anew, arena), is_adaptive ? nullptr : &*pipeline),
-           call);
+    chosen.run(leaves, run);
   }
 
   std::vector<Tensor> run(std::span<const Argument> arguments, const RunOptions& options) {
     const DefaultFloatMode mode;
     const Stream stream = resolve(options.stream, device);
-    const bool arguments_fit = check_arguments(arguments);
+    check_arguments(arguments);
     if (!options.out.empty() && options.out.size() != results.size()) {
       fail<ValueError>("run: the plan has {} outputs, not {}.", results.size(), options.out.size());
     }
@@ -267,12 +214,17 @@ struct detail::PreparedPlan {
         out.push_back(allocate_dense(result.shape, result.strides, result.dtype, device, stream));
       }
     }
-    const Call call{arguments, made, out, options, stream};
-    if (made == planned_updates && check_outputs(out) && arguments_fit && !has_moved() &&
-        hazards->are_absent(arguments, out)) {
-      launch(*pipeline, call);
+    const exec::Executable::Run run{out, made.size() + options.out.size(), stream};
+    Arena<512> arena;
+    const exec::Leaves leaves = function->leaves_with(arguments, &arena);
+    if (made == planned_updates && function->suits(leaves, out)) {
+      launch(*function, leaves, run, arguments, options);
     } else {
-      replan_and_launch(call);
+      // The tensors are not laid out as the examples were, or they overlap.
+      check_outputs(options.out);
+      const exec::Function other =
+          find_function("run", made, out, arguments, is_adaptive ? nullptr : &*function);
+      launch(other, other.leaves(), run, arguments, options);
     }
     out.erase(out.begin(), out.begin() + std::ssize(made));
     return std::move(out);
@@ -319,6 +271,8 @@ std::vector<std::size_t> detail::updated_arguments(const Plan& plan) {
 }
 
 const std::vector<TensorSpec>& Plan::results() const { return prepared_->results; }
-std::int64_t Plan::scratch_bytes() const { return prepared_->pipeline->scratch_bytes(); }
+std::int64_t Plan::scratch_bytes() const {
+  return prepared_->function->executable().scratch_bytes();
+}
 
 }  // namespace fusewise

@@ -9,7 +9,7 @@
 #include "api/checks.hpp"
 #include "core/fail.hpp"
 #include "core/scalar_bits.hpp"
-#include "graph/node.hpp"
+#include "graph/build.hpp"
 
 namespace fusewise::random {
 namespace {
@@ -50,16 +50,16 @@ class Source {
             RandomPart part = RandomPart::whole) const {
     const Expr index = index_node(shape_, device_, ops::elements_per_block(type, part));
     return compute_node({&definition, static_cast<std::uint32_t>(part), {int64, uint64, uint64}},
-                        type, std::array{index, sequence_, seed_});
+                        type, {index, sequence_, seed_});
   }
 
   /// From `first` to `last`, both included.
   Expr draw_integers(const Expr& first, const Expr& last) const {
     const DType type = bit_width(dtype_) == 64 ? uint64 : uint32;
     const Expr low = astype(first, type);
-    const Expr offset = compute_node(
-        {&ops::random_integer_definition, 0, {int64, uint64, uint64, type}}, type,
-        std::array{index_node(shape_, device_), sequence_, seed_, astype(last, type) - low});
+    const Expr offset =
+        compute_node({&ops::random_integer_definition, 0, {int64, uint64, uint64, type}}, type,
+                     {index_node(shape_, device_), sequence_, seed_, astype(last, type) - low});
     return astype(low + offset, dtype_);
   }
 
@@ -72,7 +72,7 @@ class Source {
     };
     if (!is_complex(dtype_)) return part(RandomPart::whole);
     return compute_node({&ops::complex_from_parts_definition, 0, {type, type}}, dtype_,
-                        std::array{part(RandomPart::real), part(RandomPart::imag)});
+                        {part(RandomPart::real), part(RandomPart::imag)});
   }
 
   /// A real parameter as float64. It must lie in [least, most].

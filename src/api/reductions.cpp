@@ -5,57 +5,33 @@
 #include <fusewise/operations.hpp>
 
 #include "core/fail.hpp"
-#include "graph/node.hpp"
 #include "graph/promotion.hpp"
 #include "ops/rescaling.hpp"
 
 namespace fusewise {
 namespace {
 
-using ops::Fold;
-
-constexpr std::int64_t max_unrolled = 16;
+using ops::Reducer;
 
 /// A 16-bit float that has the dtype already stays unrounded.
 Expr converted(const Expr& x, DType dtype) {
   return x.dtype() == dtype && !node_of(x).is_weak ? x : astype(x, dtype);
 }
 
-/// The same as `reduce_node`, but element-wise.
-Expr unrolled(const Expr& x, Fold fold, std::size_t axis, std::int64_t first, std::int64_t count) {
-  if (count == 1) return view_node(x, View::range(x.shape(), axis, first, 1));
-  const auto half =
-      static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(count - 1)));
-  const std::array halves{unrolled(x, fold, axis, first, half),
-                          unrolled(x, fold, axis, first + half, count - half)};
-  const DType held = traits(x.dtype()).compute;
-  return compute_node({&ops::combine_definition, static_cast<std::uint32_t>(fold), {held, held}},
-                      x.dtype(), halves);
+[[noreturn]] void refuse_empty(const Expr& x, const Reduction& reduction) {
+  fail<ValueError>("{}: shape {} has no elements along the reduced axes, so there is no result.",
+                   reduction.operation, to_string(x.shape()));
 }
 
-/// One axis at a time: the longest first, and of equal ones the last. The axes stay.
-Expr fold_axes(Expr x, Fold fold, const Reduction& reduction) {
+/// The axes stay.
+Expr reduce(const Expr& x, Reducer reducer, const Reduction& reduction) {
   if (reduction.count == 0) {
-    if (fold == Fold::sum || fold == Fold::prod) {
-      return full(reduction.kept_shape, fold == Fold::prod ? 1 : 0, {x.dtype(), x.device()});
-    }
-    fail<ValueError>("{}: shape {} has no elements along the reduced axes, so there is no result.",
-                     reduction.operation, to_string(x.shape()));
+    if (reducer != Reducer::sum && reducer != Reducer::prod) refuse_empty(x, reduction);
+    return full(reduction.kept_shape, reducer == Reducer::prod ? 1 : 0, {x.dtype(), x.device()});
   }
   // Like any computed value, a NaN becomes the canonical one.
   if (reduction.count == 1) return kind_of(x.dtype()) >= Kind::floating ? +x : x;
-  // A kernel for each of several tiny axes would store nearly as much as it read.
-  const bool unrolls = reduction.count <= max_unrolled &&
-                       std::ranges::max(reduction.reduced_shape) < reduction.count;
-  for (Shape left = reduction.reduced_shape; element_count(left) > 1;) {
-    std::size_t longest = 0;
-    for (std::size_t axis = 1; axis < left.size(); ++axis) {
-      if (left[axis] >= left[longest]) longest = axis;
-    }
-    x = unrolls ? unrolled(x, fold, longest, 0, left[longest]) : reduce_node(x, fold, longest);
-    left[longest] = 1;
-  }
-  return x;
+  return reduce_node(reducer, {x}, reduction.axes)[0];
 }
 
 DType total_dtype(std::string_view operation, DType dtype, std::optional<DType> chosen) {
@@ -69,10 +45,10 @@ DType total_dtype(std::string_view operation, DType dtype, std::optional<DType> 
   return dtype == bool_ || traits(dtype).is_signed ? int64 : uint64;
 }
 
-Expr total(Fold fold, const Expr& x, const ReducedAxes& axis, const SumOptions& options) {
-  const Reduction reduction(ops::to_string(fold), x, axis);
+Expr total(Reducer reducer, const Expr& x, const ReducedAxes& axis, const SumOptions& options) {
+  const Reduction reduction(ops::to_string(reducer), x, axis);
   const DType dtype = total_dtype(reduction.operation, x.dtype(), options.dtype);
-  return reduction.finish(fold_axes(converted(x, dtype), fold, reduction), options.keepdims);
+  return reduction.finish(reduce(converted(x, dtype), reducer, reduction), options.keepdims);
 }
 
 void refuse_complex(std::string_view operation, const Expr& x) {
@@ -81,33 +57,47 @@ void refuse_complex(std::string_view operation, const Expr& x) {
                   to_string(x.dtype()));
 }
 
-Expr extreme(Fold fold, const Expr& x, const ReducedAxes& axis, ReduceOptions options) {
-  const Reduction reduction(ops::to_string(fold), x, axis);
+Expr extreme(Reducer reducer, const Expr& x, const ReducedAxes& axis, ReduceOptions options) {
+  const Reduction reduction(ops::to_string(reducer), x, axis);
   refuse_complex(reduction.operation, x);
-  return reduction.finish(fold_axes(converted(x, read_dtype(x.dtype())), fold, reduction),
+  return reduction.finish(reduce(converted(x, read_dtype(x.dtype())), reducer, reduction),
                           options.keepdims);
 }
 
-Expr position_of_extreme(std::string_view operation, std::uint32_t order, const Expr& x,
+template <std::uint32_t order>
+Expr expand_position(std::span<const Expr> inputs, const Node::Composite& composite) {
+  const Expr& x = inputs[0];
+  const Reduction reduction(x, composite);
+  const Expr index = index_node(reduction.reduced_shape, x.device());
+  const Node::Compute rank{&ops::rank_definition, order, {traits(x.dtype()).compute, int64}};
+  // One integer `max` is quicker than a pair's, and takes half the registers.
+  if (bit_width(x.dtype()) <= 32 && reduction.count <= std::int64_t{1} << 32) {
+    const Expr best = reduce(compute_node(rank, uint64, {x, index}), Reducer::max, reduction);
+    return compute_node({&ops::position_definition, 0, {uint64}}, int64, {best});
+  }
+  const Expr positions = broadcast_to(index, x.shape());
+  if (reduction.count == 1) return positions;
+  const Expr keys =
+      compute_node({&ops::key_definition, order, {traits(x.dtype()).compute}}, uint64, {x});
+  return reduce_node(Reducer::argmax, {keys, positions}, reduction.axes)[1];
+}
+
+Expr position_of_extreme(const Node::Composite::Definition& definition, const Expr& x,
                          const ReducedAxes& axis, ReduceOptions options) {
-  const Reduction reduction(operation, x, axis);
-  refuse_complex(operation, x);
-  const bool is_narrow = bit_width(x.dtype()) <= 32 && reduction.count <= std::int64_t{1} << 32;
-  const DType rank = is_narrow ? uint64 : complex128;
-  const std::array operands{x, index_node(reduction.reduced_shape, x.device())};
-  const Expr ranks = compute_node(
-      {&ops::rank_definition, order, {traits(x.dtype()).compute, int64}}, rank, operands);
-  const Expr best = fold_axes(ranks, Fold::max, reduction);
-  return reduction.finish(compute_node({&ops::position_definition, 0, {rank}}, int64, {&best, 1}),
-                          options.keepdims);
+  const Reduction reduction(definition.name, x, axis);
+  refuse_complex(reduction.operation, x);
+  if (reduction.count == 0) refuse_empty(x, reduction);
+  return reduction.finish(
+      make_node(Node::Composite{&definition, reduction.axes}, int64, reduction.kept_shape, {x}),
+      options.keepdims);
 }
 
-Expr truth(std::string_view operation, Fold fold, const Expr& x, const ReducedAxes& axis,
+Expr truth(std::string_view operation, Reducer reducer, const Expr& x, const ReducedAxes& axis,
            ReduceOptions options) {
   const Reduction reduction(operation, x, axis);
-  return reduction.finish(reduction.count == 0
-                              ? full(reduction.kept_shape, fold == Fold::min, {bool_, x.device()})
-                              : fold_axes(astype(x, bool_), fold, reduction),
+  return reduction.finish(reduction.count == 0 ? full(reduction.kept_shape, reducer == Reducer::min,
+                                                      {bool_, x.device()})
+                                               : reduce(astype(x, bool_), reducer, reduction),
                           options.keepdims);
 }
 
@@ -127,78 +117,88 @@ Expr typical_element(const Expr& x, const Reduction& reduction) {
 }
 
 /// The sum of the squared deviations from the mean, given those from any origin, in one pass.
-Expr scatter(const Expr& deviations, const Expr& squares, const Reduction& reduction) {
-  const Expr first = fold_axes(deviations, Fold::sum, reduction);
+Expr squares_about_mean(const Expr& deviations, const Expr& squares, const Reduction& reduction) {
+  const Expr first = reduce(deviations, Reducer::sum, reduction);
   const Expr excess = first * (first / static_cast<double>(reduction.count));
-  return maximum(fold_axes(squares, Fold::sum, reduction) - excess, 0);
+  return maximum(reduce(squares, Reducer::sum, reduction) - excess, 0);
 }
 
 /// The sum of the squared deviations from the mean in float64, times `scale` squared.
-struct Scatter {
+struct SquaredDeviations {
   Expr total;
   std::optional<Expr> scale = {};
 };
 
 /// Their squares are far from the ends of float64's range.
-Scatter scatter_of_integers_or_narrow_floats(std::span<const Expr> parts,
-                                             const Reduction& reduction) {
+SquaredDeviations squares_of_integers_or_narrow_floats(std::span<const Expr> parts,
+                                                       const Reduction& reduction) {
   std::optional<Expr> total;
   for (const Expr& part : parts) {
-    const Expr wide = astype(node_of(part).widened ? astype(part, float32) : part, float64);
+    const Expr wide = astype(node_of(part).is_untyped ? astype(part, float32) : part, float64);
     const Expr deviations = bit_width(part.dtype()) == 64
                                 ? integer_deviation(part, typical_element(part, reduction))
                                 : wide - sample(wide, reduction, 0);
-    const Expr own = scatter(deviations, deviations * deviations, reduction);
+    const Expr own = squares_about_mean(deviations, deviations * deviations, reduction);
     total = total ? *total + own : own;
   }
   return {total.value()};
 }
 
-Scatter scatter_of_float64(std::span<const Expr> parts, const Reduction& reduction) {
+SquaredDeviations squares_of_float64(std::span<const Expr> parts, const Reduction& reduction) {
   std::vector<Expr> origins;
   std::optional<Expr> usual, centre, rescaled;
   for (const Expr& part : parts) {
     const Expr& origin = origins.emplace_back(typical_element(part, reduction));
     const Expr deviations = part - origin;
-    const Expr own = scatter(deviations, deviations * deviations, reduction);
+    const Expr own = squares_about_mean(deviations, deviations * deviations, reduction);
     usual = usual ? *usual + own : own;
     centre = centre ? minimum(abs(*centre), abs(origin)) : origin;
   }
   const Expr scale = rescale(usual.value(), centre.value()), is_needed = scale != 1;
   for (std::size_t i = 0; i < parts.size(); ++i) {
     const Expr scaled = deviation(parts[i], origins[i], scale);
-    const Expr own =
-        scatter(if_needed(is_needed, scaled), if_needed(is_needed, scaled * scaled), reduction);
+    const Expr own = squares_about_mean(if_needed(is_needed, scaled),
+                                        if_needed(is_needed, scaled * scaled), reduction);
     rescaled = rescaled ? *rescaled + own : own;
   }
   return {where_rarely(is_needed, rescaled.value(), *usual), scale};
 }
 
-Expr spread(std::string_view operation, bool takes_root, const Expr& x, const ReducedAxes& axis,
-            VarianceOptions options) {
-  const Reduction reduction(operation, x, axis);
-  const DType dtype = real_dtype(to_floating(read_dtype(x.dtype())));
-  const double divisor = static_cast<double>(reduction.count) - options.correction;
-  if (reduction.count == 0 || !(divisor > 0)) {
-    const double undefined = std::numeric_limits<double>::quiet_NaN();
-    return reduction.finish(full(reduction.kept_shape, undefined, {dtype, x.device()}),
-                            options.keepdims);
-  }
+DType spread_dtype(const Expr& x) { return real_dtype(to_floating(read_dtype(x.dtype()))); }
+
+/// The composite's parameter is the divisor.
+template <bool takes_root>
+Expr expand_spread(std::span<const Expr> inputs, const Node::Composite& composite) {
+  const Expr& x = inputs[0];
+  const Reduction reduction(x, composite);
   const Expr values = converted(x, read_dtype(x.dtype()));
   const std::vector parts =
       is_complex(x.dtype()) ? std::vector{real(values), imag(values)} : std::vector{values};
   const auto [total, scale] = real_dtype(x.dtype()) == float64
-                                  ? scatter_of_float64(parts, reduction)
-                                  : scatter_of_integers_or_narrow_floats(parts, reduction);
-  Expr result = takes_root ? sqrt(total / divisor) : total / divisor;
+                                  ? squares_of_float64(parts, reduction)
+                                  : squares_of_integers_or_narrow_floats(parts, reduction);
+  Expr result = takes_root ? sqrt(total / composite.parameter) : total / composite.parameter;
   if (scale) result = takes_root ? result / *scale : result / *scale / *scale;
-  return reduction.finish(promote_to(result, dtype), options.keepdims);
+  return promote_to(result, spread_dtype(x));
+}
+
+Expr spread(const Node::Composite::Definition& definition, const Expr& x, const ReducedAxes& axis,
+            VarianceOptions options) {
+  const Reduction reduction(definition.name, x, axis);
+  const double divisor = static_cast<double>(reduction.count) - options.correction;
+  return reduction.finish(
+      reduction.count > 0 && divisor > 0
+          ? make_node(Node::Composite{&definition, reduction.axes, divisor}, spread_dtype(x),
+                      reduction.kept_shape, {x}, {.is_untyped = false})
+          : full(reduction.kept_shape, std::numeric_limits<double>::quiet_NaN(),
+                 {spread_dtype(x), x.device()}),
+      options.keepdims);
 }
 
 /// The sum of integers as the nearest float64, whatever their own dtype can hold.
 Expr sum_of_integers(const Expr& x, const Reduction& reduction) {
   const auto sum_in = [&](DType dtype, const Expr& terms) {
-    return fold_axes(converted(terms, dtype), Fold::sum, reduction);
+    return reduce(converted(terms, dtype), Reducer::sum, reduction);
   };
   const auto count_bits =
       static_cast<int>(std::bit_width(static_cast<std::uint64_t>(reduction.count)));
@@ -239,33 +239,32 @@ Expr integer_deviation(const Expr& x, const Expr& origin) {
 
 Expr rescale(const Expr& mean_square, const Expr& centre) {
   const DType dtype = mean_square.dtype();
-  return compute_node({&ops::rescale_definition, 0, {dtype, dtype}}, dtype,
-                      std::array{mean_square, centre});
+  return compute_node({&ops::rescale_definition, 0, {dtype, dtype}}, dtype, {mean_square, centre});
 }
 
 Expr where_rarely(const Expr& is_rare, const Expr& rare, const Expr& usual) {
   const DType dtype = usual.dtype();
   return compute_node({&ops::where_rarely_definition, 0, {bool_, dtype, dtype}}, dtype,
-                      std::array{is_rare, rare, usual});
+                      {is_rare, rare, usual});
 }
 
 Expr if_needed(const Expr& is_needed, const Expr& x) {
   return compute_node({&ops::if_needed_definition, 0, {bool_, x.dtype()}}, x.dtype(),
-                      std::array{is_needed, x});
+                      {is_needed, x});
 }
 
 Expr deviation(const Expr& x, const Expr& centre, const Expr& scale) {
   const DType dtype = x.dtype();
   return compute_node({&ops::deviation_definition, 0, {dtype, dtype, dtype}}, dtype,
-                      std::array{x, centre, scale});
+                      {x, centre, scale});
 }
 
 Expr sum(const Expr& x, const ReducedAxes& axis, const SumOptions& options) {
-  return total(Fold::sum, x, axis, options);
+  return total(Reducer::sum, x, axis, options);
 }
 
 Expr prod(const Expr& x, const ReducedAxes& axis, const SumOptions& options) {
-  return total(Fold::prod, x, axis, options);
+  return total(Reducer::prod, x, axis, options);
 }
 
 Expr mean(const Expr& x, const ReducedAxes& axis, ReduceOptions options) {
@@ -273,41 +272,46 @@ Expr mean(const Expr& x, const ReducedAxes& axis, ReduceOptions options) {
   const auto count = static_cast<double>(reduction.count);
   const Expr means =
       kind_of(x.dtype()) >= Kind::floating
-          ? fold_axes(as_floating(x), Fold::sum, reduction) / count
+          ? reduce(as_floating(x), Reducer::sum, reduction) / count
           : astype(sum_of_integers(x, reduction) / count, to_floating(read_dtype(x.dtype())));
   return reduction.finish(means, options.keepdims);
 }
 
 Expr var(const Expr& x, const ReducedAxes& axis, VarianceOptions options) {
-  return spread("var", false, x, axis, options);
+  static constexpr Node::Composite::Definition definition{"var", expand_spread<false>};
+  return spread(definition, x, axis, options);
 }
 
 Expr stddev(const Expr& x, const ReducedAxes& axis, VarianceOptions options) {
-  return spread("std", true, x, axis, options);
+  static constexpr Node::Composite::Definition definition{"std", expand_spread<true>};
+  return spread(definition, x, axis, options);
 }
 
 Expr min(const Expr& x, const ReducedAxes& axis, ReduceOptions options) {
-  return extreme(Fold::min, x, axis, options);
+  return extreme(Reducer::min, x, axis, options);
 }
 
 Expr max(const Expr& x, const ReducedAxes& axis, ReduceOptions options) {
-  return extreme(Fold::max, x, axis, options);
+  return extreme(Reducer::max, x, axis, options);
 }
 
 Expr argmin(const Expr& x, const ReducedAxes& axis, ReduceOptions options) {
-  return position_of_extreme("argmin", ops::rank_least_first, x, axis, options);
+  static constexpr Node::Composite::Definition definition{"argmin",
+                                                          expand_position<ops::least_first>};
+  return position_of_extreme(definition, x, axis, options);
 }
 
 Expr argmax(const Expr& x, const ReducedAxes& axis, ReduceOptions options) {
-  return position_of_extreme("argmax", 0, x, axis, options);
+  static constexpr Node::Composite::Definition definition{"argmax", expand_position<0>};
+  return position_of_extreme(definition, x, axis, options);
 }
 
 Expr any(const Expr& x, const ReducedAxes& axis, ReduceOptions options) {
-  return truth("any", Fold::max, x, axis, options);
+  return truth("any", Reducer::max, x, axis, options);
 }
 
 Expr all(const Expr& x, const ReducedAxes& axis, ReduceOptions options) {
-  return truth("all", Fold::min, x, axis, options);
+  return truth("all", Reducer::min, x, axis, options);
 }
 
 }  // namespace fusewise

@@ -2,13 +2,15 @@
 
 #include <fusewise/reductions.hpp>
 
-#include "core/view.hpp"
+#include "graph/build.hpp"
 
 namespace fusewise {
 
 /// The axes of one call of a reduction, checked against its operand.
 struct Reduction {
   Reduction(std::string_view operation, const Expr& x, const ReducedAxes& axis);
+  Reduction(const Expr& x, const Node::Composite& composite)
+      : Reduction(composite.definition->name, x, axis_list(composite.axes)) {}
 
   /// Takes a result that still has the reduced axes.
   Expr finish(const Expr& kept, bool keepdims) const;

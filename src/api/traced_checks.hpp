@@ -1,7 +1,7 @@
 #pragma once
 
 #include "api/trace.hpp"
-#include "plan/pipeline.hpp"
+#include "exec/function.hpp"
 
 namespace fusewise {
 
@@ -16,7 +16,7 @@ class TracedChecks {
   std::vector<ScalarCheck> checks_;
   /// The scalars that are neither literals nor parameters, and what computes them.
   std::vector<Expr> computed_;
-  std::optional<kernel::Pipeline> pipeline_;
+  std::optional<exec::Function> function_;
 };
 
 }  // namespace fusewise

@@ -4,7 +4,7 @@
 
 #include "core/fail.hpp"
 #include "core/tensor_data.hpp"
-#include "graph/node.hpp"
+#include "graph/build.hpp"
 
 namespace fusewise {
 namespace {

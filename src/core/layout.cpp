@@ -158,4 +158,12 @@ AxisSet axis_set(std::string_view operation, const Axes& axes, std::size_t rank)
   return set;
 }
 
+Axes axis_list(AxisSet set) {
+  Axes axes;
+  for (std::size_t axis = 0; axis < set.size(); ++axis) {
+    if (set[axis]) axes.push_back(static_cast<std::int64_t>(axis));
+  }
+  return axes;
+}
+
 }  // namespace fusewise

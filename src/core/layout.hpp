@@ -57,5 +57,6 @@ std::size_t normalize_axis(std::string_view operation, std::int64_t axis, std::s
 using AxisSet = std::bitset<max_rank>;
 /// Throws if an axis is out of range or is named twice.
 AxisSet axis_set(std::string_view operation, const Axes& axes, std::size_t rank);
+Axes axis_list(AxisSet set);
 
 }  // namespace fusewise

@@ -72,6 +72,13 @@ std::array<std::uint64_t, 2> scalar_bits(const Scalar& scalar, DType dtype) {
   }
 }
 
+std::array<std::uint64_t, 2> scalar_bits(const Scalar& scalar) {
+  std::array<std::uint64_t, 2> bits{};
+  std::visit([&](auto number) { std::memcpy(bits.data(), &number, sizeof(number)); },
+             scalar.value());
+  return bits;
+}
+
 Scalar read_scalar(const void* address, DType dtype) {
   switch (dtype) {
     case bool_:

@@ -21,6 +21,9 @@ void check_fits(std::string_view operation, const Scalar& scalar, DType dtype);
 /// The bits of each part of `scalar` in a compute dtype of its kind or a higher one.
 std::array<std::uint64_t, 2> scalar_bits(const Scalar& scalar, DType dtype);
 
+/// The bits of each part of `scalar` in its own dtype.
+std::array<std::uint64_t, 2> scalar_bits(const Scalar& scalar);
+
 /// The scalar stored at `address`, where `dtype` is a `widest_dtype`.
 Scalar read_scalar(const void* address, DType dtype);
 

@@ -2,6 +2,15 @@
 
 namespace fusewise {
 
+std::pair<std::int64_t, std::int64_t> View::Source::within(std::int64_t extent,
+                                                           std::int64_t count) const {
+  const std::int64_t first = step > 0 ? start : extent - 1 - start;
+  const auto reaching = [&](std::int64_t bound) {
+    return std::min(count, ceil_divide(std::max<std::int64_t>(bound - first, 0), std::abs(step)));
+  };
+  return {reaching(0), reaching(extent)};
+}
+
 View View::broadcast(const Shape& from, const Shape& to) {
   View view{to};
   for (std::size_t axis = 0; axis < from.size(); ++axis) {

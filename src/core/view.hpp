@@ -15,6 +15,9 @@ struct View {
     std::int64_t step = 0;
     std::size_t axis = 0;
 
+    /// Of `count` indices, those that reach into [0, extent), as [begin, end). The step is not 0.
+    std::pair<std::int64_t, std::int64_t> within(std::int64_t extent, std::int64_t count) const;
+
     friend bool operator==(const Source&, const Source&) = default;
   };
 

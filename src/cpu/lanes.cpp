@@ -51,7 +51,7 @@ bool splits_several_lines(std::span<const Operand> operands, int lanes) {
 /// Several registers at once hide the latency of a chain, while the values still fit in them.
 int registers_abreast(std::size_t size, int fmas, std::span<const Operand> operands, int widest) {
   // A block of random bits is one long chain, with few enough values for any instruction set.
-  const auto draws = [](const Operand& operand) { return operand.index_group > 1; };
+  const auto draws = [](const Operand& operand) { return operand.index_block > 1; };
   if (size <= 600 && std::ranges::any_of(operands, draws)) return many_registers;
 
   const auto has_many_fields = [](const Operand& operand) { return operand.fields > 2; };

@@ -8,10 +8,8 @@
 #include "core/fail.hpp"
 #include "core/scalar_bits.hpp"
 #include "graph/comparisons.hpp"
-#include "graph/node.hpp"
 #include "graph/promotion.hpp"
 #include "ops/catalogue.hpp"
-#include "ops/exponential.hpp"
 
 namespace fusewise {
 namespace {
@@ -52,18 +50,6 @@ std::optional<Expr> as_product(const Expr& x, const Expr& exponent, DType common
   return std::nullopt;
 }
 
-/// Whether it is `x - max(x)`, which is what a softmax takes the exponential of.
-bool is_less_its_maximum(const Node& node) {
-  const auto* compute = node.as<Node::Compute>();
-  if (compute == nullptr || compute->definition != &ops::row(ops::Code::subtract).definition ||
-      traits(node.dtype).kind != Kind::floating) {
-    return false;
-  }
-  const auto* reduce = node.inputs[1]->as<Node::Reduce>();
-  return reduce != nullptr && reduce->fold == ops::Fold::max &&
-         node.inputs[1]->inputs[0]->identity() == node.inputs[0]->identity();
-}
-
 bool is_comparison(const ops::Row& row) {
   return &row >= &ops::row(ops::Code::equal) && &row <= &ops::row(ops::Code::greater_equal);
 }
@@ -79,11 +65,11 @@ Expr as_stored(const Expr& x, DType common, DType& read) {
   return x;
 }
 
-Expr apply_row(const ops::Row& row, std::span<const Expr> operands) {
+Expr apply_row(const ops::Row& row, std::vector<Expr> operands) {
   const std::string_view name = row.operation.name;
   const std::size_t first = row.typing == Typing::selection ? 1 : 0;
   if (first == 1) check_condition(row, operands[0]);
-  DType common = common_dtype(row, operands.subspan(first));
+  DType common = common_dtype(row, std::span(operands).subspan(first));
   // A choice between two numbers is a fill, and must not widen the formula that it goes into.
   if (first == 1 && !is_weak(operands[0]) && is_weak(operands[1]) && is_weak(operands[2])) {
     common = fill_dtype(common);
@@ -93,30 +79,26 @@ Expr apply_row(const ops::Row& row, std::span<const Expr> operands) {
   }
 
   if (is_comparison(row)) {
-    if (const auto exact = exactly_comparable(operands[0], operands[1]))
-      return apply_row(row, *exact);
+    if (auto exact = exactly_comparable(operands[0], operands[1]))
+      return apply_row(row, std::move(*exact));
   }
   if (is_comparison(row) && &row >= &ops::row(ops::Code::less)) {
     // `a > b` is the opposite of `a <= b`, and `a >= b` of `a < b`.
     const bool is_less =
         &row == &ops::row(ops::Code::less) || &row == &ops::row(ops::Code::greater_equal);
-    if (const auto wide = without_rounding(operands[0], operands[1], is_less))
-      return apply_row(row, *wide);
+    if (auto wide = without_rounding(operands[0], operands[1], is_less))
+      return apply_row(row, std::move(*wide));
   }
 
   const DType computed = traits(common).compute;
-  const bool decays =
-      &row == &ops::row(ops::Code::exp) && is_less_its_maximum(node_of(operands[0]));
-  Node::Compute compute{decays ? &ops::decay_definition : &row.definition, 0, {}};
+  Node::Compute compute{&row.definition};
   std::fill_n(&compute.operand_dtypes[first], operands.size() - first,
               row.typing == Typing::rounded ? common : computed);
 
-  std::vector<Expr> stored;
   if (row.typing == Typing::predicate || row.typing == Typing::rounded) {
-    for (const Expr& x : operands) {
-      stored.push_back(as_stored(x, common, compute.operand_dtypes[stored.size()]));
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      operands[i] = as_stored(operands[i], common, compute.operand_dtypes[i]);
     }
-    operands = stored;
   }
   for (const Expr& operand : operands) {
     if (const Scalar* scalar = node_of(operand).as<Scalar>()) check_fits(name, *scalar, common);
@@ -125,8 +107,8 @@ Expr apply_row(const ops::Row& row, std::span<const Expr> operands) {
   const DType result = row.typing == Typing::predicate ? bool_
                        : gives_real(row.typing)        ? real_dtype(common)
                                                        : common;
-  if (!std::ranges::all_of(operands, is_weak)) return compute_node(compute, result, operands);
-  return compute_node(compute, result, operands, [](Node& node) { node.is_weak = true; });
+  const Node::Flags flags{.is_weak = std::ranges::all_of(operands, is_weak)};
+  return compute_node(compute, result, std::move(operands), flags);
 }
 
 /// A 0-d parameter, such as a slope, does not change the result's dtype.
@@ -134,7 +116,10 @@ Expr as_parameter(const Expr& x) { return x.ndim() == 0 ? weak(x) : x; }
 
 template <class... Operands>
 Expr apply_code(ops::Code code, const Operands&... operands) {
-  return apply_row(ops::row(code), std::array{operands...});
+  std::vector<Expr> list;
+  list.reserve(sizeof...(operands));
+  (list.push_back(operands), ...);
+  return apply_row(ops::row(code), std::move(list));
 }
 
 }  // namespace
@@ -151,11 +136,11 @@ Expr apply(const Operation& operation, std::span<const Expr> operands) {
   if (operands.size() != found->arity) {
     fail<TypeError>("{}: takes {} operands, not {}.", found->name, found->arity, operands.size());
   }
-  return apply_row(ops::row(code), operands);
+  return apply_row(ops::row(code), {operands.begin(), operands.end()});
 }
 
 #define FUSEWISE_UNARY(name, ...) \
-  Expr name(const Expr& x) { return apply_row(ops::row(ops::Code::name), {&x, 1}); }
+  Expr name(const Expr& x) { return apply_code(ops::Code::name, x); }
 #define FUSEWISE_BINARY(name, a, b, ...) \
   Expr name(const Expr& a, const Expr& b) { return apply_code(ops::Code::name, a, b); }
 #define FUSEWISE_TERNARY(name, a, b, c, ...)               \

@@ -2,8 +2,8 @@
 
 #include "core/fail.hpp"
 #include "core/scalar_bits.hpp"
-#include "graph/node.hpp"
-#include "graph/widening.hpp"
+#include "graph/build.hpp"
+#include "graph/promotion.hpp"
 #include "ops/casts.hpp"
 #include "ops/catalogue.hpp"
 
@@ -23,16 +23,15 @@ Expr astype(const Expr& x, DType dtype, CastOptions options) {
     fail<TypeError>("astype: {} to {} would drop the imaginary part. Take real(x) or abs(x) first.",
                     to_string(x.dtype()), to_string(dtype));
   }
-  const Expr source = source_for(dtype, x);
-  Node::Compute cast = cast_from(source.dtype(), options);
+  Node::Compute cast = cast_from(source_dtype(x, dtype), options);
   // This is a comparison with zero, and sees what any other would.
   if (dtype == bool_ && is_half(x.dtype())) cast.operand_dtypes[0] = x.dtype();
-  return compute_node(cast, dtype, {&source, 1});
+  return compute_node(cast, dtype, {x});
 }
 
 Expr promote_to(const Expr& x, DType dtype) {
   return compute_node({&ops::row(ops::Code::positive).definition, 0, {traits(dtype).compute}},
-                      dtype, {&x, 1});
+                      dtype, {x});
 }
 
 Expr bitcast(const Expr& x, DType dtype) {
@@ -42,8 +41,8 @@ Expr bitcast(const Expr& x, DType dtype) {
   }
   const bool keeps_bits = node_of(x).keeps_bits;
   return compute_node(
-      {&ops::bitcast_definition, keeps_bits ? ops::bitcast_keeps_bits : 0, {x.dtype()}}, dtype,
-      {&x, 1}, [&](Node& node) { node.keeps_bits = keeps_bits; });
+      {&ops::bitcast_definition, keeps_bits ? ops::bitcast_keeps_bits : 0, {x.dtype()}}, dtype, {x},
+      {.keeps_bits = keeps_bits});
 }
 
 Expr weak(const Expr& scalar) {
@@ -53,8 +52,8 @@ Expr weak(const Expr& scalar) {
                      to_string(scalar.shape()));
   }
   // As wide as a host scalar, so that arithmetic between scalars is the same wherever they live.
-  return compute_node(cast_from(scalar.dtype()), widest_dtype(scalar.dtype()), {&scalar, 1},
-                      [](Node& node) { node.is_weak = true; });
+  return compute_node(cast_from(scalar.dtype()), widest_dtype(scalar.dtype()), {scalar},
+                      {.is_weak = true});
 }
 
 Expr adopt_scalar(std::string_view operation, const Expr& x, DType dtype) {
@@ -65,9 +64,7 @@ Expr adopt_scalar(std::string_view operation, const Expr& x, DType dtype) {
   if (const Scalar* scalar = node_of(x).as<Scalar>()) check_fits(operation, *scalar, dtype);
   if (traits(dtype).compute != dtype) return astype(x, dtype);
   // Bound as `dtype` itself, a traced integer is checked against it at each run.
-  return compute_node(cast_from(dtype), dtype, {&x, 1}, [&](Node& node) {
-    if (widen(dtype) != dtype) node.widened = astype(x, widen(dtype)).internals();
-  });
+  return compute_node(cast_from(dtype), dtype, {x}, {.is_untyped = widen(dtype) != dtype});
 }
 
 }  // namespace fusewise

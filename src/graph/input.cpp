@@ -155,16 +155,15 @@ const Tensor& Input::tensor(std::uint64_t trace) const {
       state == State::lost ? "as the output of a call" : "by the library that owns it");
 }
 
-bool Input::follow_for(std::uint64_t trace, bool is_private) const {
+void Input::follow_for(std::uint64_t trace, bool is_private) const {
   if (trace != trace_ || state_ != State::intact ||
       original_.internals().storage->follow_lender() != lender_state_) {
-    return false;
+    return;
   }
   is_followed_ = true;
-  if (!is_private) return true;
+  if (!is_private) return;
   const std::unique_lock lock = Index::lock();
   Index::instance().remove(*this);
-  return true;
 }
 
 std::vector<Input::Reader> Input::find_readers(const Tensor& target,
@@ -205,38 +204,25 @@ void Input::note_writes(std::span<const Tensor> targets) {
   }
 }
 
-namespace {
-
-/// A node is private once every reference to it has been met in a private node.
-std::vector<const Input*> walk_to_inputs(std::span<const Expr> exprs, bool only_private) {
+// A node is private once every reference to it has been met in a private node.
+std::vector<const Input*> find_private_inputs(std::span<const Expr> exprs) {
   std::vector<const Input*> inputs;
   std::vector<const Node*> stack;
   std::unordered_map<const Node*, std::int64_t> references_met;
-  const auto meet = [&](const NodePtr& node) {
-    const std::int64_t references = node.use_count();
-    if (references == 1 || ++references_met[node.get()] == (only_private ? references : 1))
-      stack.push_back(node.get());
+  const auto meet = [&](const Expr& expr) {
+    const std::int64_t references = expr.internals().use_count();
+    if (references == 1 || ++references_met[&node_of(expr)] == references)
+      stack.push_back(&node_of(expr));
   };
-  for (const Expr& expr : exprs) meet(expr.internals());
+  std::ranges::for_each(exprs, meet);
   while (!stack.empty()) {
     const Node& node = *stack.back();
     stack.pop_back();
-    if (const auto* input = node.as<Input>()) inputs.push_back(input);
-    for (const NodePtr& operand : node.inputs) meet(operand);
-    if (node.widened) meet(node.widened);
+    if (const Input* input = node.as_input()) inputs.push_back(input);
+    std::ranges::for_each(node.inputs, meet);
   }
   std::ranges::sort(inputs);
   return inputs;
-}
-
-}  // namespace
-
-std::vector<const Input*> find_inputs(std::span<const Expr> exprs) {
-  return walk_to_inputs(exprs, false);
-}
-
-std::vector<const Input*> find_private_inputs(std::span<const Expr> exprs) {
-  return walk_to_inputs(exprs, true);
 }
 
 }  // namespace fusewise

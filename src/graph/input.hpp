@@ -25,7 +25,7 @@ class Input {
 
   /// If it was made during `trace` and nothing has been written to it since, the plan of that trace
   /// will read the tensor afresh at each run. With `is_private`, nothing else can use the input.
-  bool follow_for(std::uint64_t trace, bool is_private) const;
+  void follow_for(std::uint64_t trace, bool is_private) const;
 
   /// An input that a write is about to reach.
   struct Reader {
@@ -64,9 +64,7 @@ class Input {
   mutable std::size_t place_ = 0;
 };
 
-/// All the inputs of `exprs`, sorted by their own addresses.
-std::vector<const Input*> find_inputs(std::span<const Expr> exprs);
-/// Of those, the ones that nothing else can reach.
+/// The inputs of `exprs` that nothing else can reach, sorted by their own addresses.
 std::vector<const Input*> find_private_inputs(std::span<const Expr> exprs);
 
 }  // namespace fusewise

@@ -41,6 +41,22 @@ DType fill_dtype(DType weak) {
   return kind_of(weak) == Kind::floating ? float32 : complex64;
 }
 
+bool stays_untyped(DType dtype, std::span<const Expr> inputs) {
+  if (widen(dtype) == dtype) return false;
+  bool has_float = false;
+  for (const Expr& input : inputs) {
+    const Node& node = node_of(input);
+    if (traits(node.dtype).kind < Kind::floating) continue;
+    if (!node.is_weak && !node.is_untyped) return false;
+    has_float = true;
+  }
+  return has_float;
+}
+
+DType source_dtype(const Expr& x, DType dtype) {
+  return node_of(x).is_untyped && real_dtype(dtype) == float64 ? widen(x.dtype()) : x.dtype();
+}
+
 DType to_floating(DType dtype) {
   if (kind_of(dtype) >= Kind::floating) return dtype;
   return bit_width(dtype) == 64 ? float64 : float32;

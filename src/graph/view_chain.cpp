@@ -1,20 +1,17 @@
 #include "graph/view_chain.hpp"
 
-#include <algorithm>
-
 namespace fusewise {
 
 ViewChain::ViewChain(const Expr& x) {
-  for (const Node* node = &node_of(x);; node = node->inputs[0].get()) {
+  for (const Node* node = &node_of(x);; node = &node_of(node->inputs[0])) {
     if (const View* view = node->as_view()) {
-      steps_.emplace_back(*view);
+      *this = after(*view);
     } else if (node->as<Node::Reshape>() != nullptr) {
-      steps_.emplace_back(node->shape);
+      *this = after(node->shape);
     } else {
       break;
     }
   }
-  std::ranges::reverse(steps_);
 }
 
 void ViewChain::add(const std::variant<View, Shape>& step) {

@@ -3,7 +3,7 @@
 #include <fusewise/detail/variable.hpp>
 #include <variant>
 
-#include "graph/node.hpp"
+#include "graph/build.hpp"
 
 namespace fusewise {
 

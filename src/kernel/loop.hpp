@@ -16,7 +16,7 @@ enum class Role : std::uint8_t {
   /// These belong to a matrix product. See product.hpp.
   matrix,
   workspace,
-  /// These belong to a `Window`, and to no loop.
+  /// These belong to an `IndexedOperand`, and to no loop.
   gather,
   scatter,
 };
@@ -38,13 +38,15 @@ struct Operand {
   Strides strides;
 
   std::size_t buffer = 0;
-  /// Operands of one region are as far apart at every run as they are now.
-  std::size_t region = 0;
-  /// `Node::Index::group`.
-  int index_group = 1;
+  /// A buffer. Operands with one anchor are as far apart at every run as they are now.
+  std::size_t anchor = 0;
+  /// Of an index, a power of two: positions whose indices differ only below it share work.
+  int index_block = 1;
   /// A load of a row program takes its stride along a row once for this many positions: 1, or a
   /// multiple of `repeat_unit`.
   int repeat = 1;
+  /// Of a read, the planner's name for what to copy first if an output would overwrite it.
+  std::int32_t origin = -1;
 
   bool is_written() const { return role == Role::store || role == Role::scatter; }
   /// What one field adds to `address`.
@@ -114,7 +116,7 @@ bool steps_evenly(const Loop& loop, std::size_t outer, std::size_t inner);
 void simplify(Loop& loop);
 /// Swaps the last two axes of a simplified row program.
 void turn_rows(Loop& loop);
-/// Makes a plain loop of a row program that has no fold, if its stores are of one kind.
+/// Makes a plain loop of a row program that reduces nothing, if its stores are of one kind.
 void flatten_rows(Loop& loop);
 /// Whether a large row program writes its elements in another order than it reads them.
 bool transposes(const Loop& rows);

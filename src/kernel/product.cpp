@@ -31,17 +31,17 @@ void transpose_product(Loop& loop, Product& product) {
 }
 
 /// Makes the positions of a batch axis more rows, if every operand allows it.
-void fold_into_rows(Loop& loop, std::size_t axis, const MatrixFormat& format) {
+void merge_into_rows(Loop& loop, std::size_t axis, const MatrixFormat& format) {
   const ProductLoop parts{loop};
   const std::size_t rows = parts.row_axis();
   const std::int64_t total = parts.rows() * loop.extents[axis];
   const bool is_one_row = parts.rows() == 1;
   const Operand& left = parts.operand(Side::left);
-  const Layout folded{{total, parts.k()},
+  const Layout merged{{total, parts.k()},
                       {left.strides[is_one_row ? axis : rows], left.strides.back()}};
   if (parts.operand(Side::right).strides[axis] != 0 || total > max_int ||
       !(is_one_row || steps_evenly(loop, axis, rows)) ||
-      !has_format(folded, left.address, left.bits, format)) {
+      !has_format(merged, left.address, left.bits, format)) {
     return;
   }
   if (is_one_row) swap_axes(loop, axis, rows);
@@ -150,7 +150,7 @@ std::optional<LibraryResult> library_result(ProductLoop parts, const Product& pr
 }
 
 bool align_with_product(Loop& loop, const Layout& sums, const Shape& product_shape,
-                        std::int64_t depth) {
+                        std::int64_t k) {
   std::vector<std::size_t> order(loop.rank());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(),
@@ -173,7 +173,7 @@ bool align_with_product(Loop& loop, const Layout& sums, const Shape& product_sha
     operand.strides.push_back(0);
   }
   loop.extents = product_shape;
-  loop.extents.push_back(depth);
+  loop.extents.push_back(k);
   return true;
 }
 
@@ -186,7 +186,8 @@ void simplify_product(Loop& loop, Product& product) {
       std::abs(leading[parts.row_axis()]) < std::abs(leading[parts.column_axis()])) {
     transpose_product(loop, product);
   }
-  for (std::size_t axis = parts.row_axis(); axis-- > 0;) fold_into_rows(loop, axis, product.format);
+  for (std::size_t axis = parts.row_axis(); axis-- > 0;)
+    merge_into_rows(loop, axis, product.format);
   merge_batches(loop);
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-// A matrix product as back ends see it: a loop over (batches..., rows, columns, depth). Its
-// operands are the epilogue's, which stand still along the depth, then the left and right factors.
+// A matrix product as back ends see it: a loop over (batches..., rows, columns, K). Its
+// operands are the epilogue's, which stand still along K, then the left and right matrices.
 // The sums reach the program at the port after the epilogue's.
 
 #include <array>
@@ -21,7 +21,7 @@ struct BySide : std::array<T, 2> {
   const T& operator[](Side side) const { return this->data()[static_cast<std::size_t>(side)]; }
 };
 
-/// How a back end needs the factors to be stored. Those that are not get copied.
+/// How a back end needs the matrices to be stored. Those that are not get copied.
 struct MatrixFormat {
   BySide<DType> dtypes;
   /// Of the address, the pitch and the batch strides.
@@ -48,7 +48,7 @@ struct Product {
   DType result = float32;
 };
 
-/// Lines of contiguous elements, as BLAS and the GPU's copy engine address them.
+/// Lines of contiguous elements, as BLAS and TMA address them.
 struct Matrix {
   /// Whether the lines run along the second axis.
   bool is_row_major;
@@ -63,7 +63,7 @@ struct Axis {
 
 std::optional<Matrix> as_matrix(Axis first, Axis second);
 
-/// Whether a factor at `address`, with the axes (batches..., rows or columns, depth), has the
+/// Whether a matrix at `address`, with the axes (batches..., rows or columns, K), has the
 /// format.
 bool has_format(const Layout& layout, BitAddress address, int bits, const MatrixFormat& format);
 
@@ -75,7 +75,7 @@ struct ProductLoop {
   std::size_t row_axis() const { return loop.rank() - 3; }
   std::size_t column_axis() const { return loop.rank() - 2; }
   std::size_t k_axis() const { return loop.rank() - 1; }
-  /// The rows of the left factor, or the columns of the right.
+  /// The rows of the left matrix, or the columns of the right.
   std::size_t axis_of(Side side) const { return side == Side::left ? row_axis() : column_axis(); }
 
   std::int64_t batches() const { return loop.extents[batch_axis()]; }
@@ -95,7 +95,7 @@ struct ProductLoop {
     return std::span(loop.operands).first(position_of(Role::matrix));
   }
 
-  /// It is row-major if its depth is contiguous.
+  /// It is row-major if K is contiguous.
   Matrix matrix_of(Side side) const;
 
   /// What the kernel address of the operand at `position` gains at a batch, counted through all
@@ -112,13 +112,13 @@ struct LibraryResult {
 /// Absent unless the store is row-major.
 std::optional<LibraryResult> library_result(ProductLoop parts, const Product& product);
 
-/// Gives an epilogue's loop the axes of the product that it reads through `sums`, and a depth.
+/// Gives an epilogue's loop the axes of the product that it reads through `sums`, and K.
 /// Fails unless it reads every sum exactly once.
-bool align_with_product(Loop& loop, const Layout& sums, const Shape& product_shape,
-                        std::int64_t depth);
+bool align_with_product(Loop& loop, const Layout& sums, const Shape& product_shape, std::int64_t k);
 
-/// Brings a loop that has its factors into the form that `ProductLoop` describes. It transposes the
-/// product if the result is column-major, and makes batches that share the right factor more rows.
+/// Brings a loop that has its matrices into the form that `ProductLoop` describes. It transposes
+/// the product if the result is column-major, and makes batches that share the right matrix more
+/// rows.
 void simplify_product(Loop& loop, Product& product);
 
 }  // namespace fusewise::kernel

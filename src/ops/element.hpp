@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <span>
 #include <string_view>
 
@@ -44,5 +45,13 @@ struct Definition {
 };
 
 inline constexpr std::size_t max_operands = 6;
+
+/// One use of a definition.
+struct Application {
+  const Definition* definition = nullptr;
+  std::uint32_t options = 0;
+  /// What each operand is converted to first.
+  std::array<DType, max_operands> operand_dtypes = {};
+};
 
 }  // namespace fusewise::ops

@@ -75,7 +75,7 @@ Value exp_with_headroom(Wide x) {
 
 Value exp(Value x) { return fast::applies_to(x) ? fast::exp(x) : exp(Wide{x}); }
 
-constinit const Definition decay_definition{"exp", 20, trace_decay};
+constinit const Definition decay_definition{"exp_nonpositive", 20, trace_decay};
 
 Value exp2(Value x) {
   if (fast::applies_to(x)) return fast::exp2(x);

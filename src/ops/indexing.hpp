@@ -7,7 +7,7 @@
 namespace fusewise::ops {
 
 /// The address that an index names, as uint64, or 0 if it is out of range. Its int64 operands are
-/// the index, the offset of the line that it indexes, and the four words of a `kernel::Window`.
+/// the index, the offset of the line that it indexes, and the four words of an indexed operand.
 extern const Definition address_definition;
 /// The element at an address.
 extern const Definition fetch_definition;

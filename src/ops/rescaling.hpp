@@ -15,8 +15,8 @@ extern const Definition rescale_definition;
 /// `where`, for a condition that has one value for each row and is seldom true.
 extern const Definition where_rarely_definition;
 
-/// Takes such a condition, and an element. Where the condition is false it gives 0, and a fold of
-/// it has no particular value.
+/// Takes such a condition, and an element. Where the condition is false it gives 0, and a reduction
+/// of it has no particular value.
 extern const Definition if_needed_definition;
 
 /// `(x - centre) * scale`, which overflows only if its result does. Takes `x`, `centre` and

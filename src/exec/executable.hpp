@@ -1,0 +1,100 @@
+#pragma once
+
+#include "exec/capture.hpp"
+#include "exec/launches.hpp"
+
+namespace fusewise::exec {
+
+/// A compiled plan: launches, with their arguments filled in but for addresses and scalars. It
+/// holds no tensor.
+class Executable {
+ public:
+  using Words = std::pmr::vector<std::uint64_t>;
+
+  /// The first `arguments` leaves may change from run to run. With `model` nothing is compiled: it
+  /// throws unless it needs exactly the model's kernels.
+  Executable(fuse::Fused fused, std::vector<Buffer> buffers, std::size_t outputs,
+             std::size_t arguments, const Target& target, const Executable* model);
+
+  Device device() const { return runtime_.device(); }
+  std::span<const Buffer> outputs() const {
+    return std::span(buffers_).subspan(output_buffer(0), outputs_);
+  }
+  std::int64_t scratch_bytes() const { return scratch_bytes_; }
+  /// About what it takes of the host's memory, with its code.
+  std::size_t weight() const;
+
+  /// Throws unless it has the kernels of `model`, and needs no more scratch.
+  void check_like(const Executable& model) const;
+  /// Whether it is right for these tensors, by their types, layouts, alignments and overlaps.
+  bool suits(const Leaves& leaves, std::span<const Tensor> outputs) const;
+
+  /// Makes `words` the launch arguments, with the scalars that depend on no argument.
+  void bind(const Leaves& leaves, Words& words) const;
+
+  struct Run {
+    std::span<const Tensor> outputs;
+    /// The first so many outputs are the caller's, and the rest are new.
+    std::size_t given;
+    Stream stream;
+    /// If null, it allocates what it needs.
+    const Tensor* scratch = nullptr;
+  };
+  void run(const Leaves& leaves, std::span<const std::uint64_t> bound, const Run& run) const;
+
+ private:
+  struct Step {
+    std::unique_ptr<Schedule> schedule;
+    std::shared_ptr<const Code> code;
+    std::string key;
+    std::size_t first_word;
+    std::size_t word_count;
+    bool writes_outputs;
+  };
+
+  /// Sets a word to an address within a buffer.
+  struct AddressPatch {
+    std::size_t word;
+    std::size_t buffer;
+    BitAddress offset;
+    int shift;
+  };
+
+  struct ScalarPatch {
+    std::size_t word;
+    ScalarArgument::Variable variable;
+    DType dtype;
+  };
+
+  void add_words(const Launch::Part& part, std::int64_t workspace_offset,
+                 std::vector<ScalarPatch>& patches);
+  void set_address(std::size_t word, const Operand& operand, BitAddress address);
+
+  // These are in run.cpp.
+  std::pmr::vector<BitAddress> bases_of(const Leaves& leaves, std::span<const Tensor> outputs,
+                                        std::pmr::memory_resource* memory) const;
+  void patch_scalars(std::span<std::uint64_t> words, std::span<const ScalarPatch> patches,
+                     const Leaves& leaves) const;
+  /// Sets `has_written` as it starts on the outputs. Returns whether the stream is being captured.
+  bool launch(std::span<std::uint64_t> words, std::span<const BitAddress> bases,
+              std::span<Storage* const> used, Stream stream, bool& has_written) const;
+
+  Runtime& runtime_;
+  std::vector<Buffer> buffers_;
+  std::size_t outputs_;
+  Hazards hazards_;
+  BitAddress alignment_mask_;
+  std::int64_t scratch_bytes_ = 0;
+  std::vector<Step> steps_;
+  std::vector<std::uint64_t> words_;
+  std::vector<AddressPatch> address_patches_;
+  /// Those that `bind` applies, and those that each run does.
+  std::vector<ScalarPatch> fixed_scalars_;
+  std::vector<ScalarPatch> varying_scalars_;
+  /// The words that take the address of a `Fault`.
+  std::vector<std::size_t> fault_words_;
+  /// Computes on the host the scalars that are functions of other scalars.
+  std::unique_ptr<Executable> prelude_;
+};
+
+}  // namespace fusewise::exec

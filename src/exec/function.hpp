@@ -1,0 +1,35 @@
+#pragma once
+
+#include "exec/executable.hpp"
+
+namespace fusewise::exec {
+
+/// A plan from the plan cache, bound to the tensors and scalars that some expressions hold. Those
+/// must outlive it. `eval`, `prepare` and `fuse` all run through one.
+class Function {
+ public:
+  /// With `model` it compiles nothing, and throws unless it needs exactly the model's kernels.
+  Function(std::span<const Expr> exprs, const Call& call,
+           std::pmr::memory_resource* memory = std::pmr::get_default_resource(),
+           const Function* model = nullptr);
+
+  const Executable& executable() const { return *executable_; }
+
+  /// Those of the call that made it, or of another.
+  const Leaves& leaves() const { return leaves_; }
+  Leaves leaves_with(std::span<const Argument> arguments, std::pmr::memory_resource* memory) const;
+  /// Whether it is right for a later call, whose arguments have the types of the first's.
+  bool suits(const Leaves& leaves, std::span<const Tensor> outputs) const;
+  void run(const Leaves& leaves, const Executable::Run& run) const {
+    executable_->run(leaves, words_, run);
+  }
+
+ private:
+  std::uint64_t trace_;
+  std::shared_ptr<const Executable> executable_;
+  Executable::Words words_;
+  std::pmr::vector<std::pair<const Input*, const Tensor*>> inputs_;
+  Leaves leaves_;
+};
+
+}  // namespace fusewise::exec

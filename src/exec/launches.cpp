@@ -1,0 +1,111 @@
+#include "exec/launches.hpp"
+
+#include <list>
+#include <map>
+
+namespace fusewise::exec {
+namespace {
+
+/// Fewer would save too little to be worth compiling another kernel.
+constexpr std::size_t min_sharing = 4;
+
+/// For launches that do not wait for each other. Returns those that remain.
+std::vector<Launch*> share_launches(std::list<Launch>& launches) {
+  std::vector<std::vector<Launch*>> sets;
+  std::map<std::pair<int, std::string>, std::size_t> set_of;
+  for (Launch& launch : launches) {
+    std::size_t set = sets.size();
+    if (const int kind = launch.schedule().sharing_class();
+        kind != 0 && launches.size() >= min_sharing) {
+      set = set_of.try_emplace({kind, std::string(launch.key().bytes())}, set).first->second;
+    }
+    if (set == sets.size()) sets.emplace_back();
+    sets[set].push_back(&launch);
+  }
+
+  std::vector<Launch*> remaining;
+  for (const std::span<Launch* const> set : sets) {
+    const bool shares = set.size() >= min_sharing;
+    if (shares) set[0]->share_with(set.subspan(1));
+    remaining.insert(remaining.end(), set.begin(), shares ? set.begin() + 1 : set.end());
+  }
+  return remaining;
+}
+
+}  // namespace
+
+Launch::Launch(const Kernel& kernel, Loop loop, const Target& target)
+    : kernel_(kernel),
+      target_(target),
+      ports_(kernel.product ? one_port_each(loop) : assign_ports(loop)),
+      nesting_(kernel, loop, ports_, target.backend.min_slot_bits()) {
+  if (loop.reduced) loop.cost = std::max(loop.cost - nesting_.fallback_cost(), 1);
+  schedule_ = target.backend.schedule(std::move(loop), nesting_.nest());
+  parts_.push_back({&kernel, schedule_.get()});
+}
+
+void Launch::share_with(std::span<Launch* const> others) {
+  std::vector<std::unique_ptr<Schedule>> schedules;
+  for (Launch* other : others) {
+    constexpr std::int64_t alignment = 256;
+    parts_.push_back({&other->kernel_, &other->schedule(), round_up(workspace_bytes(), alignment)});
+    schedules.push_back(other->take_schedule());
+  }
+  schedule_->share_with(std::move(schedules), kernel_.scalar_words);
+}
+
+std::int64_t Launch::workspace_bytes() const {
+  return parts_.back().workspace_offset + parts_.back().schedule->workspace_bytes();
+}
+
+Key Launch::key() const {
+  Key key;
+  key.add(target_.device.type, target_.device.index, target_.precision);
+  kernel_.formula.add_to(key);
+  key.add(ports_.copies, nesting_.nest().kind());
+  for (const PortMap::Entry entry : ports_.entries) key.add(entry);
+  const Loop& loop = schedule_->loop();
+  for (const Operand& operand : loop.operands) {
+    key.add(static_cast<std::uint8_t>(operand.fields), loop.is_per_row(operand), operand.repeat);
+  }
+  schedule_->add_class(key);
+  return key;
+}
+
+std::string Launch::source() const {
+  const ir::Natives natives = target_.backend.natives(target_.precision);
+  return schedule_->print(nesting_.lower(ports_, natives, schedule_->keeping()),
+                          kernel_.scalar_words);
+}
+
+std::shared_ptr<const Code> Launch::build() const {
+  if (const auto* call = dynamic_cast<const LibraryCall*>(schedule_.get()))
+    return call->configure();
+  return target_.backend.compile(source());
+}
+
+void for_each_launch(Sequence& sequence, const Target& target,
+                     const std::function<void(Launch&)>& visit) {
+  std::list<Launch> independent;
+  for (auto kernel = sequence.kernels.begin(); kernel != sequence.kernels.end(); ++kernel) {
+    std::vector<Loop> ends;
+    if (!kernel->product) {
+      simplify(kernel->loop);
+      ends = cut_to_index_blocks(kernel->loop);
+    }
+    independent.emplace_back(*kernel, std::move(kernel->loop), target);
+    for (Loop& end : ends) independent.emplace_back(*kernel, std::move(end), target);
+
+    const auto next = std::next(kernel);
+    if (next != sequence.kernels.end() && next->level == kernel->level &&
+        next->turn == kernel->turn)
+      continue;
+    for (Launch* launch : share_launches(independent)) {
+      sequence.reserve_workspace(launch->workspace_bytes());
+      visit(*launch);
+    }
+    independent.clear();
+  }
+}
+
+}  // namespace fusewise::exec

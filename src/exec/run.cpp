@@ -1,0 +1,154 @@
+// What an executable does at each call.
+
+#include "core/arena.hpp"
+#include "core/interrupts.hpp"
+#include "core/scalar_bits.hpp"
+#include "exec/executable.hpp"
+
+namespace fusewise::exec {
+namespace {
+
+bool updates_in_place(const Leaves& leaves, std::span<const Tensor> outputs) {
+  std::vector<Hull> read, written;
+  for (const TensorData* data : leaves.tensors) {
+    if (data != nullptr) read.push_back(data->footprint().hull());
+  }
+  for (const Tensor& output : outputs) written.push_back(output.internals().footprint().hull());
+  bool meets = false;
+  for_each_intersection(read, written, [&](std::size_t /*i*/, std::size_t /*j*/) { meets = true; });
+  return meets;
+}
+
+}  // namespace
+
+std::pmr::vector<BitAddress> Executable::bases_of(const Leaves& leaves,
+                                                  std::span<const Tensor> outputs,
+                                                  std::pmr::memory_resource* memory) const {
+  std::pmr::vector<BitAddress> bases(buffers_.size(), memory);
+  auto base = bases.begin() + output_buffer(0);
+  for (const Tensor& output : outputs) *base++ = output.internals().address();
+  for (const TensorData* data : leaves.tensors) *base++ = data != nullptr ? data->address() : 0;
+  return bases;
+}
+
+bool Executable::suits(const Leaves& leaves, std::span<const Tensor> outputs) const {
+  Arena<256> arena;
+  const std::pmr::vector<BitAddress> bases = bases_of(leaves, outputs, &arena);
+  const auto is_like = [&](const TensorData& data, std::size_t buffer) {
+    const auto& [dtype, layout, address] = buffers_[buffer];
+    return data.dtype == dtype && ((bases[buffer] ^ address) & alignment_mask_) == 0 &&
+           data.layout.shape == layout.shape &&
+           same_strides(layout.shape, data.layout.strides, layout.strides);
+  };
+  std::size_t buffer = output_buffer(0);
+  for (const Tensor& output : outputs) {
+    const TensorData& data = output.internals();
+    if (data.is_read_only || &data.storage->runtime() != &runtime_ || !is_like(data, buffer++))
+      return false;
+  }
+  for (const TensorData* data : leaves.tensors) {
+    if (data != nullptr && !is_like(*data, buffer)) return false;
+    ++buffer;
+  }
+  return hazards_.are_absent(bases);
+}
+
+void Executable::bind(const Leaves& leaves, Words& words) const {
+  words.assign(words_.begin(), words_.end());
+  patch_scalars(words, fixed_scalars_, leaves);
+}
+
+void Executable::patch_scalars(std::span<std::uint64_t> words, std::span<const ScalarPatch> patches,
+                               const Leaves& leaves) const {
+  Arena<1024> arena;
+  std::pmr::vector<std::complex<double>> computed(&arena);
+  const auto run_prelude = [&] {
+    computed.resize(prelude_->outputs_);
+    std::pmr::vector<std::byte> scratch(static_cast<std::size_t>(prelude_->scratch_bytes_), &arena);
+    std::pmr::vector<BitAddress> bases({bit_address(scratch.data())}, &arena);
+    for (const std::complex<double>& result : computed) bases.push_back(bit_address(&result));
+    Words own(&arena);
+    prelude_->bind(leaves, own);
+    prelude_->patch_scalars(own, prelude_->varying_scalars_, leaves);
+    bool has_written = false;
+    prelude_->launch(own, bases, {}, {}, has_written);
+  };
+  for (const auto& [word, variable, dtype] : patches) {
+    if (variable.is_computed && computed.empty()) run_prelude();
+    const Scalar scalar = variable.is_computed
+                              ? read_scalar(&computed[variable.position],
+                                            prelude_->outputs()[variable.position].dtype)
+                              : *leaves.scalars[variable.position];
+    std::copy_n(scalar_bits(scalar, dtype).begin(), count_parts(dtype), &words[word]);
+  }
+}
+
+void Executable::run(const Leaves& leaves, std::span<const std::uint64_t> bound,
+                     const Run& run) const {
+  const std::span<const Tensor> given = run.outputs.first(run.given);
+  std::optional<Tensor> own_scratch;
+  if (run.scratch == nullptr && scratch_bytes_ > 0)
+    own_scratch = empty({scratch_bytes_}, uint8, device(), run.stream);
+  const Tensor* scratch = own_scratch ? &*own_scratch : run.scratch;
+  const auto for_each_storage = [&](const auto& visit) {
+    if (scratch != nullptr) visit(scratch->internals().storage);
+    for (const Tensor& output : run.outputs) visit(output.internals().storage);
+    for (const TensorData* data : leaves.tensors) {
+      if (data != nullptr && &data->storage->runtime() == &runtime_) visit(data->storage);
+    }
+  };
+
+  Arena<1536> arena;
+  std::pmr::vector<BitAddress> bases = bases_of(leaves, run.outputs, &arena);
+  if (scratch != nullptr) bases[scratch_buffer] = scratch->internals().address();
+  std::pmr::vector<Storage*> used(&arena);
+  used.reserve(buffers_.size());
+  for_each_storage([&](const std::shared_ptr<Storage>& storage) { used.push_back(storage.get()); });
+  if (TraceScope::current() != nullptr) std::ranges::for_each(used, &Storage::note_access);
+  Words words(bound.begin(), bound.end(), &arena);
+  if (!varying_scalars_.empty()) patch_scalars(words, varying_scalars_, leaves);
+
+  // Half of an update in place could be neither undone nor finished.
+  bool has_written = false;
+  const auto may_stop = [&] { return !has_written || !updates_in_place(leaves, given); };
+  const Interruptible interruptible(std::cref(may_stop));
+  bool is_captured = false;
+  try {
+    is_captured = launch(words, bases, used, run.stream, has_written);
+  } catch (...) {
+    if (has_written) Input::note_writes(given);
+    throw;
+  }
+  if (!given.empty()) Input::note_writes(given);
+  if (!is_captured) return;
+
+  auto kept = std::make_shared<std::vector<std::shared_ptr<const void>>>();
+  for (const Step& step : steps_) kept->push_back(step.code);
+  for_each_storage([&](const std::shared_ptr<Storage>& storage) { kept->push_back(storage); });
+  runtime_.keep_for_replays(run.stream, kept);
+}
+
+bool Executable::launch(std::span<std::uint64_t> words, std::span<const BitAddress> bases,
+                        std::span<Storage* const> used, Stream stream, bool& has_written) const {
+  for (const AddressPatch& patch : address_patches_) {
+    words[patch.word] =
+        static_cast<std::uint64_t>((bases[patch.buffer] + patch.offset) >> patch.shift);
+  }
+  Fault own_fault;
+  for (const std::size_t word : fault_words_) {
+    Fault* const record = runtime_.fault_record();
+    words[word] = reinterpret_cast<std::uintptr_t>(record != nullptr ? record : &own_fault);
+  }
+
+  const auto enqueue = [&] {
+    for (const Step& step : steps_) {
+      if (&step != steps_.data() && device() == cpu()) poll_interrupts();
+      has_written = has_written || step.writes_outputs;
+      step.schedule->launch(*step.code, words.subspan(step.first_word, step.word_count), stream);
+      if (own_fault.extent != 0) own_fault.raise();
+    }
+  };
+  return runtime_.submit(stream, used, std::cref(enqueue));
+}
+
+}  // namespace fusewise::exec

@@ -1,0 +1,204 @@
+#include <tuple>
+
+#include "fuse/rules.hpp"
+#include "ops/casts.hpp"
+
+namespace fusewise::fuse {
+
+Builder::Builder(const Partition& planned)
+    : partition(planned),
+      scratch_(lay_out_scratch(planned.temporaries)),
+      term_of_use_(planned.uses.size()),
+      scalars_(planned.groups.size()) {
+  const Dag& dag = partition.dag;
+  sequence.workspace_offset = sequence.scratch_bytes = scratch_.bytes;
+  sequence.distances.assign(dag.request.neighbours.begin(), dag.request.neighbours.end());
+  sequence.kernels.reserve(partition.groups.size());
+  for (const Group& group : partition.groups) {
+    Kernel& kernel = sequence.kernels.emplace_back(
+        Kernel{group.level, group.turn, {group.shape, {}, group.cost, group.axis, group.scatters}});
+    kernel.formula.terms.reserve(16);
+    kernel.loop.operands.reserve(static_cast<std::size_t>(group.operands));
+  }
+
+  for (Handle vertex = 0; vertex < dag.size(); ++vertex) {
+    for (const Handle id : partition.uses_of[vertex]) {
+      const Use& use = partition.uses[id];
+      term_of_use_[id] = use.temporary != none
+                             ? add_temporary_loads(use, dag.node(vertex))
+                             : rules_of(dag.node(vertex)).build(*this, vertex, use);
+    }
+  }
+  for (const auto& [vertex, group, target, use, result] : partition.stores) {
+    const auto value =
+        static_cast<TermId>(term_of(group, use, vertex, dag.node(vertex).dtype) + result);
+    const std::uint32_t slot = add_operands(group, operand_of(Role::store, target), target.dtype);
+    add_term(group, {Formula::Kind::store, target.dtype, 1, slot, {value}});
+  }
+  for (const Partition::Scatter& scatter : partition.scatters) build_scatter(*this, scatter);
+  for (const Partition::Contraction& contraction : partition.contractions)
+    build_contraction(*this, contraction);
+  if (obstacles.empty()) finish_loops();
+}
+
+TermId Builder::add_term(Handle group, const Term& term) {
+  return static_cast<TermId>(append(sequence.kernels[group].formula.terms, term));
+}
+
+TermId Builder::add_compute(Handle group, const ops::Application& compute, DType dtype,
+                            std::span<const TermId> inputs) {
+  Term term{.kind = Formula::Kind::compute, .dtype = dtype, .compute = compute};
+  for (const TermId input : inputs) term.inputs[term.arity++] = input;
+  return add_term(group, term);
+}
+
+TermId Builder::add_word(Handle group, DType dtype) {
+  std::uint32_t& words = sequence.kernels[group].scalar_words;
+  return add_term(
+      group, {Formula::Kind::scalar, dtype, 0, std::exchange(words, words + count_parts(dtype))});
+}
+
+TermId Builder::add_index(Handle group, const Layout& layout, int block) {
+  const Operand index{.role = Role::index,
+                      .bits = 64,
+                      .address = layout.offset,
+                      .strides = layout.strides,
+                      .index_block = block};
+  return add_term(group, {Formula::Kind::index, int64, 0, add_operands(group, index, int64)});
+}
+
+TermId Builder::add_load(const Use& use, Place place, Handle origin) {
+  const Group& group = partition.groups[use.group];
+  const Layout own = place.layout;
+  int repeat = 1;
+  if (const Handle source = partition.maps.locate(use.map, place.layout); source != none) {
+    const auto repeating = group.axis && group.reductions > 0
+                               ? partition.maps.locate_repeating(use.map, own, *group.axis)
+                               : std::nullopt;
+    if (repeating) {
+      place.layout = repeating->layout;
+      repeat = repeating->repeat;
+    } else {
+      obstacles.push_back(source);
+    }
+  }
+  Operand operand = operand_of(Role::load, place, origin);
+  operand.repeat = repeat;
+  return add_term(use.group, {Formula::Kind::load, place.dtype, 0,
+                              add_operands(use.group, operand, place.dtype)});
+}
+
+TermId Builder::add_temporary_loads(const Use& use, const Node& node) {
+  const std::size_t first = use.temporary, count = rules_of(node).result_dtypes(node).size();
+  TermId last = 0;
+  for (std::size_t i = first; i < first + count; ++i) {
+    const Temporary& temporary = partition.temporaries[i];
+    last = add_load(use, {true, i, temporary.dtype, {temporary.shape, temporary.strides}});
+  }
+  if (kind_of(partition.temporaries[first].dtype) == kind_of(node.dtype)) return last + 1 - count;
+  // A library multiplied int8 in floats.
+  return add_compute(use.group, {&ops::astype_definition, 0, {int32}}, int32, {&last, 1});
+}
+
+TermId Builder::term_of(Handle group, Handle use, Handle vertex, DType dtype) {
+  return use != none ? term_of_use_[use] : add_scalar(group, vertex, traits(dtype).compute);
+}
+
+TermId Builder::add_scalar(Handle group, Handle vertex, DType dtype) {
+  Kernel& kernel = sequence.kernels[group];
+  for (const auto& [known, term] : scalars_[group]) {
+    if (known == vertex && kernel.formula.terms[term].dtype == dtype) return term;
+  }
+  const Node& node = partition.dag.node(vertex);
+  if (const Scalar* constant = node.as<Scalar>()) {
+    kernel.scalars.push_back({*constant, dtype, kernel.scalar_words});
+  } else if (const auto* parameter = node.as<Node::Parameter>()) {
+    kernel.scalars.push_back(
+        {ScalarArgument::Variable{parameter->position, false}, dtype, kernel.scalar_words});
+  } else {
+    const auto [entry, is_new] = computed_positions_.try_emplace(vertex, computed.size());
+    if (is_new) computed.push_back(partition.dag.request.graph.expr(vertex));
+    kernel.scalars.push_back(
+        {ScalarArgument::Variable{entry->second, true}, dtype, kernel.scalar_words});
+  }
+  return scalars_[group].emplace_back(vertex, add_word(group, dtype)).second;
+}
+
+Operand Builder::operand_of(Role role, const Place& place, Handle origin) const {
+  const Request& request = partition.dag.request;
+  const std::size_t buffer = place.is_temporary ? scratch_buffer : place.position;
+  const BitAddress base =
+      place.is_temporary ? 8 * scratch_.offsets[place.position] : request.buffers[buffer].address;
+  const auto neighbour =
+      std::ranges::lower_bound(request.neighbours, buffer, {}, &FixedDistance::buffer);
+  const bool has_neighbour = neighbour != request.neighbours.end() && neighbour->buffer == buffer;
+  return {.role = role,
+          .bits = traits(place.dtype).bits,
+          .address = base + place.layout.offset * traits(place.dtype).bits,
+          .strides = place.layout.strides,
+          .buffer = buffer,
+          .anchor = has_neighbour ? neighbour->other : buffer,
+          .origin = origin};
+}
+
+std::uint32_t Builder::add_operands(Handle group, const Operand& whole, DType dtype) {
+  std::vector<Operand>& operands = sequence.kernels[group].loop.operands;
+  const Handle first = append(operands, whole);
+  if (is_complex(dtype)) {
+    operands.back().bits /= 2;
+    for (std::int64_t& stride : operands.back().strides) stride *= 2;
+    operands.push_back(operands.back());
+    operands.back().address += operands.back().bits;
+  }
+  return first;
+}
+
+Layout Builder::locate(Handle map, Layout layout) {
+  if (const Handle source = partition.maps.locate(map, layout); source != none)
+    obstacles.push_back(source);
+  return layout;
+}
+
+void Builder::finish_loops() {
+  std::vector<Handle> transposing;
+  for (Handle group = 0; group < std::ssize(sequence.kernels); ++group) {
+    Loop& loop = sequence.kernels[group].loop;
+    // A loop needs an operand, and one that only checks constants has none.
+    if (loop.operands.empty()) add_index(group, {loop.extents, row_major_strides(loop.extents)});
+    if (partition.groups[group].reductions == 0) {
+      flatten_rows(loop);
+    } else if (transposes(loop)) {
+      transposing.push_back(group);
+    }
+  }
+  if (!transposing.empty()) store_row_values(transposing);
+  if (sequence.kernels.size() == 1) return;
+  std::ranges::stable_sort(sequence.kernels, {}, [](const Kernel& kernel) {
+    return std::tuple(-kernel.level, kernel.loop.scatters, kernel.turn);
+  });
+}
+
+/// Only plain loops transpose at memory speed, so these groups leave their reductions to others.
+void Builder::store_row_values(std::span<const Handle> groups) {
+  const Dag& dag = partition.dag;
+  for (Handle vertex = 0; vertex < dag.size(); ++vertex) {
+    if (dag.facts(vertex).reduction == none) continue;
+    const auto is_read_by_elements = [&](const Use& use) {
+      return use.temporary == none && use.access == RowAccess::many_elements &&
+             std::ranges::binary_search(groups, use.group);
+    };
+    for (const Handle id : partition.uses_of[vertex]) {
+      const Use& use = partition.uses[id];
+      for (std::size_t i = 0; is_read_by_elements(use) && i < dag.node(vertex).inputs.size(); ++i) {
+        const Handle input = dag.input(vertex, i);
+        if (use.inputs[i] != none && dag.facts(input).reduction != none &&
+            !partition.must_store[input] &&
+            partition.uses[use.inputs[i]].access == RowAccess::own_element) {
+          obstacles.push_back(input);
+        }
+      }
+    }
+  }
+}
+
+}  // namespace fusewise::fuse

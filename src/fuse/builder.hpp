@@ -1,0 +1,60 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "fuse/scratch.hpp"
+
+namespace fusewise::fuse {
+
+using Term = Formula::Term;
+using TermId = Formula::TermId;
+
+/// Writes out a kernel for each group of a partition. Each node's `Rules` add its terms.
+class Builder {
+ public:
+  explicit Builder(const Partition& planned);
+
+  TermId add_term(Handle group, const Term& term);
+  TermId add_compute(Handle group, const ops::Application& compute, DType dtype,
+                     std::span<const TermId> inputs);
+  /// A scalar that the launch fills in.
+  TermId add_word(Handle group, DType dtype);
+  TermId add_index(Handle group, const Layout& layout, int block = 1);
+  TermId add_load(const Use& use, Place place, Handle origin = none);
+
+  /// The term of a use of `vertex`. A scalar argument has no use, and is passed as `dtype`.
+  TermId term_of(Handle group, Handle use, Handle vertex, DType dtype);
+  TermId input_of(const Use& use, Handle vertex, std::size_t i, DType dtype) {
+    return term_of(use.group, use.inputs[i], partition.dag.input(vertex, i), dtype);
+  }
+
+  /// With whole elements as its fields.
+  Operand operand_of(Role role, const Place& place, Handle origin = none) const;
+  /// Adds one for each part of the elements, and returns the position of the first.
+  std::uint32_t add_operands(Handle group, const Operand& whole, DType dtype);
+  /// A vertex's layout as a loop sees it through `map`.
+  Layout locate(Handle map, Layout layout);
+
+  const Partition& partition;
+  /// Its kernels are in the order of the groups until they are all built.
+  Sequence sequence;
+  std::pmr::vector<Expr> computed;
+  /// The vertices that turned out to need storing. If there are any, the kernels are of no use.
+  std::vector<Handle> obstacles;
+  /// For each group with a product, how its epilogue reads the sums.
+  std::unordered_map<Handle, std::pair<TermId, Layout>> sums;
+
+ private:
+  TermId add_temporary_loads(const Use& use, const Node& node);
+  TermId add_scalar(Handle group, Handle vertex, DType dtype);
+  void finish_loops();
+  void store_row_values(std::span<const Handle> groups);
+
+  const ScratchLayout scratch_;
+  std::vector<TermId> term_of_use_;
+  /// For each group, the scalar arguments that it has and their terms.
+  std::vector<std::vector<std::pair<Handle, TermId>>> scalars_;
+  std::unordered_map<Handle, std::size_t> computed_positions_;
+};
+
+}  // namespace fusewise::fuse

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "fuse/partition.hpp"
+
+namespace fusewise::fuse {
+
+// What one kernel holds. These keep compiling quick, and a launch within CUDA's parameter limit.
+inline constexpr int max_cost = 512, max_operands = 40, max_scalars = 128, max_reductions = 8;
+
+inline bool has_room(const Group& group) {
+  return group.cost < max_cost && group.operands < max_operands && group.scalars < max_scalars;
+}
+
+/// A fuller group takes no further output, so that those it has can still grow.
+inline bool has_room_for_output(const Group& group) {
+  return group.operands <= max_operands * 7 / 10 && group.cost <= max_cost * 3 / 4 &&
+         group.scalars <= max_scalars * 3 / 4 && group.reductions < max_reductions;
+}
+
+/// Whether computing an element-wise vertex at each of its uses costs more than storing it.
+bool repeats_too_much(const Partition& partition, Handle vertex);
+
+/// The use, if any, that computes the whole vertex before all other uses run, and can store it for
+/// them.
+Handle find_producer(const Partition& partition, Handle vertex);
+
+}  // namespace fusewise::fuse

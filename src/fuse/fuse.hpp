@@ -1,0 +1,33 @@
+#pragma once
+
+#include "graph/graph.hpp"
+#include "kernel/backend.hpp"
+#include "kernel/hazards.hpp"
+
+namespace fusewise::fuse {
+
+struct Request {
+  /// As the passes leave it. A tensor parameter's position counts among the input buffers.
+  const Graph& graph;
+  /// The scratch, an output for each root, and the inputs.
+  std::span<const kernel::Buffer> buffers;
+  /// The first so many outputs are the caller's, and may overlap inputs.
+  std::size_t given;
+  /// Sorted by buffer. Kernels may reach these together, as they do the colours of a pixel.
+  std::span<const kernel::FixedDistance> neighbours;
+  const kernel::Backend& backend;
+  /// Whether to compute host scalars in the kernels, rather than pass them in.
+  bool computes_scalars = false;
+};
+
+struct Fused {
+  kernel::Sequence sequence;
+  kernel::Hazards hazards;
+  /// The scalars that the kernels need the host to compute.
+  std::pmr::vector<Expr> computed;
+};
+
+/// Makes kernels of a graph, such that its inputs act as if read before any output is written.
+Fused fuse(const Request& request);
+
+}  // namespace fusewise::fuse

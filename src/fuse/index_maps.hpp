@@ -1,0 +1,50 @@
+#pragma once
+
+#include "fuse/dag.hpp"
+
+namespace fusewise::fuse {
+
+/// Maps from a kernel's indices to a node's: the views between them, composed. This is what pushes
+/// views to the leaves. The handle `none` is the identity.
+class IndexMaps {
+ public:
+  /// The map to a source of shape `source`, given the map to a view of it.
+  Handle through(Handle map, const View& view, const Shape& source);
+  Handle through_broadcast(Handle map, const Shape& shape, const Shape& source) {
+    return shape == source ? map : through(map, View::broadcast(source, shape), source);
+  }
+  Handle through_reshape(Handle map, const Shape& shape, const Shape& source, Handle source_vertex);
+
+  bool same(Handle a, Handle b) const;
+  int count_reshapes(Handle map) const;
+
+  /// Turns a leaf's layout into the loop's. If strides cannot follow some reshape, returns that
+  /// reshape's source vertex; otherwise `none`.
+  Handle locate(Handle map, Layout& layout) const;
+
+  /// A layout that takes its stride along one axis once for every `repeat` positions.
+  struct Repeating {
+    Layout layout;
+    int repeat;
+  };
+  /// For a reshape that defeats `locate` by joining a broadcast axis to the one before, as with a
+  /// scale for each group of weights. Absent unless the joined axis becomes the loop's `axis`.
+  std::optional<Repeating> locate_repeating(Handle map, Layout layout, std::size_t axis) const;
+
+ private:
+  struct Step {
+    View view;
+    /// If a reshape lies above `view`: its source, its shape and the map to it.
+    Handle source_vertex = none;
+    Shape reshaped = {};
+    Handle outer = none;
+  };
+
+  Handle add(const Step& map) { return append(all_, map); }
+  /// Returns the map whose reshape strides cannot follow, with `layout` just beneath it.
+  Handle follow(Handle map, Layout& layout) const;
+
+  std::vector<Step> all_;
+};
+
+}  // namespace fusewise::fuse

@@ -1,0 +1,85 @@
+#include "fuse/cost_model.hpp"
+#include "fuse/rules.hpp"
+#include "ops/checks.hpp"
+
+namespace fusewise::fuse {
+namespace {
+
+const Node::Compute& compute_of(const Dag& dag, Handle vertex) {
+  return *dag.node(vertex).as<Node::Compute>();
+}
+
+void store(Partition& partition, Handle vertex) {
+  const Node& node = partition.dag.node(vertex);
+  Use& use = partition.uses[partition.uses_of[vertex].front()];
+  const Shape read = partition.groups[use.group].shape;
+  if (partition.must_store[vertex] || partition.dag.facts(vertex).reduction != none ||
+      !has_one_use(partition, vertex) || element_count(read) >= element_count(node.shape)) {
+    return partition.store(vertex, find_producer(partition, vertex));
+  }
+  // A lone use of a part of the node needs only that part stored.
+  const Handle map = std::exchange(use.map, none);
+  const Place target = partition.add_temporary(vertex, temporary_dtype(node), read);
+  partition.add_store(
+      vertex, partition.group_for(partition.temporaries.back().written_at_level, read, vertex), map,
+      target);
+}
+
+/// Where the call itself can raise a fault, it does so before it writes to the caller's tensors.
+void check_before_writing(Partition& partition, Handle vertex) {
+  const Request& request = partition.dag.request;
+  if (!request.backend.raises_faults_at_once() || request.given == 0) return;
+  bool is_needed = false;
+  for (const Handle id : partition.uses_of[vertex]) {
+    Use& use = partition.uses[id];
+    use.is_checked_already = use.temporary == none && partition.groups[use.group].level == 0;
+    is_needed = is_needed || use.is_checked_already;
+  }
+  if (!is_needed) return;
+  partition.find_use(
+      vertex, partition.join_group(scattering_group(1, partition.dag.node(vertex).shape)), none);
+}
+
+class ComputeRules final : public Rules {
+  Facts analyze(const Dag& dag, Handle vertex) const override {
+    return dag.facts_over(vertex, dag.request.graph.inputs(vertex),
+                          compute_of(dag, vertex).definition->cost);
+  }
+
+  void place(Partition& partition, Handle vertex) const override {
+    if (needs_storing(partition, vertex) || repeats_too_much(partition, vertex))
+      store(partition, vertex);
+    if (ops::is_check(compute_of(partition.dag, vertex).definition))
+      check_before_writing(partition, vertex);
+  }
+
+  void expand(Partition& partition, Handle vertex, Handle use) const override {
+    partition.groups[partition.uses[use].group].cost +=
+        compute_of(partition.dag, vertex).definition->cost;
+    Rules::expand(partition, vertex, use);
+  }
+
+  TermId build(Builder& builder, Handle vertex, const Use& use) const override {
+    const Node& node = builder.partition.dag.node(vertex);
+    if (use.is_checked_already) return builder.input_of(use, vertex, 0, node.dtype);
+    Term term{
+        .kind = Formula::Kind::compute, .dtype = node.dtype, .compute = *node.as<Node::Compute>()};
+    for (; term.arity < node.inputs.size(); ++term.arity) {
+      term.inputs[term.arity] =
+          builder.input_of(use, vertex, term.arity, term.compute.operand_dtypes[term.arity]);
+    }
+    if (ops::is_check(term.compute.definition)) {
+      Kernel& kernel = builder.sequence.kernels[use.group];
+      kernel.loop.checks = true;
+      if (!kernel.fault_term) kernel.fault_term = builder.add_word(use.group, uint64);
+      term.inputs[term.arity++] = *kernel.fault_term;
+    }
+    return builder.add_term(use.group, term);
+  }
+};
+
+}  // namespace
+
+const Rules& rules_for(const Node::Compute& /*kind*/) { return instance<ComputeRules>; }
+
+}  // namespace fusewise::fuse

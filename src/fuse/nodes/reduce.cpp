@@ -1,0 +1,79 @@
+#include "fuse/cost_model.hpp"
+#include "fuse/rules.hpp"
+#include "ops/rescaling.hpp"
+
+namespace fusewise::fuse {
+namespace {
+
+class ReduceRules final : public Rules {
+  /// It is computed once or else stored, so nothing above it repeats what lies beneath.
+  Facts analyze(const Dag& /*dag*/, Handle vertex) const override {
+    return {.cost = 1, .reduction = vertex};
+  }
+
+  std::vector<DType> result_dtypes(const Node& node) const override {
+    std::vector<DType> dtypes;
+    dtypes.reserve(node.inputs.size());
+    for (const Expr& input : node.inputs) dtypes.push_back(traits(input.dtype()).compute);
+    return dtypes;
+  }
+
+  /// It needs a group with its own rows.
+  bool fits(const Partition& partition, Handle vertex, const Use& use) const override {
+    const Group& group = partition.groups[use.group];
+    const Rows rows = partition.dag.rows(vertex);
+    return has_room(group) && use.access == RowAccess::own_element && group.axis == rows.axis &&
+           group.shape == rows.shape && group.reductions < max_reductions;
+  }
+
+  void place(Partition& partition, Handle vertex) const override {
+    if (needs_storing(partition, vertex) || !has_one_use(partition, vertex)) {
+      partition.store(vertex, find_producer(partition, vertex));
+    }
+  }
+
+  void expand(Partition& partition, Handle vertex, Handle use) const override {
+    const Node& node = partition.dag.node(vertex);
+    const Handle id = partition.uses[use].group;
+    Group& group = partition.groups[id];
+    ++group.cost;
+    // A fallback's reductions are in passes of their own.
+    if (group.reductions == 0 || !node_of(node.inputs[0]).applies(ops::if_needed_definition))
+      ++group.reductions;
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      const Handle found = partition.find_use(partition.dag.input(vertex, i), id, none);
+      partition.uses[use].inputs[i] = found;
+    }
+  }
+
+  TermId build(Builder& builder, Handle vertex, const Use& use) const override {
+    const Node& node = builder.partition.dag.node(vertex);
+    Term term{.kind = Formula::Kind::reduce,
+              .dtype = node.dtype,
+              .reducer = node.as<Node::Reduce>()->reducer};
+    for (const Expr& input : node.inputs) {
+      term.inputs[term.arity] = builder.input_of(use, vertex, term.arity, input.dtype());
+      ++term.arity;
+    }
+    const TermId first = builder.add_term(use.group, term);
+    while (++term.slot < term.arity) {
+      term.dtype = node.inputs[term.slot].dtype();
+      builder.add_term(use.group, term);
+    }
+    return first;
+  }
+};
+
+class ResultRules final : public Rules {
+  TermId build(Builder& builder, Handle vertex, const Use& use) const override {
+    const Node& node = builder.partition.dag.node(vertex);
+    return builder.input_of(use, vertex, 0, node.dtype) + node.as<Node::Result>()->position;
+  }
+};
+
+}  // namespace
+
+const Rules& rules_for(const Node::Reduce& /*kind*/) { return instance<ReduceRules>; }
+const Rules& rules_for(const Node::Result& /*kind*/) { return instance<ResultRules>; }
+
+}  // namespace fusewise::fuse

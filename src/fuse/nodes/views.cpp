@@ -1,0 +1,60 @@
+#include "fuse/rules.hpp"
+
+namespace fusewise::fuse {
+namespace {
+
+/// A view computes nothing: it changes the map through which a group reads its source.
+class ViewRules : public Rules {
+  virtual Handle map_to_source(Partition& partition, Handle vertex, Handle map) const = 0;
+
+  void expand(Partition& partition, Handle vertex, Handle use) const final {
+    const Handle map = map_to_source(partition, vertex, partition.uses[use].map);
+    const Handle found =
+        partition.find_use(partition.dag.input(vertex, 0), partition.uses[use].group, map);
+    partition.uses[use].inputs[0] = found;
+  }
+
+  TermId build(Builder& builder, Handle vertex, const Use& use) const final {
+    return builder.input_of(use, vertex, 0, builder.partition.dag.node(vertex).dtype);
+  }
+};
+
+class AffineViewRules final : public ViewRules {
+  bool fits(const Partition&, Handle, const Use&) const override { return true; }
+
+  Handle map_to_source(Partition& partition, Handle vertex, Handle map) const override {
+    const Node& node = partition.dag.node(vertex);
+    return partition.maps.through(map, *node.as_view(), node.inputs[0].shape());
+  }
+};
+
+class ReshapeRules final : public ViewRules {
+  /// Reshaping the target instead works even where the source's strides would not allow it.
+  void write(Partition& partition, Handle vertex, const Place& target, int level) const override {
+    const Node& node = partition.dag.node(vertex);
+    const std::optional<Layout> layout = target.layout.shape == node.shape
+                                             ? try_reshape(target.layout, node.inputs[0].shape())
+                                             : std::nullopt;
+    if (!layout) return Rules::write(partition, vertex, target, level);
+    partition.request_write(partition.dag.input(vertex, 0),
+                            {target.is_temporary, target.position, target.dtype, *layout}, level);
+  }
+
+  bool fits(const Partition& partition, Handle /*vertex*/, const Use& use) const override {
+    constexpr int max_reshapes = 4;
+    return partition.maps.count_reshapes(use.map) < max_reshapes;
+  }
+
+  Handle map_to_source(Partition& partition, Handle vertex, Handle map) const override {
+    const Node& node = partition.dag.node(vertex);
+    return partition.maps.through_reshape(map, node.shape, node.inputs[0].shape(),
+                                          partition.dag.input(vertex, 0));
+  }
+};
+
+}  // namespace
+
+const Rules& rules_for(const Node::AffineView& /*kind*/) { return instance<AffineViewRules>; }
+const Rules& rules_for(const Node::Reshape& /*kind*/) { return instance<ReshapeRules>; }
+
+}  // namespace fusewise::fuse

@@ -1,0 +1,184 @@
+#include "fuse/cost_model.hpp"
+#include "fuse/rules.hpp"
+
+namespace fusewise::fuse {
+
+Partition::Partition(const Dag& graph, const std::vector<bool>& to_store)
+    : dag(graph),
+      must_store(to_store),
+      uses_of(to_store.size()),
+      writes_(to_store.size()),
+      components_(find_components(graph)),
+      last_in_component_(components_.size(), none) {
+  uses.reserve(to_store.size());
+  for (std::size_t buffer = output_buffer(0); const Handle root : dag.request.graph.roots()) {
+    const auto& [dtype, layout, address] = dag.request.buffers[buffer];
+    if (element_count(layout.shape) > 0) request_write(root, {false, buffer, dtype, layout}, 0);
+    ++buffer;
+  }
+
+  for (Handle vertex = dag.size(); vertex-- > 0;) {
+    const Rules& rules = rules_of(dag.node(vertex));
+    for (const auto& [target, level] : writes_[vertex]) rules.write(*this, vertex, target, level);
+    if (uses_of[vertex].empty()) continue;
+    rules.place(*this, vertex);
+    for (const Handle use : uses_of[vertex]) {
+      if (uses[use].temporary != none || dag.node(vertex).inputs.empty()) continue;
+      --groups[uses[use].group].operands;
+      rules.expand(*this, vertex, use);
+    }
+  }
+}
+
+void Partition::request_write(Handle vertex, const Place& target, int level) {
+  if (!dag.is_argument(vertex)) return writes_[vertex].push_front({target, level});
+  add_store(vertex, join_group({level, target.layout.shape}), none, target);
+}
+
+Handle Partition::group_for(int level, const Shape& shape, Handle vertex) {
+  const Facts& facts = dag.facts(vertex);
+  if (facts.reduction != none) {
+    if (const Rows rows = dag.rows(facts.reduction);
+        shape == dag.node(vertex).shape || shape == rows.shape) {
+      return join_group({level, rows.shape, facts.product, rows.axis}, vertex);
+    }
+  }
+  return join_group({level, shape, facts.product}, vertex);
+}
+
+Handle Partition::join_group(const Group& wanted, Handle vertex) {
+  while (wanted.level >= std::ssize(last_in_level_)) last_in_level_.push_back(none);
+  Handle& last = vertex == none || components_.empty() ? last_in_level_[wanted.level]
+                                                       : last_in_component_[components_[vertex]];
+  const std::optional<std::size_t>& axis = wanted.axis;
+  // Looking only at the latest groups keeps planning linear.
+  int tries = 16;
+  for (Handle id = last; id != none && tries-- > 0; id = groups[id].next) {
+    Group& group = groups[id];
+    const bool takes_axis = !axis || group.axis == axis || (!group.axis && !group.has_met_product);
+    if (has_room_for_output(group) && takes_axis && group.level == wanted.level &&
+        group.follows == wanted.follows && group.scatters == wanted.scatters &&
+        group.turn == wanted.turn && group.shape == wanted.shape) {
+      if (axis) group.axis = axis;
+      return id;
+    }
+  }
+  const Handle added = append(groups, wanted);
+  groups[added].next = std::exchange(last, added);
+  return added;
+}
+
+/// Where each row reads its own element it also gives one plain map, so that all such uses of the
+/// node are one.
+std::pair<RowAccess, Handle> Partition::look_from_row(const Group& group, const Node& node,
+                                                      Handle map) {
+  if (!group.axis) return {RowAccess::many_elements, map};
+  const Layout dense{node.shape, row_major_strides(node.shape)};
+  Layout seen = dense;
+  if (maps.locate(map, seen) != none || seen.strides[*group.axis] != 0)
+    return {RowAccess::many_elements, map};
+  const std::optional<View> own = View::of_rows(node.shape, group.shape, *group.axis);
+  if (!own || !same_strides(group.shape, seen.strides, own->of(dense).strides))
+    return {RowAccess::one_element, map};
+  return {RowAccess::own_element, maps.through(none, *own, node.shape)};
+}
+
+Handle Partition::find_use(Handle vertex, Handle group, Handle map) {
+  if (dag.is_argument(vertex)) {
+    ++groups[group].scalars;
+    return none;
+  }
+  const auto [access, plain_map] = look_from_row(groups[group], dag.node(vertex), map);
+  int tries = 4 * max_operands;
+  for (const Handle id : uses_of[vertex]) {
+    if (tries-- == 0) break;
+    if (Use& use = uses[id];
+        use.group == group && use.temporary == none && maps.same(use.map, plain_map)) {
+      use.access = access;  // The group may have got its axis since.
+      return id;
+    }
+  }
+  ++groups[group].operands;  // Until it is expanded, a use may yet become a load.
+  return uses_of[vertex].emplace_front(append(uses, {group, plain_map, access}));
+}
+
+void Partition::add_store(Handle vertex, Handle group, Handle map, Place target,
+                          std::size_t result) {
+  Group& own = groups[group];
+  ++own.operands;
+  if (own.axis && target.layout.shape != own.shape) {
+    const View rows = View::of_rows(target.layout.shape, own.shape, *own.axis).value();
+    map = maps.through(none, rows, target.layout.shape);
+    target.layout = rows.of(target.layout);
+  }
+  stores.push_back({vertex, group, target, find_use(vertex, group, map), result});
+}
+
+Place Partition::add_temporary(Handle vertex, DType dtype, const Shape& shape, Handle producer) {
+  Temporary temporary{dtype, shape, 0, std::numeric_limits<int>::max(),
+                      temporary_strides(vertex, shape)};
+  for (const Handle id : uses_of[vertex]) {
+    const int level = groups[uses[id].group].level;
+    temporary.written_at_level =
+        std::max(temporary.written_at_level, level + (id == producer ? 0 : 1));
+    temporary.last_read_at_level = std::min(temporary.last_read_at_level, level);
+    if (id != producer && uses[id].temporary == none)
+      uses[id].temporary = static_cast<Handle>(temporaries.size());
+  }
+  temporaries.push_back(temporary);
+  return {true, temporaries.size() - 1, dtype, {shape, temporary.strides}};
+}
+
+/// Values for each row lie in the order of the tensor that is reduced. The kernel that writes them
+/// can then merge its axes, and its stores fill whole cache lines.
+Strides Partition::temporary_strides(Handle vertex, const Shape& shape) const {
+  const Handle reduction = dag.facts(vertex).reduction;
+  // No other order suits every reshape.
+  const auto is_reshaped = [&](Handle id) { return maps.count_reshapes(uses[id].map) > 0; };
+  if (reduction == none || dag.node(reduction).shape != shape ||
+      std::ranges::any_of(uses_of[vertex], is_reshaped)) {
+    return row_major_strides(shape);
+  }
+  // Looking only so far beneath it keeps planning linear.
+  for (int steps = 16; steps > 0 && dag.node(vertex).shape.size() == shape.size(); --steps) {
+    if (const std::optional<Stored> model = dag.find_stored(vertex)) {
+      return dense_strides_like({shape, model->layout.strides});
+    }
+    const Node& node = dag.node(vertex);
+    if (!node.as<Node::Reduce>() && !node.as<Node::Result>() && !node.as<Node::Compute>()) break;
+    vertex = dag.input(
+        vertex, std::ranges::max_element(node.inputs, {}, &Expr::size) - node.inputs.begin());
+  }
+  return row_major_strides(shape);
+}
+
+void Partition::store(Handle vertex, Handle producer) {
+  const Node& node = dag.node(vertex);
+  std::vector<Place> targets;
+  for (const DType dtype : rules_of(node).result_dtypes(node))
+    targets.push_back(add_temporary(vertex, dtype, node.shape, producer));
+  const Handle group = producer != none
+                           ? uses[producer].group
+                           : group_for(temporaries.back().written_at_level, node.shape, vertex);
+  for (std::size_t i = 0; i < targets.size(); ++i) add_store(vertex, group, none, targets[i], i);
+}
+
+Place Partition::provide_copy(Handle vertex, DType dtype, const Shape& padded, const Layout& layout,
+                              int level) {
+  for (auto& [target, written_at_level] : writes_[vertex]) {
+    if (!target.is_temporary) continue;
+    Temporary& copy = temporaries[target.position];
+    if (copy.source == vertex && copy.dtype == dtype && copy.shape == padded &&
+        target.layout.strides == layout.strides) {
+      copy.written_at_level = written_at_level = std::max(written_at_level, level + 1);
+      copy.last_read_at_level = std::min(copy.last_read_at_level, level);
+      return target;
+    }
+  }
+  const Place target{true, temporaries.size(), dtype, layout};
+  temporaries.push_back({dtype, padded, level + 1, level, {}, vertex});
+  request_write(vertex, target, level + 1);
+  return target;
+}
+
+}  // namespace fusewise::fuse

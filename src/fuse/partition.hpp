@@ -1,0 +1,163 @@
+#pragma once
+
+#include <forward_list>
+
+#include "fuse/index_maps.hpp"
+
+namespace fusewise::fuse {
+
+/// A fusion group: the nodes that will share a kernel. Those of level 0 write the outputs; the
+/// others write temporaries for lower levels, and run before them.
+struct Group {
+  int level;
+  Shape shape;
+  /// Only nodes that follow the same product join, so that each product gets its own epilogue.
+  Handle follows = none;
+  /// That of its rows, if it has any.
+  std::optional<std::size_t> axis = {};
+  /// Whether it has met a product, and the one whose epilogue it is, if any.
+  bool has_met_product = false;
+  Handle product = none;
+  /// Such a group is a plain loop, and runs after the others of its level.
+  bool scatters = false;
+  /// Scatters run in the order of their turns, so that the last put of a chain wins.
+  int turn = 0;
+  int cost = 0;
+  int operands = 0;
+  int scalars = 0;
+  int reductions = 0;
+  /// The group made before it in its level, or in its component if there are components.
+  Handle next = none;
+};
+
+/// What a row of a group reads of a node.
+enum class RowAccess : std::uint8_t {
+  many_elements,
+  one_element,
+  /// The node has an element for each row, and each row reads its own.
+  own_element,
+};
+
+/// A group's need for a node, through one index map.
+struct Use {
+  Handle group;
+  Handle map;
+  RowAccess access;
+  /// If not `none`, the group loads the node from here, and any further results from the next ones.
+  Handle temporary = none;
+  /// For each input, the group's use of it. One that is a scalar argument, or stays in memory, has
+  /// none.
+  std::array<Handle, ops::max_operands> inputs = {none, none, none, none, none, none};
+  /// Of a gather, among the `sources`.
+  Handle source = none;
+  /// If the node is a check, whether an earlier kernel makes it.
+  bool is_checked_already = false;
+};
+
+/// Part of a buffer or of a temporary.
+struct Place {
+  bool is_temporary;
+  std::size_t position;
+  DType dtype;
+  Layout layout;
+};
+
+struct Temporary {
+  DType dtype;
+  Shape shape;
+  int written_at_level;
+  int last_read_at_level;
+  /// Dense. Only a temporary that stands in for a vertex has them.
+  Strides strides = {};
+  /// The vertex that it holds, if it is a copy for a product or a gather.
+  Handle source = none;
+};
+
+/// Decides what fuses: which groups there are, which nodes each computes, and which nodes are
+/// stored in between. It walks the graph once, from the roots down, and asks each node's `Rules`.
+class Partition {
+ public:
+  struct Store {
+    Handle vertex;
+    Handle group;
+    Place target;
+    Handle use;
+    std::size_t result;
+  };
+
+  /// A `Node::Scatter` that updates its target in place, or a `Node::LastWriter`.
+  struct Scatter {
+    Handle vertex;
+    Handle group;
+    Place target;
+    /// Uses.
+    Handle indices;
+    Handle values = none;
+    /// The buffer that the target must remain part of.
+    std::size_t buffer = 0;
+  };
+
+  struct Contraction {
+    Handle vertex;
+    Handle group;
+    MatrixFormat format;
+    BySide<Place> matrices;
+  };
+
+  Partition(const Dag& graph, const std::vector<bool>& to_store);
+
+  /// Asks for a vertex to be written to `target` by a group of `level`.
+  void request_write(Handle vertex, const Place& target, int level);
+  /// Has a group compute the vertex and store it there.
+  void add_store(Handle vertex, Handle group, Handle map, Place target, std::size_t result = 0);
+  /// A group like `wanted` that has room, or else a new one.
+  Handle join_group(const Group& wanted, Handle vertex = none);
+  /// A vertex with a reduction gets a group with that reduction's rows.
+  Handle group_for(int level, const Shape& shape, Handle vertex);
+  /// A group's use of a vertex, which is added if it is new.
+  Handle find_use(Handle vertex, Handle group, Handle map);
+
+  /// Adds a temporary for one of a vertex's results, which every use but `producer` then loads.
+  Place add_temporary(Handle vertex, DType dtype, const Shape& shape, Handle producer = none);
+  /// Stores all of a vertex for its uses. `producer` is one that computes it anyway.
+  void store(Handle vertex, Handle producer = none);
+  /// A copy of a vertex for a group of `level` to read. Those that need the same copy share it.
+  Place provide_copy(Handle vertex, DType dtype, const Shape& padded, const Layout& layout,
+                     int level);
+
+  const Dag& dag;
+  const std::vector<bool>& must_store;
+  IndexMaps maps;
+  std::vector<Group> groups;
+  std::vector<Use> uses;
+  /// For each vertex, the newest first.
+  std::vector<std::forward_list<Handle>> uses_of;
+  std::vector<Store> stores;
+  std::vector<Temporary> temporaries;
+  std::vector<Contraction> contractions;
+  std::vector<Place> sources;
+  std::vector<Scatter> scatters;
+
+ private:
+  struct Write {
+    Place target;
+    int level;
+  };
+
+  std::pair<RowAccess, Handle> look_from_row(const Group& group, const Node& node, Handle map);
+  Strides temporary_strides(Handle vertex, const Shape& shape) const;
+
+  /// For each vertex, until it has a group.
+  std::vector<std::forward_list<Write>> writes_;
+  std::vector<Handle> components_;
+  /// The latest group of each level, and of each component.
+  std::vector<Handle> last_in_level_;
+  std::vector<Handle> last_in_component_;
+};
+
+/// A temporary holds unrounded values, so that splitting changes no result.
+inline DType temporary_dtype(const Node& node) {
+  return node.keeps_bits ? node.dtype : traits(node.dtype).compute;
+}
+
+}  // namespace fusewise::fuse

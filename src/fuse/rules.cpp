@@ -1,0 +1,66 @@
+#include "fuse/rules.hpp"
+
+#include "core/fail.hpp"
+#include "fuse/cost_model.hpp"
+
+namespace fusewise::fuse {
+
+const Rules& rules_of(const Node& node) {
+  return *std::visit(
+      Overloaded{[](const auto& kind) { return &rules_for(kind); },
+                 // Like a scalar parameter, it is an argument of its kernels.
+                 [](const Scalar&) { return &rules_for(Node::Parameter{}); },
+                 [&]<OneOf<Node::TensorInput, Node::MaskedView, Node::Composite> Kind>(
+                     const Kind&) -> const Rules* {
+                   fail<Error>("internal error: the passes left a {} in the graph.", name_of(node));
+                 }},
+      node.kind);
+}
+
+Facts Rules::analyze(const Dag& dag, Handle vertex) const {
+  return dag.facts_over(vertex, dag.request.graph.inputs(vertex), 0);
+}
+
+void Rules::write(Partition& partition, Handle vertex, const Place& target, int level) const {
+  const Shape& shape = target.layout.shape;
+  const Handle map =
+      partition.maps.through_broadcast(none, shape, partition.dag.node(vertex).shape);
+  partition.add_store(vertex, partition.group_for(level, shape, vertex), map, target);
+}
+
+bool Rules::fits(const Partition& partition, Handle /*vertex*/, const Use& use) const {
+  return has_room(partition.groups[use.group]);
+}
+
+bool Rules::needs_storing(const Partition& partition, Handle vertex) const {
+  return partition.must_store[vertex] ||
+         !std::ranges::all_of(partition.uses_of[vertex], [&](Handle use) {
+           return fits(partition, vertex, partition.uses[use]);
+         });
+}
+
+void Rules::place(Partition& partition, Handle vertex) const {
+  if (needs_storing(partition, vertex)) partition.store(vertex);
+}
+
+void Rules::expand(Partition& partition, Handle vertex, Handle use) const {
+  const Node& node = partition.dag.node(vertex);
+  const Handle group = partition.uses[use].group, map = partition.uses[use].map;
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+    const Handle input = partition.dag.input(vertex, i);
+    const Handle found = partition.find_use(
+        input, group,
+        partition.dag.is_argument(input)
+            ? none
+            : partition.maps.through_broadcast(map, node.shape, node.inputs[i].shape()));
+    partition.uses[use].inputs[i] = found;
+  }
+}
+
+void PiecewiseRules::place(Partition& partition, Handle vertex) const {
+  const Node& node = partition.dag.node(vertex);
+  const Place target = partition.add_temporary(vertex, temporary_dtype(node), node.shape);
+  write(partition, vertex, target, partition.temporaries.back().written_at_level);
+}
+
+}  // namespace fusewise::fuse

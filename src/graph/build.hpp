@@ -1,0 +1,36 @@
+#pragma once
+
+// Constructors that work out a node's shape and flags. Given a step that would change nothing, they
+// return its input.
+
+#include "graph/node.hpp"
+
+namespace fusewise {
+
+Expr compute_node(const Node::Compute& compute, DType result, std::vector<Expr> operands,
+                  Node::Flags flags = {});
+/// `where` for two operands of one dtype, which may keep their bits.
+Expr choose_node(const Expr& mask, const Expr& a, const Expr& b, bool keeps_bits);
+
+/// Without a device, it is evaluated wherever the rest of its expression is.
+Expr index_node(const Shape& shape, std::optional<Device> device, int block = 1);
+
+// A view of a tensor is a tensor, so that a write to the elements that it skips leaves it alone.
+Expr view_node(const Expr& source, const View& view);
+Expr reshape_node(const Expr& source, const Shape& shape);
+
+/// The parts have one dtype, and one shape apart from `axis`.
+Expr concat_node(std::span<const Expr> parts, std::size_t axis);
+
+/// An expression for each value of the reducer's tuple.
+std::vector<Expr> reduce_node(ops::Reducer reducer, std::vector<Expr> inputs, AxisSet axes);
+
+Expr gather_node(const Expr& indices, const Expr& source, std::size_t axis, const Shape& shape);
+
+/// `x` with the dtype `dtype`. Unlike `astype`, it leaves a 16-bit value unrounded.
+Expr promote_to(const Expr& x, DType dtype);
+
+/// `x` as a tensor of `dtype` would hold it, where `x` is weak and must fit.
+Expr adopt_scalar(std::string_view operation, const Expr& x, DType dtype);
+
+}  // namespace fusewise

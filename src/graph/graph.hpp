@@ -1,0 +1,54 @@
+#pragma once
+
+#include <memory_resource>
+
+#include "graph/node.hpp"
+
+namespace fusewise {
+
+/// A position in a vector, such as that of a graph's vertices.
+using Handle = std::int32_t;
+inline constexpr Handle none = -1;
+
+template <class Vector>
+Handle append(Vector& all, const typename Vector::value_type& item) {
+  all.push_back(item);
+  return static_cast<Handle>(all.size() - 1);
+}
+
+/// The distinct nodes beneath some expressions, numbered so that each comes after its inputs.
+class Graph {
+ public:
+  /// It allocates as `exprs` does.
+  explicit Graph(std::pmr::vector<Expr> exprs);
+  Graph(Graph&&) = default;
+  /// Its vertices point into its own memory, so it takes the other's allocator too.
+  Graph& operator=(Graph&& other) noexcept {
+    std::destroy_at(this);
+    return *std::construct_at(this, std::move(other));
+  }
+
+  Handle size() const { return static_cast<Handle>(vertices_.size()); }
+  const Expr& expr(Handle vertex) const { return *vertices_[vertex].expr; }
+  const Node& node(Handle vertex) const { return node_of(expr(vertex)); }
+  std::span<const Handle> inputs(Handle vertex) const {
+    return std::span(edges_).subspan(vertices_[vertex].first_edge, node(vertex).inputs.size());
+  }
+  std::span<const Handle> roots() const { return std::span(edges_).first(exprs_.size()); }
+
+ private:
+  struct Vertex {
+    const Expr* expr;
+    std::size_t first_edge;
+  };
+
+  std::pmr::vector<Expr> exprs_;
+  std::pmr::vector<Vertex> vertices_;
+  /// The roots, then the inputs of each vertex.
+  std::pmr::vector<Handle> edges_;
+};
+
+/// A line for each vertex.
+std::string to_string(const Graph& graph);
+
+}  // namespace fusewise

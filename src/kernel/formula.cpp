@@ -1,0 +1,37 @@
+#include "kernel/formula.hpp"
+
+#include <fmt/ranges.h>
+
+#include "ops/catalogue.hpp"
+
+namespace fusewise::kernel {
+
+Epilogue Formula::as_epilogue() const {
+  if (terms.size() == 2) return Epilogue::plain;
+  if (terms.size() != 4) return Epilogue::general;
+  const Term &addend = terms[terms[0].kind == Kind::product ? 1 : 0], &sum = terms[2];
+  const bool adds_load = addend.kind == Kind::load && addend.dtype == terms[3].dtype &&
+                         sum.compute.definition == &ops::row(ops::Code::add).definition;
+  return adds_load ? Epilogue::bias : Epilogue::general;
+}
+
+void Formula::add_to(Key& key) const {
+  key.add(terms.size());
+  for (const auto& [kind, dtype, arity, slot, inputs, compute, reducer] : terms) {
+    key.add(kind, dtype, arity, slot, inputs, reducer);
+    if (kind == Kind::compute) key.add(compute.definition, compute.options, compute.operand_dtypes);
+  }
+}
+
+std::string Formula::to_string(std::size_t id) const {
+  const Term& term = terms[id];
+  constexpr std::array<std::string_view, 6> kinds{"load", "index", "scalar", "matmul", "", "store"};
+  std::string text = term.kind == Kind::store ? "" : fmt::format("t{} = ", id);
+  text += term.kind == Kind::reduce    ? ops::to_string(term.reducer)
+          : term.kind == Kind::compute ? term.compute.definition->name
+                                       : kinds[static_cast<std::size_t>(term.kind)];
+  if (term.arity != 0) text += fmt::format("(t{})", fmt::join(term.used_inputs(), ", t"));
+  return fmt::format("{}: {}", text, fusewise::to_string(term.dtype));
+}
+
+}  // namespace fusewise::kernel

@@ -1,0 +1,214 @@
+// Traces a kernel's terms into the programs of primitives that regions.hpp lists.
+
+#include "ir/builder.hpp"
+#include "kernel/nesting.hpp"
+#include "kernel/tracer.hpp"
+#include "ops/encoding.hpp"
+
+namespace fusewise::kernel {
+namespace {
+
+using ir::Value;
+using ops::Element;
+using Term = Formula::Term;
+
+/// Where a term waits.
+struct Place {
+  /// Of its parts. A real term does not use the second.
+  std::array<std::size_t, 2> ports;
+  DType word;
+
+  Place moved_by(std::size_t distance) const {
+    return {{ports[0] + distance, ports[1] + distance}, word};
+  }
+};
+
+void hold(const Term& term, const Element& x, Place place) {
+  for (std::size_t part = 0; part < count_parts(term.dtype); ++part) {
+    Value bits = part == 0 ? x.bits : x.imag_bits;
+    if (!has_own_bits(term)) {
+      const Value value = part == 0 ? x.value : x.imag;
+      bits = value.type() == bool_ ? value : unsigned_bits(value);
+    }
+    ir::Builder::current().store(place.ports[part], convert(bits, place.word).id());
+  }
+}
+
+Element recall(const Term& term, Place place) {
+  const DType dtype = held_dtype(term);
+  const auto part = [&](std::size_t port) {
+    return convert(read_port(place.word, port), ops::bits_dtype(dtype));
+  };
+  const Value real = part(place.ports[0]);
+  const Element x = ops::decode(dtype, real, is_complex(dtype) ? part(place.ports[1]) : Value());
+  return has_own_bits(term) ? x : Element{term.dtype, x.value, x.imag};
+}
+
+}  // namespace
+
+class Nesting::Lowering {
+ public:
+  Lowering(const Nesting& whole, const Version& version, const PortMap& ports, ir::Natives natives,
+           Keeping keeping)
+      : whole_(whole),
+        version_(version),
+        formula_(whole.formula_of(version)),
+        timings_(version.timings),
+        nest_(whole.nest_),
+        ports_(ports),
+        natives_(natives),
+        keeping_(keeping) {}
+
+  ir::Program element_program(int pass) const {
+    const bool is_last = pass + 1 == version_.end_pass;
+    return trace([&](Tracer& tracer, int copy, std::size_t i) {
+      const Term& term = formula_.terms[i];
+      const Timing& timing = timings_[i];
+      const bool has_slots = !timing.slots.empty() && (timing.is_per_row || keeps(timing));
+      if (is_reduced_in(pass, i)) {
+        hold(term, coerce(tracer.trace(term.inputs[term.slot]), held_dtype(term)),
+             place_of(timing.accumulators, copy));
+      } else if (has_slots &&
+                 (timing.is_per_row || (timing.first_pass < pass && pass <= timing.last_pass))) {
+        tracer.give(i, recall(term, place_of(timing.slots, copy)));
+      } else if (has_slots && timing.first_pass == pass) {
+        hold(term, tracer.trace(i), place_of(timing.slots, copy));
+      } else if (is_last && term.kind == Formula::Kind::store && !timing.is_per_row) {
+        tracer.trace(i);
+      }
+    });
+  }
+
+  /// It computes the row values that `next` reads, and without `next` it stores the rows.
+  ir::Program row_program(const ir::Program* next) const {
+    return trace([&](Tracer& tracer, int copy, std::size_t i) {
+      const Term& term = formula_.terms[i];
+      const Timing& timing = timings_[i];
+      if (!timing.is_per_row) return;
+      recall_if_total(tracer, copy, i);
+      if (next == nullptr) {
+        if (term.kind == Formula::Kind::store) tracer.trace(i);
+      } else if (!timing.slots.empty()) {
+        const Place place = place_of(timing.slots, copy);
+        if (next->loads(place.ports[0]) || next->loads(place.ports[1])) {
+          hold(term, tracer.trace(i), place);
+        }
+      }
+    });
+  }
+
+  ir::Program deciding_program() const {
+    const std::vector<std::size_t>& conditions = whole_.usual_formula_.value().conditions;
+    std::optional<Value> is_needed;
+    return trace([&](Tracer& tracer, int copy, std::size_t i) {
+      recall_if_total(tracer, copy, i);
+      if (std::ranges::find(conditions, i) == conditions.end()) return;
+      const Value is_true = tracer.trace(i).value;
+      is_needed = is_needed ? *is_needed | is_true : is_true;
+      if (copy + 1 < ports_.copies || i < std::ranges::max(conditions)) return;
+      const Place place = place_of(nest_.fallback.value().slot);
+      ir::Builder::current().store(place.ports[0], convert(*is_needed, place.word).id());
+    });
+  }
+
+  ir::Program combining_program(int pass) const {
+    const Region& region = nest_.regions[pass];
+    const std::size_t first_port = nest_.port_of(region.first_accumulator);
+    return trace([&](Tracer& /*tracer*/, int copy, std::size_t i) {
+      const Term& term = formula_.terms[i];
+      if (!is_reduced_in(pass, i) || term.slot != 0) return;
+      const auto place = [&](std::size_t result, std::size_t distance) {
+        return place_of(timings_[i + result].accumulators, copy).moved_by(distance - first_port);
+      };
+      std::vector<Element> tuples;
+      for (const std::size_t distance : {std::size_t{0}, region.accumulator_count}) {
+        for (std::size_t j = 0; j < term.arity; ++j)
+          tuples.push_back(recall(formula_.terms[i + j], place(j, distance)));
+      }
+      for (std::size_t j = 0; j < term.arity; ++j) {
+        hold(formula_.terms[i + j], ops::combine(term.reducer, tuples, j), place(j, 0));
+      }
+    });
+  }
+
+  /// For a kernel with no pass.
+  ir::Program only_program() const {
+    return trace([](Tracer& tracer, int /*copy*/, std::size_t i) { tracer.trace(i); });
+  }
+
+ private:
+  /// The program that `visit` records when it is shown each term of each copy.
+  ir::Program trace(const std::function<void(Tracer&, int, std::size_t)>& visit) const {
+    ir::Builder builder(natives_);  // NOLINT(misc-const-correctness): tracing changes it.
+    for (int copy = 0; copy < ports_.copies; ++copy) {
+      Tracer tracer(formula_, ports_, copy);
+      if (&formula_ != &whole_.formula_) {
+        for (const std::size_t i : whole_.usual_formula_.value().blank_reductions) {
+          const DType dtype = formula_.terms[i].dtype;
+          tracer.give(i, {dtype, ir::constant(dtype, 0)});
+        }
+      }
+      for (std::size_t i = 0; i < formula_.terms.size(); ++i) {
+        if (whole_.is_live(version_, i)) visit(tracer, copy, i);
+      }
+    }
+    return builder.finish();
+  }
+
+  bool keeps(const Timing& timing) const {
+    return keeping_ == Keeping::all_values ||
+           (keeping_ == Keeping::costly_values && timing.cost >= costly);
+  }
+
+  bool is_reduced_in(int pass, std::size_t term) const {
+    return formula_.terms[term].kind == Formula::Kind::reduce && timings_[term].ready == pass + 1;
+  }
+
+  void recall_if_total(Tracer& tracer, int copy, std::size_t term) const {
+    if (formula_.terms[term].kind != Formula::Kind::reduce) return;
+    tracer.give(term, recall(formula_.terms[term], place_of(timings_[term].accumulators, copy)));
+  }
+
+  Place place_of(std::size_t slot) const {
+    return {{nest_.port_of(slot)}, integer_dtype(nest_.slots[slot].bits, false)};
+  }
+
+  Place place_of(std::span<const std::size_t> slots, int copy) const {
+    const std::size_t parts = slots.size() / static_cast<std::size_t>(ports_.copies);
+    slots = slots.subspan(static_cast<std::size_t>(copy) * parts, parts);
+    return {{nest_.port_of(slots.front()), nest_.port_of(slots.back())},
+            integer_dtype(nest_.slots[slots.front()].bits, false)};
+  }
+
+  const Nesting& whole_;
+  const Version& version_;
+  const Formula& formula_;
+  std::span<const Timing> timings_;
+  const Nest& nest_;
+  const PortMap& ports_;
+  ir::Natives natives_;
+  Keeping keeping_;
+};
+
+std::vector<ir::Program> Nesting::lower(const PortMap& ports, ir::Natives natives,
+                                        Keeping keeping) const {
+  const Lowering usual(*this, usual_, ports, natives, keeping);
+  if (nest_.kind() != Region::Kind::reduce) return {usual.only_program()};
+  const Lowering fallback(*this, fallback_, ports, natives, Keeping::nothing);
+  std::vector<ir::Program> programs;
+  for (int pass = 0; pass < std::ssize(nest_.regions); ++pass) {
+    const Lowering& lowering = pass < usual_.end_pass ? usual : fallback;
+    ir::Program elements = lowering.element_program(pass);
+    programs.push_back(lowering.row_program(&elements));
+    programs.push_back(std::move(elements));
+    programs.push_back(lowering.combining_program(pass));
+  }
+  programs.push_back(usual.row_program(nullptr));
+  if (usual_formula_) {
+    programs.push_back(fallback.row_program(nullptr));
+    programs.push_back(usual.deciding_program());
+  }
+  return programs;
+}
+
+}  // namespace fusewise::kernel

@@ -1,0 +1,138 @@
+#include <algorithm>
+
+#include "rewrite/passes.hpp"
+
+namespace fusewise::rewrite {
+namespace {
+
+/// Past this many pieces, storing the concat costs less than the kernels for its parts.
+constexpr std::size_t max_pieces = 16;
+/// A last axis this short is cut into columns, which one kernel then writes interleaved.
+constexpr std::int64_t max_interleaved = 4;
+
+/// Adds to `count` the cuts of a concat and of those in it, until there are too many.
+std::size_t count_pieces(const Node& node, std::size_t count = 1) {
+  if (node.as<Node::Concat>() == nullptr) return count;
+  count += node.inputs.size() - 1;
+  for (std::size_t i = 0; i < node.inputs.size() && count <= max_pieces; ++i) {
+    count = count_pieces(node_of(node.inputs[i]), count);
+  }
+  return std::min(count, max_pieces + 1);
+}
+
+bool is_small_concat(const Node& node) {
+  return node.as<Node::Concat>() != nullptr && count_pieces(node) <= max_pieces;
+}
+
+std::size_t axis_of(const Node& concat) { return concat.as<Node::Concat>()->axis; }
+
+std::optional<Expr> view_by_parts(const Node& source, const View& view);
+
+Expr view_of(const Expr& x, const View& view) {
+  const std::optional<Expr> parts = view_by_parts(node_of(x), view);
+  return parts ? *parts : view_node(x, view);
+}
+
+std::optional<Expr> view_by_parts(const Node& source, const View& view) {
+  if (!is_small_concat(source) || element_count(view.shape) == 0) return {};
+  View shifted = view;
+  View::Source& along = shifted.sources[axis_of(source)];
+  std::vector<Expr> results;
+  for (const Expr& part : source.inputs) {
+    const std::int64_t extent = part.shape()[axis_of(source)];
+    if (along.step == 0) {
+      if (along.start < extent) return view_of(part, shifted);
+    } else if (const auto [begin, end] = along.within(extent, view.shape[along.axis]);
+               begin < end) {
+      const View cut = View::range(view.shape, along.axis, begin, end - begin);
+      results.push_back(view_of(part, cut.of(shifted)));
+    }
+    along.start -= extent;
+  }
+  if (along.step < 0) std::ranges::reverse(results);
+  return concat_node(results, along.axis);
+}
+
+/// Joins what `build` makes of the operands, cut as `concat` is. They broadcast to its shape.
+Expr by_parts(const Node& concat, std::span<const Expr> operands,
+              const std::function<Expr(std::vector<Expr>)>& build) {
+  const std::size_t axis = axis_of(concat), axes_after = concat.shape.size() - 1 - axis;
+  std::vector<Expr> results;
+  for (std::int64_t start = 0; const Expr& part : concat.inputs) {
+    std::vector<Expr> cut(operands.begin(), operands.end());
+    for (Expr& operand : cut) {
+      if (operand.ndim() <= axes_after) continue;
+      const std::size_t own_axis = operand.ndim() - 1 - axes_after;
+      if (operand.shape()[own_axis] == 1) continue;
+      operand = view_of(operand, View::range(operand.shape(), own_axis, start, part.shape()[axis]));
+    }
+    results.push_back(build(std::move(cut)));
+    start += part.shape()[axis];
+  }
+  return concat_node(results, axis);
+}
+
+std::optional<Expr> compute_by_parts(const Node& node) {
+  const Node* concat = nullptr;
+  std::size_t pieces = 1;
+  for (const Expr& operand : node.inputs) {
+    const Node& input = node_of(operand);
+    if (input.as<Node::Concat>() == nullptr) continue;
+    // Concats along one axis add their cuts; along different axes they multiply them.
+    const bool is_parallel =
+        concat != nullptr && input.shape == concat->shape && axis_of(input) == axis_of(*concat);
+    pieces = is_parallel ? pieces + count_pieces(input) - 1 : pieces * count_pieces(input);
+    // A concat that is broadcast is small, and not worth cutting the rest for.
+    if (concat == nullptr && input.shape == node.shape) concat = &input;
+  }
+  if (concat == nullptr || pieces > max_pieces || element_count(node.shape) == 0) return {};
+  return by_parts(*concat, node.inputs, [&](std::vector<Expr> cut) {
+    const Expr part =
+        compute_node(*node.as<Node::Compute>(), node.dtype, std::move(cut), node.flags());
+    return compute_by_parts(node_of(part)).value_or(part);
+  });
+}
+
+/// For a reduction, or one of its several results.
+std::optional<Expr> reduce_by_parts(const Node& node) {
+  const auto* result = node.as<Node::Result>();
+  const Node& whole = result != nullptr ? node_of(node.inputs[0]) : node;
+  const auto* reduce = whole.as<Node::Reduce>();
+  if (reduce == nullptr || (result == nullptr && whole.inputs.size() > 1)) return {};
+  const Node& concat = node_of(whole.inputs[0]);
+  if (!is_small_concat(concat) || reduce->axes[axis_of(concat)]) return {};
+  return by_parts(concat, whole.inputs, [&](std::vector<Expr> cut) {
+    const Expr part = reduce_node(reduce->reducer, std::move(cut),
+                                  reduce->axes)[result != nullptr ? result->position : 0];
+    return reduce_by_parts(node_of(part)).value_or(part);
+  });
+}
+
+std::optional<Expr> as_columns(const Node& concat) {
+  const std::size_t axis = axis_of(concat);
+  const std::int64_t count = concat.shape[axis];
+  if (axis + 1 != concat.shape.size() || count > max_interleaved ||
+      count == std::ssize(concat.inputs))
+    return {};
+  std::vector<Expr> columns;
+  for (const Expr& part : concat.inputs) {
+    for (std::int64_t i = 0; i < part.shape()[axis]; ++i) {
+      columns.push_back(view_of(part, View::range(part.shape(), axis, i, 1)));
+    }
+  }
+  return concat_node(columns, axis);
+}
+
+}  // namespace
+
+Graph hoist_concats(Graph graph) {
+  return apply_rule(std::move(graph), [](const Expr& expr) -> std::optional<Expr> {
+    const Node& node = node_of(expr);
+    if (node.as<Node::Concat>() != nullptr) return as_columns(node);
+    if (node.as<Node::Compute>() != nullptr) return compute_by_parts(node);
+    if (const View* view = node.as_view()) return view_by_parts(node_of(node.inputs[0]), *view);
+    return reduce_by_parts(node);
+  });
+}
+
+}  // namespace fusewise::rewrite

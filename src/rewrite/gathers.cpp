@@ -1,0 +1,87 @@
+#include <fusewise/operations.hpp>
+
+#include "graph/view_chain.hpp"
+#include "rewrite/passes.hpp"
+
+namespace fusewise::rewrite {
+namespace {
+
+/// A costlier formula is stored, and its elements are taken from there. The second limit holds
+/// where only a small share of them is taken.
+constexpr int max_cost = 64, max_cost_for_few = 512;
+constexpr int small_share = 16;
+
+class Sinking {
+ public:
+  explicit Sinking(const Node& gather)
+      : indices_(gather.inputs[0]),
+        source_(gather.inputs[1]),
+        shape_(gather.shape),
+        axis_(gather.as<Node::Gather>()->axis),
+        extent_(source_.shape()[axis_]),
+        budget_(element_count(shape_) <= source_.size() / small_share ? max_cost_for_few
+                                                                      : max_cost) {}
+
+  std::optional<Expr> result() {
+    const std::optional<Expr> values = take(source_, {});
+    if (!values) return {};
+    return choose_node((indices_ >= -extent_) & (indices_ < extent_),
+                       view_node(*values, View::broadcast(values->shape(), shape_)),
+                       astype(0, source_.dtype()), false);
+  }
+
+ private:
+  /// Computes only the chosen elements of a view of `x`, if `x` is a formula of tensors and fills.
+  std::optional<Expr> take(const Expr& x, const ViewChain& view) {
+    const Node& node = node_of(x);
+    if (node.is_host_scalar()) return x;
+    const std::optional<Layout> positions =
+        view.of(Layout{node.shape, row_major_strides(node.shape)});
+    const auto first_slice = [&] {
+      return view_node(view.of(x), View::range(source_.shape(), axis_, 0, 1));
+    };
+    if (positions && (positions->strides[axis_] == 0 || extent_ == 1)) return first_slice();
+    if (positions && node.as<Node::Index>() != nullptr) {
+      return first_slice() +
+             where(indices_ < 0, indices_ + extent_, indices_) * positions->strides[axis_];
+    }
+    if (const View* inner = node.as_view()) return take(node.inputs[0], view.after(*inner));
+    if (node.as<Node::Reshape>() != nullptr) return take(node.inputs[0], view.after(node.shape));
+    if (node.as<Node::Parameter>() != nullptr)
+      return gather_node(indices_, view.of(x), axis_, shape_);
+
+    const auto* compute = node.as<Node::Compute>();
+    if (compute == nullptr) return {};
+    budget_ -= compute->definition->cost;
+    if (budget_ < 0) return {};
+    std::vector<Expr> operands;
+    for (const Expr& input : node.inputs) {
+      const View broadcast = View::broadcast(input.shape(), node.shape);
+      std::optional<Expr> operand =
+          take(input, input.shape() == node.shape ? view : view.after(broadcast));
+      if (!operand) return {};
+      operands.push_back(std::move(*operand));
+    }
+    return compute_node(*compute, node.dtype, std::move(operands),
+                        {.keeps_bits = node.keeps_bits, .device = node.device});
+  }
+
+  const Expr& indices_;
+  const Expr& source_;
+  const Shape& shape_;
+  std::size_t axis_;
+  std::int64_t extent_;
+  int budget_;
+};
+
+}  // namespace
+
+Graph sink_gathers(Graph graph) {
+  return apply_rule(std::move(graph), [](const Expr& expr) -> std::optional<Expr> {
+    const Node& node = node_of(expr);
+    if (node.as<Node::Gather>() == nullptr || node.keeps_bits) return {};
+    return expr.size() < node.inputs[1].size() ? Sinking(node).result() : std::nullopt;
+  });
+}
+
+}  // namespace fusewise::rewrite

@@ -17,8 +17,8 @@ enum class MatmulPath : std::uint8_t {
 
 struct MatmulOptions {
   MatmulPath path = MatmulPath::automatic;
-  /// Cuts K into this many parts, up to 256, whose unrounded sums are added in order. By default
-  /// the device decides.
+  /// Cuts K into this many parts, up to 256, whose unrounded sums are added in order. cuBLASLt may
+  /// split K further, and a long K of int8 is always split.
   std::optional<int> split_k = {};
   /// Lets a GPU round float32 and complex64 operands to 10 bits of fraction.
   bool tf32 = false;

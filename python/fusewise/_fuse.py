@@ -103,7 +103,7 @@ def fuse(
     It is traced once for each signature: each array's dtype, device, shape and strides, and the
     values of the arguments that are not floats. Floats are traced, so branching on one raises. It
     is traced again when a global or a closure that it reads has changed, and at every call if it
-    can reach a mutable object, such as `self`. The last `cache_size` traces are kept.
+    can reach a mutable object, such as `self`. The `cache_size` newest traces are kept.
     """
 
     def decorate(formula: Callable[..., Any]) -> Fused:

@@ -45,8 +45,8 @@ bool is_large(std::span<const Expr> exprs) {
       results.push_back(allocate_dense(layout.shape, layout.strides, dtype, device, stream));
     }
     const std::span<const Tensor> outputs = results.empty() ? std::span(options.out) : results;
-    if (!is_new && !function.suits(function.leaves(), outputs)) return false;
-    function.run(function.leaves(), {outputs, options.out.size(), stream});
+    if (!is_new && !function.suits(bindings.arguments, outputs)) return false;
+    function.run(bindings.arguments, {outputs, options.out.size(), stream});
     return true;
   };
 

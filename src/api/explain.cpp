@@ -58,10 +58,10 @@ Explanation explain_for(const kernel::Backend& backend, Device target, const One
   with_deep_stack([&] {
     const DefaultFloatMode mode;
     const exec::Call call{"explain", options.out, options.order, options.precision};
+    std::pmr::monotonic_buffer_resource arena;
+    exec::Leaves leaves(&arena);
     kernel::Sequence sequence =
-        exec::Capture(exprs, call, std::pmr::get_default_resource(), &backend)
-            .plan()
-            .first.sequence;
+        exec::Capture(exprs, call, leaves, &arena, &backend).plan().first.sequence;
     exec::for_each_launch(
         sequence, {target, options.precision, backend},
         [&](const exec::Launch& launch) { explanation.kernels.push_back(report(launch, target)); });

@@ -93,8 +93,7 @@ Expr pad(const Expr& x, const std::vector<std::pair<std::int64_t, std::int64_t>>
   check_shape("pad", view.shape);
   std::vector<Expr> alike = make_alike("pad", {x, weak(value)}, x.dtype());
   if (view.shape == x.shape()) return alike[0];
-  return make_node(Node::MaskedView{std::make_shared<const View>(view)}, x.dtype(), view.shape,
-                   std::move(alike));
+  return make_node(Node::MaskedView{&view}, x.dtype(), view.shape, std::move(alike));
 }
 
 Expr roll(const Expr& x, const Dims& shifts, const Axes& axes) {

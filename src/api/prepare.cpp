@@ -4,7 +4,6 @@
 #include "api/eval.hpp"
 #include "api/traced_checks.hpp"
 #include "api/updates.hpp"
-#include "core/arena.hpp"
 #include "core/fail.hpp"
 #include "core/float_mode.hpp"
 #include "core/fork_safe_mutex.hpp"
@@ -41,6 +40,15 @@ Expr parameter_node(const Signature& signature, Node::Parameter parameter) {
                    {.is_weak = !signature.device,
                     .keeps_bits = signature.device.has_value(),
                     .device = signature.device});
+}
+
+std::vector<const Input*> find_inputs(std::span<const Expr> exprs) {
+  const Graph graph({exprs.begin(), exprs.end()});
+  std::vector<const Input*> inputs;
+  for (Handle vertex = 0; vertex < graph.size(); ++vertex) {
+    if (const Input* input = graph.node(vertex).as_input()) inputs.push_back(input);
+  }
+  return inputs;
 }
 
 bool has_type(const TensorData& data, const Signature& expected) {
@@ -90,11 +98,9 @@ struct detail::PreparedPlan {
     std::vector<Expr> roots = updates.take_from(traced);
     roots.insert(roots.end(), std::move_iterator(exprs.begin()), std::move_iterator(exprs.end()));
     exprs = std::move(roots);
-    const std::vector<const Input*> own = find_private_inputs(exprs);
-    const Graph graph({exprs.begin(), exprs.end()});
-    for (Handle vertex = 0; vertex < graph.size(); ++vertex) {
-      const Input* input = graph.node(vertex).as_input();
-      if (input == nullptr) continue;
+    const std::vector<const Input*> captured = find_inputs(exprs);
+    const std::vector<const Input*> own = captured.empty() ? captured : find_private_inputs(exprs);
+    for (const Input* input : captured) {
       updates.note_captured(input->original());
       input->follow_for(trace, std::ranges::binary_search(own, input));
     }
@@ -180,7 +186,7 @@ struct detail::PreparedPlan {
     for (const Tensor& output : out) check_apart(&output);
   }
 
-  void launch(const exec::Function& chosen, const exec::Leaves& leaves, exec::Executable::Run run,
+  void launch(const exec::Function& chosen, exec::Executable::Run run,
               std::span<const Argument> arguments, const RunOptions& options) {
     const std::int64_t bytes = chosen.executable().scratch_bytes();
     std::unique_lock lock(scratch_mutex, std::defer_lock);
@@ -194,7 +200,7 @@ struct detail::PreparedPlan {
       fail<ValueError>("run: the plan owns no scratch and needs {} bytes. Pass some as `scratch`.",
                        bytes);
     }
-    chosen.run(leaves, run);
+    chosen.run(arguments, run);
   }
 
   std::vector<Tensor> run(std::span<const Argument> arguments, const RunOptions& options) {
@@ -215,16 +221,14 @@ struct detail::PreparedPlan {
       }
     }
     const exec::Executable::Run run{out, made.size() + options.out.size(), stream};
-    Arena<512> arena;
-    const exec::Leaves leaves = function->leaves_with(arguments, &arena);
-    if (made == planned_updates && function->suits(leaves, out)) {
-      launch(*function, leaves, run, arguments, options);
+    if (made == planned_updates && function->suits(arguments, out)) {
+      launch(*function, run, arguments, options);
     } else {
       // The tensors are not laid out as the examples were, or they overlap.
       check_outputs(options.out);
       const exec::Function other =
           find_function("run", made, out, arguments, is_adaptive ? nullptr : &*function);
-      launch(other, other.leaves(), run, arguments, options);
+      launch(other, run, arguments, options);
     }
     out.erase(out.begin(), out.begin() + std::ssize(made));
     return std::move(out);

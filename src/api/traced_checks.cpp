@@ -1,7 +1,5 @@
 #include "api/traced_checks.hpp"
 
-#include "core/arena.hpp"
-
 namespace fusewise {
 
 TracedChecks::TracedChecks(const Trace& trace) : checks_(trace.checks) {
@@ -23,8 +21,7 @@ void TracedChecks::run(std::span<const Argument> arguments) const {
   std::vector<Tensor> results;
   results.reserve(computed_.size());
   for (const Expr& scalar : computed_) results.push_back(empty({}, scalar.dtype()));
-  Arena<512> arena;
-  if (function_) function_->run(function_->leaves_with(arguments, &arena), {results, 0, {}});
+  if (function_) function_->run(arguments, {results, 0, {}});
 
   auto result = results.begin();
   std::vector<Scalar> values;

@@ -26,19 +26,23 @@ class Key {
   }
 
   void add_dims(const Dims& dims) {
-    add(static_cast<std::uint8_t>(dims.size()));
-    for (const std::int64_t value : dims) add(value);
+    char* end = extend(1 + 8 * dims.size());
+    *end++ = static_cast<char>(dims.size());
+    for (const std::int64_t value : dims) end = static_cast<char*>(mempcpy(end, &value, 8));
   }
 
   std::string_view bytes() const { return {bytes_.data(), size_}; }
   void clear() { size_ = 0; }
 
  private:
-  char* extend(std::size_t count) {
+  [[gnu::always_inline]] char* extend(std::size_t count) {
+    const std::size_t start = size_;
     size_ += count;
-    if (size_ > bytes_.size()) bytes_.resize(std::max<std::size_t>(2 * size_, 512));
-    return &bytes_[size_ - count];
+    if (size_ > bytes_.size()) [[unlikely]]
+      grow();
+    return &bytes_[start];
   }
+  [[gnu::noinline]] void grow() { bytes_.resize(std::max<std::size_t>(2 * size_, 512)); }
 
   std::pmr::string bytes_;
   std::size_t size_ = 0;

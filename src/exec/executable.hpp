@@ -11,7 +11,7 @@ class Executable {
  public:
   using Words = std::pmr::vector<std::uint64_t>;
 
-  /// The first `arguments` leaves may change from run to run. With `model` nothing is compiled: it
+  /// The first `arguments` values may change from run to run. With `model` nothing is compiled: it
   /// throws unless it needs exactly the model's kernels.
   Executable(fuse::Fused fused, std::vector<Buffer> buffers, std::size_t outputs,
              std::size_t arguments, const Target& target, const Executable* model);
@@ -26,11 +26,12 @@ class Executable {
 
   /// Throws unless it has the kernels of `model`, and needs no more scratch.
   void check_like(const Executable& model) const;
-  /// Whether it is right for these tensors, by their types, layouts, alignments and overlaps.
-  bool suits(const Leaves& leaves, std::span<const Tensor> outputs) const;
+  /// Whether it is right for these tensors, by their layouts, alignments and overlaps. The inputs
+  /// must have the types that it was planned for.
+  bool suits(const Values& values, std::span<const Tensor> outputs) const;
 
   /// Makes `words` the launch arguments, with the scalars that depend on no argument.
-  void bind(const Leaves& leaves, Words& words) const;
+  void bind(const Values& values, Words& words) const;
 
   struct Run {
     std::span<const Tensor> outputs;
@@ -40,7 +41,7 @@ class Executable {
     /// If null, it allocates what it needs.
     const Tensor* scratch = nullptr;
   };
-  void run(const Leaves& leaves, std::span<const std::uint64_t> bound, const Run& run) const;
+  void run(const Values& values, std::span<const std::uint64_t> bound, const Run& run) const;
 
  private:
   struct Step {
@@ -71,10 +72,8 @@ class Executable {
   void set_address(std::size_t word, const Operand& operand, BitAddress address);
 
   // These are in run.cpp.
-  std::pmr::vector<BitAddress> bases_of(const Leaves& leaves, std::span<const Tensor> outputs,
-                                        std::pmr::memory_resource* memory) const;
   void patch_scalars(std::span<std::uint64_t> words, std::span<const ScalarPatch> patches,
-                     const Leaves& leaves) const;
+                     const Values& values) const;
   /// Sets `has_written` as it starts on the outputs. Returns whether the stream is being captured.
   bool launch(std::span<std::uint64_t> words, std::span<const BitAddress> bases,
               std::span<Storage* const> used, Stream stream, bool& has_written) const;

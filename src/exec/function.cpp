@@ -12,7 +12,8 @@ std::shared_ptr<const Executable> find_plan(Capture& capture, const Executable* 
   std::shared_ptr<const Executable> plan = cache.find(capture.key);
   if (!plan) {
     auto [fused, buffers] = capture.plan();
-    const std::size_t outputs = buffers.size() - capture.leaves.tensors.size() - output_buffer(0);
+    const std::size_t outputs = buffers.size() - output_buffer(0) - capture.call.arguments.size() -
+                                capture.leaves.tensors.size();
     plan = std::make_shared<Executable>(
         std::move(fused), std::move(buffers), outputs, capture.call.arguments.size(),
         Target{capture.device, capture.call.precision, capture.backend}, model);
@@ -26,28 +27,18 @@ std::shared_ptr<const Executable> find_plan(Capture& capture, const Executable* 
 
 Function::Function(std::span<const Expr> exprs, const Call& call, std::pmr::memory_resource* memory,
                    const Function* model)
-    : trace_(call.trace), words_(memory), inputs_(memory), leaves_(memory) {
+    : trace_(call.trace), leaves_(memory), words_(memory) {
   Arena<4096> arena;
-  Capture capture(exprs, call, &arena);
+  Capture capture(exprs, call, leaves_, &arena);
   executable_ = find_plan(capture, model != nullptr ? &model->executable() : nullptr);
-  executable_->bind(capture.leaves, words_);
-  inputs_ = capture.inputs;
-  leaves_ = capture.leaves;
+  executable_->bind({call.arguments, leaves_}, words_);
 }
 
-Leaves Function::leaves_with(std::span<const Argument> arguments,
-                             std::pmr::memory_resource* memory) const {
-  Leaves leaves(memory);
-  leaves = leaves_;
-  leaves.set(arguments);
-  return leaves;
-}
-
-bool Function::suits(const Leaves& leaves, std::span<const Tensor> outputs) const {
-  const auto is_where_it_was = [&](const auto& entry) {
-    return &entry.first->tensor(trace_) == entry.second;
-  };
-  return std::ranges::all_of(inputs_, is_where_it_was) && executable_->suits(leaves, outputs);
+bool Function::suits(std::span<const Argument> arguments, std::span<const Tensor> outputs) const {
+  for (const auto& [input, tensor] : leaves_.inputs) {
+    if (&input->tensor(trace_) != tensor) return false;
+  }
+  return executable_->suits({arguments, leaves_}, outputs);
 }
 
 }  // namespace fusewise::exec

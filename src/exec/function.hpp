@@ -15,21 +15,17 @@ class Function {
 
   const Executable& executable() const { return *executable_; }
 
-  /// Those of the call that made it, or of another.
-  const Leaves& leaves() const { return leaves_; }
-  Leaves leaves_with(std::span<const Argument> arguments, std::pmr::memory_resource* memory) const;
   /// Whether it is right for a later call, whose arguments have the types of the first's.
-  bool suits(const Leaves& leaves, std::span<const Tensor> outputs) const;
-  void run(const Leaves& leaves, const Executable::Run& run) const {
-    executable_->run(leaves, words_, run);
+  bool suits(std::span<const Argument> arguments, std::span<const Tensor> outputs) const;
+  void run(std::span<const Argument> arguments, const Executable::Run& run) const {
+    executable_->run({arguments, leaves_}, words_, run);
   }
 
  private:
   std::uint64_t trace_;
-  std::shared_ptr<const Executable> executable_;
-  Executable::Words words_;
-  std::pmr::vector<std::pair<const Input*, const Tensor*>> inputs_;
   Leaves leaves_;
+  Executable::Words words_;
+  std::shared_ptr<const Executable> executable_;
 };
 
 }  // namespace fusewise::exec

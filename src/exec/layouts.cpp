@@ -10,19 +10,17 @@ namespace fusewise::exec {
 void Capture::add_layouts(std::pmr::memory_resource* memory) {
   // The outputs, and then the inputs.
   std::pmr::vector<const TensorData*> tensors(memory);
-  tensors.reserve(call.out.size() + leaves.tensors.size());
+  tensors.reserve(call.out.size() + call.arguments.size() + leaves.tensors.size());
   for (const Tensor& output : call.out) {
     if (tensors.emplace_back(&output.internals())->is_read_only)
       fail<ValueError>("{}: the output is read-only.", call.operation);
   }
-  tensors.insert(tensors.end(), leaves.tensors.begin(), leaves.tensors.end());
+  Values{call.arguments, leaves}.for_each_tensor(
+      [&](const TensorData* data) { tensors.push_back(data); });
 
   const BitAddress alignment_mask = 8 * backend.alignment() - 1;
-  std::pmr::vector<Hull> hulls(memory);
-  hulls.reserve(call.out.empty() ? 0 : tensors.size());
   for (const TensorData* data : tensors) {
     key.add(data != nullptr);
-    if (!call.out.empty()) hulls.push_back(data != nullptr ? data->footprint().hull() : Hull());
     if (data == nullptr) continue;
     key.add(data->dtype, static_cast<std::uint16_t>(data->address() & alignment_mask));
     key.add_dims(data->layout.shape);
@@ -38,7 +36,20 @@ void Capture::add_layouts(std::pmr::memory_resource* memory) {
   key.add(neighbours_.size());
   for (const kernel::FixedDistance& neighbour : neighbours_) key.add(neighbour);
 
-  // Given the layouts, the distance between two tensors says exactly how they overlap.
+  if (!call.out.empty()) add_overlaps(tensors, memory);
+}
+
+/// Given the layouts, the distance between two tensors says exactly how they overlap.
+void Capture::add_overlaps(std::span<const TensorData* const> tensors,
+                           std::pmr::memory_resource* memory) {
+  std::pmr::vector<Hull> hulls(memory);
+  hulls.reserve(tensors.size());
+  for (const TensorData* data : tensors) {
+    // Stripes only speed up a search among many.
+    hulls.push_back(data == nullptr       ? Hull()
+                    : tensors.size() > 16 ? data->footprint().hull()
+                                          : Hull{data->footprint().range()});
+  }
   std::pmr::vector<std::tuple<std::size_t, std::size_t, std::int64_t>> overlaps(memory);
   const auto add_overlap = [&](std::size_t output, std::size_t other) {
     if (other <= output) return;

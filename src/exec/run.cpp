@@ -8,11 +8,11 @@
 namespace fusewise::exec {
 namespace {
 
-bool updates_in_place(const Leaves& leaves, std::span<const Tensor> outputs) {
+bool updates_in_place(const Values& values, std::span<const Tensor> outputs) {
   std::vector<Hull> read, written;
-  for (const TensorData* data : leaves.tensors) {
+  values.for_each_tensor([&](const TensorData* data) {
     if (data != nullptr) read.push_back(data->footprint().hull());
-  }
+  });
   for (const Tensor& output : outputs) written.push_back(output.internals().footprint().hull());
   bool meets = false;
   for_each_intersection(read, written, [&](std::size_t /*i*/, std::size_t /*j*/) { meets = true; });
@@ -21,45 +21,37 @@ bool updates_in_place(const Leaves& leaves, std::span<const Tensor> outputs) {
 
 }  // namespace
 
-std::pmr::vector<BitAddress> Executable::bases_of(const Leaves& leaves,
-                                                  std::span<const Tensor> outputs,
-                                                  std::pmr::memory_resource* memory) const {
-  std::pmr::vector<BitAddress> bases(buffers_.size(), memory);
-  auto base = bases.begin() + output_buffer(0);
-  for (const Tensor& output : outputs) *base++ = output.internals().address();
-  for (const TensorData* data : leaves.tensors) *base++ = data != nullptr ? data->address() : 0;
-  return bases;
-}
-
-bool Executable::suits(const Leaves& leaves, std::span<const Tensor> outputs) const {
+bool Executable::suits(const Values& values, std::span<const Tensor> outputs) const {
   Arena<256> arena;
-  const std::pmr::vector<BitAddress> bases = bases_of(leaves, outputs, &arena);
-  const auto is_like = [&](const TensorData& data, std::size_t buffer) {
-    const auto& [dtype, layout, address] = buffers_[buffer];
-    return data.dtype == dtype && ((bases[buffer] ^ address) & alignment_mask_) == 0 &&
-           data.layout.shape == layout.shape &&
-           same_strides(layout.shape, data.layout.strides, layout.strides);
+  std::pmr::vector<BitAddress> bases(buffers_.size(), &arena);
+  std::size_t buffer = scratch_buffer;
+  bool are_alike = true;
+  const auto compare = [&](const TensorData* data) {
+    const auto& [dtype, layout, address] = buffers_[++buffer];
+    if (data == nullptr) return;
+    bases[buffer] = data->address();
+    are_alike = are_alike && ((bases[buffer] ^ address) & alignment_mask_) == 0 &&
+                same_strides(layout.shape, data->layout.strides, layout.strides);
   };
-  std::size_t buffer = output_buffer(0);
   for (const Tensor& output : outputs) {
     const TensorData& data = output.internals();
-    if (data.is_read_only || &data.storage->runtime() != &runtime_ || !is_like(data, buffer++))
+    const auto& [dtype, layout, address] = buffers_[buffer + 1];
+    if (data.is_read_only || &data.storage->runtime() != &runtime_ || data.dtype != dtype ||
+        data.layout.shape != layout.shape)
       return false;
+    compare(&data);
   }
-  for (const TensorData* data : leaves.tensors) {
-    if (data != nullptr && !is_like(*data, buffer)) return false;
-    ++buffer;
-  }
-  return hazards_.are_absent(bases);
+  values.for_each_tensor(compare);
+  return are_alike && hazards_.are_absent(bases);
 }
 
-void Executable::bind(const Leaves& leaves, Words& words) const {
+void Executable::bind(const Values& values, Words& words) const {
   words.assign(words_.begin(), words_.end());
-  patch_scalars(words, fixed_scalars_, leaves);
+  patch_scalars(words, fixed_scalars_, values);
 }
 
 void Executable::patch_scalars(std::span<std::uint64_t> words, std::span<const ScalarPatch> patches,
-                               const Leaves& leaves) const {
+                               const Values& values) const {
   Arena<1024> arena;
   std::pmr::vector<std::complex<double>> computed(&arena);
   const auto run_prelude = [&] {
@@ -68,8 +60,8 @@ void Executable::patch_scalars(std::span<std::uint64_t> words, std::span<const S
     std::pmr::vector<BitAddress> bases({bit_address(scratch.data())}, &arena);
     for (const std::complex<double>& result : computed) bases.push_back(bit_address(&result));
     Words own(&arena);
-    prelude_->bind(leaves, own);
-    prelude_->patch_scalars(own, prelude_->varying_scalars_, leaves);
+    prelude_->bind(values, own);
+    prelude_->patch_scalars(own, prelude_->varying_scalars_, values);
     bool has_written = false;
     prelude_->launch(own, bases, {}, {}, has_written);
   };
@@ -78,39 +70,42 @@ void Executable::patch_scalars(std::span<std::uint64_t> words, std::span<const S
     const Scalar scalar = variable.is_computed
                               ? read_scalar(&computed[variable.position],
                                             prelude_->outputs()[variable.position].dtype)
-                              : *leaves.scalars[variable.position];
+                              : values.scalar(variable.position);
     std::copy_n(scalar_bits(scalar, dtype).begin(), count_parts(dtype), &words[word]);
   }
 }
 
-void Executable::run(const Leaves& leaves, std::span<const std::uint64_t> bound,
+void Executable::run(const Values& values, std::span<const std::uint64_t> bound,
                      const Run& run) const {
   const std::span<const Tensor> given = run.outputs.first(run.given);
   std::optional<Tensor> own_scratch;
   if (run.scratch == nullptr && scratch_bytes_ > 0)
     own_scratch = empty({scratch_bytes_}, uint8, device(), run.stream);
   const Tensor* scratch = own_scratch ? &*own_scratch : run.scratch;
-  const auto for_each_storage = [&](const auto& visit) {
-    if (scratch != nullptr) visit(scratch->internals().storage);
-    for (const Tensor& output : run.outputs) visit(output.internals().storage);
-    for (const TensorData* data : leaves.tensors) {
-      if (data != nullptr && &data->storage->runtime() == &runtime_) visit(data->storage);
-    }
+  // In the order of the buffers.
+  const auto for_each_tensor = [&](const auto& visit) {
+    visit(scratch != nullptr ? &scratch->internals() : nullptr);
+    for (const Tensor& output : run.outputs) visit(&output.internals());
+    values.for_each_tensor(visit);
   };
 
   Arena<1536> arena;
-  std::pmr::vector<BitAddress> bases = bases_of(leaves, run.outputs, &arena);
-  if (scratch != nullptr) bases[scratch_buffer] = scratch->internals().address();
+  std::pmr::vector<BitAddress> bases(buffers_.size(), &arena);
   std::pmr::vector<Storage*> used(&arena);
   used.reserve(buffers_.size());
-  for_each_storage([&](const std::shared_ptr<Storage>& storage) { used.push_back(storage.get()); });
+  auto base = bases.begin();
+  for_each_tensor([&](const TensorData* data) {
+    *base++ = data != nullptr ? data->address() : 0;
+    if (data != nullptr && &data->storage->runtime() == &runtime_)
+      used.push_back(data->storage.get());
+  });
   if (TraceScope::current() != nullptr) std::ranges::for_each(used, &Storage::note_access);
   Words words(bound.begin(), bound.end(), &arena);
-  if (!varying_scalars_.empty()) patch_scalars(words, varying_scalars_, leaves);
+  if (!varying_scalars_.empty()) patch_scalars(words, varying_scalars_, values);
 
   // Half of an update in place could be neither undone nor finished.
   bool has_written = false;
-  const auto may_stop = [&] { return !has_written || !updates_in_place(leaves, given); };
+  const auto may_stop = [&] { return !has_written || !updates_in_place(values, given); };
   const Interruptible interruptible(std::cref(may_stop));
   bool is_captured = false;
   try {
@@ -124,7 +119,9 @@ void Executable::run(const Leaves& leaves, std::span<const std::uint64_t> bound,
 
   auto kept = std::make_shared<std::vector<std::shared_ptr<const void>>>();
   for (const Step& step : steps_) kept->push_back(step.code);
-  for_each_storage([&](const std::shared_ptr<Storage>& storage) { kept->push_back(storage); });
+  for_each_tensor([&](const TensorData* data) {
+    if (data != nullptr) kept->push_back(data->storage);
+  });
   runtime_.keep_for_replays(run.stream, kept);
 }
 

@@ -14,6 +14,7 @@
 namespace fusewise {
 namespace {
 
+using ops::Code;
 using ops::Typing;
 
 bool is_weak(const Expr& x) { return node_of(x).is_weak; }
@@ -50,10 +51,6 @@ std::optional<Expr> as_product(const Expr& x, const Expr& exponent, DType common
   return std::nullopt;
 }
 
-bool is_comparison(const ops::Row& row) {
-  return &row >= &ops::row(ops::Code::equal) && &row <= &ops::row(ops::Code::greater_equal);
-}
-
 /// An operand of a predicate, or of a `rounded` operation, as a tensor would hold it. `read` is
 /// what the kernel converts it to.
 Expr as_stored(const Expr& x, DType common, DType& read) {
@@ -65,7 +62,8 @@ Expr as_stored(const Expr& x, DType common, DType& read) {
   return x;
 }
 
-Expr apply_row(const ops::Row& row, std::vector<Expr> operands) {
+Expr apply_row(Code code, std::vector<Expr>&& operands) {
+  const ops::Row& row = ops::row(code);
   const std::string_view name = row.operation.name;
   const std::size_t first = row.typing == Typing::selection ? 1 : 0;
   if (first == 1) check_condition(row, operands[0]);
@@ -74,20 +72,19 @@ Expr apply_row(const ops::Row& row, std::vector<Expr> operands) {
   if (first == 1 && !is_weak(operands[0]) && is_weak(operands[1]) && is_weak(operands[2])) {
     common = fill_dtype(common);
   }
-  if (&row == &ops::row(ops::Code::pow)) {
+  if (code == Code::pow) {
     if (std::optional<Expr> product = as_product(operands[0], operands[1], common)) return *product;
   }
 
-  if (is_comparison(row)) {
+  if (code >= Code::equal && code <= Code::greater_equal) {
     if (auto exact = exactly_comparable(operands[0], operands[1]))
-      return apply_row(row, std::move(*exact));
+      return apply_row(code, std::move(*exact));
   }
-  if (is_comparison(row) && &row >= &ops::row(ops::Code::less)) {
+  if (code >= Code::less && code <= Code::greater_equal) {
     // `a > b` is the opposite of `a <= b`, and `a >= b` of `a < b`.
-    const bool is_less =
-        &row == &ops::row(ops::Code::less) || &row == &ops::row(ops::Code::greater_equal);
+    const bool is_less = code == Code::less || code == Code::greater_equal;
     if (auto wide = without_rounding(operands[0], operands[1], is_less))
-      return apply_row(row, std::move(*wide));
+      return apply_row(code, std::move(*wide));
   }
 
   const DType computed = traits(common).compute;
@@ -101,7 +98,9 @@ Expr apply_row(const ops::Row& row, std::vector<Expr> operands) {
     }
   }
   for (const Expr& operand : operands) {
-    if (const Scalar* scalar = node_of(operand).as<Scalar>()) check_fits(name, *scalar, common);
+    const Scalar* scalar = node_of(operand).as<Scalar>();
+    if (scalar != nullptr && traits(common).kind == Kind::integer)
+      check_fits(name, *scalar, common);
   }
 
   const DType result = row.typing == Typing::predicate ? bool_
@@ -118,8 +117,8 @@ template <class... Operands>
 Expr apply_code(ops::Code code, const Operands&... operands) {
   std::vector<Expr> list;
   list.reserve(sizeof...(operands));
-  (list.push_back(operands), ...);
-  return apply_row(ops::row(code), std::move(list));
+  (list.emplace_back(operands), ...);
+  return apply_row(code, std::move(list));
 }
 
 }  // namespace
@@ -136,7 +135,7 @@ Expr apply(const Operation& operation, std::span<const Expr> operands) {
   if (operands.size() != found->arity) {
     fail<TypeError>("{}: takes {} operands, not {}.", found->name, found->arity, operands.size());
   }
-  return apply_row(ops::row(code), {operands.begin(), operands.end()});
+  return apply_row(code, {operands.begin(), operands.end()});
 }
 
 #define FUSEWISE_UNARY(name, ...) \

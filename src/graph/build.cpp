@@ -14,8 +14,8 @@ bool fixes_dtype(const Node::Compute& compute) {
          compute.definition == &ops::row(ops::Code::nextafter).definition;
 }
 
-Expr over(const Expr& source, Node::Kind kind, const Shape& shape) {
-  return make_node(std::move(kind), source.dtype(), shape, {source},
+Expr over(const Expr& source, const Node::Kind& kind, const Shape& shape) {
+  return make_node(kind, source.dtype(), shape, {source},
                    {.keeps_bits = node_of(source).keeps_bits});
 }
 
@@ -23,18 +23,19 @@ Expr over(const Expr& source, Node::Kind kind, const Shape& shape) {
 
 Expr compute_node(const Node::Compute& compute, DType result, std::vector<Expr> operands,
                   Node::Flags flags) {
-  const Shape* shape = &node_of(operands[0]).shape;
-  std::optional<Shape> broadcast;
-  for (const Expr& operand : operands) {
-    const Shape& own = node_of(operand).shape;
-    if (shape->empty()) {
-      shape = &own;
-    } else if (!own.empty() && &own != shape && own != *shape) {
-      shape = &broadcast.emplace(broadcast_shapes(compute.definition->name, *shape, own));
-    }
-  }
   if (!flags.is_untyped && fixes_dtype(compute)) flags.is_untyped = false;
-  return make_node(compute, result, *shape, std::move(operands), flags);
+  const Shape* shape = &node_of(operands[0]).shape;
+  bool broadcasts = false;
+  for (const Expr& operand : std::span(operands).subspan(1)) {
+    const Shape& own = node_of(operand).shape;
+    broadcasts = broadcasts || (!shape->empty() && !own.empty() && own != *shape);
+    if (shape->empty()) shape = &own;
+  }
+  if (!broadcasts) return make_node(compute, result, *shape, std::move(operands), flags);
+  Shape common;
+  for (const Expr& operand : operands)
+    common = broadcast_shapes(compute.definition->name, common, operand.shape());
+  return make_node(compute, result, common, std::move(operands), flags);
 }
 
 Expr choose_node(const Expr& mask, const Expr& a, const Expr& b, bool keeps_bits) {
@@ -55,7 +56,7 @@ Expr view_node(const Expr& source, const View& view) {
     return with_layout(tensor, view.of(tensor.internals().layout));
   }
   if (view.shape == node.shape && view == View::identity(node.shape)) return source;
-  return over(source, Node::AffineView{std::make_shared<const View>(view)}, view.shape);
+  return over(source, Node::AffineView{&view}, view.shape);
 }
 
 Expr reshape_node(const Expr& source, const Shape& shape) {
@@ -91,7 +92,8 @@ std::vector<Expr> reduce_node(ops::Reducer reducer, std::vector<Expr> inputs, Ax
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     if (std::exchange(shape[axis], axes[axis] ? 1 : shape[axis]) == 1) axes.reset(axis);
   }
-  const Expr all = make_node(Node::Reduce{reducer, axes}, inputs[0].dtype(), shape, inputs);
+  const Expr all =
+      make_node(Node::Reduce{reducer, axes}, inputs[0].dtype(), shape, std::vector(inputs));
   if (inputs.size() == 1) return {all};
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     inputs[i] = make_node(Node::Result{i}, inputs[i].dtype(), shape, {all});

@@ -75,7 +75,7 @@ void add_attributes(const Node& node, Key& key) {
   std::visit(
       Overloaded{[&](const Node::TensorInput& its) { key.add(&its.input->tensor().internals()); },
                  [&](const Scalar& scalar) { key.add(scalar_bits(scalar)); },
-                 [&](const Node::Parameter& its) { key.add(its.equal_to); },
+                 [&](const Node::Parameter& its) { key.add(its.value_number); },
                  [&](const Node::Index& its) { key.add(its.block); },
                  [&](const Node::Compute& its) {
                    const auto& [definition, options, operand_dtypes] = its;

@@ -1,34 +1,46 @@
 #include "graph/graph.hpp"
 
-#include "core/small_map.hpp"
+#include "core/numbering.hpp"
 
 namespace fusewise {
 
 Graph::Graph(std::pmr::vector<Expr> exprs)
     : exprs_(std::move(exprs)), vertices_(exprs_.get_allocator()), edges_(exprs_.get_allocator()) {
+  constexpr std::size_t typical = 16, unshared = SIZE_MAX;
   /// A node whose inputs are being numbered.
   struct Visit {
     Vertex vertex;
-    std::size_t next_input;
-    /// The edge that leads to it, and its entry among the shared nodes if it has one.
+    /// The edge that leads to it, and its number among the nodes with several owners.
     std::size_t edge;
-    Handle* shared;
+    std::size_t number;
+    std::size_t next_input = 0;
   };
-  constexpr std::size_t typical = 16;
   vertices_.reserve(typical);
   edges_.reserve(2 * typical);
   std::pmr::vector<Visit> stack(exprs_.get_allocator());
   stack.reserve(typical);
-  SmallMap shared(exprs_.get_allocator().resource());
+  Numbering number_of(exprs_.get_allocator().resource());
+  std::pmr::vector<Handle> shared(exprs_.get_allocator());
 
+  const auto finish = [&](const Visit& visit) {
+    edges_[visit.edge] = size();
+    if (visit.number != unshared) shared[visit.number] = size();
+    kinds_ |= 1U << node_of(*visit.vertex.expr).kind.index();
+    vertices_.push_back(visit.vertex);
+  };
   const auto follow = [&](const Expr& expr, std::size_t edge) {
-    Handle* const known = expr.internals().use_count() > 1 ? &shared[&node_of(expr)] : nullptr;
-    if (known != nullptr && *known != none) {
-      edges_[edge] = *known;
+    const Node& node = node_of(expr);
+    const Visit visit{{&expr, edges_.size()},
+                      edge,
+                      expr.internals().use_count() > 1 ? number_of(&node) : unshared};
+    if (visit.number < shared.size()) {
+      edges_[edge] = shared[visit.number];
       return;
     }
-    stack.push_back({{&expr, edges_.size()}, 0, edge, known});
-    for (std::size_t i = 0; i < node_of(expr).inputs.size(); ++i) edges_.push_back(none);
+    if (visit.number != unshared) shared.push_back(none);
+    if (node.inputs.empty()) return finish(visit);
+    stack.push_back(visit);
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) edges_.push_back(none);
   };
 
   edges_.resize(exprs_.size());
@@ -38,12 +50,10 @@ Graph::Graph(std::pmr::vector<Expr> exprs)
       const std::vector<Expr>& inputs = node_of(*visit.vertex.expr).inputs;
       if (const std::size_t next = visit.next_input++; next < inputs.size()) {
         follow(inputs[next], visit.vertex.first_edge + next);
-        continue;
+      } else {
+        finish(visit);
+        stack.pop_back();
       }
-      edges_[visit.edge] = size();
-      if (visit.shared != nullptr) *visit.shared = size();
-      vertices_.push_back(visit.vertex);
-      stack.pop_back();
     }
   }
 }

@@ -16,6 +16,20 @@ Handle append(Vector& all, const typename Vector::value_type& item) {
   return static_cast<Handle>(all.size() - 1);
 }
 
+template <class T, std::size_t index = 0>
+constexpr std::uint32_t kind_bit() {
+  if constexpr (std::same_as<T, std::variant_alternative_t<index, Node::Kind>>) {
+    return 1U << index;
+  } else {
+    return kind_bit<T, index + 1>();
+  }
+}
+
+/// A set of kinds of node.
+template <class... Kinds>
+constexpr std::uint32_t kinds_of = (kind_bit<Kinds>() | ...);
+inline constexpr std::uint32_t all_kinds = ~0U;
+
 /// The distinct nodes beneath some expressions, numbered so that each comes after its inputs.
 class Graph {
  public:
@@ -28,6 +42,7 @@ class Graph {
     return *std::construct_at(this, std::move(other));
   }
 
+  bool has_any(std::uint32_t kinds) const { return (kinds_ & kinds) != 0; }
   Handle size() const { return static_cast<Handle>(vertices_.size()); }
   const Expr& expr(Handle vertex) const { return *vertices_[vertex].expr; }
   const Node& node(Handle vertex) const { return node_of(expr(vertex)); }
@@ -46,6 +61,7 @@ class Graph {
   std::pmr::vector<Vertex> vertices_;
   /// The roots, then the inputs of each vertex.
   std::pmr::vector<Handle> edges_;
+  std::uint32_t kinds_ = 0;
 };
 
 /// A line for each vertex.

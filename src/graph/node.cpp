@@ -10,11 +10,12 @@
 namespace fusewise {
 namespace {
 
-/// Holds its input in the same allocation.
+// These hold in the same allocation what would make every node large.
+
 struct InputNode : Node {
   explicit InputNode(const Tensor& tensor)
       : Node(TensorInput{}, tensor.dtype(), tensor.shape(), {},
-             {.keeps_bits = true, .device = tensor.device()}),
+             {.keeps_bits = true, .is_untyped = false, .device = tensor.device()}),
         input(tensor) {
     kind = TensorInput{&input};
   }
@@ -22,11 +23,22 @@ struct InputNode : Node {
   Input input;
 };
 
+template <class ViewKind>
+struct ViewNode : Node {
+  ViewNode(ViewKind own, DType node_dtype, const Shape& node_shape, std::vector<Expr>&& node_inputs,
+           const Flags& flags)
+      : Node(own, node_dtype, node_shape, std::move(node_inputs), flags), view(*own.view) {
+    kind = ViewKind{&view};
+  }
+
+  View view;
+};
+
 }  // namespace
 
-Node::Node(Kind node_kind, DType node_dtype, const Shape& node_shape, std::vector<Expr> node_inputs,
-           const Flags& flags)
-    : kind(std::move(node_kind)),
+Node::Node(const Kind& node_kind, DType node_dtype, const Shape& node_shape,
+           std::vector<Expr>&& node_inputs, const Flags& flags)
+    : kind(node_kind),
       dtype(node_dtype),
       is_weak(flags.is_weak),
       keeps_bits(flags.keeps_bits),
@@ -49,13 +61,10 @@ Node::Node(Kind node_kind, DType node_dtype, const Shape& node_shape, std::vecto
 
 // A long chain of nodes would overflow the stack if each destructor called the next.
 Node::~Node() {
-  thread_local struct {
-    std::vector<Expr>* postponed = nullptr;
-    int depth = 0;
-  } chain;
   constexpr int max_depth = 64;
-  if (inputs.empty()) return;
-  auto& [postponed, depth] = chain;
+  if (tree_size < max_depth) return;
+  thread_local std::vector<Expr>* postponed = nullptr;
+  thread_local int depth = 0;
   if (depth == max_depth) {
     std::ranges::move(inputs, std::back_inserter(*postponed));
     return;
@@ -70,10 +79,14 @@ Node::~Node() {
   --depth;
 }
 
-Expr make_node(Node::Kind kind, DType dtype, const Shape& shape, std::vector<Expr> inputs,
+Expr make_node(const Node::Kind& kind, DType dtype, const Shape& shape, std::vector<Expr>&& inputs,
                const Node::Flags& flags) {
-  return Expr(
-      std::make_shared<const Node>(std::move(kind), dtype, shape, std::move(inputs), flags));
+  const auto with_view = [&]<class ViewKind>(ViewKind own) {
+    return Expr(std::make_shared<ViewNode<ViewKind>>(own, dtype, shape, std::move(inputs), flags));
+  };
+  if (const auto* affine = std::get_if<Node::AffineView>(&kind)) return with_view(*affine);
+  if (const auto* masked = std::get_if<Node::MaskedView>(&kind)) return with_view(*masked);
+  return Expr(std::make_shared<Node>(kind, dtype, shape, std::move(inputs), flags));
 }
 
 void check_trace(const Node::Parameter& parameter, std::uint64_t trace) {
@@ -85,8 +98,12 @@ void check_trace(const Node::Parameter& parameter, std::uint64_t trace) {
 
 Expr::Expr(const Tensor& tensor) : node_(std::make_shared<InputNode>(tensor)) {}
 
-Expr::Expr(Scalar scalar)
-    : Expr(make_node(scalar, dtype_of_scalar(scalar), {}, {}, {.is_weak = true})) {}
+Expr::Expr(Scalar scalar) {
+  static constexpr Shape no_axes;
+  static constexpr Node::Flags flags{.is_weak = true, .is_untyped = false};
+  node_ =
+      std::make_shared<Node>(scalar, dtype_of_scalar(scalar), no_axes, std::vector<Expr>(), flags);
+}
 
 DType Expr::dtype() const { return node_->dtype; }
 const Shape& Expr::shape() const { return node_->shape; }

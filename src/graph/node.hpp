@@ -26,8 +26,8 @@ struct detail::Node {
     std::size_t position;
     /// Tells the parameters of one call of `prepare` from those of another.
     std::uint64_t trace = 0;
-    /// The first position that always has the same value.
-    std::size_t equal_to = position;
+    /// Parameters with one number and one type always have one value.
+    std::size_t value_number = position;
   };
 
   /// Each element's row-major index, as int64. It has strides but no memory.
@@ -40,13 +40,14 @@ struct detail::Node {
   /// An element-wise operation. Its inputs broadcast.
   using Compute = ops::Application;
 
+  /// `make_node` copies the view.
   struct AffineView {
-    std::shared_ptr<const View> view;
+    const View* view;
   };
 
   /// Where the view leaves its first input, it reads its second, which is 0-d.
   struct MaskedView {
-    std::shared_ptr<const View> view;
+    const View* view;
   };
 
   struct Reshape {};
@@ -116,8 +117,8 @@ struct detail::Node {
     std::optional<Device> device = {};
   };
 
-  Node(Kind node_kind, DType node_dtype, const Shape& node_shape, std::vector<Expr> node_inputs,
-       const Flags& flags);
+  Node(const Kind& node_kind, DType node_dtype, const Shape& node_shape,
+       std::vector<Expr>&& node_inputs, const Flags& flags);
   ~Node();
   Node(const Node&) = delete;
   Node& operator=(const Node&) = delete;
@@ -128,7 +129,7 @@ struct detail::Node {
     return std::get_if<T>(&kind);
   }
   const Input* as_input() const { return as<TensorInput>() ? as<TensorInput>()->input : nullptr; }
-  const View* as_view() const { return as<AffineView>() ? as<AffineView>()->view.get() : nullptr; }
+  const View* as_view() const { return as<AffineView>() ? as<AffineView>()->view : nullptr; }
   bool applies(const ops::Definition& definition) const {
     return as<Compute>() != nullptr && as<Compute>()->definition == &definition;
   }
@@ -154,7 +155,7 @@ struct detail::Node {
 
 inline const Node& node_of(const Expr& expr) { return *expr.internals(); }
 
-Expr make_node(Node::Kind kind, DType dtype, const Shape& shape, std::vector<Expr> inputs,
+Expr make_node(const Node::Kind& kind, DType dtype, const Shape& shape, std::vector<Expr>&& inputs,
                const Node::Flags& flags = {});
 
 /// The same node over other inputs of the same types.

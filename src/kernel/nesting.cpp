@@ -204,7 +204,9 @@ std::string Nesting::to_string() const {
   std::string text = "map:\n";
   const auto print = [&](const Version& version, std::string_view indent, const auto& is_shown) {
     for (std::size_t i = 0; i < formula_.terms.size(); ++i) {
-      if (!is_live(version, i) || !is_shown(i)) continue;
+      const bool is_repeated =
+          &version == &fallback_ && is_live(usual_, i) && !usual_formula_->differs[i];
+      if (!is_live(version, i) || is_repeated || !is_shown(i)) continue;
       text.append(indent).append(formula_of(version).to_string(i)) += '\n';
     }
   };

@@ -1,12 +1,13 @@
 #include <unordered_map>
 
+#include "core/arena.hpp"
 #include "rewrite/passes.hpp"
 
 namespace fusewise::rewrite {
 
 // Value numbering: nodes with equal attributes and equally numbered inputs get one number.
 Graph merge_common_subexpressions(Graph graph) {
-  std::pmr::monotonic_buffer_resource arena;
+  Arena<4096> arena;
   std::pmr::unordered_map<std::pmr::string, Expr> first_with_key(&arena);
   // A free node stays, so it stands beside the first of its number.
   std::pmr::unordered_map<const Node*, const Node*> first_of_free(&arena);
@@ -17,8 +18,8 @@ Graph merge_common_subexpressions(Graph graph) {
     return node.is_host_scalar() || node.as<Node::Index>() != nullptr ||
            (is_view && first_of_free.contains(&node_of(node.inputs[0])));
   };
-  Key key;
-  return apply_rule(std::move(graph), [&](const Expr& expr) -> std::optional<Expr> {
+  Key key(&arena);
+  return apply_rule(std::move(graph), all_kinds, [&](const Expr& expr) -> std::optional<Expr> {
     const Node& node = node_of(expr);
     key.clear();
     add_attributes(node, key);

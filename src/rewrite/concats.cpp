@@ -126,7 +126,8 @@ std::optional<Expr> as_columns(const Node& concat) {
 }  // namespace
 
 Graph hoist_concats(Graph graph) {
-  return apply_rule(std::move(graph), [](const Expr& expr) -> std::optional<Expr> {
+  if (!graph.has_any(kinds_of<Node::Concat>)) return graph;
+  return apply_rule(std::move(graph), all_kinds, [](const Expr& expr) -> std::optional<Expr> {
     const Node& node = node_of(expr);
     if (node.as<Node::Concat>() != nullptr) return as_columns(node);
     if (node.as<Node::Compute>() != nullptr) return compute_by_parts(node);

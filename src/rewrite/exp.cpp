@@ -18,15 +18,17 @@ bool is_less_its_maximum(const Node& node) {
 }  // namespace
 
 Graph specialize_exp(Graph graph) {
-  return apply_rule(std::move(graph), [](const Expr& expr) -> std::optional<Expr> {
-    const Node& node = node_of(expr);
-    if (!node.applies(ops::row(ops::Code::exp).definition) ||
-        !is_less_its_maximum(node_of(node.inputs[0])))
-      return {};
-    Node::Compute decay = *node.as<Node::Compute>();
-    decay.definition = &ops::decay_definition;
-    return compute_node(decay, node.dtype, node.inputs, node.flags());
-  });
+  if (!graph.has_any(kinds_of<Node::Reduce>)) return graph;
+  return apply_rule(
+      std::move(graph), kinds_of<Node::Compute>, [](const Expr& expr) -> std::optional<Expr> {
+        const Node& node = node_of(expr);
+        if (!node.applies(ops::row(ops::Code::exp).definition) ||
+            !is_less_its_maximum(node_of(node.inputs[0])))
+          return {};
+        Node::Compute decay = *node.as<Node::Compute>();
+        decay.definition = &ops::decay_definition;
+        return compute_node(decay, node.dtype, std::vector(node.inputs), node.flags());
+      });
 }
 
 }  // namespace fusewise::rewrite

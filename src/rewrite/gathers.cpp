@@ -77,11 +77,12 @@ class Sinking {
 }  // namespace
 
 Graph sink_gathers(Graph graph) {
-  return apply_rule(std::move(graph), [](const Expr& expr) -> std::optional<Expr> {
-    const Node& node = node_of(expr);
-    if (node.as<Node::Gather>() == nullptr || node.keeps_bits) return {};
-    return expr.size() < node.inputs[1].size() ? Sinking(node).result() : std::nullopt;
-  });
+  return apply_rule(std::move(graph), kinds_of<Node::Gather>,
+                    [](const Expr& expr) -> std::optional<Expr> {
+                      const Node& node = node_of(expr);
+                      if (node.keeps_bits || expr.size() >= node.inputs[1].size()) return {};
+                      return Sinking(node).result();
+                    });
 }
 
 }  // namespace fusewise::rewrite

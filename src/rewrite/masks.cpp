@@ -36,11 +36,9 @@ Expr with_borders(const Expr& source, const View& view, const Expr& value) {
 }  // namespace
 
 Graph expand_masks(Graph graph) {
-  return apply_rule(std::move(graph), [](const Expr& expr) -> std::optional<Expr> {
+  return apply_rule(std::move(graph), kinds_of<Node::MaskedView>, [](const Expr& expr) {
     const Node& node = node_of(expr);
-    const auto* masked = node.as<Node::MaskedView>();
-    if (masked == nullptr) return {};
-    return with_borders(node.inputs[0], *masked->view, node.inputs[1]);
+    return with_borders(node.inputs[0], *node.as<Node::MaskedView>()->view, node.inputs[1]);
   });
 }
 

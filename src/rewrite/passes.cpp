@@ -22,7 +22,8 @@ constexpr auto passes = std::to_array<std::pair<std::string_view, Graph (*)(Grap
 
 }  // namespace
 
-Graph apply_rule(Graph graph, const Rule& rule) {
+Graph apply_rule(Graph graph, std::uint32_t kinds, const Rule& rule) {
+  if (!graph.has_any(kinds)) return graph;
   std::vector<std::optional<Expr>> replaced(static_cast<std::size_t>(graph.size()));
   const auto is_replaced = [&](Handle vertex) { return replaced[vertex].has_value(); };
   const auto current = [&](Handle vertex) -> const Expr& {
@@ -35,6 +36,7 @@ Graph apply_rule(Graph graph, const Rule& rule) {
       for (const Handle input : graph.inputs(vertex)) inputs.push_back(current(input));
       replaced[vertex] = with_inputs(graph.node(vertex), std::move(inputs));
     }
+    if ((kinds >> graph.node(vertex).kind.index() & 1) == 0) continue;
     if (std::optional<Expr> other = rule(current(vertex))) replaced[vertex] = std::move(other);
   }
   if (std::ranges::none_of(graph.roots(), is_replaced)) return graph;

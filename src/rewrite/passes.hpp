@@ -12,8 +12,9 @@ namespace fusewise::rewrite {
 /// Gives what to put in place of an expression, if anything.
 using Rule = std::function<std::optional<Expr>(const Expr&)>;
 
-/// Shows `rule` each node once, from the leaves up, with its inputs already rewritten.
-Graph apply_rule(Graph graph, const Rule& rule);
+/// Shows `rule` each node of some kinds once, from the leaves up, with its inputs already
+/// rewritten.
+Graph apply_rule(Graph graph, std::uint32_t kinds, const Rule& rule);
 
 Graph expand_composites(Graph graph);
 /// A masked view becomes a concat of its inside and its borders.

@@ -57,19 +57,20 @@ Tuple one_axis_at_a_time(Tuple x, const Node::Reduce& reduce) {
 Graph split_reductions(Graph graph) {
   // The results of a tuple's reduction share its steps.
   std::unordered_map<const Node*, Tuple> tuples;
-  return apply_rule(std::move(graph), [&](const Expr& expr) -> std::optional<Expr> {
-    const Node& node = node_of(expr);
-    if (const auto* result = node.as<Node::Result>()) {
-      const auto found = tuples.find(&node_of(node.inputs[0]));
-      if (found != tuples.end()) return found->second[result->position];
-    }
-    const auto* reduce = node.as<Node::Reduce>();
-    if (reduce == nullptr || reduce->axes.count() == 1) return {};
-    Tuple results = one_axis_at_a_time(node.inputs, *reduce);
-    if (results.size() == 1) return results[0];
-    tuples.emplace(&node, std::move(results));
-    return {};
-  });
+  return apply_rule(std::move(graph), kinds_of<Node::Reduce, Node::Result>,
+                    [&](const Expr& expr) -> std::optional<Expr> {
+                      const Node& node = node_of(expr);
+                      if (const auto* result = node.as<Node::Result>()) {
+                        const auto found = tuples.find(&node_of(node.inputs[0]));
+                        if (found != tuples.end()) return found->second[result->position];
+                      }
+                      const auto* reduce = node.as<Node::Reduce>();
+                      if (reduce == nullptr || reduce->axes.count() == 1) return {};
+                      Tuple results = one_axis_at_a_time(node.inputs, *reduce);
+                      if (results.size() == 1) return results[0];
+                      tuples.emplace(&node, std::move(results));
+                      return {};
+                    });
 }
 
 }  // namespace fusewise::rewrite

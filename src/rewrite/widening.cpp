@@ -20,7 +20,7 @@ Expr widened(const Node& node, std::vector<Expr> inputs) {
   }
   Node::Flags flags = node.flags();
   flags.is_untyped = false;
-  return make_node(std::move(kind), widen(node.dtype), node.shape, std::move(inputs), flags);
+  return make_node(kind, widen(node.dtype), node.shape, std::move(inputs), flags);
 }
 
 }  // namespace
@@ -35,7 +35,7 @@ Graph widen_untyped(Graph graph) {
   if (!is_needed) return graph;
 
   std::unordered_map<const Node*, Expr> wide;
-  return apply_rule(std::move(graph), [&](const Expr& expr) -> std::optional<Expr> {
+  return apply_rule(std::move(graph), all_kinds, [&](const Expr& expr) -> std::optional<Expr> {
     const Node& node = node_of(expr);
     std::vector<Expr> read = node.inputs, widest = node.inputs;
     bool reads_any_wide = false;

@@ -63,6 +63,17 @@ testing::Matcher<std::string> has_phrases(const std::vector<std::string>& phrase
   return testing::AllOfArray(matchers);
 }
 
+testing::AssertionResult is_expected_error(const std::exception& error, bool has_the_type,
+                                           std::initializer_list<std::string_view> phrases) {
+  const std::string message = error.what();
+  if (!has_the_type) return testing::AssertionFailure() << "another type was thrown: " << message;
+  for (const std::string_view phrase : phrases) {
+    if (message.find(phrase) == std::string::npos)
+      return testing::AssertionFailure() << '"' << phrase << "\" is not in: " << message;
+  }
+  return testing::AssertionSuccess();
+}
+
 TemporaryFolder::TemporaryFolder() {
   std::string name = std::filesystem::temp_directory_path() / "fusewise-test-XXXXXX";
   if (mkdtemp(name.data()) == nullptr)

@@ -10,6 +10,7 @@
 #include <limits>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace fusewise::test {
@@ -70,10 +71,24 @@ testing::AssertionResult same_bits(const Tensor& actual, const Tensor& expected)
 
 /// Expects `statement` to throw an `Exception` whose message holds each of the phrases that follow.
 #define EXPECT_ERROR(statement, Exception, ...) \
-  EXPECT_THAT([&] { statement; },               \
-              testing::ThrowsMessage<Exception>(fusewise::test::has_phrases({__VA_ARGS__})))
+  EXPECT_TRUE(fusewise::test::throws<Exception>([&] { statement; }, {__VA_ARGS__}))
 
 testing::Matcher<std::string> has_phrases(const std::vector<std::string>& phrases);
+
+testing::AssertionResult is_expected_error(const std::exception& error, bool has_the_type,
+                                           std::initializer_list<std::string_view> phrases);
+
+/// gmock's `ThrowsMessage` instantiates a matcher for each lambda, which is slow to compile.
+template <class Exception>
+testing::AssertionResult throws(const auto& statement,
+                                std::initializer_list<std::string_view> phrases) {
+  try {
+    statement();
+  } catch (const std::exception& error) {
+    return is_expected_error(error, dynamic_cast<const Exception*>(&error) != nullptr, phrases);
+  }
+  return testing::AssertionFailure() << "nothing was thrown";
+}
 
 /// While it lives, `device` may allocate only `bytes` more.
 class MemoryLimit {

@@ -6,19 +6,27 @@ add_compile_options(-O0)
 add_custom_target(tests)
 
 file(GLOB support_sources CONFIGURE_DEPENDS oracle/*.cpp support/*.cpp)
+list(FILTER support_sources EXCLUDE REGEX /main.cpp$)
 add_library(test_support STATIC ${support_sources})
 target_compile_options(test_support PRIVATE -O1)  # The oracles loop over millions of elements.
 target_compile_options(test_support PUBLIC -Wno-unused-result)  # Of expressions that must throw.
 target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(test_support PUBLIC GTest::gmock GTest::gtest_main ${MPFR_LIBRARY})
-target_precompile_headers(test_support PUBLIC
-  <gmock/gmock.h> <cmath> <complex> <filesystem> <fstream> <random> <thread> <variant>)
+target_link_libraries(test_support PUBLIC GTest::gmock ${MPFR_LIBRARY})
+
+# The programs share the precompiled header of test_main. That of test_support is for -O1.
+add_library(test_main OBJECT support/main.cpp)
+target_link_libraries(test_main PUBLIC test_support)
+foreach(library test_main test_support)
+  target_precompile_headers(${library} PRIVATE
+    <gmock/gmock.h> <cmath> <filesystem> <fstream> <fusewise/fusewise.hpp> <random> <thread>)
+endforeach()
 
 # One program of all the sources in `folder`, linked to the libraries that follow.
 function(add_test_program name folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_executable(${name} ${sources})
-  target_link_libraries(${name} PRIVATE test_support ${ARGN})
+  target_link_libraries(${name} PRIVATE test_main ${ARGN})
+  target_precompile_headers(${name} REUSE_FROM test_main)
   add_dependencies(tests ${name})
 endfunction()
 
@@ -70,4 +78,5 @@ add_subdirectory(package)
 
 add_dependencies(tests fusewise_demo)
 add_test(NAME demo COMMAND fusewise_demo)
-set_tests_properties(demo PROPERTIES PASS_REGULAR_EXPRESSION "[0-9]+% of memory bandwidth")
+set_tests_properties(demo PROPERTIES
+  ENVIRONMENT FUSEWISE_VERIFY=1 PASS_REGULAR_EXPRESSION "[0-9]+% of memory bandwidth")

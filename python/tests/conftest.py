@@ -1,9 +1,12 @@
+import os
 import sys
 
 import hypothesis
 import pytest
 
 import fusewise as fw
+
+os.environ.setdefault("FUSEWISE_VERIFY", "1")  # The JIT then runs LLVM's verifier.
 
 hypothesis.settings.register_profile(
     "seeded",

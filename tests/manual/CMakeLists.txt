@@ -6,9 +6,8 @@ add_custom_command(OUTPUT examples.cpp
   DEPENDS Extract.cmake ${pages} VERBATIM)
 
 add_executable(fusewise_manual_tests examples.cpp)
-target_link_libraries(fusewise_manual_tests PRIVATE test_support fusewise)
+target_link_libraries(fusewise_manual_tests PRIVATE test_main fusewise)
 target_compile_options(fusewise_manual_tests PRIVATE -Wno-shadow -Wno-unused)
-set_target_properties(fusewise_manual_tests PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
 add_dependencies(tests fusewise_manual_tests)
 
 add_test(NAME manual COMMAND fusewise_manual_tests --gtest_brief=1 --gtest_filter=-*cuda*)

@@ -12,7 +12,8 @@ function(add_outside_test name target)
     --build-and-test ${PROJECT_SOURCE_DIR}/tests/install ${here}/${folder}
     --build-generator ${CMAKE_GENERATOR} --build-target ${target}
     --build-options ${test_UNPARSED_ARGUMENTS} ${run})
-  set_tests_properties(${name} PROPERTIES FIXTURES_REQUIRED "${test_AFTER}")
+  set_tests_properties(${name} PROPERTIES
+    ENVIRONMENT FUSEWISE_VERIFY=1 FIXTURES_REQUIRED "${test_AFTER}")
 endfunction()
 
 set(installed -DCMAKE_PREFIX_PATH=${here}/installed)

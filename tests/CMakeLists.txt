@@ -4,6 +4,9 @@ find_library(MPFR_LIBRARY mpfr REQUIRED)
 # Tests spend their time inside the library, so they are built for a quick compile.
 add_compile_options(-O0)
 add_custom_target(tests)
+if(CUDAToolkit_FOUND)
+  add_compile_definitions(FUSEWISE_HAS_CUDA)
+endif()
 
 file(GLOB support_sources CONFIGURE_DEPENDS oracle/*.cpp support/*.cpp)
 list(FILTER support_sources EXCLUDE REGEX /main.cpp$)
@@ -21,9 +24,13 @@ foreach(library test_main test_support)
     <gmock/gmock.h> <cmath> <filesystem> <fstream> <fusewise/fusewise.hpp> <random> <thread>)
 endforeach()
 
-# One program of all the sources in `folder`, linked to the libraries that follow.
+# One program of all the sources in `folder`, linked to the libraries that follow. Sources named
+# cuda_* need the toolkit.
 function(add_test_program name folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(NOT CUDAToolkit_FOUND)
+    list(FILTER sources EXCLUDE REGEX "/cuda_[^/]*$")
+  endif()
   add_executable(${name} ${sources})
   target_link_libraries(${name} PRIVATE test_main ${ARGN})
   target_precompile_headers(${name} REUSE_FROM test_main)
@@ -57,9 +64,12 @@ foreach(setting IN LISTS settings)
   set_tests_properties(cpu:${setting} PROPERTIES ENVIRONMENT ${setting})
 endforeach()
 
+# These see the library's private headers, and need no GPU.
+add_test_program(fusewise_unit_tests unit fusewise_objects)
+add_test(NAME unit COMMAND fusewise_unit_tests --gtest_brief=1)
+
 # These link to NVIDIA's libraries, so they are programs of their own.
 if(CUDAToolkit_FOUND)
-  target_compile_definitions(fusewise_tests PRIVATE FUSEWISE_HAS_CUDA)
   add_test_program(fusewise_toolkit_tests toolkit fusewise_objects CUDA::cudart_static CUDA::nvrtc)
   add_test(NAME nvrtc COMMAND fusewise_toolkit_tests --gtest_brief=1 --gtest_filter=-*cuda*)
   add_gpu_test(gpu:toolkit fusewise_toolkit_tests)

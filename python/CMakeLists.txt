@@ -3,6 +3,11 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
+# dlpack.h is in this package, which is not imported since that would load its libraries.
+execute_process(COMMAND ${Python_EXECUTABLE} -c
+  "import importlib.metadata as m; print(m.distribution('apache-tvm-ffi').locate_file('tvm_ffi'))"
+  OUTPUT_VARIABLE tvm_ffi OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+
 # The build folder holds an importable package: the module, its stub, and links to the sources.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/fusewise)
 file(MAKE_DIRECTORY ${package})
@@ -15,6 +20,7 @@ endforeach()
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP ${sources})
 target_compile_options(nanobind-static PRIVATE -Wno-shadow)
+target_include_directories(_core SYSTEM PRIVATE ${tvm_ffi}/include)
 target_link_libraries(_core PRIVATE fusewise)
 target_compile_definitions(_core PRIVATE FUSEWISE_VERSION="${PROJECT_VERSION}")
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN)
@@ -42,6 +48,8 @@ if(SKBUILD)
   fusewise_install_notices(${notices} python)
   file(GLOB nanobind_notice ${nanobind_ROOT}/../../nanobind-*.dist-info/licenses/LICENSE)
   install(FILES ${nanobind_notice} RENAME nanobind DESTINATION ${notices} COMPONENT python)
+  file(GLOB dlpack_notice ${tvm_ffi}/../apache_tvm_ffi-*.dist-info/licenses/LICENSE)
+  install(FILES ${dlpack_notice} RENAME dlpack DESTINATION ${notices} COMPONENT python)
   install(FILES ${nanobind_ROOT}/../ext/robin_map/include/tsl/robin_map.h
           DESTINATION ${notices} COMPONENT python)  # Its notice heads the file.
 endif()

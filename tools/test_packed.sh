@@ -17,7 +17,7 @@ cp python/fusewise/*.py "$package"
 printf '%s\n' "$PWD"/python/bindings/*.cpp "$nanobind/src/nb_combined.cpp" |
   xargs -P "$(nproc)" -n 1 env -C "$package" g++ -std=c++20 -O3 -DNDEBUG -fPIC -c \
     -fvisibility=hidden -fno-strict-aliasing -DFUSEWISE_VERSION="\"$version\"" \
-    -I "$PWD/include" -I "$nanobind/include" -I "$nanobind/ext/robin_map/include" \
+    -I "$PWD/include" -I "$packed" -I "$nanobind/include" -I "$nanobind/ext/robin_map/include" \
     -I "$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')"
 g++ -shared "$package"/*.o "$packed"/libfusewise.so.* -o "$package/_core.so"
 (($# == 0)) || exec "$@"

@@ -23,7 +23,6 @@ inline constexpr std::uint32_t major_version = 1;
 inline constexpr std::uint32_t minor_version = 1;
 
 inline constexpr std::uint64_t read_only_flag = 1;
-inline constexpr std::uint64_t copied_flag = 2;
 inline constexpr std::uint64_t padded_flag = 4;
 
 inline constexpr int cpu_code = 1;

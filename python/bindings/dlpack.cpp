@@ -5,6 +5,7 @@
 #include <fusewise/dlpack.hpp>
 
 #include "execute.hpp"
+#include "protocol.hpp"
 
 namespace fusewise::python {
 namespace {
@@ -22,7 +23,7 @@ template <class Managed>
 nb::object make_capsule(const Tensor& tensor, bool is_copy, Loan loan) {
   auto* const managed = to_dlpack<Managed>(tensor);
   if constexpr (detail::dlpack::Versioned<Managed>)
-    managed->flags |= is_copy ? detail::dlpack::copied_flag : 0;
+    managed->flags |= is_copy ? DLPACK_FLAG_BITMASK_IS_COPIED : 0;
   if (loan.ordering) {
     struct Context {
       Managed inner;
@@ -36,21 +37,21 @@ nb::object make_capsule(const Tensor& tensor, bool is_copy, Loan loan) {
   }
   // A consumer renames the capsule when it takes the tensor over.
   const auto release_unused = [](PyObject* capsule) {
-    if (!PyCapsule_IsValid(capsule, Managed::capsule_name)) return;
+    if (!PyCapsule_IsValid(capsule, capsule_name<Managed>)) return;
     const nb::error_scope keep_pending_error;
-    auto* unused = static_cast<Managed*>(PyCapsule_GetPointer(capsule, Managed::capsule_name));
+    auto* unused = static_cast<Managed*>(PyCapsule_GetPointer(capsule, capsule_name<Managed>));
     unused->deleter(unused);
   };
-  return nb::steal(PyCapsule_New(managed, Managed::capsule_name, release_unused));
+  return nb::steal(PyCapsule_New(managed, capsule_name<Managed>, release_unused));
 }
 
 /// The stream that must wait for our work, if any.
 std::optional<Stream> consumer_stream(Device device, std::optional<std::intptr_t> code) {
-  if (code == abi::no_stream_code || (device.type == DeviceType::cpu && !code)) return {};
+  if (code == no_stream_code || (device.type == DeviceType::cpu && !code)) return {};
   if (device.type == DeviceType::cpu) {
     throw ValueError("__dlpack__: a CPU tensor has no streams. Pass stream=None.");
   }
-  if (!code || code == abi::default_stream_code) return Stream();
+  if (!code || code == default_stream_code) return Stream();
   if (*code <= 0) {
     throw ValueError("__dlpack__: " + std::to_string(*code) +
                      " is not a stream. Pass 1 for the legacy default stream, 2 for the per-thread "
@@ -92,8 +93,7 @@ Loan lend_to(const std::string& package, const Tensor& tensor, Stream stream) {
 nb::object export_capsule(const TensorObject& self, std::optional<std::intptr_t> stream_code,
                           std::optional<IntPair> max_version, std::optional<IntPair> dl_device,
                           std::optional<bool> copy) {
-  if (dl_device && dl_device->first != detail::dlpack::cpu_code &&
-      dl_device->first != detail::dlpack::cuda_code) {
+  if (dl_device && dl_device->first != kDLCPU && dl_device->first != kDLCUDA) {
     throw nb::buffer_error("__dlpack__: dl_device is neither the CPU nor CUDA.");
   }
   const Tensor& own = self.tensor();
@@ -120,8 +120,8 @@ nb::object export_capsule(const TensorObject& self, std::optional<std::intptr_t>
                                   return result;
                                 });
   Loan loan = consumer ? lend_to(package, tensor, *consumer) : Loan();
-  return is_versioned ? make_capsule<abi::VersionedTensor>(tensor, is_copy, std::move(loan))
-                      : make_capsule<abi::LegacyTensor>(tensor, is_copy, std::move(loan));
+  return is_versioned ? make_capsule<DLManagedTensorVersioned>(tensor, is_copy, std::move(loan))
+                      : make_capsule<DLManagedTensor>(tensor, is_copy, std::move(loan));
 }
 
 Tensor wrap_address(std::uintptr_t address, const Shape& shape, DType dtype, Device device,
@@ -142,6 +142,7 @@ void bind_dlpack(nb::module_& module, TensorClass& tensors) {
                    self.tensor().device().index);
   });
 
+  module.attr("_dlpack_version") = dlpack_version;
   module.def(
       "_import",
       [](nb::handle source, bool may_copy) {

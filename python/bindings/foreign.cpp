@@ -37,7 +37,7 @@ void release(Managed* managed) {
 
 /// CuPy 14 divides a negative byte stride by the element's size as if it were unsigned. Going back
 /// to bytes restores the sign, and leaves a sound stride as it is.
-Strides signed_strides(const abi::Description& described) {
+Strides signed_strides(const DLTensor& described) {
   const std::int64_t size = std::max(described.dtype.bits / 8, 1);
   Strides strides;
   for (int axis = 0; axis < described.ndim; ++axis) {
@@ -52,8 +52,8 @@ Import adopt(Managed* managed, bool read_only) {
   read_only |= detail::dlpack::check_read_only(*managed);
   bool is_copy = false;
   if constexpr (detail::dlpack::Versioned<Managed>)
-    is_copy = (managed->flags & detail::dlpack::copied_flag) != 0;
-  abi::Description described = managed->dl_tensor;
+    is_copy = (managed->flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0;
+  DLTensor described = managed->dl_tensor;
   Strides strides;
   if (described.strides) described.strides = (strides = signed_strides(described)).begin();
   return {
@@ -63,17 +63,16 @@ Import adopt(Managed* managed, bool read_only) {
 
 template <class Managed>
 std::optional<Import> consume(nb::handle capsule, bool read_only) {
-  if (!PyCapsule_IsValid(capsule.ptr(), Managed::capsule_name)) return {};
-  void* const managed = PyCapsule_GetPointer(capsule.ptr(), Managed::capsule_name);
+  if (!PyCapsule_IsValid(capsule.ptr(), capsule_name<Managed>)) return {};
+  void* const managed = PyCapsule_GetPointer(capsule.ptr(), capsule_name<Managed>);
   Import imported = adopt(static_cast<Managed*>(managed), read_only);
-  PyCapsule_SetName(capsule.ptr(), Managed::used_capsule_name);
+  PyCapsule_SetName(capsule.ptr(), used_capsule_name<Managed>);
   return imported;
 }
 
 nb::object request_capsule(nb::handle array, nb::handle stream_code, bool may_copy) {
   const nb::object request = array.attr("__dlpack__");
-  const nb::tuple version =
-      nb::make_tuple(detail::dlpack::major_version, detail::dlpack::minor_version);
+  const nb::object version = nb::cast(dlpack_version);
   try {
     return parking([&] {
       return may_copy
@@ -89,7 +88,7 @@ nb::object request_capsule(nb::handle array, nb::handle stream_code, bool may_co
 
 nb::int_ stream_code(Stream stream) {
   const auto handle = reinterpret_cast<std::intptr_t>(stream.handle());
-  return nb::int_(handle == 0 ? abi::default_stream_code : handle);
+  return nb::int_(handle == 0 ? default_stream_code : handle);
 }
 
 }  // namespace
@@ -116,8 +115,8 @@ Stream default_stream(Device device, std::span<const Stream> theirs) {
 }
 
 Import consume_capsule(nb::handle capsule, bool read_only) {
-  if (auto imported = consume<abi::VersionedTensor>(capsule, read_only)) return *imported;
-  if (auto imported = consume<abi::LegacyTensor>(capsule, read_only)) return *imported;
+  if (auto imported = consume<DLManagedTensorVersioned>(capsule, read_only)) return *imported;
+  if (auto imported = consume<DLManagedTensor>(capsule, read_only)) return *imported;
   throw TypeError(std::string("from_dlpack: expected an array with `__dlpack__` or a DLPack ") +
                   "capsule that has not been used, not " + nb::inst_name(capsule).c_str() + ".");
 }
@@ -144,11 +143,11 @@ Library::Library(nb::handle type, nb::object adapter)
       is_torch_(adapter_.attr("name").equal(nb::str("torch"))),
       is_numpy_(adapter_.attr("name").equal(nb::str("numpy"))) {
   const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
-  if (!PyCapsule_IsValid(capsule.ptr(), abi::ExchangeTable::capsule_name)) return;
-  const auto* table = static_cast<const abi::ExchangeTable*>(
-      PyCapsule_GetPointer(capsule.ptr(), abi::ExchangeTable::capsule_name));
+  if (!PyCapsule_IsValid(capsule.ptr(), exchange_capsule_name)) return;
+  const auto* table = static_cast<const DLPackExchangeAPI*>(
+      PyCapsule_GetPointer(capsule.ptr(), exchange_capsule_name));
   // Only a library whose own work is in stream order can go without the synchronising protocol.
-  if (table->version.major == detail::dlpack::major_version && !stream_getter_.is_none())
+  if (table->header.version.major == DLPACK_MAJOR_VERSION && !stream_getter_.is_none())
     table_ = table;
 }
 
@@ -156,7 +155,7 @@ std::optional<Stream> Library::current_stream(Device device) const {
   if (device.type == DeviceType::cpu || stream_getter_.is_none()) return {};
   if (!table_) return load<Stream>(stream_getter_(device.index));
   void* handle = nullptr;
-  check(table_->current_stream(detail::dlpack::cuda_code, device.index, &handle));
+  check(table_->current_work_stream(kDLCUDA, device.index, &handle));
   return handle;
 }
 
@@ -203,8 +202,8 @@ Import Library::import_numpy(nb::handle array) const {
 }
 
 Import Library::import_through_table(nb::handle array) const {
-  abi::VersionedTensor* managed = nullptr;
-  check(table_->share(array.ptr(), &managed));
+  DLManagedTensorVersioned* managed = nullptr;
+  check(table_->managed_tensor_from_py_object_no_sync(array.ptr(), &managed));
   try {
     return adopt(managed, is_immutable_);
   } catch (...) {
@@ -229,19 +228,19 @@ Import Library::import_through_capsule(nb::handle array, bool may_copy) const {
 }
 
 std::optional<Tensor> Library::borrow(nb::handle array) const {
-  if (!table_ || !table_->describe) return std::nullopt;
+  if (!table_ || !table_->dltensor_from_py_object_no_sync) return std::nullopt;
   Tensor tensor = describe(array);
   if (is_torch_) torch::check_plain(array, kind_of(tensor.dtype()) == Kind::complex);
   return tensor;
 }
 
 Tensor Library::borrow_new(nb::handle array) const {
-  return table_ && table_->describe ? describe(array) : share(array);
+  return table_ && table_->dltensor_from_py_object_no_sync ? describe(array) : share(array);
 }
 
 Tensor Library::describe(nb::handle array) const {
-  abi::Description described{};
-  check(table_->describe(array.ptr(), &described));
+  DLTensor described{};
+  check(table_->dltensor_from_py_object_no_sync(array.ptr(), &described));
   return wrap_dlpack(described, {.read_only = is_immutable_});
 }
 

@@ -3,7 +3,7 @@
 // Other libraries' arrays and streams.
 
 #include "casters.hpp"
-#include "dlpack_abi.hpp"
+#include "protocol.hpp"
 
 namespace fusewise::python {
 
@@ -62,7 +62,7 @@ class Library {
 
   nb::object adapter_;
   /// Absent in a library that has only `__dlpack__`.
-  const abi::ExchangeTable* table_ = nullptr;
+  const DLPackExchangeAPI* table_ = nullptr;
   nb::object stream_getter_;
   bool is_immutable_;
   bool is_torch_;

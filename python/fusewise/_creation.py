@@ -64,7 +64,9 @@ def from_dlpack(x: Any, /, *, device: DeviceLike | None = None, copy: bool | Non
     source = x
     is_for_cpu = device is not None and parse_device(device) == _core.cpu()
     if is_for_cpu and hasattr(x, "__dlpack__") and x.__dlpack_device__()[0] not in _DLPACK_DEVICES:
-        source = x.__dlpack__(max_version=(1, 1), dl_device=(_DLPACK_DEVICES[0], 0), copy=copy)
+        source = x.__dlpack__(
+            max_version=_core._dlpack_version, dl_device=(_DLPACK_DEVICES[0], 0), copy=copy
+        )
     return _finish(x, *_core._import(source, copy is not False), None, device, copy)
 
 

@@ -22,6 +22,7 @@ nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP ${sources})
 target_compile_options(nanobind-static PRIVATE -Wno-shadow)
 target_include_directories(_core SYSTEM PRIVATE ${tvm_ffi}/include)
 target_link_libraries(_core PRIVATE fusewise)
+target_precompile_headers(_core PRIVATE <nanobind/nanobind.h> <fusewise/fusewise.hpp>)
 target_compile_definitions(_core PRIVATE FUSEWISE_VERSION="${PROJECT_VERSION}")
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN)
 
@@ -33,6 +34,7 @@ if(FUSEWISE_TESTS)
   add_test(NAME python:gpu COMMAND ${Python_EXECUTABLE} -m pytest -k cuda)
   set_tests_properties(python python:gpu PROPERTIES
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} ENVIRONMENT PYTHONPATH=${CMAKE_CURRENT_BINARY_DIR})
+  set_tests_properties(python PROPERTIES COST 110)
   set_tests_properties(python:gpu PROPERTIES SKIP_REGULAR_EXPRESSION "No GPU is present")
 endif()
 

@@ -49,6 +49,7 @@ endfunction()
 add_subdirectory(reference)
 add_test_program(fusewise_tests . test_reference fusewise)
 add_test(NAME cpu COMMAND fusewise_tests --gtest_brief=1 --gtest_filter=-*cuda*)
+set_tests_properties(cpu PROPERTIES COST 180)  # In seconds. The longest tests start first.
 add_gpu_test(gpu fusewise_tests *cuda*-Exhaustion.*)
 add_gpu_test(gpu:exhaustion fusewise_tests Exhaustion.*cuda*)
 set_tests_properties(gpu:exhaustion PROPERTIES RUN_SERIAL ON)  # It fills the GPU.
@@ -61,7 +62,7 @@ endif()
 foreach(setting IN LISTS settings)
   add_test(NAME cpu:${setting}
            COMMAND fusewise_tests --gtest_brief=1 --gtest_filter=-*cuda*:*Huge*)
-  set_tests_properties(cpu:${setting} PROPERTIES ENVIRONMENT ${setting})
+  set_tests_properties(cpu:${setting} PROPERTIES COST 130 ENVIRONMENT ${setting})
 endforeach()
 
 # These see the library's private headers, and need no GPU.
@@ -72,6 +73,7 @@ add_test(NAME unit COMMAND fusewise_unit_tests --gtest_brief=1)
 if(CUDAToolkit_FOUND)
   add_test_program(fusewise_toolkit_tests toolkit fusewise_objects CUDA::cudart_static CUDA::nvrtc)
   add_test(NAME nvrtc COMMAND fusewise_toolkit_tests --gtest_brief=1 --gtest_filter=-*cuda*)
+  set_tests_properties(nvrtc PROPERTIES COST 100)
   add_gpu_test(gpu:toolkit fusewise_toolkit_tests)
 
   find_library(CUDNN_LIBRARY cudnn HINTS ${CUDAToolkit_LIBRARY_DIR})

@@ -1,3 +1,4 @@
+include(GoogleTest)
 find_package(GTest REQUIRED)
 find_library(MPFR_LIBRARY mpfr REQUIRED)
 
@@ -24,6 +25,18 @@ foreach(library test_main test_support)
     <gmock/gmock.h> <cmath> <filesystem> <fstream> <fusewise/fusewise.hpp> <random> <thread>)
 endforeach()
 
+# Makes each test of `program` known to `ctest -C single`. The default run leaves them out, since
+# a process for each would compile the same kernels again and again.
+function(add_single_tests program)
+  gtest_discover_tests(${program} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+  get_directory_property(scripts TEST_INCLUDE_FILES)
+  list(POP_BACK scripts discovery)
+  set(gate ${CMAKE_CURRENT_BINARY_DIR}/${program}_single.cmake)
+  file(WRITE ${gate} "if(CTEST_CONFIGURATION_TYPE MATCHES single)\n"
+                     "  include([[${discovery}]])\nendif()\n")
+  set_property(DIRECTORY PROPERTY TEST_INCLUDE_FILES ${scripts} ${gate})
+endfunction()
+
 # One program of all the sources in `folder`, linked to the libraries that follow. Sources named
 # cuda_* need the toolkit.
 function(add_test_program name folder)
@@ -35,6 +48,7 @@ function(add_test_program name folder)
   target_link_libraries(${name} PRIVATE test_main ${ARGN})
   target_precompile_headers(${name} REUSE_FROM test_main)
   add_dependencies(tests ${name})
+  add_single_tests(${name})
 endfunction()
 
 # Tests that need a GPU have "cuda" in their names. ctest reports them as skipped without one.

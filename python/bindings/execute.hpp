@@ -49,7 +49,8 @@ void assign(detail::Variable& target, const Expr& value, nb::handle operand);
 
 /// For the stub, of `__iadd__` given "add".
 inline std::string in_place_signature(const std::string& name) {
-  return "def __i" + name + "__(self, other: fusewise._typing.Operand, /) -> typing.Self";
+  return std::string("def __i").append(name).append(
+      "__(self, other: fusewise._typing.Operand, /) -> typing.Self");
 }
 
 /// The result of an in-place operator, where `combine` makes the new value.

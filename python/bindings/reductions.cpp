@@ -25,7 +25,7 @@ void define_function(nb::module_& module, const char* name, auto call, const cha
 
 /// `numpy.sum(x)` and the like call the method, with `out=None` and NumPy's other keywords.
 void define_method(ExprClass& exprs, const char* name, auto call, const auto&... keywords) {
-  const std::string doc = std::string("The same as `fusewise.") + name + "`.";
+  const std::string doc = std::string("The same as `fusewise.").append(name).append("`.");
   exprs.def(name, call, "axis"_a = nb::none(), nb::kw_only(), keywords..., "keepdims"_a = false,
             "out"_a = nb::none(), doc.c_str());
 }

@@ -44,6 +44,7 @@ nb::object make_expr_object(detail::Variable variable) {
   return make_instance<ExprObject>(std::move(variable));
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the package has already imported NumPy.
 bool Converter<Scalar>::accepts(nb::handle object) noexcept {
   return PyFloat_Check(object.ptr()) || PyLong_Check(object.ptr()) ||
          PyComplex_Check(object.ptr()) || is_numpy_scalar(object);

@@ -1,8 +1,8 @@
 // The one place that knows which back ends there are.
 
 #include "core/fail.hpp"
-#include "cpu/cpu.hpp"
-#include "cuda/cuda.hpp"
+#include "cpu/backend.hpp"
+#include "cuda/backend.hpp"
 
 namespace fusewise {
 

@@ -1,9 +1,10 @@
+#include "cpu/backend.hpp"
+
 #include "core/fail.hpp"
-#include "cpu/blas.hpp"
-#include "cpu/blocks.hpp"
-#include "cpu/cpu.hpp"
-#include "cpu/rows.hpp"
-#include "cpu/target.hpp"
+#include "cpu/contract/blas.hpp"
+#include "cpu/map/block_schedule.hpp"
+#include "cpu/reduce/row_schedule.hpp"
+#include "cpu/runtime/target.hpp"
 
 namespace fusewise::host {
 namespace {

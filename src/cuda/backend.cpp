@@ -1,10 +1,14 @@
+#include "cuda/backend.hpp"
+
 #include <map>
 #include <mutex>
 
-#include "cuda/compiler.hpp"
-#include "cuda/cuda.hpp"
-#include "cuda/matmul.hpp"
-#include "cuda/skeleton.hpp"
+#include "cuda/codegen/access.hpp"
+#include "cuda/codegen/compiler.hpp"
+#include "cuda/contract/matmul.hpp"
+#include "cuda/map/sweep.hpp"
+#include "cuda/map/tile.hpp"
+#include "cuda/reduce/rows.hpp"
 
 namespace fusewise::gpu {
 namespace {

@@ -12,7 +12,7 @@
 #include "core/fail.hpp"
 #include "core/interrupts.hpp"
 #include "core/tensor_data.hpp"
-#include "cpu/threads.hpp"
+#include "cpu/runtime/threads.hpp"
 
 namespace fusewise::io {
 

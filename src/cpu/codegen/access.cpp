@@ -1,0 +1,51 @@
+#include "cpu/codegen/access.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "cpu/runtime/target.hpp"
+
+namespace fusewise::host {
+
+namespace {
+
+using kernel::Operand;
+using kernel::Role;
+
+bool starts_rows_on_bytes(const Operand& operand) {
+  return operand.address % 8 == 0 &&
+         std::all_of(operand.strides.begin(), operand.strides.end() - 1,
+                     [](std::int64_t stride) { return stride % 2 == 0; });
+}
+
+}  // namespace
+
+std::string describe_accesses(std::span<const kernel::Operand> operands,
+                              std::span<const Access> accesses) {
+  constexpr std::array<std::string_view, 8> names{"contiguous",   "broadcast",   "reversed",
+                                                  "every second", "every third", "every fourth",
+                                                  "strided",      "staged"};
+  std::string text;
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    const auto access = static_cast<std::size_t>(accesses[i]);
+    text += (i == 0 ? " " : ", ") + kernel::describe(operands[i], names[access]);
+  }
+  return text;
+}
+
+Access direct_access(const Operand& operand, std::size_t axis) {
+  const std::int64_t stride = operand.strides[axis];
+  if (operand.role == Role::index) return Access::strided;
+  if (stride == 0) return Access::broadcast;
+  if (operand.bits == 4) {
+    return stride == 1 && starts_rows_on_bytes(operand) ? Access::contiguous : Access::strided;
+  }
+  if (stride == operand.fields) return Access::contiguous;
+  if (stride == -1) return Access::reversed;
+  if (operand.role == Role::load && target().has_masks && stride >= 2 && stride <= 4) {
+    return std::array{Access::every_second, Access::every_third, Access::every_fourth}[stride - 2];
+  }
+  return Access::strided;
+}
+
+}  // namespace fusewise::host

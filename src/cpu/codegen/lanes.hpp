@@ -1,0 +1,28 @@
+// How many columns the main kernel takes at a time.
+#pragma once
+
+#include "cpu/codegen/access.hpp"
+#include "ir/program.hpp"
+
+namespace fusewise::host {
+
+struct Lanes {
+  Lanes() = default;
+  /// For the operands that the program uses. A program that `is_rare` takes one register at a time.
+  Lanes(const ir::Program& program, std::span<const kernel::Operand> operands,
+        std::span<const Access> accesses, bool is_rare = false);
+
+  bool may_stream(const kernel::Operand& operand) const;
+
+  int in_register = 1;
+  /// Of a whole vector, which is 1, 2, 4 or 8 registers.
+  int in_vector = 1;
+  /// Whether a whole vector that needs a rare block is done again in parts. Only those then hold
+  /// the rare code, which is most of such a program.
+  bool escapes = false;
+  /// Whether several outputs get only part of a cache line from each vector. Streaming those
+  /// makes a Zen 3 up to ten times slower.
+  bool splits_lines = false;
+};
+
+}  // namespace fusewise::host

@@ -1,0 +1,288 @@
+// The CPU's main skeleton. For each row it runs
+//
+//   a head, in parts, up to where the first output is aligned;
+//   whole vectors;
+//   a tail, in parts.
+//
+// A part is one register, masked where the processor has masks. Elsewhere it moves back to fit in
+// the row, and only its own lanes are stored. Failing that, a part is one element.
+
+#include "cpu/codegen/print_kernel.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "core/layout.hpp"
+#include "cpu/codegen/jit.hpp"
+#include "cpu/codegen/lanes.hpp"
+#include "cpu/codegen/print_function.hpp"
+#include "cpu/codegen/print_program.hpp"
+#include "cpu/runtime/target.hpp"
+
+namespace fusewise::host {
+namespace {
+
+using kernel::Operand;
+using kernel::Role;
+
+class KernelPrinter {
+ public:
+  KernelPrinter(LlvmText& text, const ir::Program& program, std::span<const Operand> operands,
+                std::span<const Access> accesses, ReadAhead read_ahead, bool is_rare)
+      : text_(text), program_(program), read_ahead_(read_ahead), operand_count_(operands.size()) {
+    for (std::size_t i = 0; i < operands.size(); ++i) add_if_used(i, operands[i], accesses[i]);
+    lanes_ = Lanes(program, operands_, accesses_, is_rare);
+  }
+
+  void print(std::size_t scalar_words) {
+    text_.begin_block("entry");
+    scalars_ = load_words(text_, "%scalars", scalar_words);
+    const std::vector<Typed> addresses = load_words(text_, "%addresses", operand_count_);
+    const std::vector<Typed> steps = load_words(text_, "%steps", 2 * operand_count_);
+    queue_end_ =
+        text_.let("ptr", "load ptr, {}", text_.let("ptr", "getelementptr ptr, ptr %queue, i64 1"));
+    part_buffer_ = print_part_buffer();
+    text_.line("br label %row");
+
+    text_.begin_block("row");
+    const Typed row = text_.let("i64", "phi i64 [0, %entry], [%row.next, %row.end]");
+    for (std::size_t i = 0; i < operands_.size(); ++i) {
+      const std::size_t at = uses_[i].position;
+      starts_.push_back(text_.binary("add", addresses[at], text_.binary("mul", row, steps[at])));
+      rows_.emplace_back(text_, operands_[i], accesses_[i], starts_[i], steps[operand_count_ + at]);
+    }
+    const Typed head = print_head_length();
+    allow_streaming(head);
+    print_parts(head);
+    print_whole_vectors();
+
+    text_.begin_block("row.end");
+    text_.line("%row.next = add {}, 1", row);
+    text_.line("br {}, label %row, label %done", text_.let("i1", "icmp slt i64 %row.next, %rows"));
+  }
+
+ private:
+  struct Use {
+    /// Among all the operands.
+    std::size_t position;
+    std::size_t first_port;
+    bool is_loaded;
+  };
+
+  void add_if_used(std::size_t position, const Operand& operand, Access access) {
+    const Use use{position, port_count_, program_.loads(port_count_, operand.fields)};
+    const bool is_stored = program_.stores_to(port_count_);
+    port_count_ += operand.fields;
+    if (!use.is_loaded && !is_stored) return;
+    uses_.push_back(use);
+    operands_.push_back(operand);
+    accesses_.push_back(access);
+    if (is_stored) operands_.back().role = Role::store;
+  }
+
+  std::span<Typed> ports_of(std::size_t operand, std::span<Typed> ports) const {
+    return ports.subspan(uses_[operand].first_port, operands_[operand].fields);
+  }
+
+  bool can_mask() const {
+    for (std::size_t i = 0; i < operands_.size(); ++i) {
+      if (!RowAccess::can_mask(operands_[i], accesses_[i])) return false;
+    }
+    return true;
+  }
+
+  bool can_discard_lanes() const {
+    for (std::size_t i = 0; i < operands_.size(); ++i) {
+      const bool scatters = operands_[i].role == Role::store && accesses_[i] == Access::strided;
+      if (scatters || operands_[i].bits == 4) return false;
+    }
+    return program_.scatters.empty();
+  }
+
+  /// Room for one register's lanes of any operand.
+  Typed print_part_buffer() {
+    int bits = 0;
+    for (const Operand& operand : operands_) bits = std::max(bits, operand.bits * operand.fields);
+    return text_.let("ptr", "alloca [{} x i8], align {}", lanes_.in_register * bits / 8,
+                     target().vector_bits / 8);
+  }
+
+  Typed print_head_length() {
+    Typed no_head{"i64", "0"};
+    // Packed nibbles must start on a whole byte.
+    if (std::ranges::find(operands_, 4, &Operand::bits) != operands_.end()) return no_head;
+    for (std::size_t i = 0; i < operands_.size(); ++i) {
+      const auto bytes = static_cast<unsigned>(operands_[i].bits / 8 * operands_[i].fields);
+      if (operands_[i].role != Role::store || accesses_[i] != Access::contiguous ||
+          !std::has_single_bit(bytes)) {
+        continue;
+      }
+      const Typed gap =
+          text_.binary("and", text_.binary("sub", no_head, starts_[i]), line_bytes - 1);
+      const Typed is_long = text_.let("i1", "icmp sge i64 %columns, {}",
+                                      std::max<int>(2 * lanes_.in_vector, 4 * line_bytes / bytes));
+      return text_.select(is_long, text_.binary("lshr", gap, std::countr_zero(bytes)), no_head);
+    }
+    return no_head;
+  }
+
+  void allow_streaming(const Typed& head) {
+    for (std::size_t i = 0; i < operands_.size() && uses_[i].position < 64; ++i) {
+      if (!lanes_.may_stream(operands_[i])) continue;
+      const Typed bit = text_.let("i64", "lshr i64 %streaming, {}", uses_[i].position);
+      rows_[i].allow_streaming(text_.cast("trunc", bit, "i1"), head, lanes_.in_vector);
+    }
+  }
+
+  /// Runs from `%from` to `%to`: for the head, for a vector that escapes, and for the tail.
+  void print_parts(const Typed& head) {
+    text_.line("br label %parts");
+    text_.begin_block("parts");
+    text_.line("%from = phi i64 [0, %row], [%part.next, %part.end], [%tail, %vectors.end]{}",
+               lanes_.escapes ? ", [%column, %escape]" : "");
+    text_.line("%to = phi i64 [{}, %row], [%to, %part.end], [%columns, %vectors.end]{}", head.name,
+               lanes_.escapes ? ", [%escape.next, %escape]" : "");
+    const Typed left = text_.let("i64", "sub i64 %to, %from");
+    text_.line("br {}, label %part, label %vectors", text_.let("i1", "icmp sgt {}, 0", left));
+
+    text_.begin_block("part");
+    const Typed count = can_mask() ? print_masked_part(left) : print_unmasked_part(left);
+    text_.line("br label %part.end");
+    text_.begin_block("part.end");
+    text_.line("%part.next = add i64 %from, {}", count.name);
+    text_.line("br label %parts");
+  }
+
+  /// These return how many columns they take.
+  Typed print_masked_part(const Typed& left) {
+    Typed count = in_one_register(left);
+    print_body({{"i64", "%from"}, lanes_.in_register, count});
+    return count;
+  }
+
+  Typed print_unmasked_part(const Typed& left) {
+    const Typed from{"i64", "%from"};
+    Typed count{"i64", "1"};
+    if (can_discard_lanes()) {
+      const Typed last = text_.binary("sub", {"i64", "%columns"}, lanes_.in_register);
+      const Typed fits = text_.let("i1", "icmp sge {}, 0", last);
+      const Typed first = text_.call("i64", "smin", {from, last});
+      const OwnLanes own{text_.binary("sub", from, first), in_one_register(left), part_buffer_};
+      count = text_.select(fits, own.count, count);
+      text_.line("br {}, label %register, label %element", fits);
+      text_.begin_block("register");
+      print_body({.first = first, .lanes = lanes_.in_register, .own = own});
+      text_.line("br label %part.end");
+      text_.begin_block("element");
+    }
+    print_body({from, 1});
+    return count;
+  }
+
+  Typed in_one_register(const Typed& columns) {
+    return text_.call("i64", "smin", {columns, {"i64", std::to_string(lanes_.in_register)}});
+  }
+
+  void print_whole_vectors() {
+    text_.begin_block("vectors");
+    const Columns whole{{"i64", "%column"}, lanes_.in_vector};
+    std::vector<Typed> ports = print_loads(whole, /*only_broadcasts=*/true);
+    const std::vector<Typed> invariants =
+        print_invariants(text_, program_, lanes_.in_vector, scalars_, ports);
+    const Typed last = text_.let("i64", "sub i64 %columns, {}", lanes_.in_vector);
+    text_.line("br {}, label %vector, label %vectors.end",
+               text_.let("i1", "icmp sle i64 %from, {}", last.name));
+
+    text_.begin_block("vector");
+    text_.line("%column = phi i64 [%from, %vectors], [%column.next, %vector.end]");
+    print_prefetches();
+    for (std::size_t i = 0; i < operands_.size(); ++i) {
+      if (accesses_[i] == Access::staged || !read_ahead_.has(uses_[i].position)) continue;
+      for (const Typed& line : rows_[i].lines(whole)) read_ahead_.print(text_, line);
+    }
+    print_body(whole, invariants, lanes_.escapes ? "escape" : "");
+    text_.line("br label %vector.end");
+    text_.begin_block("vector.end");
+    text_.line("%column.next = add nuw nsw i64 %column, {}", lanes_.in_vector);
+    text_.line("br {}, label %vector, label %vectors.end",
+               text_.let("i1", "icmp sle i64 %column.next, {}", last.name));
+    if (lanes_.escapes) {
+      text_.begin_block("escape");
+      text_.line("%escape.next = add i64 %column, {}", lanes_.in_vector);
+      text_.line("br label %parts");
+    }
+
+    text_.begin_block("vectors.end");
+    text_.line("%tail = phi i64 [%from, %vectors], [%column.next, %vector.end]");
+    text_.line("br {}, label %parts, label %row.end",
+               text_.let("i1", "icmp slt i64 %tail, %columns"));
+  }
+
+  /// Takes as many lines from the queue as one pass through the body moves.
+  void print_prefetches() {
+    int bits = 0;
+    for (const Operand& operand : operands_)
+      bits += operand.bits * operand.fields * lanes_.in_vector;
+    const int lines = std::min<int>(ceil_divide(bits, 8 * line_bytes), PrefetchQueue::slack);
+
+    Typed next = text_.let("ptr", "load ptr, ptr %queue");
+    text_.line("br {}, label %prefetch, label %body",
+               text_.let("i1", "icmp ult {}, {}", next, queue_end_.name));
+    text_.begin_block("prefetch");
+    for (int line = 0; line < lines; ++line) {
+      text_.prefetch(text_.let("ptr", "load ptr, {}", next));
+      next = text_.let("ptr", "getelementptr ptr, {}, i64 1", next);
+    }
+    text_.line("store {}, ptr %queue", next);
+    text_.line("br label %body");
+    text_.begin_block("body");
+  }
+
+  /// Returns the program's ports.
+  std::vector<Typed> print_loads(const Columns& columns, bool only_broadcasts) {
+    std::vector<Typed> ports(port_count_);
+    for (std::size_t i = 0; i < operands_.size(); ++i) {
+      if (uses_[i].is_loaded && (!only_broadcasts || accesses_[i] == Access::broadcast)) {
+        rows_[i].load(columns, ports_of(i, ports));
+      }
+    }
+    return ports;
+  }
+
+  void print_body(const Columns& columns, std::span<const Typed> invariants = {},
+                  std::string_view escape = {}) {
+    std::vector<Typed> ports = print_loads(columns, /*only_broadcasts=*/false);
+    print_program(text_, program_, columns.lanes, scalars_, ports, invariants, escape,
+                  columns.count);
+    for (std::size_t i = 0; i < operands_.size(); ++i) {
+      if (operands_[i].role == Role::store) rows_[i].store(columns, ports_of(i, ports));
+    }
+  }
+
+  LlvmText& text_;
+  const ir::Program& program_;
+  ReadAhead read_ahead_;
+  std::size_t operand_count_;
+  std::size_t port_count_ = 0;
+  /// One of each for each operand that the program uses.
+  std::vector<Use> uses_;
+  std::vector<Operand> operands_;
+  std::vector<Access> accesses_;
+  Lanes lanes_;
+  std::vector<Typed> scalars_;
+  Typed queue_end_;
+  Typed part_buffer_;
+  std::vector<Typed> starts_;
+  std::vector<RowAccess> rows_;
+};
+
+}  // namespace
+
+void print_kernel(LlvmText& text, std::size_t number, const ir::Program& program,
+                  std::span<const Operand> operands, std::span<const Access> accesses,
+                  ReadAhead read_ahead, std::size_t scalar_words, bool is_rare) {
+  KernelPrinter(text, program, operands, accesses, read_ahead, is_rare).print(scalar_words);
+  end_block_function(text, number);
+}
+
+}  // namespace fusewise::host

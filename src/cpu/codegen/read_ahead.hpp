@@ -1,0 +1,35 @@
+// Prefetching for the loads of a large loop that move steadily through memory.
+#pragma once
+
+#include "cpu/codegen/llvm_text.hpp"
+#include "kernel/loop.hpp"
+
+namespace fusewise::host {
+
+/// A core's own prefetcher keeps only a few lines of each page in flight, so one run of memory
+/// comes at little more than half the speed of this many.
+inline constexpr int pages_in_flight = 8;
+
+/// The operands that a kernel reads ahead of. It is part of the layout class.
+class ReadAhead {
+ public:
+  ReadAhead() = default;
+  /// For a large loop that is walked in order, outermost axis first.
+  explicit ReadAhead(const kernel::Loop& loop);
+
+  bool is_empty() const { return operands_ == 0; }
+  bool has(std::size_t operand) const {
+    return operand < max_operands && (operands_ >> operand & 1) != 0;
+  }
+
+  /// For a load that has reached the cache line at an i64 address.
+  void print(LlvmText& text, const Typed& address) const;
+
+ private:
+  static constexpr std::size_t max_operands = 32;
+  std::uint32_t operands_ = 0;
+  /// Of a window.
+  std::int32_t pages_ = 0;
+};
+
+}  // namespace fusewise::host

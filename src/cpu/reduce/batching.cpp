@@ -1,0 +1,75 @@
+#include "cpu/reduce/batching.hpp"
+
+#include "cpu/runtime/streaming.hpp"
+#include "cpu/runtime/threads.hpp"
+
+namespace fusewise::host {
+namespace {
+
+/// A tile's values for its folds stay in the first cache.
+constexpr std::int64_t tile_bytes = 16 << 10;
+/// Across rows, a batch whose folds take this much makes runs of memory that are read at full
+/// speed.
+constexpr std::int64_t batch_bytes_across = 4096;
+constexpr std::int64_t min_batch_that_keeps = 64, min_shared_batch = 256;
+/// Memory stands idle between batches, and a folding kernel fills only part of its tray.
+constexpr std::int64_t tiles_of_large_batch = 4;
+/// Kept values stay in the second cache.
+constexpr std::int64_t max_kept_bytes = 1 << 20;
+constexpr std::int64_t min_shares_per_thread = 8;
+
+}  // namespace
+
+std::int64_t padded_along(std::int64_t length) {
+  return length > min_long_row ? round_up(length, wide_radix) : power_at_least(length);
+}
+
+Batching::Batching(const kernel::Loop& loop, const kernel::Nest& nest)
+    : is_across(loop.is_across()),
+      length(loop.row_length()),
+      batch_axis(is_across ? loop.inner() : loop.inner() - 1),
+      threads(choose_threads(loop, /*slow_operands=*/0)),
+      is_large(loop.bytes() >= min_large_bytes) {
+  std::int64_t fold_bytes = 1;
+  for (std::size_t pass = 0; pass < nest.usual_count(); ++pass) {
+    fold_bytes = std::max(fold_bytes, bytes_of(nest.accumulators_of(pass)));
+  }
+  const std::int64_t tile_size = std::max(tile_bytes / power_at_least(fold_bytes), max_parts);
+  const std::int64_t neighbours = loop.extents[batch_axis];
+  const std::int64_t rows_that_keep =
+      max_kept_bytes / std::max<std::int64_t>(bytes_of(nest.kept()), 1) / length;
+
+  if (is_across) {
+    std::int64_t most = tile_size * batch_bytes_across / tile_bytes;
+    if (!nest.kept().empty() && rows_that_keep >= min_batch_that_keeps) {
+      most = std::min(most, rows_that_keep / max_lanes * max_lanes);
+    }
+    if (loop.size() == length * neighbours) {
+      most = std::min(most, std::max(ceil_divide(neighbours, threads), min_shared_batch));
+    }
+    batch = std::min(round_up(ceil_divide(neighbours, ceil_divide(neighbours, most)), max_lanes),
+                     neighbours);
+    tile = std::min(
+        power_at_least(length),
+        std::max<std::int64_t>(tile_size / power_at_least(round_up(batch, max_lanes)), wide_radix));
+  } else {
+    tile = std::min(padded_along(length), tile_size);
+    const bool only_folds = nest.usual_count() == 1 && !loop.stores_any(/*per_row=*/false);
+    const std::int64_t tiles = is_large && only_folds && length <= tile ? tiles_of_large_batch : 1;
+    batch = std::min(tiles * tile_size / tile, neighbours);
+  }
+  pitch = round_up(batch, max_lanes);
+  batch_count = loop.size() / length / neighbours * ceil_divide(neighbours, batch);
+
+  const std::int64_t shares = min_shares_per_thread * threads;
+  if (batch_count % threads != 0 && batch_count < shares && length >= shares * tile) {
+    part = power_at_least(ceil_divide(length, std::min(2 * shares, max_parts)));
+  } else {
+    threads = static_cast<int>(std::min<std::int64_t>(threads, batch_count));
+  }
+  keeps_values = !nest.kept().empty() && part == 0 && batch <= rows_that_keep;
+  // Across rows, only a batch of all the neighbours goes through memory in order.
+  if (is_large && (!is_across || batch == neighbours)) read_ahead = ReadAhead(loop);
+}
+
+}  // namespace fusewise::host

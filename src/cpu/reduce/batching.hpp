@@ -1,0 +1,52 @@
+#pragma once
+
+#include <bit>
+
+#include "cpu/codegen/read_ahead.hpp"
+#include "kernel/loop.hpp"
+#include "kernel/regions.hpp"
+
+namespace fusewise::host {
+
+/// How a row program is cut up. Neighbouring rows go through the passes together, as a batch, and a
+/// pass takes them a tile at a time.
+struct Batching {
+  Batching(const kernel::Loop& loop, const kernel::Nest& nest);
+
+  /// Whether vectors run across the rows.
+  bool is_across;
+  /// Of a row.
+  std::int64_t length;
+  /// The axis along which the rows of a batch are neighbours.
+  std::size_t batch_axis;
+  std::int64_t batch = 1;
+  /// `batch`, in whole vectors.
+  std::int64_t pitch = 0;
+  std::int64_t batch_count = 0;
+  /// The elements of a row in a tile: a power of two, unless the tile holds the whole row.
+  std::int64_t tile = 0;
+  int threads = 1;
+  /// If not 0, the threads share each batch, in parts of this length: a power of two.
+  std::int64_t part = 0;
+  bool keeps_values = false;
+  bool is_large;
+  ReadAhead read_ahead;
+};
+
+/// Of the vectors in which folds are combined.
+inline constexpr std::int64_t max_lanes = 16;
+/// The most parts of a batch.
+inline constexpr std::int64_t max_parts = 256;
+/// How many values one call combines, where there are as many.
+inline constexpr int wide_radix = 16;
+/// Combining such a row once still leaves whole vectors.
+inline constexpr std::int64_t min_long_row = 256;
+
+inline std::int64_t power_at_least(std::int64_t n) {
+  return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(n)));
+}
+
+/// The values in a row whose neighbours are combined, once it is padded with identities.
+std::int64_t padded_along(std::int64_t length);
+
+}  // namespace fusewise::host

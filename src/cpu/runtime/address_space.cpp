@@ -1,0 +1,59 @@
+#include "cpu/runtime/address_space.hpp"
+
+#include <sys/mman.h>
+
+#include <atomic>
+#include <cstdlib>
+
+#include "core/fail.hpp"
+#include "cpu/backend.hpp"
+#include "cpu/runtime/threads.hpp"
+
+namespace fusewise::host {
+namespace {
+
+constexpr std::size_t room_bytes = 32 << 20;
+/// Of the room, what LLVM maps for code. The rest it takes from malloc.
+constexpr std::size_t code_bytes = 2 << 20, spare_bytes = 8 * code_bytes;
+
+void* map(std::size_t bytes) {
+  return mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+}
+
+bool unmap(void* pages, std::size_t bytes) {
+  return pages != MAP_FAILED && munmap(pages, bytes) == 0;
+}
+
+bool can_map(std::size_t bytes) { return unmap(map(bytes), bytes); }
+
+bool can_allocate(std::size_t bytes) {
+  void* volatile block = std::malloc(bytes);  // Or the compiler would assume that it can.
+  const bool succeeded = block != nullptr;
+  std::free(block);
+  return succeeded;
+}
+
+}  // namespace
+
+void check_room_to_compile() {
+  // Once memory has run out, malloc may keep all that is freed, and leave no pages for code.
+  static std::atomic<void*> spare = map(spare_bytes);
+  if (can_map(room_bytes)) return;
+  runtime().trim();
+  if (can_allocate(room_bytes)) {
+    if (can_map(code_bytes) || unmap(spare.exchange(MAP_FAILED), spare_bytes)) return;
+  }
+  fail<MemoryError>("out of memory on cpu: no room to compile a kernel.");
+}
+
+void check_room_for_blas() {
+  constexpr std::size_t buffer_bytes = 129 << 20;
+  static std::atomic<bool> has_buffers = false;
+  if (has_buffers) return;
+  if (!can_map(buffer_bytes * thread_count())) {
+    fail<MemoryError>("out of memory on cpu: BLAS needs 128 MiB of address space for each thread.");
+  }
+  has_buffers = true;
+}
+
+}  // namespace fusewise::host

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "kernel/loop.hpp"
+
+namespace fusewise::gpu {
+
+/// How the lanes of a thread reach an operand. The kernels' twin is in operand.cuh.
+enum class Access : std::uint8_t {
+  /// Contiguous and aligned, so in accesses of up to 16 bytes.
+  vector,
+  reversed_vector,
+  /// Contiguous but misaligned, so cut from the aligned 32-bit words around it. Only for loads.
+  shifted,
+  /// Contiguous, but one field at a time.
+  adjacent,
+  broadcast,
+  strided,
+};
+
+inline constexpr int vector_bytes = 16;
+
+constexpr bool is_vector(Access access) { return access <= Access::reversed_vector; }
+
+/// For `lanes` consecutive positions along `axis`, starting at any multiple of `lanes`.
+Access choose_access(const kernel::Loop& loop, const kernel::Operand& operand, std::size_t axis,
+                     int lanes);
+
+/// Whether an operand is a sizeable share of a loop's traffic.
+bool is_bulk(const kernel::Loop& loop, const kernel::Operand& operand);
+
+/// The most lanes whose fields fit in 16-byte accesses.
+int widest_lanes(const kernel::Operand& operand);
+
+/// A power of two.
+int max_positions_per_thread(const kernel::Loop& loop);
+
+}  // namespace fusewise::gpu

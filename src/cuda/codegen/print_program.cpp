@@ -1,0 +1,148 @@
+#include "cuda/codegen/print_program.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "core/dtype_traits.hpp"
+
+namespace fusewise::gpu {
+namespace {
+
+using ir::Instruction;
+using ir::Primitive;
+
+std::string type_name(DType type) {
+  if (type == bool_) return "bool";
+  if (type == float32) return "float";
+  if (type == float64) return "double";
+  return fmt::format("{}{}", traits(type).is_signed ? 'i' : 'u', traits(type).bits);
+}
+
+std::string bits_name(DType type) { return fmt::format("u{}", traits(type).bits); }
+
+/// The expression of each primitive that needs only its inputs: {0}, {1} and {2}. {3} is its type,
+/// and {4} the type in which its arithmetic wraps rather than overflows.
+std::string_view pattern(Primitive primitive) {
+  switch (primitive) {
+      // clang-format off
+    case Primitive::fetch:         return "fetch<{3}>({0})";
+    case Primitive::add:           return "{4}({0}) + {4}({1})";
+    case Primitive::subtract:      return "{4}({0}) - {4}({1})";
+    case Primitive::multiply:      return "{4}({0}) * {4}({1})";
+    case Primitive::divide:        return "{0} / {1}";
+    case Primitive::remainder:     return "{0} % {1}";
+    case Primitive::negate:        return "negate({4}({0}))";
+    case Primitive::fma:           return "fma({0}, {1}, {2})";
+    case Primitive::sqrt:          return "sqrt({0})";
+    case Primitive::abs:           return "fabs({0})";
+    case Primitive::floor:         return "floor({0})";
+    case Primitive::ceil:          return "ceil({0})";
+    case Primitive::trunc:         return "trunc({0})";
+    case Primitive::round:         return "rint({0})";
+    case Primitive::less:          return "{0} < {1}";
+    case Primitive::less_equal:    return "{0} <= {1}";
+    case Primitive::equal:         return "{0} == {1}";
+    case Primitive::not_equal:     return "{0} != {1}";
+    case Primitive::select:        return "{0} ? {1} : {2}";
+    case Primitive::bit_and:       return "{0} & {1}";
+    case Primitive::bit_or:        return "{0} | {1}";
+    case Primitive::bit_xor:       return "{0} ^ {1}";
+    case Primitive::shift_left:    return "{4}({0}) << {1}";
+    case Primitive::shift_right:   return "{0} >> {1}";
+    case Primitive::convert:       return "{3}({0})";
+    case Primitive::reinterpret:   return "bit_cast<{3}>({0})";
+    case Primitive::from_float16:  return "from_float16({0})";
+    case Primitive::to_float16:    return "to_float16({0})";
+    case Primitive::to_bfloat16:   return "to_bfloat16({0})";
+    case Primitive::minimum:       return "minimum({0}, {1})";
+    case Primitive::maximum:       return "maximum({0}, {1})";
+    case Primitive::reciprocal:    return "reciprocal({0})";
+    case Primitive::moderate_sqrt: return "moderate_sqrt({0})";
+    case Primitive::multiply_low_halves: return "multiply_low_halves({0}, {1})";
+    case Primitive::approximate_exp2:       return "approximate_exp2({0})";
+    case Primitive::approximate_log2:       return "approximate_log2({0})";
+    case Primitive::approximate_reciprocal: return "approximate_reciprocal({0})";
+    case Primitive::approximate_rsqrt:      return "approximate_rsqrt({0})";
+    case Primitive::approximate_tanh:       return "approximate_tanh({0})";
+    // clang-format on
+    default:
+      return {};
+  }
+}
+
+std::string expression(const Instruction& instruction) {
+  const DType type = instruction.type;
+  const auto input = [&](std::size_t i) { return fmt::format("v{}", instruction.inputs[i]); };
+  const auto from_bits = [&](const std::string& bits) {
+    return fmt::format("bit_cast<{}>({}({}))", type_name(type), bits_name(type), bits);
+  };
+  switch (instruction.primitive) {
+    case Primitive::constant:
+      return from_bits(fmt::format("{:#x}", instruction.immediate));
+    case Primitive::argument:
+      return fmt::format("scalars[{}]", instruction.immediate);
+    case Primitive::load:
+      return fmt::format("ports[{}]", instruction.immediate);
+    case Primitive::lookup:
+      return from_bits(fmt::format("table{}[{}]", instruction.immediate, input(0)));
+    default:
+      const bool is_integer = traits(type).kind == Kind::integer;
+      const std::string wrapping = !is_integer ? "" : traits(type).bits == 64 ? "u64" : "u32";
+      return fmt::format(fmt::runtime(pattern(instruction.primitive)), input(0), input(1), input(2),
+                         type_name(type), wrapping);
+  }
+}
+
+}  // namespace
+
+std::string print_program(const ir::Program& program) {
+  std::string text;
+  const auto out = std::back_inserter(text);
+  for (std::size_t i = 0; i < program.tables.size(); ++i) {
+    fmt::format_to(out, "__device__ const {} table{}[] = {{{:#x}}};\n",
+                   bits_name(program.tables[i].type), i,
+                   fmt::join(program.tables[i].entries, ", "));
+  }
+
+  text +=
+      "\nFW_INLINE void compute(Port* ports, const u64* scalars, Faults& faults, bool exists) {\n";
+  const std::vector<Instruction>& instructions = program.instructions;
+  for (std::size_t id = 0; id < instructions.size(); ++id) {
+    const Instruction& instruction = instructions[id];
+    const auto [a, b, c] = instruction.inputs;
+    if (instruction.primitive == Primitive::begin_rare) {
+      const auto end = std::ranges::find_if(instructions, [&](const Instruction& other) {
+        return other.primitive == Primitive::end_rare && std::cmp_equal(other.inputs[0], id);
+      });
+      fmt::format_to(out, "  {} v{} = v{};\n  if (__builtin_expect(v{}, false)) {{\n",
+                     type_name(end->type), end - instructions.begin(), end->inputs[2], a);
+    } else if (instruction.primitive == Primitive::end_rare) {
+      fmt::format_to(out, "  v{} = v{};\n  }}\n", id, b);
+    } else {
+      fmt::format_to(out, "  const {} v{} = {};\n", type_name(instruction.type), id,
+                     expression(instruction));
+    }
+  }
+  for (const ir::Store& store : program.stores) {
+    fmt::format_to(out, "  ports[{}] = v{};\n", store.port, store.value);
+  }
+  for (const auto [kind, address, value] : program.scatters) {
+    constexpr std::array<std::string_view, 3> writes{"*{} = v{}", "atomicMax({}, v{})",
+                                                     "atomicXor({}, v{})"};
+    const std::string pointer =
+        fmt::format("reinterpret_cast<{}*>(v{})", type_name(instructions[value].type), address);
+    fmt::format_to(
+        out, "  if (v{} != 0) {};\n", address,
+        fmt::format(fmt::runtime(writes[static_cast<std::size_t>(kind)]), pointer, value));
+  }
+  for (const auto [condition, address, index, extent] : program.reports) {
+    fmt::format_to(out, "  faults.note_if(exists & v{}, v{}, v{}, v{});\n", condition, address,
+                   index, extent);
+  }
+  return text + "}\n";
+}
+
+}  // namespace fusewise::gpu

@@ -1,0 +1,312 @@
+#include "cuda/reduce/row_shape.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+namespace fusewise::gpu {
+namespace {
+
+using kernel::Loop;
+using kernel::Operand;
+
+constexpr int max_steps = 32;
+constexpr int block_warps = block_threads / warp_threads;
+constexpr int max_block_threads = 1024;
+/// What a thread holds in registers: values for a later pass, and totals that wait for neighbours.
+constexpr int max_kept_bytes_per_thread = 128;
+constexpr int max_waiting_bytes = 128;
+constexpr int max_threads_that_keep = 512;
+constexpr int max_kept_slots = 8;
+constexpr int max_light_cost = 40;
+constexpr int board_bytes = 16 << 10;
+constexpr int sector_bytes = 32;
+/// For each thread.
+constexpr int bytes_in_flight_along = 64, bytes_in_flight_across = 128;
+/// For each multiprocessor. With much more, L2 drops some before their use.
+constexpr int prefetched_bytes = 32 << 10;
+/// Across rows, a block reads runs of memory this long.
+constexpr int run_bytes = 256;
+
+int power_at_least(std::int64_t n, int most) {
+  return static_cast<int>(
+      std::bit_ceil(static_cast<std::uint64_t>(std::min<std::int64_t>(n, most))));
+}
+
+int power_at_most(std::int64_t n, int most) {
+  return static_cast<int>(
+      std::bit_floor(static_cast<std::uint64_t>(std::clamp<std::int64_t>(n, 1, most))));
+}
+
+int word_bytes(std::span<const kernel::Slot> slots) {
+  return std::ranges::find(slots, 64, &kernel::Slot::bits) != slots.end() ? 8 : 4;
+}
+
+/// Whether a misaligned row of narrow elements is worth cutting from the words around it.
+bool is_shifted(const Loop& loop, const Operand& operand) {
+  return !loop.is_across() && operand.role == kernel::Role::load && operand.fields == 1 &&
+         (operand.bits == 8 || operand.bits == 16) &&
+         loop.row_length() * operand.bits > 8 * sector_bytes &&
+         choose_access(loop, operand, loop.inner(), 32 / operand.bits) == Access::adjacent;
+}
+
+class Fitter {
+ public:
+  Fitter(RowShape& shape, const Loop& loop, const kernel::Nest& nest, const Chip& chip)
+      : shape_(shape),
+        loop_(loop),
+        chip_(chip),
+        has_one_pass_(nest.usual_count() == 1),
+        is_ordered_(std::ranges::any_of(nest.regions, &kernel::Region::is_ordered)),
+        fold_bytes_(std::max<int>(std::ssize(nest.accumulators()), 1) * shape.fold_word_bytes),
+        kept_bytes_(nest.kept().size() <= max_kept_slots
+                        ? static_cast<int>(nest.kept().size()) * shape.kept_word_bytes
+                        : 0),
+        max_positions_(max_positions_per_thread(loop)) {
+    for (const Operand& operand : loop.operands) {
+      element_operands_ += loop.is_per_row(operand) ? 0 : operand.fields;
+      stores_elements_ |= operand.role == kernel::Role::store && !loop.is_per_row(operand);
+      if (is_bulk_in_rows(loop, operand) && operand.role == kernel::Role::load) {
+        loaded_bits_ += operand.fields * operand.bits;
+      }
+    }
+    leader_bits_ = loop.leader().fields * loop.leader().bits;
+    if (kept_bytes_ > 0) {
+      // Each pass holds only some of the operands and of the code.
+      max_positions_ = power_at_most(max_kept_bytes_per_thread / kept_bytes_, 2 * max_positions_);
+    } else if (has_one_pass_ && !stores_elements_ && !shape.is_across && leader_bits_ <= 8) {
+      // It takes more narrow elements to have enough bytes in flight, and they share registers.
+      max_positions_ *= 16 / leader_bits_;
+    }
+  }
+
+  void fit() {
+    choose_lanes();
+    shape_.teams = loop_.size() / shape_.length / shape_.row_lanes();
+    shape_.is_across ? fit_across() : fit_along();
+    shape_.gather = power_at_most(128 / thread_bytes(), 16);
+  }
+
+ private:
+  /// The widest vectors in which every bulk operand can move.
+  void choose_lanes() {
+    int& lanes = shape_.lanes;
+    lanes = std::min(max_positions_, vector_bytes);
+    if (shape_.is_across) {
+      lanes = power_at_most((is_ordered_ ? 32 : 64) / fold_bytes_, lanes);
+      lanes = static_cast<int>(std::gcd<std::int64_t>(lanes, loop_.extents.back()));
+    }
+    for (const Operand& operand : loop_.operands) {
+      if (!is_bulk_in_rows(loop_, operand) ||
+          choose_access(loop_, operand, loop_.inner(), 1) == Access::broadcast)
+        continue;
+      lanes = std::min(lanes, widest_lanes(operand));
+      if (is_shifted(loop_, operand)) continue;
+      while (lanes > 1 && !is_vector(choose_access(loop_, operand, loop_.inner(), lanes)))
+        lanes /= 2;
+    }
+    // Loading neighbours one by one costs less than combining totals among threads.
+    if (!shape_.is_across && is_ordered_ && !stores_elements_ &&
+        loop_.leader().strides.back() == 1) {
+      lanes = std::max(lanes, power_at_most(64 / leader_bits_, std::min(max_positions_, 4)));
+    }
+  }
+
+  int most_steps() const { return std::min(max_positions_ / shape_.lanes, max_steps); }
+
+  /// Enough for a thread to have `bytes` in flight.
+  int steps_for(int bytes) const {
+    return power_at_least(ceil_divide(8 * bytes, std::max(loaded_bits_, 4) * shape_.lanes),
+                          most_steps());
+  }
+
+  void set_steps(int steps) {
+    shape_.steps = steps;
+    shape_.tiles_per_part = shape_.tiles = ceil_divide(shape_.length, shape_.tile_length());
+  }
+
+  void fit_along() {
+    const std::int64_t vectors = ceil_divide(shape_.length, shape_.lanes);
+    const int steps = std::min(steps_for(bytes_in_flight_along), max_steps / 2);
+    if (vectors <= std::int64_t{warp_threads} * steps) return fit_short_rows(vectors, steps);
+    // Blocks of two warps that only read would end faster than the GPU can start new ones.
+    if (!stores_elements_ && 2 * steps <= most_steps() &&
+        vectors <= std::int64_t{warp_threads} * 2 * steps) {
+      return fit_short_rows(vectors, 2 * steps);
+    }
+
+    shape_.width = warp_threads;
+    shape_.groups = shape_.teams;
+    set_steps(steps);
+    if (kept_bytes_ > 0 && keep_long_rows()) return;
+    set_steps(steps);
+    if (shape_.tiles <= block_warps) {
+      shape_.capacity = block_warps;
+      return set_warps(block_warps);
+    }
+
+    shape_.capacity = power_at_most(board_bytes / 2 / fold_bytes_, warp_threads * warp_threads);
+    const std::int64_t row_bytes = shape_.length * std::max(loaded_bits_, leader_bits_) / 8;
+    // Later passes find a row in L2 if few are under way at once.
+    const bool rereads = !has_one_pass_ && shape_.teams >= chip_.multiprocessors;
+    const bool starves =
+        !rereads && row_bytes > 128 << 10 && shape_.teams < 32 * chip_.multiprocessors;
+    if (shape_.tiles <= shape_.capacity && !starves) {
+      return set_warps(rereads ? max_block_threads / warp_threads : block_warps);
+    }
+    // Parts fit on the board, and are smaller while there are few blocks.
+    const std::int64_t wanted_blocks = 16 * chip_.multiprocessors;
+    shape_.squads = block_warps;
+    shape_.tiles_per_part = std::max(
+        power_at_most(std::min(shape_.tiles * shape_.groups / wanted_blocks, shape_.tiles - 1),
+                      shape_.capacity),
+        block_warps);
+  }
+
+  /// A row is one tile, and a warp may take several.
+  void fit_short_rows(std::int64_t vectors, int steps) {
+    const int padded = power_at_least(vectors, warp_threads * steps);
+    const int vector_bits = shape_.lanes * leader_bits_;
+    // A squad's accesses should cover a sector, while each thread still has a vector's worth.
+    const int covering =
+        std::min(8 * sector_bytes, padded * vector_bits * vector_bits / (8 * vector_bytes));
+    shape_.width = power_at_most(std::max(padded / steps, covering / vector_bits),
+                                 std::min(padded, warp_threads));
+    shape_.teams_in_block = block_threads / shape_.width;
+    shape_.groups = ceil_divide(shape_.teams, shape_.teams_in_block);
+    shape_.keeps_values = kept_bytes_ > 0;
+    set_steps(padded / shape_.width);
+  }
+
+  /// As few as take the tiles in the rounds that `most` would.
+  void set_warps(int most) {
+    shape_.squads = static_cast<int>(ceil_divide(shape_.tiles, ceil_divide(shape_.tiles, most)));
+    shape_.max_threads = most * warp_threads;
+  }
+
+  /// Gives each tile a warp, if a block or a cluster has enough.
+  bool keep_long_rows() {
+    constexpr int most_warps = max_threads_that_keep / warp_threads;
+    // Single elements need long tiles to pay for a warp's own work, if registers allow.
+    const int most_short_tiles = shape_.lanes == 1 && element_operands_ <= 2 ? 2 : block_warps;
+    if (shape_.tiles > most_short_tiles) set_steps(most_steps());
+    if (shape_.tiles > std::int64_t{chip_.cluster_blocks()} * most_warps) return false;
+
+    const int tiles = static_cast<int>(shape_.tiles);
+    shape_.keeps_values = true;
+    shape_.squads = tiles <= block_warps ? tiles : warps_in_cluster_block(tiles);
+    shape_.cluster_blocks = static_cast<int>(ceil_divide(tiles, shape_.squads));
+    shape_.capacity =
+        power_at_least(std::max(shape_.cluster_blocks * shape_.squads, block_warps), 1 << 10);
+    if (tiles > block_warps) shape_.max_threads = shape_.threads();
+
+    // A light formula needs 48 registers, and others get 64.
+    const bool is_light = tiles > block_warps && element_operands_ <= 2 &&
+                          loop_.cost <= max_light_cost && shape_.kept_word_bytes == 4;
+    shape_.min_blocks = (is_light ? 1280 : 1024) / shape_.max_threads;
+    shape_.teams_ahead = ceil_divide(std::int64_t{8} * prefetched_bytes * chip_.multiprocessors,
+                                     shape_.length * std::max(loaded_bits_, 8));
+    return true;
+  }
+
+  /// Small blocks are best: while some wait for memory, the others on their multiprocessor compute.
+  /// But a warp with no tile still holds registers.
+  int warps_in_cluster_block(int tiles) const {
+    const int fewest = std::max<int>(ceil_divide(tiles, chip_.cluster_blocks()), block_warps / 2);
+    const int more = std::min(fewest + 1, max_threads_that_keep / warp_threads);
+    return round_up(tiles, more) < round_up(tiles, fewest) ? more : fewest;
+  }
+
+  void fit_across() {
+    set_steps(power_at_least(shape_.length, steps_for(bytes_in_flight_across)));
+    const std::int64_t neighbours = loop_.extents.back() / shape_.lanes;
+    // Neighbours that fall to two blocks are fetched by both, which a wider block makes rarer.
+    const bool straddles = !std::has_single_bit(static_cast<std::uint64_t>(neighbours));
+    const int wide = power_at_least(std::min(shape_.teams, (straddles ? 4 : 1) * neighbours),
+                                    std::max(run_bytes * 8 / (shape_.lanes * leader_bits_), 1));
+    const int most_threads = power_at_most(2 * board_bytes / thread_bytes(), max_threads_that_keep);
+    // To keep its values a team needs a squad for each tile, which leaves the block narrow.
+    const int narrow =
+        power_at_least(ceil_divide(8 * sector_bytes, shape_.lanes * leader_bits_), wide);
+    int threads = std::min(most_threads, block_threads);
+    shape_.keeps_values = kept_bytes_ > 0 && shape_.tiles * narrow <= most_threads;
+    if (shape_.keeps_values) {
+      shape_.squads = static_cast<int>(shape_.tiles);
+      threads = power_at_least(std::max(threads, 2 * narrow * shape_.squads), most_threads);
+    } else {
+      choose_run(std::max(threads / wide, 1));
+    }
+    shape_.capacity = power_at_least(shape_.squads, threads);
+    shape_.teams_in_block = shape_.width = threads / shape_.capacity;
+    shape_.max_threads = threads;
+    shape_.min_blocks = max_threads_that_keep / threads;
+    shape_.groups = ceil_divide(shape_.teams, shape_.width);
+    if (shape_.parts() == 1) return;
+    shape_.capacity = std::max(
+        {power_at_most(board_bytes / (thread_bytes() * shape_.width), 1 << 12), shape_.squads, 2});
+  }
+
+  /// Runs are as long as registers allow, while they leave enough threads to fill the chip.
+  void choose_run(int most_squads) {
+    const std::int64_t wanted_threads =
+        std::int64_t{max_block_threads} * chip_.multiprocessors *
+        power_at_most(8 * vector_bytes / (shape_.lanes * leader_bits_), 8);
+    const int most_depth = is_ordered_ ? std::clamp(max_waiting_bytes / thread_bytes(), 1, 6) : 10;
+    std::int64_t& run = shape_.run;
+    const auto runs = [&] { return ceil_divide(shape_.tiles, run); };
+    // A second launch would cost a small loop more than its idle threads do.
+    const auto would_split = [&] { return loop_.bytes() < 1 << 20 && 2 * runs() > most_squads; };
+    // The last of a few runs may be much shorter than the others.
+    const auto is_uneven = [&] { return runs() > 1 && 2 * runs() <= most_squads && runs() <= 4; };
+    // The last of a few blocks may leave most of its squads idle.
+    const auto idles = [&] {
+      return runs() > most_squads && 5 * runs() < 4 * round_up(runs(), most_squads);
+    };
+    run = power_at_least(shape_.tiles, 1 << most_depth);
+    while (run > 1 &&
+           (is_uneven() || idles() || (shape_.teams * runs() < wanted_threads && !would_split()))) {
+      run /= 2;
+    }
+    shape_.depth = is_ordered_ && run > 1 ? most_depth : 0;
+    shape_.squads = static_cast<int>(std::min<std::int64_t>(runs(), most_squads));
+    shape_.tiles_per_part = shape_.squads * run;
+  }
+
+  /// Of a thread's totals.
+  int thread_bytes() const { return fold_bytes_ * shape_.row_lanes(); }
+
+  RowShape& shape_;
+  const Loop& loop_;
+  const Chip& chip_;
+  bool has_one_pass_;
+  bool is_ordered_;
+  /// For one element: of all the folds, and of the kept values if there are few enough to keep.
+  int fold_bytes_;
+  int kept_bytes_;
+  int max_positions_;
+  bool stores_elements_ = false;
+  int element_operands_ = 0;
+  int loaded_bits_ = 0;
+  int leader_bits_ = 0;
+};
+
+}  // namespace
+
+bool is_bulk_in_rows(const Loop& loop, const Operand& operand) {
+  return !loop.is_per_row(operand) && is_bulk(loop, operand);
+}
+
+RowShape::RowShape(const Loop& loop, const kernel::Nest& nest, const Chip& chip)
+    : is_across(loop.is_across()),
+      length(loop.row_length()),
+      fold_word_bytes(word_bytes(nest.accumulators())),
+      kept_word_bytes(word_bytes(nest.kept())) {
+  Fitter(*this, loop, nest, chip).fit();
+}
+
+Access RowShape::access_of(const Loop& loop, const Operand& operand) const {
+  if (lanes * operand.bits >= 32 && is_shifted(loop, operand)) return Access::shifted;
+  return choose_access(loop, operand, loop.inner(), lanes);
+}
+
+}  // namespace fusewise::gpu

@@ -1,0 +1,29 @@
+#pragma once
+
+namespace fusewise::gpu {
+
+inline constexpr int warp_threads = 32;
+/// Of a block, unless its skeleton chooses otherwise.
+inline constexpr int block_threads = 256;
+
+inline constexpr int volta = 70, turing = 75, ampere = 80, hopper = 90;
+
+/// What planning needs to know of a GPU. By default, an H100.
+struct Chip {
+  static constexpr int portable_cluster_blocks = 8;
+
+  /// 90 for compute capability 9.0.
+  int architecture = hopper;
+  int multiprocessors = 132;
+  /// The most that a block can have.
+  int shared_bytes = 227 << 10;
+
+  /// The most in a cluster. A whole H100 takes twice as many as CUDA promises of any chip.
+  int cluster_blocks() const {
+    if (architecture < hopper) return 1;
+    return architecture == hopper && multiprocessors >= 114 ? 2 * portable_cluster_blocks
+                                                            : portable_cluster_blocks;
+  }
+};
+
+}  // namespace fusewise::gpu

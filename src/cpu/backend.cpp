@@ -40,13 +40,13 @@ class CpuBackend final : public kernel::Backend {
     return std::make_shared<MachineCode>(source);
   }
 
-  kernel::MatrixFormat matrix_format(kernel::BySide<DType> dtypes, std::int64_t depth,
+  kernel::MatrixFormat matrix_format(kernel::BySide<DType> dtypes, std::int64_t k,
                                      std::int64_t /*columns*/,
                                      const MatmulOptions& options) const override {
     if (options.path == MatmulPath::fused) {
       fail<ValueError>("matmul: the fused path runs on Hopper GPUs, not on the CPU.");
     }
-    const DType dtype = blas_dtype(dtypes.front(), depth);
+    const DType dtype = blas_dtype(dtypes.front(), k);
     return {{{dtype, dtype}}};
   }
 

@@ -41,7 +41,7 @@ void check(LLVMBool failed, char*& message) {
   if (failed != 0) fail_in_llvm(Owned<char*, LLVMDisposeMessage>(message).get());
 }
 
-/// LLVM has locks of its own, so `fork` waits until no thread is in it.
+/// LLVM has locks of its own, so `branch` waits until no thread is in it.
 std::shared_lock<std::shared_mutex> enter_llvm() {
   return std::shared_lock(fork_safe_mutex<MachineCode, std::shared_mutex>());
 }
@@ -125,7 +125,7 @@ Object compile_object(const std::string& source) {
 }  // namespace
 
 MachineCode::MachineCode(const std::string& source) {
-  check_room_to_compile();
+  check_memory_to_compile();
   const std::shared_lock inside = enter_llvm();
   const Object object = compile_object(source);
 

@@ -33,7 +33,7 @@ struct UsualPath {
   }
 };
 
-/// A buffer, which has no strides, is about to be read.
+/// A slot's buffer, which has no strides, is read again soon, and so is not an output.
 bool is_output(const Operand& operand) {
   return operand.role == Role::store && !operand.strides.empty();
 }
@@ -48,11 +48,12 @@ bool splits_several_lines(std::span<const Operand> operands, int lanes) {
          }) > 1;
 }
 
-/// Several registers at once hide the latency of a chain, while the values still fit in them.
-int registers_abreast(std::size_t size, int fmas, std::span<const Operand> operands, int widest) {
+/// Interleaving several registers hides the latency of a chain, as long as their values do not
+/// spill.
+int interleave_count(std::size_t size, int fmas, std::span<const Operand> operands, int widest) {
   // A block of random bits is one long chain, with few enough values for any instruction set.
-  const auto draws = [](const Operand& operand) { return operand.index_block > 1; };
-  if (size <= 600 && std::ranges::any_of(operands, draws)) return many_registers;
+  const auto is_random_counter = [](const Operand& operand) { return operand.index_block > 1; };
+  if (size <= 600 && std::ranges::any_of(operands, is_random_counter)) return many_registers;
 
   const auto has_many_fields = [](const Operand& operand) { return operand.fields > 2; };
   if (widest < 32 || size > 400 || std::ranges::any_of(operands, has_many_fields)) return 1;
@@ -60,9 +61,10 @@ int registers_abreast(std::size_t size, int fmas, std::span<const Operand> opera
   const int bits = target().vector_bits;
   const bool is_long_chain = bits == 512 ? size >= 24 : bits == 256 && fmas >= 4;
   if (!is_long_chain || operands.size() > 4 || size > max_short_program) return 2;
-  // Little but polynomials, as in gelu: one step waits for the last, and few values are live.
-  const bool is_all_latency = bits == 512 && fmas >= 26 && size <= max_short_program / 2;
-  return is_all_latency ? 2 * many_registers : many_registers;
+  // In a program that is mostly polynomials, such as gelu, each step waits for the last and few
+  // values are live.
+  const bool is_latency_bound = bits == 512 && fmas >= 26 && size <= max_short_program / 2;
+  return is_latency_bound ? 2 * many_registers : many_registers;
 }
 
 }  // namespace
@@ -83,13 +85,13 @@ Lanes::Lanes(const ir::Program& program, std::span<const Operand> operands,
       program.instructions.size() > std::max(2 * usual.size, max_short_program);
   const std::size_t size = is_mostly_rare ? usual.size : program.instructions.size();
   const bool is_narrow = gathers || is_rare;
-  in_vector = in_register * (is_narrow ? 1 : registers_abreast(size, usual.fmas, operands, widest));
+  in_vector = in_register * (is_narrow ? 1 : interleave_count(size, usual.fmas, operands, widest));
   if (!is_narrow && size <= max_short_program) {
     while (in_vector < many_registers * in_register && splits_several_lines(operands, in_vector)) {
       in_vector *= 2;
     }
   }
-  escapes = is_mostly_rare && in_vector > in_register;
+  has_side_exit = is_mostly_rare && in_vector > in_register;
   splits_lines = splits_several_lines(operands, in_vector);
 }
 

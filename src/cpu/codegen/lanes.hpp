@@ -17,9 +17,9 @@ struct Lanes {
   int in_register = 1;
   /// Of a whole vector, which is 1, 2, 4 or 8 registers.
   int in_vector = 1;
-  /// Whether a whole vector that needs a rare block is done again in parts. Only those then hold
-  /// the rare code, which is most of such a program.
-  bool escapes = false;
+  /// Whether a whole vector that needs a rare block leaves the main loop, and is done again one
+  /// register at a time. The rare code, which is most of such a program, is then printed only once.
+  bool has_side_exit = false;
   /// Whether several outputs get only part of a cache line from each vector. Streaming those
   /// makes a Zen 3 up to ten times slower.
   bool splits_lines = false;

@@ -66,7 +66,7 @@ class LlvmText {
   Typed call(const std::string& type, std::string_view intrinsic,
              const std::vector<Typed>& operands);
 
-  /// For a read of data, into the second cache.
+  /// For a read of data, into L2.
   void prefetch(const Typed& address) {
     const Typed pointer = cast("inttoptr", address, "ptr");
     call("void", "prefetch", {pointer, {"i32", "0"}, {"i32", "2"}, {"i32", "1"}});

@@ -73,7 +73,7 @@ std::optional<Typed> RowAccess::access_mask(const Columns& columns, int count,
                    [&](int i) { return i < count ? lane_of(i) : no_lane; });
 }
 
-std::optional<Typed> RowAccess::gapless_mask(const Columns& columns) {
+std::optional<Typed> RowAccess::contiguous_mask(const Columns& columns) {
   return access_mask(columns, columns.lanes * operand_.fields, [&](int i) {
     return access_ == Access::reversed ? columns.lanes - 1 - i : i / operand_.fields;
   });
@@ -88,7 +88,7 @@ Typed RowAccess::reverse(const Typed& vector, int lanes) {
   return text_.shuffle(vector, vector, element(), lanes, [&](int i) { return lanes - 1 - i; });
 }
 
-/// Visits the address of each lane. Lanes that are not there repeat the last one that is.
+/// Visits the address of each lane. Lanes past the end repeat the last address.
 void RowAccess::for_each_lane(const Columns& columns,
                               const std::function<void(int, const Typed&)>& visit) {
   Typed address = text_.binary("add", row_, text_.binary("mul", columns.first, step_));
@@ -126,17 +126,18 @@ void RowAccess::load(const Columns& columns, std::span<Typed> fields) {
     fields[0] = load_packed_nibbles(columns);
   } else if (access_ == Access::reversed) {
     const Typed pointer = pointer_at(columns.first, -bytes, (lanes - 1) * bytes);
-    fields[0] = reverse(load_vector(pointer, lanes, gapless_mask(columns)), lanes);
+    fields[0] = reverse(load_vector(pointer, lanes, contiguous_mask(columns)), lanes);
   } else if (access_ != Access::contiguous) {
     fields[0] = load_stepped(columns, rising_step(access_));
   } else {
     const Typed all = load_vector(pointer_at(columns.first, bytes), lanes * operand_.fields,
-                                  gapless_mask(columns));
-    for (int field = 0; field < operand_.fields; ++field) fields[field] = pick(all, lanes, field);
+                                  contiguous_mask(columns));
+    for (int field = 0; field < operand_.fields; ++field)
+      fields[field] = deinterleave(all, lanes, field);
   }
 }
 
-Typed RowAccess::pick(const Typed& all, int lanes, int field) {
+Typed RowAccess::deinterleave(const Typed& all, int lanes, int field) {
   const int count = operand_.fields;
   if (count == 1) return all;
   if (operand_.bits != 16 || count % 2 != 0) {
@@ -243,13 +244,13 @@ void RowAccess::store_one(const Typed& address, const Typed& value) {
 
 void RowAccess::store_vector(const Typed& pointer, const Typed& vector, const Columns& columns) {
   const int lanes = columns.lanes;
-  if (const auto mask = gapless_mask(columns)) {
+  if (const auto mask = contiguous_mask(columns)) {
     const int count = lanes * operand_.fields;
     text_.call("void", "masked.store",
                {resize(vector, count, masked_length(count)), pointer, {"i32", "1"}, *mask});
     return;
   }
-  if (columns.own) return store_own_lanes(pointer, vector, lanes, *columns.own);
+  if (columns.active) return store_active_lanes(pointer, vector, lanes, *columns.active);
   if (lanes != streaming_lanes_) {
     text_.line("store {}, {}, align 1", vector, pointer);
     return;
@@ -267,11 +268,11 @@ void RowAccess::store_vector(const Typed& pointer, const Typed& vector, const Co
   text_.begin_block(stored);
 }
 
-void RowAccess::store_own_lanes(const Typed& pointer, const Typed& vector, int lanes,
-                                const OwnLanes& own) {
+void RowAccess::store_active_lanes(const Typed& pointer, const Typed& vector, int lanes,
+                                   const ActiveLanes& active) {
   const std::string all = text_.fresh("all"), some = text_.fresh("some"),
                     stored = text_.fresh("stored");
-  text_.line("br {}, label %{}, label %{}", text_.let("i1", "icmp eq {}, {}", own.count, lanes),
+  text_.line("br {}, label %{}, label %{}", text_.let("i1", "icmp eq {}, {}", active.count, lanes),
              all, some);
   text_.begin_block(all);
   text_.line("store {}, {}, align 1", vector, pointer);
@@ -280,17 +281,17 @@ void RowAccess::store_own_lanes(const Typed& pointer, const Typed& vector, int l
   text_.begin_block(some);
   const Typed lanes_before = access_ == Access::reversed
                                  ? text_.let("i64", "sub i64 {}, {}", lanes,
-                                             text_.binary("add", own.first, own.count).name)
-                                 : own.first;
+                                             text_.binary("add", active.first, active.count).name)
+                                 : active.first;
   const Typed offset = text_.binary("mul", lanes_before, bytes_per_column());
   const auto within = [&](const Typed& start) {
     return text_.let("ptr", "getelementptr i8, {}, {}", start, offset);
   };
-  text_.line("store {}, {}, align 1", vector, own.buffer);
+  text_.line("store {}, {}, align 1", vector, active.buffer);
   text_.call("void", "memcpy",
              {within(pointer),
-              within(own.buffer),
-              text_.binary("mul", own.count, bytes_per_column()),
+              within(active.buffer),
+              text_.binary("mul", active.count, bytes_per_column()),
               {"i1", "false"}});
   text_.line("br label %{}", stored);
   text_.begin_block(stored);

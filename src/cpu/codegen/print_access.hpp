@@ -11,7 +11,7 @@
 namespace fusewise::host {
 
 /// The only lanes of a vector that may be stored. They pass through `buffer`.
-struct OwnLanes {
+struct ActiveLanes {
   Typed first;
   Typed count;
   Typed buffer;
@@ -21,9 +21,9 @@ struct OwnLanes {
 struct Columns {
   Typed first;
   int lanes;
-  /// How many of the lanes are there, if not all.
+  /// How many of the lanes are in bounds, if not all.
   std::optional<Typed> count = {};
-  std::optional<OwnLanes> own = {};
+  std::optional<ActiveLanes> active = {};
 };
 
 /// Prints the loads or stores of one operand within one row.
@@ -32,7 +32,7 @@ class RowAccess {
   /// `row` is its i64 address at column 0, and `step` the distance between its columns.
   RowAccess(LlvmText& text, const kernel::Operand& operand, Access access, Typed row, Typed step);
 
-  /// Whether a vector of which only some lanes are there can be loaded or stored.
+  /// Whether a vector can be loaded or stored under a mask.
   static bool can_mask(const kernel::Operand& operand, Access access);
 
   /// Lets whole vectors bypass the cache, if `wanted` and if from column `first` on they are
@@ -57,7 +57,7 @@ class RowAccess {
   Typed lane_mask(const Columns& columns, int count, const LaneOf& lane_of);
   int masked_length(int count) const;
   std::optional<Typed> access_mask(const Columns& columns, int count, const LaneOf& lane_of);
-  std::optional<Typed> gapless_mask(const Columns& columns);
+  std::optional<Typed> contiguous_mask(const Columns& columns);
   Typed resize(const Typed& vector, int from, int to);
   Typed reverse(const Typed& vector, int lanes);
   void for_each_lane(const Columns& columns, const std::function<void(int, const Typed&)>& visit);
@@ -65,7 +65,7 @@ class RowAccess {
   Typed load_one(const Typed& address);
   Typed load_vector(const Typed& pointer, int count, const std::optional<Typed>& mask);
   /// One field of each lane, from a vector that holds all of them.
-  Typed pick(const Typed& all, int lanes, int field);
+  Typed deinterleave(const Typed& all, int lanes, int field);
   Typed load_index(const Columns& columns);
   Typed load_stepped(const Columns& columns, int step);
   Typed load_packed_nibbles(const Columns& columns);
@@ -73,7 +73,8 @@ class RowAccess {
 
   void store_one(const Typed& address, const Typed& value);
   void store_vector(const Typed& pointer, const Typed& vector, const Columns& columns);
-  void store_own_lanes(const Typed& pointer, const Typed& vector, int lanes, const OwnLanes& own);
+  void store_active_lanes(const Typed& pointer, const Typed& vector, int lanes,
+                          const ActiveLanes& active);
   void store_packed_nibbles(const Columns& columns, const Typed& nibbles);
   Typed interleave(std::span<const Typed> fields, int lanes);
 

@@ -5,20 +5,24 @@ namespace {
 
 /// Branches between one access for the whole vector, as when whole rows are indexed, and one for
 /// each lane. It starts in the first of the two blocks.
-struct Fork {
-  Fork(LlvmText& text, const Typed& addresses, int bits, int lanes)
-      : whole(text.fresh("whole")), apart(text.fresh("apart")), joined(text.fresh("joined")) {
+struct UnitStrideBranch {
+  UnitStrideBranch(LlvmText& text, const Typed& addresses, int bits, int lanes)
+      : contiguous(text.fresh("contiguous")),
+        scattered(text.fresh("scattered")),
+        joined(text.fresh("joined")) {
     const Typed first = text.let("i64", "extractelement {}, i32 0", addresses);
     const Typed run =
         text.binary("add", text.splat(first, lanes),
                     constant_vector(lanes, "i64", [&](int i) { return i * bits / 8; }));
-    const Typed strays = text.let(vector_type(lanes, "i1"), "icmp ne {}, {}", addresses, run.name);
+    const Typed mismatches =
+        text.let(vector_type(lanes, "i1"), "icmp ne {}, {}", addresses, run.name);
     const Typed is_run =
-        text.let("i1", "icmp eq {}, 0", text.cast("bitcast", strays, integer_type(lanes)));
+        text.let("i1", "icmp eq {}, 0", text.cast("bitcast", mismatches, integer_type(lanes)));
     start = text.cast("inttoptr", first, "ptr");
     text.line("br {}, label %{}, label %{}",
-              text.binary("and", is_run, text.let("i1", "icmp ne {}, 0", first)), whole, apart);
-    text.begin_block(whole);
+              text.binary("and", is_run, text.let("i1", "icmp ne {}, 0", first)), contiguous,
+              scattered);
+    text.begin_block(contiguous);
   }
 
   void enter(LlvmText& text, const std::string& block) const {
@@ -26,13 +30,13 @@ struct Fork {
     text.begin_block(block);
   }
 
-  std::string whole;
-  std::string apart;
+  std::string contiguous;
+  std::string scattered;
   std::string joined;
   Typed start;
 };
 
-Typed are_present(LlvmText& text, const Typed& addresses, int lanes) {
+Typed are_non_null(LlvmText& text, const Typed& addresses, int lanes) {
   return text.let(vector_type(lanes, "i1"), "icmp ne {}, zeroinitializer", addresses);
 }
 
@@ -56,17 +60,17 @@ void print_atomics(LlvmText& text, std::string_view operation, const Typed& addr
 
 Typed print_fetch(LlvmText& text, const Typed& addresses, int bits, int lanes) {
   const std::string type = vector_type(lanes, integer_type(bits));
-  const Fork fork(text, addresses, bits, lanes);
-  const Typed loaded = text.let(type, "load {}, {}, align 1", type, fork.start);
-  fork.enter(text, fork.apart);
+  const UnitStrideBranch branch(text, addresses, bits, lanes);
+  const Typed loaded = text.let(type, "load {}, {}, align 1", type, branch.start);
+  branch.enter(text, branch.scattered);
   const Typed gathered = text.call(type, "masked.gather",
                                    {text.cast("inttoptr", addresses, vector_type(lanes, "ptr")),
                                     {"i32", "1"},
-                                    are_present(text, addresses, lanes),
+                                    are_non_null(text, addresses, lanes),
                                     {type, "zeroinitializer"}});
-  fork.enter(text, fork.joined);
-  return text.let(type, "phi {} [{}, %{}], [{}, %{}]", type, loaded.name, fork.whole, gathered.name,
-                  fork.apart);
+  branch.enter(text, branch.joined);
+  return text.let(type, "phi {} [{}, %{}], [{}, %{}]", type, loaded.name, branch.contiguous,
+                  gathered.name, branch.scattered);
 }
 
 void print_report(LlvmText& text, const Typed& conditions, const Typed& addresses,
@@ -94,15 +98,15 @@ void print_scatter(LlvmText& text, ir::Scatter::Kind kind, const Typed& addresse
     return print_atomics(text, kind == ir::Scatter::Kind::maximum ? "umax" : "xor", addresses,
                          values, lanes);
   }
-  const Fork fork(text, addresses, bits, lanes);
-  text.line("store {}, {}, align 1", values, fork.start);
-  fork.enter(text, fork.apart);
+  const UnitStrideBranch branch(text, addresses, bits, lanes);
+  text.line("store {}, {}, align 1", values, branch.start);
+  branch.enter(text, branch.scattered);
   text.call("void", "masked.scatter",
             {values,
              text.cast("inttoptr", addresses, vector_type(lanes, "ptr")),
              {"i32", "1"},
-             are_present(text, addresses, lanes)});
-  fork.enter(text, fork.joined);
+             are_non_null(text, addresses, lanes)});
+  branch.enter(text, branch.joined);
 }
 
 }  // namespace fusewise::host

@@ -1,11 +1,11 @@
 // The CPU's main skeleton. For each row it runs
 //
-//   a head, in parts, up to where the first output is aligned;
+//   a peel loop, in parts, up to where the first output is aligned;
 //   whole vectors;
 //   a tail, in parts.
 //
 // A part is one register, masked where the processor has masks. Elsewhere it moves back to fit in
-// the row, and only its own lanes are stored. Failing that, a part is one element.
+// the row, and only its new lanes are stored. Failing that, a part is one element.
 
 #include "cpu/codegen/print_kernel.hpp"
 
@@ -51,9 +51,9 @@ class KernelPrinter {
       starts_.push_back(text_.binary("add", addresses[at], text_.binary("mul", row, steps[at])));
       rows_.emplace_back(text_, operands_[i], accesses_[i], starts_[i], steps[operand_count_ + at]);
     }
-    const Typed head = print_head_length();
-    allow_streaming(head);
-    print_parts(head);
+    const Typed peel = print_peel_length();
+    allow_streaming(peel);
+    print_parts(peel);
     print_whole_vectors();
 
     text_.begin_block("row.end");
@@ -99,7 +99,7 @@ class KernelPrinter {
     return program_.scatters.empty();
   }
 
-  /// Room for one register's lanes of any operand.
+  /// Holds one register's lanes of any operand.
   Typed print_part_buffer() {
     int bits = 0;
     for (const Operand& operand : operands_) bits = std::max(bits, operand.bits * operand.fields);
@@ -107,10 +107,10 @@ class KernelPrinter {
                      target().vector_bits / 8);
   }
 
-  Typed print_head_length() {
-    Typed no_head{"i64", "0"};
+  Typed print_peel_length() {
+    Typed no_peel{"i64", "0"};
     // Packed nibbles must start on a whole byte.
-    if (std::ranges::find(operands_, 4, &Operand::bits) != operands_.end()) return no_head;
+    if (std::ranges::find(operands_, 4, &Operand::bits) != operands_.end()) return no_peel;
     for (std::size_t i = 0; i < operands_.size(); ++i) {
       const auto bytes = static_cast<unsigned>(operands_[i].bits / 8 * operands_[i].fields);
       if (operands_[i].role != Role::store || accesses_[i] != Access::contiguous ||
@@ -118,30 +118,30 @@ class KernelPrinter {
         continue;
       }
       const Typed gap =
-          text_.binary("and", text_.binary("sub", no_head, starts_[i]), line_bytes - 1);
+          text_.binary("and", text_.binary("sub", no_peel, starts_[i]), line_bytes - 1);
       const Typed is_long = text_.let("i1", "icmp sge i64 %columns, {}",
                                       std::max<int>(2 * lanes_.in_vector, 4 * line_bytes / bytes));
-      return text_.select(is_long, text_.binary("lshr", gap, std::countr_zero(bytes)), no_head);
+      return text_.select(is_long, text_.binary("lshr", gap, std::countr_zero(bytes)), no_peel);
     }
-    return no_head;
+    return no_peel;
   }
 
-  void allow_streaming(const Typed& head) {
+  void allow_streaming(const Typed& peel) {
     for (std::size_t i = 0; i < operands_.size() && uses_[i].position < 64; ++i) {
       if (!lanes_.may_stream(operands_[i])) continue;
       const Typed bit = text_.let("i64", "lshr i64 %streaming, {}", uses_[i].position);
-      rows_[i].allow_streaming(text_.cast("trunc", bit, "i1"), head, lanes_.in_vector);
+      rows_[i].allow_streaming(text_.cast("trunc", bit, "i1"), peel, lanes_.in_vector);
     }
   }
 
-  /// Runs from `%from` to `%to`: for the head, for a vector that escapes, and for the tail.
-  void print_parts(const Typed& head) {
+  /// Runs from `%from` to `%to`: the peel loop, a vector that takes the side exit, or the tail.
+  void print_parts(const Typed& peel) {
     text_.line("br label %parts");
     text_.begin_block("parts");
     text_.line("%from = phi i64 [0, %row], [%part.next, %part.end], [%tail, %vectors.end]{}",
-               lanes_.escapes ? ", [%column, %escape]" : "");
-    text_.line("%to = phi i64 [{}, %row], [%to, %part.end], [%columns, %vectors.end]{}", head.name,
-               lanes_.escapes ? ", [%escape.next, %escape]" : "");
+               lanes_.has_side_exit ? ", [%column, %side_exit]" : "");
+    text_.line("%to = phi i64 [{}, %row], [%to, %part.end], [%columns, %vectors.end]{}", peel.name,
+               lanes_.has_side_exit ? ", [%side_exit.next, %side_exit]" : "");
     const Typed left = text_.let("i64", "sub i64 %to, %from");
     text_.line("br {}, label %part, label %vectors", text_.let("i1", "icmp sgt {}, 0", left));
 
@@ -167,11 +167,12 @@ class KernelPrinter {
       const Typed last = text_.binary("sub", {"i64", "%columns"}, lanes_.in_register);
       const Typed fits = text_.let("i1", "icmp sge {}, 0", last);
       const Typed first = text_.call("i64", "smin", {from, last});
-      const OwnLanes own{text_.binary("sub", from, first), in_one_register(left), part_buffer_};
-      count = text_.select(fits, own.count, count);
+      const ActiveLanes active{text_.binary("sub", from, first), in_one_register(left),
+                               part_buffer_};
+      count = text_.select(fits, active.count, count);
       text_.line("br {}, label %register, label %element", fits);
       text_.begin_block("register");
-      print_body({.first = first, .lanes = lanes_.in_register, .own = own});
+      print_body({.first = first, .lanes = lanes_.in_register, .active = active});
       text_.line("br label %part.end");
       text_.begin_block("element");
     }
@@ -200,15 +201,15 @@ class KernelPrinter {
       if (accesses_[i] == Access::staged || !read_ahead_.has(uses_[i].position)) continue;
       for (const Typed& line : rows_[i].lines(whole)) read_ahead_.print(text_, line);
     }
-    print_body(whole, invariants, lanes_.escapes ? "escape" : "");
+    print_body(whole, invariants, lanes_.has_side_exit ? "side_exit" : "");
     text_.line("br label %vector.end");
     text_.begin_block("vector.end");
     text_.line("%column.next = add nuw nsw i64 %column, {}", lanes_.in_vector);
     text_.line("br {}, label %vector, label %vectors.end",
                text_.let("i1", "icmp sle i64 %column.next, {}", last.name));
-    if (lanes_.escapes) {
-      text_.begin_block("escape");
-      text_.line("%escape.next = add i64 %column, {}", lanes_.in_vector);
+    if (lanes_.has_side_exit) {
+      text_.begin_block("side_exit");
+      text_.line("%side_exit.next = add i64 %column, {}", lanes_.in_vector);
       text_.line("br label %parts");
     }
 
@@ -250,9 +251,9 @@ class KernelPrinter {
   }
 
   void print_body(const Columns& columns, std::span<const Typed> invariants = {},
-                  std::string_view escape = {}) {
+                  std::string_view side_exit = {}) {
     std::vector<Typed> ports = print_loads(columns, /*only_broadcasts=*/false);
-    print_program(text_, program_, columns.lanes, scalars_, ports, invariants, escape,
+    print_program(text_, program_, columns.lanes, scalars_, ports, invariants, side_exit,
                   columns.count);
     for (std::size_t i = 0; i < operands_.size(); ++i) {
       if (operands_[i].role == Role::store) rows_[i].store(columns, ports_of(i, ports));

@@ -45,13 +45,13 @@ class ProgramPrinter {
     return std::move(values_);
   }
 
-  void print_rest(std::span<const Typed> invariants, std::string_view escape,
+  void print_rest(std::span<const Typed> invariants, std::string_view side_exit,
                   const std::optional<Typed>& count) {
     values_.assign(invariants.begin(), invariants.end());
     values_.resize(program_.instructions.size());
     for (std::size_t i = 0; i < values_.size(); ++i) {
-      if (!escape.empty() && program_.instructions[i].primitive == Primitive::begin_rare) {
-        i = print_escape(i, escape);
+      if (!side_exit.empty() && program_.instructions[i].primitive == Primitive::begin_rare) {
+        i = print_side_exit(i, side_exit);
       } else if (values_[i].name.empty()) {
         values_[i] = print(program_.instructions[i]);
       }
@@ -72,10 +72,11 @@ class ProgramPrinter {
   }
 
  private:
-  /// A rare block that has begun: the block that may skip it, and the one where both meet.
-  struct Detour {
-    std::string skipping;
-    std::string meeting;
+  /// An open rare block: the block that branches to it or past it, and the one where both paths
+  /// merge.
+  struct RareBranch {
+    std::string predecessor;
+    std::string merge_block;
   };
 
   std::string vector_of(DType type) const { return vector_type(lanes_, element_type(type)); }
@@ -231,10 +232,11 @@ class ProgramPrinter {
     text_.branch_rarely(any, rare, usual);
   }
 
-  /// Stands in for the rare block that starts at instruction `begin`, and returns where it ends.
-  std::size_t print_escape(std::size_t begin, std::string_view escape) {
+  /// Prints a branch in place of the rare block that starts at instruction `begin`, and returns
+  /// where that block ends.
+  std::size_t print_side_exit(std::size_t begin, std::string_view side_exit) {
     const std::string usual = text_.fresh("usual");
-    branch_if_any(values_[program_.instructions[begin].inputs[0]], escape, usual);
+    branch_if_any(values_[program_.instructions[begin].inputs[0]], side_exit, usual);
     text_.begin_block(usual);
     for (std::size_t end = begin;; ++end) {
       const Instruction& last = program_.instructions[end];
@@ -246,21 +248,21 @@ class ProgramPrinter {
 
   Typed begin_rare(const Typed& mask) {
     const std::string rare = text_.fresh("rare");
-    detours_.push_back({text_.block(), text_.fresh("usual")});
-    branch_if_any(mask, rare, detours_.back().meeting);
+    rare_branches_.push_back({text_.block(), text_.fresh("usual")});
+    branch_if_any(mask, rare, rare_branches_.back().merge_block);
     text_.begin_block(rare);
     return mask;
   }
 
   Typed end_rare(const Typed& mask, const Typed& rare, const Typed& usual) {
-    const Detour detour = std::move(detours_.back());
-    detours_.pop_back();
+    const RareBranch branch = std::move(rare_branches_.back());
+    rare_branches_.pop_back();
     const Typed merged = text_.select(mask, rare, usual);
     const std::string last = text_.block();
-    text_.line("br label %{}", detour.meeting);
-    text_.begin_block(detour.meeting);
+    text_.line("br label %{}", branch.merge_block);
+    text_.begin_block(branch.merge_block);
     return text_.let(usual.type, "phi {} [{}, %{}], [{}, %{}]", usual.type, merged.name, last,
-                     usual.name, detour.skipping);
+                     usual.name, branch.predecessor);
   }
 
   LlvmText& text_;
@@ -269,7 +271,7 @@ class ProgramPrinter {
   std::span<const Typed> scalars_;
   std::span<Typed> ports_;
   std::vector<Typed> values_;
-  std::vector<Detour> detours_;
+  std::vector<RareBranch> rare_branches_;
 };
 
 }  // namespace
@@ -281,9 +283,9 @@ std::vector<Typed> print_invariants(LlvmText& text, const ir::Program& program, 
 
 void print_program(LlvmText& text, const ir::Program& program, int lanes,
                    std::span<const Typed> scalars, std::span<Typed> ports,
-                   std::span<const Typed> invariants, std::string_view escape,
+                   std::span<const Typed> invariants, std::string_view side_exit,
                    const std::optional<Typed>& count) {
-  ProgramPrinter(text, program, lanes, scalars, ports).print_rest(invariants, escape, count);
+  ProgramPrinter(text, program, lanes, scalars, ports).print_rest(invariants, side_exit, count);
 }
 
 }  // namespace fusewise::host

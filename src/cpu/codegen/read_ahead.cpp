@@ -1,5 +1,5 @@
-// Memory is cut into windows of pages. Each line that is read asks for one of the next window, and
-// neighbouring lines ask in different pages.
+// Memory is cut into windows of several pages. Each line that is loaded prefetches a line of the
+// next window, and neighbouring lines prefetch from different pages.
 
 #include "cpu/codegen/read_ahead.hpp"
 

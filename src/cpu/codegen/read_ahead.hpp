@@ -6,8 +6,8 @@
 
 namespace fusewise::host {
 
-/// A core's own prefetcher keeps only a few lines of each page in flight, so one run of memory
-/// comes at little more than half the speed of this many.
+/// The hardware prefetcher keeps only a few lines of each page in flight. Reading this many pages
+/// at once is nearly twice as fast as reading one.
 inline constexpr int pages_in_flight = 8;
 
 /// The operands that a kernel reads ahead of. It is part of the layout class.

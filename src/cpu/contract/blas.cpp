@@ -26,26 +26,26 @@ constexpr double min_terms_per_thread = 1 << 17;
 constexpr double max_float32_terms_per_thread = 0x1p32;
 constexpr int min_tile_side = 256;
 
-/// A thread holds a seat while it is in BLAS, and `fork` takes them all. OpenBLAS hangs if a fork
+/// A thread holds a permit while it is in BLAS, and `fork` takes them all. OpenBLAS hangs if a fork
 /// stops its threads during a call, and crashes on hundreds of calls at once.
-class Seats {
+class Permits {
  public:
-  std::unique_lock<std::mutex> take_one() {
-    for (std::mutex& seat : seats_) {
-      if (std::unique_lock taken(seat, std::try_to_lock); taken) return taken;
+  std::unique_lock<std::mutex> acquire() {
+    for (std::mutex& permit : permits_) {
+      if (std::unique_lock taken(permit, std::try_to_lock); taken) return taken;
     }
-    return std::unique_lock(seats_[waiters_++ % seats_.size()]);
+    return std::unique_lock(permits_[waiters_++ % permits_.size()]);
   }
 
   void lock() {
-    for (std::mutex& seat : seats_) seat.lock();
+    for (std::mutex& permit : permits_) permit.lock();
   }
   void unlock() {
-    for (std::mutex& seat : seats_) seat.unlock();
+    for (std::mutex& permit : permits_) permit.unlock();
   }
 
  private:
-  std::array<std::mutex, 48> seats_;
+  std::array<std::mutex, 48> permits_;
   std::atomic<std::size_t> waiters_ = 0;
 };
 
@@ -53,8 +53,8 @@ class Seats {
 struct Problem {
   int rows;
   int columns;
-  int depth;
-  kernel::BySide<Matrix> factors;
+  int k;
+  kernel::BySide<Matrix> matrices;
   int result_pitch;
 };
 
@@ -62,7 +62,8 @@ CBLAS_TRANSPOSE transposed_if(bool condition) { return condition ? CblasTrans : 
 
 /// `one` and `zero` are numbers for the real routines, and addresses for the complex ones.
 template <class T, auto gemm, auto gemv>
-void multiply(const Problem& problem, std::uint64_t left, std::uint64_t right, std::uint64_t sums) {
+void multiply(const Problem& problem, std::uint64_t a_address, std::uint64_t b_address,
+              std::uint64_t c_address) {
   static constexpr std::array<T, 2> scales{0, 1};
   const auto scale = [](int value) {
     if constexpr (std::is_floating_point_v<T>) {
@@ -71,21 +72,21 @@ void multiply(const Problem& problem, std::uint64_t left, std::uint64_t right, s
       return &scales[value];
     }
   };
-  const auto *a = reinterpret_cast<const T*>(left), *b = reinterpret_cast<const T*>(right);
-  auto* c = reinterpret_cast<T*>(sums);
-  const Matrix of_a = problem.factors[Side::left], of_b = problem.factors[Side::right];
+  const auto *a = reinterpret_cast<const T*>(a_address), *b = reinterpret_cast<const T*>(b_address);
+  auto* c = reinterpret_cast<T*>(c_address);
+  const Matrix of_a = problem.matrices[Side::left], of_b = problem.matrices[Side::right];
 
   // gemm would first copy the matrix, which costs more than multiplying it by a vector.
   const auto by_vector = [&](const T* matrix, Matrix of_matrix, int extent, const T* vector,
                              Matrix of_vector, int result_step) {
-    gemv(of_matrix.is_row_major ? CblasRowMajor : CblasColMajor, CblasNoTrans, extent,
-         problem.depth, scale(1), matrix, static_cast<int>(of_matrix.pitch), vector,
+    gemv(of_matrix.is_row_major ? CblasRowMajor : CblasColMajor, CblasNoTrans, extent, problem.k,
+         scale(1), matrix, static_cast<int>(of_matrix.pitch), vector,
          static_cast<int>(of_vector.is_row_major ? 1 : of_vector.pitch), scale(0), c, result_step);
   };
   if (problem.rows == 1) return by_vector(b, of_b, problem.columns, a, of_a, 1);
   if (problem.columns == 1) return by_vector(a, of_a, problem.rows, b, of_b, problem.result_pitch);
   gemm(CblasRowMajor, transposed_if(!of_a.is_row_major), transposed_if(of_b.is_row_major),
-       problem.rows, problem.columns, problem.depth, scale(1), a, static_cast<int>(of_a.pitch), b,
+       problem.rows, problem.columns, problem.k, scale(1), a, static_cast<int>(of_a.pitch), b,
        static_cast<int>(of_b.pitch), scale(0), c, problem.result_pitch);
 }
 
@@ -136,9 +137,9 @@ class BlasCall final : public kernel::LibraryCall {
                           address(parts.position_of(Side::right)), address(0));
       }
     };
-    check_room_for_blas();
+    check_memory_for_blas();
     const std::int64_t batches = parts.outer_batches() * parts.batches();
-    const double terms = 1.0 * problem_.rows * problem_.columns * problem_.depth;
+    const double terms = 1.0 * problem_.rows * problem_.columns * problem_.k;
     const auto threads = static_cast<int>(
         std::min({batches * terms / min_terms_per_thread, 1.0 * batches, 1.0 * thread_count()}));
     if (threads > 1 && terms <= max_small_product) {
@@ -149,10 +150,11 @@ class BlasCall final : public kernel::LibraryCall {
   }
 
  private:
-  void multiply_in_tiles(std::uint64_t left, std::uint64_t right, std::uint64_t sums) const {
+  void multiply_in_tiles(std::uint64_t a_address, std::uint64_t b_address,
+                         std::uint64_t c_address) const {
     const std::int64_t bytes = traits(dtype_).bits / 8;
     const auto step_of = [&](Side side) {
-      const Matrix matrix = problem_.factors[side];
+      const Matrix matrix = problem_.matrices[side];
       return bytes * (matrix.is_row_major ? matrix.pitch : 1);
     };
     for (std::int64_t row = 0; row < problem_.rows; row += tile_rows_) {
@@ -161,10 +163,10 @@ class BlasCall final : public kernel::LibraryCall {
         tile.rows = static_cast<int>(std::min(tile_rows_, problem_.rows - row));
         tile.columns = static_cast<int>(std::min(tile_columns_, problem_.columns - column));
         poll_interrupts();
-        const std::unique_lock seat = fork_safe_mutex<BlasCall, Seats>().take_one();
-        routine_for(dtype_)(tile, left + row * step_of(Side::left),
-                            right + column * step_of(Side::right),
-                            sums + (row * problem_.result_pitch + column) * bytes);
+        const std::unique_lock permit = fork_safe_mutex<BlasCall, Permits>().acquire();
+        routine_for(dtype_)(tile, a_address + row * step_of(Side::left),
+                            b_address + column * step_of(Side::right),
+                            c_address + (row * problem_.result_pitch + column) * bytes);
       }
     }
   }
@@ -172,7 +174,7 @@ class BlasCall final : public kernel::LibraryCall {
   /// Halves the longer side of the result until a call is short enough.
   void choose_tiles() {
     const double cost = traits(dtype_).bits / 32.0 * (is_complex(dtype_) ? 2 : 1);
-    const double most_sums = max_float32_terms_per_thread * thread_count() / cost / problem_.depth;
+    const double most_sums = max_float32_terms_per_thread * thread_count() / cost / problem_.k;
     tile_rows_ = problem_.rows, tile_columns_ = problem_.columns;
     while (static_cast<double>(tile_rows_ * tile_columns_) > most_sums) {
       std::int64_t& longer = tile_rows_ >= tile_columns_ ? tile_rows_ : tile_columns_;
@@ -189,10 +191,10 @@ class BlasCall final : public kernel::LibraryCall {
 
 }  // namespace
 
-DType blas_dtype(DType dtype, std::int64_t depth) {
+DType blas_dtype(DType dtype, std::int64_t k) {
   // A product of int8 is at most 2^14, and float32 counts exactly to 2^24.
-  constexpr std::int64_t max_depth_in_float32 = 1 << 10;
-  if (dtype == int8) return depth <= max_depth_in_float32 ? float32 : float64;
+  constexpr std::int64_t max_k_in_float32 = 1 << 10;
+  if (dtype == int8) return k <= max_k_in_float32 ? float32 : float64;
   return traits(dtype).compute;
 }
 

@@ -20,10 +20,10 @@ using kernel::Operand;
 
 /// Smaller operands stay in the cache.
 constexpr std::int64_t min_prefetched_bytes = 256 << 10;
-/// The processor sees longer runs coming by itself.
+/// The hardware prefetches longer runs by itself.
 constexpr std::int64_t max_prefetched_run_bytes = 4096;
 
-/// Lists the lines of a long run, and a few more, by going round its parts.
+/// Lists the lines of a long run, and a few more, taking one from each of its parts in turn.
 std::uintptr_t* spread_over_pages(std::uintptr_t start, std::uintptr_t end, std::uintptr_t* lines) {
   start -= start % line_bytes;
   const std::int64_t part = round_up(ceil_divide(end - start, pages_in_flight), line_bytes);

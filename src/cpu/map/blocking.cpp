@@ -21,9 +21,9 @@ constexpr std::int64_t min_blocks_per_thread = 4;
 /// Shorter rows waste lanes.
 constexpr std::int64_t min_columns = 32;
 /// Shorter rows that end within a cache line leave too few whole lines to stream.
-constexpr std::int64_t min_ragged_row_bytes = 512;
+constexpr std::int64_t min_unaligned_row_bytes = 512;
 
-/// What a block holds of all its operands, if it is to stay in the first cache, or in the second.
+/// What a block holds of all its operands, if it is to stay in L1, or in L2.
 constexpr std::int64_t small_block_bytes = 32 << 10;
 constexpr std::int64_t big_block_bytes = 256 << 10;
 /// Runs of memory this long are read at nearly full speed.
@@ -59,12 +59,12 @@ std::size_t choose_column_axis(const Loop& loop, bool is_large) {
   std::size_t axis = loop.inner();
   for (std::int64_t columns = loop.extents[axis]; axis > 0; columns *= loop.extents[--axis]) {
     const std::int64_t bytes = columns * leader.fields * leader.bits / 8;
-    const bool is_ragged =
-        (bytes % line_bytes != 0 || is_misaligned) && bytes < min_ragged_row_bytes;
-    const bool is_short = columns < min_columns || (is_large && is_ragged);
+    const bool splits_lines =
+        (bytes % line_bytes != 0 || is_misaligned) && bytes < min_unaligned_row_bytes;
+    const bool is_short = columns < min_columns || (is_large && splits_lines);
     const auto can_continue = [&](const Operand& operand) {
       return is_even_from(loop, operand, axis - 1) || (is_short && can_stage(operand)) ||
-             (is_ragged && is_transposed(operand));
+             (splits_lines && is_transposed(operand));
     };
     if (!std::ranges::all_of(loop.operands, can_continue)) break;
   }
@@ -87,7 +87,8 @@ std::int64_t choose_block_size(const Loop& loop, const Blocking& blocking, bool 
   for (const Operand& operand : loop.operands) {
     if (operand.role != Role::index) bits += operand.bits * operand.fields;
   }
-  // Memory needs long runs, and where they cross, only a big block holds them.
+  // Memory is fast only in long runs. Where operands lie in different orders, only a big block has
+  // those in all of them.
   const bool is_big = blocking.is_large && (crosses || !blocking.stages);
   return std::min(most, (is_big ? big_block_bytes : small_block_bytes) * 8 / bits);
 }
@@ -153,7 +154,7 @@ Shape cut_by_cost(const Loop& loop, std::size_t column_axis, std::int64_t most_p
   return block;
 }
 
-/// The next block should share lines and pages with this one, whichever operand's they are.
+/// Orders the blocks so that each shares cache lines and pages with the one before, in any operand.
 void sort_by_distance(Axes& order, const Loop& loop, const Shape& block) {
   std::ranges::stable_sort(order, std::greater(), [&](std::size_t axis) {
     std::int64_t nearest = max_size;

@@ -54,7 +54,7 @@ Vector reverse(Vector v, std::integer_sequence<int, lane...> /*lanes*/) {
   }
 }
 
-// A copy proceeds in patches, which move through registers.
+// A copy proceeds in micro-tiles, which move through registers.
 
 /// Elements of one row, which in the source are `step` apart: 1, 0 or -1.
 template <class T, int lanes, int step>
@@ -114,30 +114,32 @@ struct Square {
   }
 };
 
-/// Visits the offsets of patches of `width` along an axis. The last steps back to fit.
+/// Visits the offsets of micro-tiles of `width` along an axis. The last steps back to fit.
 template <std::int64_t width>
-void for_each_patch(Axis axis, const auto& visit) {
+void for_each_micro_tile(Axis axis, const auto& visit) {
   const std::int64_t last = axis.extent - width;
   for (std::int64_t i = 0; i < last; i += width) visit(i * axis.from_step, i * axis.to_step);
   visit(last * axis.from_step, last * axis.to_step);
 }
 
-template <class Patch>
+template <class MicroTile>
 [[gnu::flatten]] void copy_plane(const std::byte* from, std::byte* to, Axis along, Axis across) {
   // The inner loop follows the source.
-  const Axis outer = Patch::transposes ? along : across, inner = Patch::transposes ? across : along;
-  constexpr int outer_width = Patch::transposes ? Patch::width : 1;
-  for_each_patch<outer_width>(outer, [&](std::int64_t from_outer, std::int64_t to_outer) {
-    for_each_patch<Patch::width>(inner, [&](std::int64_t from_inner, std::int64_t to_inner) {
-      Patch::move(from + from_outer + from_inner, along.from_step, to + to_outer + to_inner,
-                  across.to_step);
-    });
+  const Axis outer = MicroTile::transposes ? along : across,
+             inner = MicroTile::transposes ? across : along;
+  constexpr int outer_width = MicroTile::transposes ? MicroTile::width : 1;
+  for_each_micro_tile<outer_width>(outer, [&](std::int64_t from_outer, std::int64_t to_outer) {
+    for_each_micro_tile<MicroTile::width>(
+        inner, [&](std::int64_t from_inner, std::int64_t to_inner) {
+          MicroTile::move(from + from_outer + from_inner, along.from_step, to + to_outer + to_inner,
+                          across.to_step);
+        });
   });
 }
 
 using PlaneCopier = void (*)(const std::byte* from, std::byte* to, Axis along, Axis across);
 
-/// The widest patches that fit.
+/// The widest micro-tiles that fit.
 template <class T, int lanes = vector_bytes / sizeof(T)>
 PlaneCopier choose_copier(Axis along, Axis across) {
   constexpr std::int64_t bytes = sizeof(T);

@@ -5,7 +5,7 @@
 
 namespace fusewise::host {
 
-/// Stands in for a costly kernel of one narrow input, such as `gelu` of bfloat16. The kernel itself
+/// Replaces a costly kernel of one narrow input, such as `gelu` of bfloat16. The kernel itself
 /// fills the table, so the bits are the same.
 class LookupTable {
  public:

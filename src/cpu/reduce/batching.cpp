@@ -6,17 +6,18 @@
 namespace fusewise::host {
 namespace {
 
-/// A tile's values for its folds stay in the first cache.
+/// A tile's partial results stay in L1.
 constexpr std::int64_t tile_bytes = 16 << 10;
-/// Across rows, a batch whose folds take this much makes runs of memory that are read at full
-/// speed.
+/// Across rows, a batch with this many bytes of accumulators reads runs of memory that are long
+/// enough for full speed.
 constexpr std::int64_t batch_bytes_across = 4096;
 constexpr std::int64_t min_batch_that_keeps = 64, min_shared_batch = 256;
-/// Memory stands idle between batches, and a folding kernel fills only part of its tray.
+/// Memory is idle between batches, and a reducing kernel fills only part of its buffer, so a large
+/// reduction takes this many tiles in a batch.
 constexpr std::int64_t tiles_of_large_batch = 4;
-/// Kept values stay in the second cache.
+/// Kept values stay in L2.
 constexpr std::int64_t max_kept_bytes = 1 << 20;
-constexpr std::int64_t min_shares_per_thread = 8;
+constexpr std::int64_t min_tasks_per_thread = 8;
 
 }  // namespace
 
@@ -30,11 +31,12 @@ Batching::Batching(const kernel::Loop& loop, const kernel::Nest& nest)
       batch_axis(is_across ? loop.inner() : loop.inner() - 1),
       threads(choose_threads(loop, /*slow_operands=*/0)),
       is_large(loop.bytes() >= min_large_bytes) {
-  std::int64_t fold_bytes = 1;
+  std::int64_t accumulator_bytes = 1;
   for (std::size_t pass = 0; pass < nest.usual_count(); ++pass) {
-    fold_bytes = std::max(fold_bytes, bytes_of(nest.accumulators_of(pass)));
+    accumulator_bytes = std::max(accumulator_bytes, bytes_of(nest.accumulators_of(pass)));
   }
-  const std::int64_t tile_size = std::max(tile_bytes / power_at_least(fold_bytes), max_parts);
+  const std::int64_t tile_size =
+      std::max(tile_bytes / power_at_least(accumulator_bytes), max_parts);
   const std::int64_t neighbours = loop.extents[batch_axis];
   const std::int64_t rows_that_keep =
       max_kept_bytes / std::max<std::int64_t>(bytes_of(nest.kept()), 1) / length;
@@ -54,16 +56,17 @@ Batching::Batching(const kernel::Loop& loop, const kernel::Nest& nest)
         std::max<std::int64_t>(tile_size / power_at_least(round_up(batch, max_lanes)), wide_radix));
   } else {
     tile = std::min(padded_along(length), tile_size);
-    const bool only_folds = nest.usual_count() == 1 && !loop.stores_any(/*per_row=*/false);
-    const std::int64_t tiles = is_large && only_folds && length <= tile ? tiles_of_large_batch : 1;
+    const bool only_reduces = nest.usual_count() == 1 && !loop.stores_any(/*per_row=*/false);
+    const std::int64_t tiles =
+        is_large && only_reduces && length <= tile ? tiles_of_large_batch : 1;
     batch = std::min(tiles * tile_size / tile, neighbours);
   }
   pitch = round_up(batch, max_lanes);
   batch_count = loop.size() / length / neighbours * ceil_divide(neighbours, batch);
 
-  const std::int64_t shares = min_shares_per_thread * threads;
-  if (batch_count % threads != 0 && batch_count < shares && length >= shares * tile) {
-    part = power_at_least(ceil_divide(length, std::min(2 * shares, max_parts)));
+  const std::int64_t tasks = min_tasks_per_thread * threads;
+  if (batch_count % threads != 0 && batch_count < tasks && length >= tasks * tile) {
+    part = power_at_least(ceil_divide(length, std::min(2 * tasks, max_parts)));
   } else {
     threads = static_cast<int>(std::min<std::int64_t>(threads, batch_count));
   }

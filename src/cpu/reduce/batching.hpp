@@ -33,20 +33,20 @@ struct Batching {
   ReadAhead read_ahead;
 };
 
-/// Of the vectors in which folds are combined.
+/// The most lanes in a vector of accumulators.
 inline constexpr std::int64_t max_lanes = 16;
 /// The most parts of a batch.
 inline constexpr std::int64_t max_parts = 256;
-/// How many values one call combines, where there are as many.
+/// How many values one call combines into one, if the row has that many.
 inline constexpr int wide_radix = 16;
-/// Combining such a row once still leaves whole vectors.
+/// A row this long still fills whole vectors after it is combined once.
 inline constexpr std::int64_t min_long_row = 256;
 
 inline std::int64_t power_at_least(std::int64_t n) {
   return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(n)));
 }
 
-/// The values in a row whose neighbours are combined, once it is padded with identities.
+/// The length of a row once it is padded with identities, when vectors run along it.
 std::int64_t padded_along(std::int64_t length);
 
 }  // namespace fusewise::host

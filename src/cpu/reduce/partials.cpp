@@ -26,20 +26,20 @@ constexpr std::array fills{fill<std::uint8_t>, fill<std::uint16_t>, fill<std::ui
 
 }  // namespace
 
-std::int64_t Tray::size_for(const Batching& batching, std::int64_t length) {
+std::int64_t Partials::size_for(const Batching& batching, std::int64_t length) {
   const std::int64_t values = length * (batching.is_across ? batching.pitch : batching.batch);
   return round_up(values, max_values_read) + max_lanes;
 }
 
-void Tray::pad(std::int64_t begin, std::int64_t end) const {
-  for (std::size_t i = 0; i < folds_.slots.size(); ++i) {
-    const kernel::Slot& slot = folds_.slots[i];
+void Partials::pad(std::int64_t begin, std::int64_t end) const {
+  for (std::size_t i = 0; i < reducer_.slots.size(); ++i) {
+    const kernel::Slot& slot = reducer_.slots[i];
     fills[std::countr_zero(static_cast<unsigned>(slot.bits / 8))](plane(i), begin, end,
                                                                   slot.identity);
   }
 }
 
-void Tray::expect(std::int64_t rows, std::int64_t count) {
+void Partials::prepare(std::int64_t rows, std::int64_t count) {
   rows_ = rows;
   padded_count_ = batching_.is_across ? power_at_least(count) : padded_along(count);
   if (padded_count_ == count) return;
@@ -51,39 +51,39 @@ void Tray::expect(std::int64_t rows, std::int64_t count) {
   }
 }
 
-std::int64_t Tray::spread(std::int64_t count) const {
+std::int64_t Partials::spread(std::int64_t count) const {
   const std::int64_t padded = power_at_least(count);
   for (std::int64_t row = rows_; padded != count && row-- > 0;) {
-    for (std::size_t i = 0; row > 0 && i < folds_.slots.size(); ++i) {
+    for (std::size_t i = 0; row > 0 && i < reducer_.slots.size(); ++i) {
       std::memmove(reinterpret_cast<void*>(address_of(i, row * padded)),
                    reinterpret_cast<const void*>(address_of(i, row * count)),
-                   count * folds_.slots[i].bits / 8);
+                   count * reducer_.slots[i].bits / 8);
     }
     pad(row * padded + count, (row + 1) * padded);
   }
   return padded;
 }
 
-void Tray::put(std::int64_t position, const Tray& source) const {
-  for (std::size_t i = 0; i < folds_.slots.size(); ++i) {
-    const std::int64_t bytes = folds_.slots[i].bits / 8;
+void Partials::put(std::int64_t position, const Partials& source) const {
+  for (std::size_t i = 0; i < reducer_.slots.size(); ++i) {
+    const std::int64_t bytes = reducer_.slots[i].bits / 8;
     std::memcpy(reinterpret_cast<void*>(address_of(i, position)),
                 reinterpret_cast<const void*>(source.plane(i)), rows_ * bytes);
   }
 }
 
-void Tray::combine() const {
+void Partials::combine() const {
   Arena<256> arena;
-  std::pmr::vector<std::uint64_t> planes(folds_.slots.size(), &arena);
+  std::pmr::vector<std::uint64_t> planes(reducer_.slots.size(), &arena);
   for (std::size_t i = 0; i < planes.size(); ++i) planes[i] = plane(i);
   for (std::int64_t count = padded_count_; count > 1; count = spread(count)) {
     const bool is_long = count >= min_long_row, is_wide = count >= wide_radix;
-    BlockFunction* function = is_wide ? folds_.by_many : folds_.by_two;
+    BlockFunction* function = is_wide ? reducer_.by_many : reducer_.by_two;
     count /= is_wide ? wide_radix : 2;
     if (batching_.is_across) {
       function(planes.data(), nullptr, &batching_.pitch, count, rows_, 0, nullptr);
-    } else if (is_long && folds_.by_parts != nullptr) {
-      folds_.by_parts(planes.data(), nullptr, &count, rows_, count, 0, nullptr);
+    } else if (is_long && reducer_.by_parts != nullptr) {
+      reducer_.by_parts(planes.data(), nullptr, &count, rows_, count, 0, nullptr);
     } else {
       function(planes.data(), nullptr, &batching_.pitch, 1, rows_ * count, 0, nullptr);
     }

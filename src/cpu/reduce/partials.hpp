@@ -5,8 +5,9 @@
 
 namespace fusewise::host {
 
-/// The folds of one pass, with the functions that combine them by 2 and by `wide_radix`.
-struct Folds {
+/// The accumulators of one pass, with the functions that combine their values by 2 and by
+/// `wide_radix`.
+struct Reducer {
   std::span<const kernel::Slot> slots;
   BlockFunction* by_two;
   BlockFunction* by_many;
@@ -14,35 +15,40 @@ struct Folds {
   BlockFunction* by_parts;
 };
 
-/// A buffer in which a batch's values are combined. Each fold has a plane of it, laid out as a tile
-/// is: a row after a row, or across the rows.
-class Tray {
+/// A buffer of a batch's partial results, in which they are combined. Each accumulator has a plane
+/// of it, laid out as a tile is: row after row, or across the rows.
+class Partials {
  public:
   /// It holds `length` values for each row, padding included.
-  Tray(const Batching& batching, const Folds& folds, std::int64_t length, std::uintptr_t address)
-      : batching_(batching), folds_(folds), size_(size_for(batching, length)), address_(address) {}
+  Partials(const Batching& batching, const Reducer& reducer, std::int64_t length,
+           std::uintptr_t address)
+      : batching_(batching),
+        reducer_(reducer),
+        size_(size_for(batching, length)),
+        address_(address) {}
 
   /// The values in a plane.
   static std::int64_t size_for(const Batching& batching, std::int64_t length);
 
-  std::uintptr_t plane(std::size_t fold) const {
-    return address_ + size_ * bytes_of(folds_.slots.first(fold));
+  std::uintptr_t plane(std::size_t accumulator) const {
+    return address_ + size_ * bytes_of(reducer_.slots.first(accumulator));
   }
 
   /// Of the first row's value at `position`.
-  std::uintptr_t address_of(std::size_t fold, std::int64_t position) const {
+  std::uintptr_t address_of(std::size_t accumulator, std::int64_t position) const {
     const std::int64_t offset = position * (batching_.is_across ? batching_.pitch : 1);
-    return plane(fold) + offset * folds_.slots[fold].bits / 8;
+    return plane(accumulator) + offset * reducer_.slots[accumulator].bits / 8;
   }
 
   /// Prepares for `count` values for each of `rows`, by padding them with identities.
-  void expect(std::int64_t rows, std::int64_t count);
-  /// The distance between a kernel's rows, given what it expects.
-  std::int64_t row_bytes(std::size_t fold) const {
-    return (batching_.is_across ? batching_.pitch : padded_count_) * folds_.slots[fold].bits / 8;
+  void prepare(std::int64_t rows, std::int64_t count);
+  /// The distance between a kernel's rows, as `prepare` has laid them out.
+  std::int64_t row_bytes(std::size_t accumulator) const {
+    return (batching_.is_across ? batching_.pitch : padded_count_) *
+           reducer_.slots[accumulator].bits / 8;
   }
   /// Takes the totals of `source` as the values at `position`. Along rows there is only one row.
-  void put(std::int64_t position, const Tray& source) const;
+  void put(std::int64_t position, const Partials& source) const;
   /// Leaves the totals of the rows side by side, at the start of each plane.
   void combine() const;
 
@@ -52,7 +58,7 @@ class Tray {
   std::int64_t spread(std::int64_t count) const;
 
   const Batching& batching_;
-  const Folds& folds_;
+  const Reducer& reducer_;
   std::int64_t size_;
   std::uintptr_t address_;
   std::int64_t rows_ = 0;

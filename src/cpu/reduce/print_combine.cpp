@@ -4,14 +4,14 @@
 
 namespace fusewise::host {
 
-void print_fold(LlvmText& text, std::size_t number, const Tree& tree) {
-  const int lanes = fold_lanes(tree.folds);
+void print_combine(LlvmText& text, std::size_t number, const Tree& tree) {
+  const int lanes = accumulator_lanes(tree.accumulators);
   text.begin_block("entry");
-  std::vector<Typed> planes = load_words(text, "%addresses", tree.folds.size());
+  std::vector<Typed> planes = load_words(text, "%addresses", tree.accumulators.size());
   for (Typed& plane : planes) plane = text.cast("inttoptr", plane, "ptr");
-  const auto pointer_to = [&](std::size_t fold, const Typed& position) {
-    return text.let("ptr", "getelementptr i{}, {}, {}", tree.folds[fold].bits, planes[fold],
-                    position);
+  const auto pointer_to = [&](std::size_t accumulator, const Typed& position) {
+    return text.let("ptr", "getelementptr i{}, {}, {}", tree.accumulators[accumulator].bits,
+                    planes[accumulator], position);
   };
   const Typed pitch = load_words(text, "%steps", 1)[0];
   const Typed distance = tree.joins_neighbours ? Typed{"i64", std::to_string(lanes)} : pitch;
@@ -25,7 +25,7 @@ void print_fold(LlvmText& text, std::size_t number, const Tree& tree) {
       const Typed position = text.binary("add", first, text.binary("mul", distance, leaf));
       std::vector<Typed> values(planes.size());
       for (std::size_t i = 0; i < values.size(); ++i) {
-        const std::string type = vector_type(lanes, integer_type(tree.folds[i].bits));
+        const std::string type = vector_type(lanes, integer_type(tree.accumulators[i].bits));
         values[i] = text.let(type, "load {}, {}, align 1", type, pointer_to(i, position));
       }
       return values;

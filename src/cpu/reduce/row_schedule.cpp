@@ -20,11 +20,11 @@ namespace {
 using kernel::Operand;
 
 /// Rows this short are quicker taken across, whatever that does to the loads.
-constexpr std::int64_t max_turned_length = 4;
+constexpr std::int64_t max_transposed_length = 4;
 
 kernel::Loop with_long_vectors(kernel::Loop loop) {
   const auto has_fields = [](const Operand& operand) { return operand.fields > 1; };
-  if (!loop.is_across() && loop.extents.back() <= max_turned_length &&
+  if (!loop.is_across() && loop.extents.back() <= max_transposed_length &&
       loop.extents[loop.inner() - 1] > loop.extents.back() &&
       std::ranges::none_of(loop.operands, has_fields)) {
     turn_rows(loop);
@@ -33,7 +33,7 @@ kernel::Loop with_long_vectors(kernel::Loop loop) {
 }
 
 /// The functions that each pass may have beside its programs, after which they are numbered.
-enum Extra : std::uint8_t { by_many, by_parts, folding_kernel, extra_count };
+enum Extra : std::uint8_t { by_many, by_parts, reducing_kernel, extra_count };
 
 std::size_t number_of(Extra extra, const kernel::Nest& nest, std::size_t pass) {
   return kernel::deciding_program(nest.regions.size()) + 1 + extra_count * pass + extra;
@@ -64,9 +64,9 @@ class RowSchedule::Worker {
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
 
-  void use_trays_at(std::uintptr_t address) { trays_ = address; }
+  void use_partials_at(std::uintptr_t address) { partials_ = address; }
 
-  /// What was there could be subnormal, and so slow.
+  /// Zeroes the lanes past the last row, which could hold subnormals and so be slow.
   void clear_padding() const {
     for (std::size_t slot = 0; slot < nest_.first_row_value; ++slot) {
       std::memset(reinterpret_cast<void*>(batch_buffer_ + schedule_.slot_offsets_[slot]), 0,
@@ -85,20 +85,20 @@ class RowSchedule::Worker {
       }
       if (pass_ == (falls_back ? nest_.regions.size() : nest_.usual_count())) break;
       run_row_program(kernel::row_program(pass_));
-      folds_ = folds_of_pass();
+      reducer_ = reducer_of_pass();
       if (batching_.part != 0) {
-        share_pass(batch);
-      } else if (folds_.slots.empty()) {
+        run_pass_in_parallel(batch);
+      } else if (reducer_.slots.empty()) {
         run_elements(0, batching_.length);
       } else {
-        take_totals(fold(0, batching_.length));
+        take_totals(reduce(0, batching_.length));
       }
     }
     run_row_program(kernel::last_row_program(nest_.regions.size(), falls_back));
   }
 
  private:
-  Folds folds_of_pass() const {
+  Reducer reducer_of_pass() const {
     return {nest_.accumulators_of(pass_), code_.function(kernel::combining_program(pass_)),
             code_.function(number_of(by_many, nest_, pass_)),
             code_.function(number_of(by_parts, nest_, pass_))};
@@ -153,17 +153,18 @@ class RowSchedule::Worker {
              std::max(rows_, schedule_.min_rows_), 0, &queue_);
   }
 
-  /// Makes the kernels store the pass's folds in a tray, from `position` on.
-  void point_folds_at(const Tray& tray, std::int64_t position) {
-    for (std::size_t i = 0; i < folds_.slots.size(); ++i) {
+  /// Makes the kernels store the pass's values in `partials`, from `position` on.
+  void point_accumulators_at(const Partials& partials, std::int64_t position) {
+    for (std::size_t i = 0; i < reducer_.slots.size(); ++i) {
       const std::size_t operand = starts_.size() + nest_.regions[pass_].first_accumulator + i;
-      addresses_[operand] = tray.address_of(i, position);
-      element_steps_[operand] = tray.row_bytes(i);
+      addresses_[operand] = partials.address_of(i, position);
+      element_steps_[operand] = partials.row_bytes(i);
     }
   }
 
-  /// The kernel sees an operand that repeats as standing still, so a call ends where that moves.
-  void run_elements(std::int64_t first, std::int64_t count, const Tray* tray = nullptr) {
+  /// The kernel sees an operand that repeats as a broadcast, so a call ends where its value
+  /// changes.
+  void run_elements(std::int64_t first, std::int64_t count, const Partials* partials = nullptr) {
     const std::int64_t period = schedule_.period_;
     const std::int64_t longest_run = batching_.is_across ? 1 << 10 : 1 << 20;
     for (std::int64_t done = 0; done < count;) {
@@ -171,7 +172,7 @@ class RowSchedule::Worker {
       const std::int64_t run =
           std::min(count - done, period == 0 ? longest_run : period - (first + done) % period);
       point_at(first + done);
-      if (tray != nullptr) point_folds_at(*tray, done);
+      if (partials != nullptr) point_accumulators_at(*partials, done);
       code_.function(kernel::element_program(pass_))(
           addresses_.data(), scalars(), element_steps_.data(), batching_.is_across ? run : rows_,
           batching_.is_across ? rows_ : run, streaming_, &queue_);
@@ -179,84 +180,88 @@ class RowSchedule::Worker {
     }
   }
 
-  Tray tray_at(const Level& level) const {
-    return {batching_, folds_, level.capacity, trays_ + level.offset};
+  Partials partials_at(const Level& level) const {
+    return {batching_, reducer_, level.capacity, partials_ + level.offset};
   }
 
-  /// Fills the lowest tray from `count` elements, unless no folding kernel can take them.
-  bool run_folding_kernel(std::int64_t first, std::int64_t count, Tray& tray) {
-    BlockFunction* function = code_.function(number_of(folding_kernel, nest_, pass_));
-    if (function == nullptr || count > Grouping::max_radix * batching_.tile) return false;
-    const Grouping& grouping = schedule_.grouping_;
+  /// Fills the lowest level from `count` elements. Returns false if no reducing kernel can take
+  /// them.
+  bool run_reducing_kernel(std::int64_t first, std::int64_t count, Partials& partials) {
+    BlockFunction* function = code_.function(number_of(reducing_kernel, nest_, pass_));
+    if (function == nullptr || count > Unrolling::max_radix * batching_.tile) return false;
+    const Unrolling& unrolling = schedule_.unrolling_;
     const std::int64_t rows = batching_.is_across ? count : rows_;
     const std::int64_t columns = batching_.is_across ? rows_ : count;
     point_at(first);
-    if (!grouping.stays_within(folds_.slots, words_, addresses_, element_steps_, rows, columns)) {
+    if (!unrolling.stays_within(reducer_.slots, words_, addresses_, element_steps_, rows,
+                                columns)) {
       return false;
     }
-    tray.expect(rows_, grouping.count_totals(folds_.slots, count));
-    point_folds_at(tray, 0);
+    partials.prepare(rows_, unrolling.count_partials(reducer_.slots, count));
+    point_accumulators_at(partials, 0);
     function(addresses_.data(), scalars(), element_steps_.data(), rows, columns, 0, nullptr);
     return true;
   }
 
   /// Runs the pass on `count` elements from `first`, where a subtree starts, and returns the
   /// totals.
-  Tray fold(std::int64_t first, std::int64_t count) {
-    if (Tray tray = tray_at(schedule_.levels_[0]); run_folding_kernel(first, count, tray)) {
-      tray.combine();
-      return tray;
+  Partials reduce(std::int64_t first, std::int64_t count) {
+    if (Partials partials = partials_at(schedule_.levels_[0]);
+        run_reducing_kernel(first, count, partials)) {
+      partials.combine();
+      return partials;
     }
     const auto level = std::ranges::lower_bound(schedule_.levels_, count, {}, &Level::span);
-    Tray tray = tray_at(*level);
+    Partials partials = partials_at(*level);
     if (level == schedule_.levels_.begin()) {
-      tray.expect(rows_, count);
-      run_elements(first, count, &tray);
+      partials.prepare(rows_, count);
+      run_elements(first, count, &partials);
     } else {
       poll_interrupts();
       const std::int64_t span = level[-1].span;
-      tray.expect(rows_, ceil_divide(count, span));
+      partials.prepare(rows_, ceil_divide(count, span));
       for (std::int64_t done = 0; done < count; done += span) {
-        tray.put(done / span, fold(first + done, std::min(span, count - done)));
+        partials.put(done / span, reduce(first + done, std::min(span, count - done)));
       }
     }
-    tray.combine();
-    return tray;
+    partials.combine();
+    return partials;
   }
 
-  void share_pass(std::int64_t batch) {
+  void run_pass_in_parallel(std::int64_t batch) {
     const std::int64_t part = batching_.part, parts = ceil_divide(batching_.length, part);
-    Tray shared(batching_, folds_, max_parts, batch_buffer_ + schedule_.batch_bytes_);
-    shared.expect(rows_, parts);
+    Partials shared(batching_, reducer_, max_parts, batch_buffer_ + schedule_.batch_bytes_);
+    shared.prepare(rows_, parts);
     const auto work = [&](std::int64_t begin, std::int64_t end) {
       Worker helper(schedule_, code_, words_, batch_buffer_);
-      helper.use_trays_at(ThreadBuffer::of_task(schedule_.tray_bytes_));
+      helper.use_partials_at(ThreadBuffer::of_task(schedule_.partials_bytes_));
       helper.move_to(batch);
       helper.pass_ = pass_;
-      helper.folds_ = folds_;
+      helper.reducer_ = reducer_;
       for (std::int64_t i = begin; i < end; ++i) {
         const std::int64_t count = std::min(part, batching_.length - i * part);
-        if (folds_.slots.empty()) {
+        if (reducer_.slots.empty()) {
           helper.run_elements(i * part, count);
         } else {
-          shared.put(i, helper.fold(i * part, count));
+          shared.put(i, helper.reduce(i * part, count));
         }
       }
     };
     run_in_parallel(parts, batching_.threads, std::cref(work));
-    if (folds_.slots.empty()) return;
+    if (reducer_.slots.empty()) return;
     shared.combine();
     take_totals(shared);
   }
 
-  void take_totals(const Tray& tray) {
+  void take_totals(const Partials& partials) {
     const std::size_t first = nest_.regions[pass_].first_accumulator;
-    point_at_slots(first, first + folds_.slots.size());
-    for (std::size_t i = 0; i < folds_.slots.size(); ++i) {
+    point_at_slots(first, first + reducer_.slots.size());
+    for (std::size_t i = 0; i < reducer_.slots.size(); ++i) {
       const std::int64_t offset = schedule_.slot_offsets_[first + i];
       // NOLINTBEGIN(performance-no-int-to-ptr): kernels take addresses as words.
       std::memcpy(reinterpret_cast<void*>(batch_buffer_ + offset),
-                  reinterpret_cast<const void*>(tray.plane(i)), rows_ * folds_.slots[i].bits / 8);
+                  reinterpret_cast<const void*>(partials.plane(i)),
+                  rows_ * reducer_.slots[i].bits / 8);
       // NOLINTEND(performance-no-int-to-ptr)
     }
   }
@@ -268,7 +273,7 @@ class RowSchedule::Worker {
   const MachineCode& code_;
   std::span<const std::uint64_t> words_;
   std::uintptr_t batch_buffer_;
-  std::uintptr_t trays_ = 0;
+  std::uintptr_t partials_ = 0;
   std::uint64_t streaming_ = 0;
   Arena<2048> arena_;
   /// Each operand's address at the start of the batch.
@@ -278,7 +283,7 @@ class RowSchedule::Worker {
                                                 schedule_.by_element_.steps.end(), &arena_};
   std::int64_t rows_ = 0;
   std::size_t pass_ = 0;
-  Folds folds_{};
+  Reducer reducer_{};
   PrefetchQueue queue_;
 };
 
@@ -286,24 +291,25 @@ RowSchedule::RowSchedule(kernel::Loop planned, kernel::Nest nest)
     : Schedule(with_long_vectors(std::move(planned))),
       nest_(std::move(nest)),
       batching_(loop(), nest_) {
-  find_reaches();
-  grouping_ = {loop(), by_element_.accesses};
+  choose_addressing();
+  unrolling_ = {loop(), by_element_.accesses};
   lay_out_buffers();
   const auto is_per_row = [&](const Operand& operand) { return loop().is_per_row(operand); };
   if (!loop().checks && std::ranges::none_of(loop().operands, is_per_row))
     min_rows_ = target().vector_bits / 32;
 }
 
-void RowSchedule::find_reaches() {
+void RowSchedule::choose_addressing() {
   const std::size_t count = loop().operands.size() + nest_.slots.size();
-  for (Reach* reach : {&by_element_, &by_row_}) {
-    reach->accesses.reserve(count);
-    reach->steps.resize(2 * count);
+  for (Addressing* addressing : {&by_element_, &by_row_}) {
+    addressing->accesses.reserve(count);
+    addressing->steps.resize(2 * count);
   }
-  const auto add = [&](Reach& reach, Access access, std::int64_t row, std::int64_t column) {
-    reach.steps[reach.accesses.size()] = row;
-    reach.steps[count + reach.accesses.size()] = column;
-    reach.accesses.push_back(access);
+  const auto add = [&](Addressing& addressing, Access access, std::int64_t row,
+                       std::int64_t column) {
+    addressing.steps[addressing.accesses.size()] = row;
+    addressing.steps[count + addressing.accesses.size()] = column;
+    addressing.accesses.push_back(access);
   };
 
   for (const Operand& operand : loop().operands) {
@@ -313,8 +319,8 @@ void RowSchedule::find_reaches() {
     };
     if (operand.repeat > 1) period_ = std::gcd(period_, operand.repeat);
     const std::size_t inner = loop().inner(), batch_axis = batching_.batch_axis;
-    const bool stands_still = step(inner) == 0 && operand.role != kernel::Role::index;
-    add(by_element_, stands_still ? Access::broadcast : direct_access(operand, inner),
+    const bool is_invariant = step(inner) == 0 && operand.role != kernel::Role::index;
+    add(by_element_, is_invariant ? Access::broadcast : direct_access(operand, inner),
         step(inner - 1), step(inner));
     // A batch may start within a byte, and a lone row's store has no stride.
     const bool is_irregular =
@@ -324,13 +330,13 @@ void RowSchedule::find_reaches() {
   }
   for (std::size_t slot = 0; slot < nest_.slots.size(); ++slot) {
     const std::int64_t bytes = nest_.slots[slot].bits / 8;
-    const bool is_fold = slot < nest_.first_row_value, is_kept = slot >= nest_.first_kept;
+    const bool is_accumulator = slot < nest_.first_row_value, is_kept = slot >= nest_.first_kept;
     add(by_row_, Access::contiguous, 0, bytes);
     if (is_kept) {
       add(by_element_, Access::contiguous,
           (batching_.is_across ? batching_.pitch : batching_.length) * bytes, bytes);
-    } else if (is_fold || batching_.is_across) {
-      add(by_element_, Access::contiguous, 0, bytes);  // A fold's rows are its tray's.
+    } else if (is_accumulator || batching_.is_across) {
+      add(by_element_, Access::contiguous, 0, bytes);  // `Partials` sets the row step.
     } else {
       add(by_element_, Access::broadcast, bytes, 0);
     }
@@ -339,7 +345,7 @@ void RowSchedule::find_reaches() {
 
 void RowSchedule::lay_out_buffers() {
   const std::int64_t kept =
-      batching_.keeps_values ? Tray::size_for(batching_, batching_.length) : 0;
+      batching_.keeps_values ? Partials::size_for(batching_, batching_.length) : 0;
   slot_offsets_.reserve(nest_.slots.size());
   for (const kernel::Slot& slot : nest_.slots) {
     const std::int64_t values = slot_offsets_.size() < nest_.first_kept ? batching_.pitch : kept;
@@ -348,17 +354,17 @@ void RowSchedule::lay_out_buffers() {
   }
 
   const auto add_level = [&](std::int64_t capacity, std::int64_t span) {
-    levels_.push_back({tray_bytes_, capacity, span});
-    tray_bytes_ += Tray::size_for(batching_, capacity) * bytes_of(nest_.accumulators());
+    levels_.push_back({partials_bytes_, capacity, span});
+    partials_bytes_ += Partials::size_for(batching_, capacity) * bytes_of(nest_.accumulators());
   };
-  // Along rows, a folding kernel leaves a whole vector of even the shortest.
+  // Along rows, a reducing kernel leaves a whole vector of even the shortest.
   add_level(std::max(batching_.tile, batching_.is_across ? 1 : max_lanes), batching_.tile);
   while (levels_.back().span < batching_.length) {
-    // The second level stands in for a folding kernel.
-    const std::int64_t fan = levels_.size() == 1   ? Grouping::max_radix
-                             : batching_.is_across ? wide_radix
-                                                   : max_parts;
-    add_level(fan, fan * levels_.back().span);
+    // The second level takes as many tiles as a reducing kernel does, for when that cannot run.
+    const std::int64_t fan_in = levels_.size() == 1   ? Unrolling::max_radix
+                                : batching_.is_across ? wide_radix
+                                                      : max_parts;
+    add_level(fan_in, fan_in * levels_.back().span);
   }
 }
 
@@ -372,7 +378,7 @@ kernel::Keeping RowSchedule::keeping() const {
 
 void RowSchedule::add_class(Key& key) const {
   key.add(batching_.is_across, batching_.keeps_values, batching_.is_large, batching_.read_ahead,
-          grouping_.longest());
+          unrolling_.longest());
   for (std::size_t i = 0; i < loop().operands.size(); ++i) {
     key.add(by_element_.accesses[i]);
     if (loop().is_per_row(loop().operands[i])) key.add(by_row_.accesses[i]);
@@ -399,34 +405,37 @@ std::string RowSchedule::print(std::span<const ir::Program> programs,
     operands.push_back({.bits = slot.bits, .strides = {}});
 
   LlvmText text;
-  const auto print_if_needed = [&](std::size_t number, const Reach& reach,
+  const auto print_if_needed = [&](std::size_t number, const Addressing& addressing,
                                    ReadAhead read_ahead = {}) {
     if (programs[number].stores.empty()) return;
     const std::size_t count = nest_.regions.size();
     const bool is_rare = number >= kernel::row_program(nest_.usual_count()) &&
                          number != kernel::last_row_program(count, false) &&
                          number != kernel::deciding_program(count);
-    print_kernel(text, number, programs[number], operands, reach.accesses, read_ahead, scalar_words,
-                 is_rare);
+    print_kernel(text, number, programs[number], operands, addressing.accesses, read_ahead,
+                 scalar_words, is_rare);
   };
   for (std::size_t pass = 0; pass < nest_.regions.size(); ++pass) {
     print_if_needed(kernel::row_program(pass), by_row_);
     print_if_needed(kernel::element_program(pass), by_element_, batching_.read_ahead);
-    const std::span<const kernel::Slot> folds = nest_.accumulators_of(pass);
-    if (folds.empty()) continue;
+    const std::span<const kernel::Slot> accumulators = nest_.accumulators_of(pass);
+    if (accumulators.empty()) continue;
     const ir::Program& elements = programs[kernel::element_program(pass)];
     const ir::Program& combining = programs[kernel::combining_program(pass)];
     const bool is_along = !batching_.is_across, is_ordered = nest_.regions[pass].is_ordered;
-    print_fold(text, kernel::combining_program(pass), {combining, folds, 2, is_along});
-    print_fold(text, number_of(by_many, nest_, pass), {combining, folds, wide_radix, is_along});
+    print_combine(text, kernel::combining_program(pass), {combining, accumulators, 2, is_along});
+    print_combine(text, number_of(by_many, nest_, pass),
+                  {combining, accumulators, wide_radix, is_along});
     if (is_along && !is_ordered) {
-      print_fold(text, number_of(by_parts, nest_, pass), {combining, folds, wide_radix, false});
+      print_combine(text, number_of(by_parts, nest_, pass),
+                    {combining, accumulators, wide_radix, false});
     }
-    if (pass < nest_.usual_count() && grouping_.longest() != 0 &&
-        suits_folding_kernel(elements, combining, nest_)) {
-      print_folding_kernel(text, number_of(folding_kernel, nest_, pass), elements,
-                           {combining, folds, grouping_.radix(folds), is_along && is_ordered},
-                           batching_, operands, by_element_.accesses, scalar_words);
+    if (pass < nest_.usual_count() && unrolling_.longest() != 0 &&
+        suits_reducing_kernel(elements, combining, nest_)) {
+      print_reducing_kernel(
+          text, number_of(reducing_kernel, nest_, pass), elements,
+          {combining, accumulators, unrolling_.radix(accumulators), is_along && is_ordered},
+          batching_, operands, by_element_.accesses, scalar_words);
     }
   }
   for (std::size_t number = kernel::row_program(nest_.regions.size()); number < programs.size();
@@ -441,16 +450,16 @@ void RowSchedule::launch(const kernel::Code& code, std::span<const std::uint64_t
   const auto& machine_code = static_cast<const MachineCode&>(code);
   if (batching_.part != 0) {
     const std::int64_t shared =
-        Tray::size_for(batching_, max_parts) * bytes_of(nest_.accumulators());
+        Partials::size_for(batching_, max_parts) * bytes_of(nest_.accumulators());
     Worker leader(*this, machine_code, words, ThreadBuffer::of_launch(batch_bytes_ + shared));
     for (std::int64_t batch = 0; batch < batching_.batch_count; ++batch) leader.run(batch);
     return;
   }
   const auto work = [&](std::int64_t begin, std::int64_t end) {
-    const std::uintptr_t buffer = ThreadBuffer::of_task(batch_bytes_ + tray_bytes_);
+    const std::uintptr_t buffer = ThreadBuffer::of_task(batch_bytes_ + partials_bytes_);
     Worker worker(*this, machine_code, words, buffer);
     worker.clear_padding();
-    worker.use_trays_at(buffer + batch_bytes_);
+    worker.use_partials_at(buffer + batch_bytes_);
     for (std::int64_t batch = begin; batch < end; ++batch) worker.run(batch);
   };
   if (batching_.threads == 1) {

@@ -9,8 +9,8 @@
 namespace fusewise::host {
 
 /// Runs a row program. Its row and element programs are ordinary kernels, for which each slot is
-/// one more operand in a buffer. The values for the folds go to a `Tray`, a tile at a time.
-/// A folding kernel leaves fewer, and so takes several tiles.
+/// one more operand in a buffer. The values to reduce go to `Partials`, a tile at a time. A
+/// reducing kernel leaves fewer of them, and so takes several tiles.
 class RowSchedule final : public kernel::Schedule {
  public:
   RowSchedule(kernel::Loop loop, kernel::Nest nest);
@@ -25,29 +25,30 @@ class RowSchedule final : public kernel::Schedule {
  private:
   class Worker;
 
-  /// How one kind of kernel reaches the operands, and then the slots.
-  struct Reach {
+  /// How one kind of kernel addresses the operands, and then the slots.
+  struct Addressing {
     std::vector<Access> accesses;
     /// As `BlockFunction` takes them.
     std::vector<std::int64_t> steps;
   };
 
-  void find_reaches();
+  void choose_addressing();
   void lay_out_buffers();
 
   kernel::Nest nest_;
   Batching batching_;
-  Reach by_element_;
-  Reach by_row_;
-  Grouping grouping_;
-  /// What all operands that repeat stand still for, or 0.
+  Addressing by_element_;
+  Addressing by_row_;
+  Unrolling unrolling_;
+  /// Operands that repeat keep their value for this many elements. 0 if there are none.
   std::int64_t period_ = 0;
   /// Row programs that reach only slots, which are padded, run on a whole register at least.
   std::int64_t min_rows_ = 0;
-  /// Each slot's offset in the buffer of a batch. That of a fold is for its totals.
+  /// Each slot's offset in the buffer of a batch. That of an accumulator is for its totals.
   std::vector<std::int64_t> slot_offsets_;
   std::int64_t batch_bytes_ = 0;
-  /// Each level's tray takes the totals of the level below, or at level 0 the values of a tile.
+  /// Long rows are reduced in levels. Each has `Partials` for the totals of the level below, or at
+  /// level 0 for the values of a tile.
   struct Level {
     /// In the buffer of a task.
     std::int64_t offset;
@@ -56,7 +57,7 @@ class RowSchedule final : public kernel::Schedule {
     std::int64_t span;
   };
   std::vector<Level> levels_;
-  std::int64_t tray_bytes_ = 0;
+  std::int64_t partials_bytes_ = 0;
 };
 
 }  // namespace fusewise::host

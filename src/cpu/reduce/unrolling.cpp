@@ -10,7 +10,7 @@ constexpr std::int64_t min_size = 4096;
 
 }  // namespace
 
-Grouping::Grouping(const kernel::Loop& loop, std::span<const Access> accesses)
+Unrolling::Unrolling(const kernel::Loop& loop, std::span<const Access> accesses)
     : is_across_(loop.is_across()) {
   if (loop.size() < min_size) return;
   for (std::size_t i = 0; i < loop.operands.size(); ++i) {
@@ -23,20 +23,23 @@ Grouping::Grouping(const kernel::Loop& loop, std::span<const Access> accesses)
       std::min(power_at_least(loop.row_length()), max_radix * (is_across_ ? 1 : max_lanes)));
 }
 
-int Grouping::radix(std::span<const kernel::Slot> folds) const {
-  return is_across_ ? longest_ : std::clamp(longest_ / fold_lanes(folds), 1, max_radix);
+int Unrolling::radix(std::span<const kernel::Slot> accumulators) const {
+  return is_across_ ? longest_
+                    : std::clamp(longest_ / accumulator_lanes(accumulators), 1, max_radix);
 }
 
-std::int64_t Grouping::count_totals(std::span<const kernel::Slot> folds, std::int64_t count) const {
-  return round_up(ceil_divide(count, radix(folds)), is_across_ ? 1 : fold_lanes(folds));
+std::int64_t Unrolling::count_partials(std::span<const kernel::Slot> accumulators,
+                                       std::int64_t count) const {
+  return round_up(ceil_divide(count, radix(accumulators)),
+                  is_across_ ? 1 : accumulator_lanes(accumulators));
 }
 
-bool Grouping::stays_within(std::span<const kernel::Slot> folds,
-                            std::span<const std::uint64_t> origins,
-                            std::span<const std::uint64_t> addresses,
-                            std::span<const std::int64_t> steps, std::int64_t rows,
-                            std::int64_t columns) const {
-  const int unit = fold_lanes(folds) * (is_across_ ? 1 : radix(folds));
+bool Unrolling::stays_within(std::span<const kernel::Slot> accumulators,
+                             std::span<const std::uint64_t> origins,
+                             std::span<const std::uint64_t> addresses,
+                             std::span<const std::int64_t> steps, std::int64_t rows,
+                             std::int64_t columns) const {
+  const int unit = accumulator_lanes(accumulators) * (is_across_ ? 1 : radix(accumulators));
   return std::ranges::all_of(loads_, [&](const Load& load) {
     const std::size_t i = load.operand;
     const std::int64_t in_first_row = static_cast<std::int64_t>(addresses[i] - origins[i]) +

@@ -5,25 +5,28 @@
 
 namespace fusewise::host {
 
-/// Where a row program may use folding kernels, and how many values they take at a time.
-class Grouping {
+/// A plain sum is limited by its stores to `Partials`, not by arithmetic. So a reducing kernel
+/// combines a chunk of several vectors in registers, and stores one. This says where a row program
+/// may use such kernels, and how long their chunks are.
+class Unrolling {
  public:
-  /// The most vectors in a group.
+  /// The most vectors in a chunk.
   static constexpr int max_radix = 8;
 
-  Grouping() = default;
-  Grouping(const kernel::Loop& loop, std::span<const Access> accesses);
+  Unrolling() = default;
+  Unrolling(const kernel::Loop& loop, std::span<const Access> accesses);
 
-  /// The most elements of a row in a group, or 0 if there are no folding kernels.
+  /// The most elements of a row in a chunk, or 0 if there are no reducing kernels.
   int longest() const { return longest_; }
-  int radix(std::span<const kernel::Slot> folds) const;
-  /// How many values of each fold are left of `count` elements of a row.
-  std::int64_t count_totals(std::span<const kernel::Slot> folds, std::int64_t count) const;
+  int radix(std::span<const kernel::Slot> accumulators) const;
+  /// How many partial results a reducing kernel leaves of `count` elements of a row.
+  std::int64_t count_partials(std::span<const kernel::Slot> accumulators, std::int64_t count) const;
 
-  /// Whether all that a folding kernel loads past its last column lies between the operand's first
+  /// Whether all that a reducing kernel loads past its last column lies between the operand's first
   /// element and its last. `origins` are the addresses of the whole loop, and the rest are as a
   /// `BlockFunction` takes them.
-  bool stays_within(std::span<const kernel::Slot> folds, std::span<const std::uint64_t> origins,
+  bool stays_within(std::span<const kernel::Slot> accumulators,
+                    std::span<const std::uint64_t> origins,
                     std::span<const std::uint64_t> addresses, std::span<const std::int64_t> steps,
                     std::int64_t rows, std::int64_t columns) const;
 

@@ -12,8 +12,8 @@
 namespace fusewise::host {
 namespace {
 
-constexpr std::size_t room_bytes = 32 << 20;
-/// Of the room, what LLVM maps for code. The rest it takes from malloc.
+constexpr std::size_t compile_bytes = 32 << 20;
+/// Of those, what LLVM maps for code. The rest it takes from malloc.
 constexpr std::size_t code_bytes = 2 << 20, spare_bytes = 8 * code_bytes;
 
 void* map(std::size_t bytes) {
@@ -35,18 +35,18 @@ bool can_allocate(std::size_t bytes) {
 
 }  // namespace
 
-void check_room_to_compile() {
+void check_memory_to_compile() {
   // Once memory has run out, malloc may keep all that is freed, and leave no pages for code.
   static std::atomic<void*> spare = map(spare_bytes);
-  if (can_map(room_bytes)) return;
+  if (can_map(compile_bytes)) return;
   runtime().trim();
-  if (can_allocate(room_bytes)) {
+  if (can_allocate(compile_bytes)) {
     if (can_map(code_bytes) || unmap(spare.exchange(MAP_FAILED), spare_bytes)) return;
   }
   fail<MemoryError>("out of memory on cpu: no room to compile a kernel.");
 }
 
-void check_room_for_blas() {
+void check_memory_for_blas() {
   constexpr std::size_t buffer_bytes = 129 << 20;
   static std::atomic<bool> has_buffers = false;
   if (has_buffers) return;

@@ -2,10 +2,10 @@
 
 namespace fusewise::host {
 
-/// Throws `MemoryError` where LLVM, which aborts the process when an allocation fails, might.
-void check_room_to_compile();
+/// LLVM aborts the process when an allocation fails, so this throws `MemoryError` if one might.
+void check_memory_to_compile();
 
 /// The same for OpenBLAS, which tries for ever to map the buffer of its first call.
-void check_room_for_blas();
+void check_memory_for_blas();
 
 }  // namespace fusewise::host

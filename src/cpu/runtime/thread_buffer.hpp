@@ -15,13 +15,13 @@ class ThreadBuffer {
   /// For a task. Its contents last until the task ends.
   static std::uintptr_t of_task(std::int64_t bytes) {
     thread_local std::vector<ThreadBuffer> buffers;
-    return innermost(buffers).with_room(bytes);
+    return innermost(buffers).reserve(bytes);
   }
 
   /// For the thread that starts tasks, which may run those of other launches while it waits.
   static std::uintptr_t of_launch(std::int64_t bytes) {
     thread_local std::vector<ThreadBuffer> buffers;
-    return innermost(buffers).with_room(bytes);
+    return innermost(buffers).reserve(bytes);
   }
 
  private:
@@ -36,7 +36,7 @@ class ThreadBuffer {
     return buffers[depth];
   }
 
-  std::uintptr_t with_room(std::int64_t bytes) {
+  std::uintptr_t reserve(std::int64_t bytes) {
     lines_.resize(std::max<std::size_t>(lines_.size(), ceil_divide(bytes, line_bytes)));
     return reinterpret_cast<std::uintptr_t>(lines_.data());
   }

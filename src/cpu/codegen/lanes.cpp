@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/dtype_traits.hpp"
 #include "cpu/runtime/runs.hpp"
 #include "cpu/runtime/target.hpp"
 

@@ -1,11 +1,55 @@
 #include "cpu/codegen/llvm_text.hpp"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
+#include <utility>
+
+fmt::format_context::iterator fmt::formatter<fusewise::host::Typed>::format(
+    const fusewise::host::Typed& value, format_context& context) {
+  return fmt::format_to(context.out(), "{} {}", value.type, value.name);
+}
 
 namespace fusewise::host {
 
-Typed LlvmText::call(const std::string& type, std::string_view intrinsic,
-                     const std::vector<Typed>& operands) {
+Typed::Typed() = default;
+Typed::Typed(std::string_view llvm_type, std::string_view llvm_name)
+    : type(llvm_type), name(llvm_name) {}
+Typed::Typed(const Typed& other) = default;
+Typed::Typed(Typed&& other) noexcept = default;
+Typed& Typed::operator=(const Typed& other) = default;
+Typed& Typed::operator=(Typed&& other) noexcept = default;
+Typed::~Typed() = default;
+
+void LlvmText::vline(fmt::string_view text, fmt::format_args values) {
+  body_.append("  ").append(fmt::vformat(text, values)) += '\n';
+}
+
+Typed LlvmText::vlet(std::string_view type, fmt::string_view text, fmt::format_args values) {
+  Typed result{type, fresh("%t")};
+  line("{} = {}", result.name, fmt::vformat(text, values));
+  return result;
+}
+
+Typed LlvmText::binary(std::string_view opcode, const Typed& a, const Typed& b) {
+  return let(a.type, "{} {}, {}", opcode, a, b.name);
+}
+
+Typed LlvmText::binary(std::string_view opcode, const Typed& a, std::int64_t b) {
+  return let(a.type, "{} {}, {}", opcode, a, b);
+}
+
+Typed LlvmText::cast(std::string_view opcode, const Typed& x, std::string_view type) {
+  return x.type == type ? x : let(type, "{} {} to {}", opcode, x, type);
+}
+
+Typed LlvmText::select(const Typed& mask, const Typed& a, const Typed& b) {
+  return let(a.type, "select {}, {}, {}", mask, a, b);
+}
+
+Typed LlvmText::call(std::string_view type, std::string_view intrinsic,
+                     std::initializer_list<Typed> operands) {
   std::vector<std::string_view> types;
   types.reserve(operands.size());
   for (const Typed& operand : operands) types.emplace_back(operand.type);
@@ -19,6 +63,17 @@ Typed LlvmText::call(const std::string& type, std::string_view intrinsic,
   if (type != "void") return let(type, "{}", text);
   line("{}", text);
   return {};
+}
+
+void LlvmText::prefetch(const Typed& address) {
+  const Typed pointer = cast("inttoptr", address, "ptr");
+  call("void", "prefetch", {pointer, {"i32", "0"}, {"i32", "2"}, {"i32", "1"}});
+}
+
+void LlvmText::branch_rarely(const Typed& condition, std::string_view rare,
+                             std::string_view usual) {
+  declare("!1 = !{!\"branch_weights\", i32 1, i32 1000}");
+  line("br {}, label %{}, label %{}, !prof !1", condition, rare, usual);
 }
 
 Typed LlvmText::lanes_below(const Typed& count, int size, const std::function<int(int)>& lane_of) {
@@ -39,12 +94,41 @@ Typed LlvmText::shuffle(const Typed& a, const Typed& b, std::string_view element
              constant_vector(lanes, "i32", choose));
 }
 
+std::string LlvmText::fresh(std::string_view prefix) {
+  return fmt::format("{}{}", prefix, serial_++);
+}
+
+void LlvmText::begin_block(std::string_view label) {
+  body_.append(label).append(":\n");
+  block_ = label;
+}
+
+void LlvmText::declare(std::string_view declaration) { declarations_.emplace(declaration); }
+
+void LlvmText::end_function(std::string_view header) {
+  functions_.push_back(fmt::format("{} {{\n{}}}\n", header, std::exchange(body_, {})));
+}
+
+std::string LlvmText::finish() const {
+  return fmt::format("{}\n{}\n", fmt::join(functions_, "\n"), fmt::join(declarations_, "\n"));
+}
+
+std::string integer_type(int bits) { return fmt::format("i{}", bits); }
+
+std::string vector_type(int lanes, std::string_view element) {
+  return fmt::format("<{} x {}>", lanes, element);
+}
+
 Typed constant_vector(int lanes, std::string_view element, const std::function<int(int)>& value) {
   std::string text = "<";
   for (int lane = 0; lane < lanes; ++lane) {
     text += fmt::format("{} {}{}", element, value(lane), lane + 1 < lanes ? ", " : ">");
   }
   return {vector_type(lanes, element), text};
+}
+
+Typed uniform_vector(int lanes, std::string_view element, std::uint64_t value) {
+  return {vector_type(lanes, element), fmt::format("splat ({} {})", element, value)};
 }
 
 }  // namespace fusewise::host

@@ -1,12 +1,13 @@
 #pragma once
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
+// The printers call these hundreds of times, and would be slow to compile if each call were
+// inlined. So the templates only check their format strings, and all else is out of line.
+
+#include <fmt/core.h>
 
 #include <functional>
 #include <set>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "core/dtype_traits.hpp"
@@ -15,6 +16,14 @@ namespace fusewise::host {
 
 /// A value of LLVM IR. It formats as its type and then its name, as most operands are written.
 struct Typed {
+  Typed();
+  Typed(std::string_view llvm_type, std::string_view llvm_name);
+  Typed(const Typed& other);
+  Typed(Typed&& other) noexcept;
+  Typed& operator=(const Typed& other);
+  Typed& operator=(Typed&& other) noexcept;
+  ~Typed();
+
   std::string type;
   std::string name;
 };
@@ -22,10 +31,10 @@ struct Typed {
 }  // namespace fusewise::host
 
 template <>
-struct fmt::formatter<fusewise::host::Typed> : fmt::formatter<std::string> {
-  auto format(const fusewise::host::Typed& value, format_context& context) const {
-    return fmt::format_to(context.out(), "{} {}", value.type, value.name);
-  }
+struct fmt::formatter<fusewise::host::Typed> {
+  static constexpr auto parse(format_parse_context& context) { return context.begin(); }
+  static format_context::iterator format(const fusewise::host::Typed& value,
+                                         format_context& context);
 };
 
 namespace fusewise::host {
@@ -35,47 +44,28 @@ class LlvmText {
  public:
   template <class... Values>
   void line(fmt::format_string<Values...> text, Values&&... values) {
-    body_ += "  ";
-    fmt::format_to(std::back_inserter(body_), text, std::forward<Values>(values)...);
-    body_ += '\n';
+    vline(text, fmt::make_format_args(values...));
   }
 
   /// An instruction with a result of `type`.
   template <class... Values>
-  Typed let(std::string type, fmt::format_string<Values...> text, Values&&... values) {
-    Typed result{std::move(type), fresh("%t")};
-    line("{} = {}", result.name, fmt::format(text, std::forward<Values>(values)...));
-    return result;
+  Typed let(std::string_view type, fmt::format_string<Values...> text, Values&&... values) {
+    return vlet(type, text, fmt::make_format_args(values...));
   }
 
-  Typed binary(std::string_view opcode, const Typed& a, const Typed& b) {
-    return let(a.type, "{} {}, {}", opcode, a, b.name);
-  }
-  Typed binary(std::string_view opcode, const Typed& a, std::int64_t b) {
-    return let(a.type, "{} {}, {}", opcode, a, b);
-  }
-  Typed cast(std::string_view opcode, const Typed& x, const std::string& type) {
-    return x.type == type ? x : let(type, "{} {} to {}", opcode, x, type);
-  }
-  Typed select(const Typed& mask, const Typed& a, const Typed& b) {
-    return let(a.type, "select {}, {}, {}", mask, a, b);
-  }
+  Typed binary(std::string_view opcode, const Typed& a, const Typed& b);
+  Typed binary(std::string_view opcode, const Typed& a, std::int64_t b);
+  Typed cast(std::string_view opcode, const Typed& x, std::string_view type);
+  Typed select(const Typed& mask, const Typed& a, const Typed& b);
 
   /// Calls an intrinsic. LLVM's parser works out the suffix of an overloaded name, so each
   /// signature needs only some suffix of its own.
-  Typed call(const std::string& type, std::string_view intrinsic,
-             const std::vector<Typed>& operands);
+  Typed call(std::string_view type, std::string_view intrinsic,
+             std::initializer_list<Typed> operands);
 
   /// For a read of data, into L2.
-  void prefetch(const Typed& address) {
-    const Typed pointer = cast("inttoptr", address, "ptr");
-    call("void", "prefetch", {pointer, {"i32", "0"}, {"i32", "2"}, {"i32", "1"}});
-  }
-
-  void branch_rarely(const Typed& condition, std::string_view rare, std::string_view usual) {
-    declare("!1 = !{!\"branch_weights\", i32 1, i32 1000}");
-    line("br {}, label %{}, label %{}, !prof !1", condition, rare, usual);
-  }
+  void prefetch(const Typed& address);
+  void branch_rarely(const Typed& condition, std::string_view rare, std::string_view usual);
 
   /// A mask of `size` bits, whose bit i says whether `lane_of(i)` is below `count`.
   Typed lanes_below(const Typed& count, int size, const std::function<int(int)>& lane_of);
@@ -84,25 +74,21 @@ class LlvmText {
   Typed shuffle(const Typed& a, const Typed& b, std::string_view element, int lanes,
                 const std::function<int(int)>& choose);
 
-  std::string fresh(std::string_view prefix) { return fmt::format("{}{}", prefix, serial_++); }
-  void begin_block(const std::string& label) {
-    body_ += label + ":\n";
-    block_ = label;
-  }
+  std::string fresh(std::string_view prefix);
+  void begin_block(std::string_view label);
   const std::string& block() const { return block_; }
-  void declare(std::string declaration) { declarations_.insert(std::move(declaration)); }
+  void declare(std::string_view declaration);
 
   /// Makes a function of the lines so far.
-  void end_function(std::string_view header) {
-    functions_.push_back(fmt::format("{} {{\n{}}}\n", header, std::exchange(body_, {})));
-  }
+  void end_function(std::string_view header);
   std::size_t function_count() const { return functions_.size(); }
 
-  std::string finish() const {
-    return fmt::format("{}\n{}\n", fmt::join(functions_, "\n"), fmt::join(declarations_, "\n"));
-  }
+  std::string finish() const;
 
  private:
+  void vline(fmt::string_view text, fmt::format_args values);
+  Typed vlet(std::string_view type, fmt::string_view text, fmt::format_args values);
+
   std::vector<std::string> functions_;
   std::string body_;
   std::string block_;
@@ -111,17 +97,11 @@ class LlvmText {
   int serial_ = 0;
 };
 
-inline std::string integer_type(int bits) { return fmt::format("i{}", bits); }
-
-inline std::string vector_type(int lanes, std::string_view element) {
-  return fmt::format("<{} x {}>", lanes, element);
-}
+std::string integer_type(int bits);
+std::string vector_type(int lanes, std::string_view element);
 
 /// A constant vector whose lane i is `value(i)`.
 Typed constant_vector(int lanes, std::string_view element, const std::function<int(int)>& value);
-
-inline Typed uniform_vector(int lanes, std::string_view element, auto value) {
-  return {vector_type(lanes, element), fmt::format("splat ({} {})", element, value)};
-}
+Typed uniform_vector(int lanes, std::string_view element, std::uint64_t value);
 
 }  // namespace fusewise::host

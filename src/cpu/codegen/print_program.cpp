@@ -157,8 +157,12 @@ class ProgramPrinter {
     const ir::Table& table = program_.tables[index];
     const std::string entry = integer_type(width(table.type));
     const std::string name = fmt::format("@table{}.{}", text_.function_count(), index);
-    text_.declare(fmt::format("{} = private constant [{} x {}] [{} {}]", name, table.entries.size(),
-                              entry, entry, fmt::join(table.entries, ", " + entry + " ")));
+    std::string values;
+    for (const std::uint64_t value : table.entries) {
+      values += fmt::format("{}{} {}", values.empty() ? "" : ", ", entry, value);
+    }
+    text_.declare(fmt::format("{} = private constant [{} x {}] [{}]", name, table.entries.size(),
+                              entry, values));
     const std::string entries = vector_type(lanes_, entry);
     const Typed pointers = text_.let(vector_type(lanes_, "ptr"), "getelementptr {}, ptr {}, {}",
                                      entry, name, positions);

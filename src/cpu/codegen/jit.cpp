@@ -1,5 +1,6 @@
 #include "cpu/codegen/jit.hpp"
 
+#include <llvm-c/Analysis.h>
 #include <llvm-c/Core.h>
 #include <llvm-c/Error.h>
 #include <llvm-c/IRReader.h>
@@ -10,6 +11,7 @@
 
 #include <array>
 #include <atomic>
+#include <cstdlib>
 #include <cstring>
 #include <mutex>
 #include <shared_mutex>
@@ -99,6 +101,17 @@ std::vector<std::string> rename_functions(LLVMModuleRef module) {
   return symbols;
 }
 
+/// LLVM assumes that a module is valid, and may compile any other to wrong code without a word.
+/// Checking takes time, so only tests ask for it.
+void verify_if_asked(LLVMModuleRef module) {
+  const char* variable = std::getenv("FUSEWISE_VERIFY");
+  if (variable == nullptr || *variable == '\0') return;
+  char* message = nullptr;
+  const bool is_invalid = LLVMVerifyModule(module, LLVMReturnStatusAction, &message) != 0;
+  const Owned<char*, LLVMDisposeMessage> owner(message);
+  if (is_invalid) fail<Error>("LLVM's verifier refused a kernel: {}", message);
+}
+
 /// No optimisation passes run: the source is already vectorised, and they would triple the time.
 Object compile_object(const std::string& source) {
   const char* triple = LLVMOrcLLJITGetTripleString(linker().jit);
@@ -114,6 +127,7 @@ Object compile_object(const std::string& source) {
         message);
   const Owned<LLVMModuleRef, LLVMDisposeModule> module(parsed);
   LLVMSetTarget(parsed, triple);
+  verify_if_asked(parsed);
 
   Object object{.symbols = rename_functions(parsed)};
   check(LLVMTargetMachineEmitToMemoryBuffer(machine.get(), parsed, LLVMObjectFile, &message,

@@ -71,10 +71,10 @@ class CudaBackend final : public kernel::Backend {
     return std::make_shared<Module>(gpu, chip_, compiler_.value().compile(source));
   }
 
-  kernel::MatrixFormat matrix_format(kernel::BySide<DType> dtypes, std::int64_t depth,
+  kernel::MatrixFormat matrix_format(kernel::BySide<DType> dtypes, std::int64_t k,
                                      std::int64_t columns,
                                      const MatmulOptions& options) const override {
-    return choose_matrix_format(chip_, dtypes, depth, columns, options);
+    return choose_matrix_format(chip_, dtypes, k, columns, options);
   }
 
   std::optional<kernel::ProductNeeds> needs_of(const kernel::Loop& loop,

@@ -2,23 +2,23 @@
 
 FW_INLINE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
-/// Of the same variable in a block of the cluster.
-FW_INLINE u32 twin_address(const void* pointer, u32 block) {
-  u32 twin;
+/// The address of the same variable in another block of the cluster (distributed shared memory).
+FW_INLINE u32 cluster_address(const void* pointer, u32 block) {
+  u32 address;
   asm("mapa.shared::cluster.u32 %0, %1, %2;"
-      : "=r"(twin)
+      : "=r"(address)
       : "r"(shared_address(pointer)), "r"(block));
-  return twin;
+  return address;
 }
 
 FW_INLINE u32 rank_in_cluster() { return blockIdx.x % cluster_blocks; }
 
-/// The halves of a barrier. It orders only the initialization of `Barrier`s, which has its own
-/// fence.
+/// A cluster barrier, split in two. It orders only the initialization of `Barrier`s, which has its
+/// own fence.
 FW_INLINE void arrive_in_cluster() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
 FW_INLINE void wait_for_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
-/// Ends a phase when all its arrivals and all its expected bytes are in.
+/// An mbarrier. A phase ends when all its arrivals and all its expected bytes are in.
 struct Barrier {
   u64 state;
 
@@ -41,10 +41,11 @@ struct Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
   }
 
-  /// Writes the twin of `place` in a block of the cluster. This barrier's twin counts the bytes.
+  /// Stores `word` at `place` in another block of the cluster. The same barrier there counts the
+  /// bytes.
   template <class Word>
   FW_INLINE void send(u32 block, Word* place, Word word) {
-    const u32 to = twin_address(place, block), counter = twin_address(this, block);
+    const u32 to = cluster_address(place, block), counter = cluster_address(this, block);
 #define FW_SEND "st.async.shared::cluster.mbarrier::complete_tx::bytes"
     if constexpr (sizeof(Word) == 4) {
       asm volatile(FW_SEND ".b32 [%0], %1, [%2];" ::"r"(to), "r"(word), "r"(counter) : "memory");
@@ -63,8 +64,8 @@ struct Barrier {
   }
 };
 
-/// An array of barriers in any block of the cluster, by its `twin_address`.
-struct TwinBarriers {
+/// An array of barriers in any block of the cluster, by its `cluster_address`.
+struct RemoteBarriers {
   u32 address;
 
   /// The condition costs no branch.

@@ -94,18 +94,18 @@ void shrink(const fs::path& folder, std::uintmax_t limit) {
 
 /// Listing the folder can take as long as a compilation, so each listing makes room for many.
 void keep_within_limit(const fs::path& folder, std::size_t added_bytes) {
-  static std::atomic<std::intmax_t> room = 0;
+  static std::atomic<std::intmax_t> budget = 0;
   const auto added = static_cast<std::intmax_t>(added_bytes);
-  if (room.fetch_sub(added) >= added) return;
+  if (budget.fetch_sub(added) >= added) return;
   const std::uintmax_t limit = limit_bytes(), slack = limit / 16;
-  room = static_cast<std::intmax_t>(slack);
+  budget = static_cast<std::intmax_t>(slack);
   shrink(folder, limit - slack);
 }
 
 }  // namespace
 
-CachedFile::CachedFile(std::string_view recipe)
-    : name_(digest(recipe).append(extension)), folder_(private_folder()) {}
+CachedFile::CachedFile(std::string_view key)
+    : name_(digest(key).append(extension)), folder_(private_folder()) {}
 
 // It covers the name too, so that an entry copied over another is not taken for it.
 std::string CachedFile::checksum(std::string_view contents) const {

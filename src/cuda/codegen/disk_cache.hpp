@@ -11,8 +11,8 @@ namespace fusewise::gpu {
 /// `FUSEWISE_CACHE_BYTES`, it drops the entries that were used longest ago.
 class CachedFile {
  public:
-  /// `recipe` is everything that the contents depend on.
-  explicit CachedFile(std::string_view recipe);
+  /// `key` is everything that the contents depend on.
+  explicit CachedFile(std::string_view key);
 
   /// Absent unless the entry is there and whole.
   std::optional<std::string> read() const;

@@ -2,19 +2,20 @@
 // memory and registers.
 
 template <bool condition, class A, class B>
-struct Choose {
+struct Conditional {
   using Type = A;
 };
 
 template <class A, class B>
-struct Choose<false, A, B> {
+struct Conditional<false, A, B> {
   using Type = B;
 };
 
 template <int bits>
-using Unsigned = typename Choose<
+using Unsigned = typename Conditional<
     (bits > 32), u64,
-    typename Choose<(bits > 16), u32, typename Choose<(bits > 8), u16, u8>::Type>::Type>::Type;
+    typename Conditional<(bits > 16), u32,
+                         typename Conditional<(bits > 8), u16, u8>::Type>::Type>::Type;
 
 struct Divisor {
   i64 value;
@@ -37,10 +38,10 @@ struct Divisor {
   }
 };
 
-FW_INLINE u32 from_thread(u32 thread, u32 value) { return __shfl_sync(~0U, value, thread); }
+FW_INLINE u32 shuffle(u32 thread, u32 value) { return __shfl_sync(~0U, value, thread); }
 
 /// The shuffle changes nothing, but shows the compiler that a warp's threads agree.
-FW_INLINE int warp_number() { return from_thread(0, threadIdx.x / 32); }
+FW_INLINE int warp_index() { return shuffle(0, threadIdx.x / 32); }
 
 FW_INLINE u64 join_halves(u32 low, u32 high) {
   return __double_as_longlong(__hiloint2double(high, low));
@@ -97,8 +98,8 @@ FW_INLINE Port load_with_line(const char* address) {
   return value;
 }
 
-/// The elements of operand `id` at `lanes` consecutive positions, in registers. Strides count
-/// fields. What does not suit the operand's role does nothing.
+/// The elements of operand `id` at `lanes` consecutive positions, in registers. Strides and offsets
+/// count fields. A load of an output, or a store of an input, does nothing.
 template <int id, int lanes, bool fetches_lines = false>
 class Fragment {
   static constexpr Role role = operands[id].role;
@@ -124,16 +125,17 @@ class Fragment {
   }
 
   /// The address of a 4-bit operand counts halves of bytes, and that of an index is its value.
-  static FW_INLINE char* advance(char* address, i64 fields_on) {
-    return address + fields_on * field_size;
+  static FW_INLINE char* advance(char* address, i64 offset) {
+    return address + offset * field_size;
   }
 
-  /// An offset given apart stays a constant even where the address counts halves of bytes.
-  FW_INLINE void load(char* address, Index stride, i64 fields_on = 0) {
+  /// `offset` is separate so that it stays a constant even where the address counts halves of
+  /// bytes.
+  FW_INLINE void load(char* address, Index stride, i64 offset = 0) {
     if constexpr (role == Role::load && is_packed) {
-      load_words<count * bits / 8>(words_, lowest_byte(address) + fields_on * bits / 8);
+      load_words<count * bits / 8>(words_, lowest_byte(address) + offset * bits / 8);
     } else if constexpr (role != Role::store) {
-      address = advance(address, fields_on);
+      address = advance(address, offset);
 #pragma unroll
       for (int i = 0; i < count; ++i) put(i, load_one(address_of(i, address, stride)));
     }

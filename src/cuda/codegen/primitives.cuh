@@ -19,9 +19,9 @@ FW_INLINE To bit_cast(From from) {
   return to;
 }
 
-/// A kernel may start while the one before it in its stream still runs, which hides the launch. So
-/// each calls this before it touches global memory.
-FW_INLINE void wait_for_turn() {
+/// With programmatic dependent launch, a kernel may start while the one before it in its stream
+/// still runs. So each calls this before it touches global memory.
+FW_INLINE void grid_dependency_sync() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");
@@ -81,8 +81,8 @@ FW_INLINE T fetch(u64 address) {
   return address != 0 ? __ldg(reinterpret_cast<const T*>(address)) : 0;
 }
 
-/// Gathers the faults of a thread's lanes, and writes the last as a `Fault` when it goes. Lanes
-/// that share an index so share one test.
+/// Collects the faults of a thread's lanes, and its destructor writes the last as a `Fault`. Lanes
+/// that share an index then share one test.
 class Faults {
  public:
   FW_INLINE void note_if(bool is_bad, u64 address, i64 index, i64 extent) {

@@ -108,7 +108,8 @@ std::string print_program(const ir::Program& program) {
   }
 
   text +=
-      "\nFW_INLINE void compute(Port* ports, const u64* scalars, Faults& faults, bool exists) {\n";
+      "\nFW_INLINE void compute(Port* ports, const u64* scalars, Faults& faults, bool in_bounds) "
+      "{\n";
   const std::vector<Instruction>& instructions = program.instructions;
   for (std::size_t id = 0; id < instructions.size(); ++id) {
     const Instruction& instruction = instructions[id];
@@ -139,7 +140,7 @@ std::string print_program(const ir::Program& program) {
         fmt::format(fmt::runtime(writes[static_cast<std::size_t>(kind)]), pointer, value));
   }
   for (const auto [condition, address, index, extent] : program.reports) {
-    fmt::format_to(out, "  faults.note_if(exists & v{}, v{}, v{}, v{});\n", condition, address,
+    fmt::format_to(out, "  faults.note_if(in_bounds & v{}, v{}, v{}, v{});\n", condition, address,
                    index, extent);
   }
   return text + "}\n";

@@ -80,7 +80,7 @@ void Skeleton::pass_divisor(std::int64_t value) {
 }
 
 void Skeleton::add_class(Key& key) const {
-  key.add(source_.data(), has_wide_indices_, static_cast<std::uint16_t>(seats_));
+  key.add(source_.data(), has_wide_indices_, static_cast<std::uint16_t>(max_loops_));
   for (const auto& [name, value] : constants_) key.add(value);
   for (const OperandClass operand : operands_) key.add(operand);
 }
@@ -126,7 +126,7 @@ std::string Skeleton::print(std::span<const ir::Program> programs, std::size_t s
   constants.insert(constants.end(), {{"block_threads", block_threads},
                                      {"operand_count", static_cast<int>(operands_.size())},
                                      {"port_count", ports},
-                                     {"seats", static_cast<int>(seats_)},
+                                     {"max_loops", static_cast<int>(max_loops_)},
                                      {"scalar_words", static_cast<int>(scalar_words)}});
   for (const auto& [name, value] : constants) {
     generated += fmt::format("constexpr int {} = {};\n", name, value);
@@ -136,29 +136,29 @@ std::string Skeleton::print(std::span<const ir::Program> programs, std::size_t s
                      source_);
 }
 
-void Skeleton::share_with(std::vector<std::unique_ptr<kernel::Schedule>>&& guests,
+void Skeleton::share_with(std::vector<std::unique_ptr<kernel::Schedule>>&& others,
                           std::size_t scalar_words) {
-  guests_ = std::move(guests);
+  others_ = std::move(others);
   const std::size_t bytes =
       8 * (loop().operands.size() + scalar_words + stage_words + geometry_.size() + 1);
-  const bool is_small = (1 + guests_.size()) * bytes <= small_parameter_bytes;
-  seats_ = (is_small ? small_parameter_bytes : max_parameter_bytes) / bytes;
+  const bool is_small = (1 + others_.size()) * bytes <= small_parameter_bytes;
+  max_loops_ = (is_small ? small_parameter_bytes : max_parameter_bytes) / bytes;
 }
 
 void Skeleton::launch_with(const kernel::Code& code, std::span<const std::uint64_t> words,
                            Stream stream, const LaunchOptions& options) const {
-  const std::size_t members = 1 + guests_.size(), share = words.size() / members;
+  const std::size_t members = 1 + others_.size(), share = words.size() / members;
   Arena<2048> arena;
   Words arguments(&arena);
-  arguments.reserve(seats_ * (share + stage_words + geometry_.size() + 1));
+  arguments.reserve(max_loops_ * (share + stage_words + geometry_.size() + 1));
   std::pmr::vector<std::uint32_t> first_blocks(&arena);
-  first_blocks.reserve(seats_ + 1);
+  first_blocks.reserve(max_loops_ + 1);
   std::int64_t blocks = 0;
 
   const auto launch_seated = [&] {
-    arguments.resize(arguments.size() / first_blocks.size() * seats_);
-    first_blocks.resize(seats_ + seats_ % 2, ~0U);
-    for (std::size_t i = 0; i < seats_; i += 2) {
+    arguments.resize(arguments.size() / first_blocks.size() * max_loops_);
+    first_blocks.resize(max_loops_ + max_loops_ % 2, ~0U);
+    for (std::size_t i = 0; i < max_loops_; i += 2) {
       arguments.push_back(first_blocks[i] | std::uint64_t{first_blocks[i + 1]} << 32);
     }
     static_cast<const Module&>(code).launch(std::exchange(blocks, 0), arguments, stream, options);
@@ -167,7 +167,7 @@ void Skeleton::launch_with(const kernel::Code& code, std::span<const std::uint64
   };
   for (std::size_t stage = 0, stages = 1; stage < stages; ++stage) {
     for (std::size_t i = 0; i < members; ++i) {
-      const Skeleton& member = i == 0 ? *this : static_cast<const Skeleton&>(*guests_[i - 1]);
+      const Skeleton& member = i == 0 ? *this : static_cast<const Skeleton&>(*others_[i - 1]);
       if (stage >= member.stage_count()) continue;
       stages = std::max(stages, member.stage_count());
       const std::span own = words.subspan(i * share, share);
@@ -175,7 +175,7 @@ void Skeleton::launch_with(const kernel::Code& code, std::span<const std::uint64
       first_blocks.push_back(static_cast<std::uint32_t>(blocks));
       blocks += member.add_stage(stage, arguments);
       arguments.insert(arguments.end(), member.geometry_.begin(), member.geometry_.end());
-      if (first_blocks.size() == seats_) launch_seated();
+      if (first_blocks.size() == max_loops_) launch_seated();
     }
     if (!first_blocks.empty()) launch_seated();
   }

@@ -22,7 +22,7 @@ class Skeleton : public kernel::Schedule {
   void add_class(Key& key) const override;
   std::string describe() const override;
   std::string print(std::span<const ir::Program> programs, std::size_t scalar_words) const final;
-  void share_with(std::vector<std::unique_ptr<kernel::Schedule>>&& guests,
+  void share_with(std::vector<std::unique_ptr<kernel::Schedule>>&& others,
                   std::size_t scalar_words) final;
   void launch(const kernel::Code& code, std::span<const std::uint64_t> words,
               Stream stream) const override {
@@ -71,9 +71,9 @@ class Skeleton : public kernel::Schedule {
   bool has_wide_indices_ = false;
   std::int64_t blocks_ = 0;
   std::vector<std::int64_t> geometry_;
-  std::vector<std::unique_ptr<kernel::Schedule>> guests_;
+  std::vector<std::unique_ptr<kernel::Schedule>> others_;
   /// The most loops in a launch, as in launch.cuh.
-  std::size_t seats_ = 1;
+  std::size_t max_loops_ = 1;
 };
 
 }  // namespace fusewise::gpu

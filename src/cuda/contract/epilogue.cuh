@@ -1,6 +1,6 @@
-// Runs the generated program on a product's sums, one warp to a chunk of them.
+// Runs the generated program on a product's accumulators, one warp to a subtile.
 //
-// The tensor cores leave a thread pairs of sums scattered over the tile. They come out of a chunk
+// wgmma leaves a thread pairs of accumulators scattered over the tile. They come out of a subtile
 // as `lanes` neighbours in a row, so that operands move in whole sectors. A round takes `steps`
 // such vectors, one below another, and meanwhile loads the next round's operands.
 
@@ -8,7 +8,7 @@ struct Arguments {
   char* addresses[operand_count];
   char* factors[2];
   u64 scalars[scalar_words + 1];
-  i64 rows, columns, depth_steps;
+  i64 rows, columns, k_tiles;
   /// These count the tiles of whole clusters.
   i64 tiles, whole_bands;
   Divisor batch_tiles, band_tiles;
@@ -20,166 +20,168 @@ struct Arguments {
   i64 strides[operand_count][3];
 };
 
-struct Place {
+struct Coord {
   u32 batch, row, column;
 };
 
-/// A mailbox for sums, from one warp to another. `turn` counts its deliveries.
-class Chunk {
+/// A buffer in shared memory that passes accumulators from one warp to another. `phase` counts its
+/// uses.
+class Subtile {
  public:
-  static constexpr int rows = 16, columns = 64, sums_per_thread = rows * columns / 32;
+  static constexpr int rows = 16, columns = 64, accumulators_per_thread = rows * columns / 32;
 
   FW_INLINE void initialize() {
-    written_.initialize(32);
-    taken_.initialize(32);
+    full_.initialize(32);
+    empty_.initialize(32);
   }
 
-  FW_INLINE void write(const Sum* sums, u32 turn) {
+  FW_INLINE void write(const Accumulator* accumulators, u32 phase) {
     const u32 thread = threadIdx.x % 32;
     u32* const own = words_ + offset_of(thread / 4, thread % 4 * 2);
-    taken_.wait_for_phase(turn - 1);
+    empty_.wait_for_phase(phase - 1);
 #pragma unroll
-    for (int i = 0; i < sums_per_thread; i += 2) {
+    for (int i = 0; i < accumulators_per_thread; i += 2) {
       *reinterpret_cast<uint2*>(own + offset_of(i % 4 * 4, i / 4 * 8)) = {
-          bit_cast<u32>(sums[i]), bit_cast<u32>(sums[i + 1])};
+          bit_cast<u32>(accumulators[i]), bit_cast<u32>(accumulators[i + 1])};
     }
-    written_.arrive();
+    full_.arrive();
   }
 
-  FW_INLINE void wait_until_written(u32 turn) { written_.wait_for_phase(turn); }
-  FW_INLINE void release() { taken_.arrive(); }
+  FW_INLINE void wait_until_full(u32 phase) { full_.wait_for_phase(phase); }
+  FW_INLINE void release() { empty_.arrive(); }
 
-  FW_INLINE void read(u32* sums, Place first) {
+  FW_INLINE void read(u32* accumulators, Coord first) {
     const u32* const from = words_ + offset_of(first.row, first.column);
-    load_words<4 * lanes>(sums, reinterpret_cast<const char*>(from));
+    load_words<4 * lanes>(accumulators, reinterpret_cast<const char*>(from));
   }
 
  private:
-  /// A pane has half of every fourth row. The gaps between panes spare both sides bank conflicts,
-  /// and unlike a swizzle leave a thread's places a constant distance apart.
-  static constexpr int panes = 8, gap = 4, pane_words = rows * columns / panes + gap;
+  /// A segment has half of every fourth row. The gaps between segments spare writer and reader bank
+  /// conflicts, and unlike a swizzle leave a thread's words a constant distance apart.
+  static constexpr int segments = 8, gap = 4, segment_words = rows * columns / segments + gap;
 
   static FW_INLINE u32 offset_of(u32 row, u32 column) {
-    return (row % 4 * 2 + column / 32) * pane_words + row / 4 * 32 + column % 32;
+    return (row % 4 * 2 + column / 32) * segment_words + row / 4 * 32 + column % 32;
   }
 
-  alignas(128) u32 words_[panes * pane_words - gap];
-  Barrier written_, taken_;
+  alignas(128) u32 words_[segments * segment_words - gap];
+  Barrier full_, empty_;
 };
 
-constexpr int threads_across = lanes == 1 ? 32 : Chunk::columns / lanes;
+constexpr int threads_across = lanes == 1 ? 32 : Subtile::columns / lanes;
 constexpr int step_rows = 32 / threads_across;
 
 template <int id>
-class Stream {
-  using Piece = Fragment<id, lanes>;
+class OperandIterator {
+  using Vector = Fragment<id, lanes>;
   static constexpr Operand operand = operands[id];
   static constexpr bool is_same_in_rows = operand.still != 0;
 
  public:
-  FW_INLINE explicit Stream(const Arguments& arguments) : arguments_(arguments) {}
+  FW_INLINE explicit OperandIterator(const Arguments& arguments) : arguments_(arguments) {}
 
-  FW_INLINE void load_next(Place place) {
+  FW_INLINE void load_next(Coord coord) {
 #pragma unroll
-    for (int step = 0; step < (is_same_in_rows ? 1 : steps); ++step, place.row += step_rows) {
+    for (int step = 0; step < (is_same_in_rows ? 1 : steps); ++step, coord.row += step_rows) {
       next_[step] = {};
-      next_[step].load(address_of(place), lane_stride());
+      next_[step].load(address_of(coord), lane_stride());
     }
   }
 
   FW_INLINE void begin_round() {
 #pragma unroll
     for (int step = 0; step < steps; ++step) {
-      now_[step] = operand.role == Role::store ? Piece() : next_[step];
+      now_[step] = operand.role == Role::store ? Vector() : next_[step];
     }
   }
 
-  FW_INLINE Piece& at(int step) { return now_[is_same_in_rows ? 0 : step]; }
-  FW_INLINE void store(int step, Place place) { at(step).store(address_of(place), lane_stride()); }
+  FW_INLINE Vector& at(int step) { return now_[is_same_in_rows ? 0 : step]; }
+  FW_INLINE void store(int step, Coord coord) { at(step).store(address_of(coord), lane_stride()); }
 
  private:
   FW_INLINE Index stride(int axis) const { return arguments_.strides[id][axis]; }
-  FW_INLINE Index lane_stride() const { return Piece::lane_stride(stride(2)); }
+  FW_INLINE Index lane_stride() const { return Vector::lane_stride(stride(2)); }
 
-  /// Places past the edge read the edge, which spares the loads their branches.
-  FW_INLINE char* address_of(Place place) const {
+  /// Loads past the edge read the edge, which spares them their branches.
+  FW_INLINE char* address_of(Coord coord) const {
     if constexpr (operand.role != Role::store) {
-      place.row = min(place.row, u32(arguments_.rows) - 1);
-      place.column = min(place.column, u32(arguments_.columns) - lanes);
+      coord.row = min(coord.row, u32(arguments_.rows) - 1);
+      coord.column = min(coord.column, u32(arguments_.columns) - lanes);
     }
-    char* address = Piece::advance(arguments_.addresses[id],
-                                   Index(place.batch) * stride(0) +
-                                       (is_same_in_rows ? 0 : Index(place.row) * stride(1)) +
-                                       Index(place.column) * lane_stride());
-    // The mask changes nothing, but shows the compiler what random values share.
+    char* address = Vector::advance(arguments_.addresses[id],
+                                    Index(coord.batch) * stride(0) +
+                                        (is_same_in_rows ? 0 : Index(coord.row) * stride(1)) +
+                                        Index(coord.column) * lane_stride());
+    // The mask changes nothing, but shows the compiler that the lanes share a block of random bits.
     return operand.group != 0 ? reinterpret_cast<char*>(u64(address) & -u64(lanes)) : address;
   }
 
   const Arguments& arguments_;
-  Piece now_[steps];
-  Piece next_[steps];
+  Vector now_[steps];
+  Vector next_[steps];
 };
 
 template <class Operands>
 class Epilogue;
 
 template <int... id>
-class Epilogue<Ids<id...>> : Stream<id>... {
-  static constexpr int rounds = Chunk::sums_per_thread / (lanes * steps);
+class Epilogue<Ids<id...>> : OperandIterator<id>... {
+  static constexpr int rounds = Subtile::accumulators_per_thread / (lanes * steps);
 
  public:
-  /// `corner` is the first chunk's place in the result.
-  FW_INLINE Epilogue(const Arguments& arguments, Place corner)
-      : Stream<id>(arguments)..., arguments_(arguments), corner_(corner) {
-    (Stream<id>::load_next(start_of(0, corner)), ...);
+  /// `origin` is the first subtile's position in the result.
+  FW_INLINE Epilogue(const Arguments& arguments, Coord origin)
+      : OperandIterator<id>(arguments)..., arguments_(arguments), origin_(origin) {
+    (OperandIterator<id>::load_next(start_of(0, origin)), ...);
   }
 
-  /// Finishes a chunk that has been written, and moves on to the one at `next_corner`.
-  FW_INLINE void run(Chunk& chunk, Place next_corner) {
+  /// Runs on a subtile that is full, and moves on to the one at `next_origin`.
+  FW_INLINE void run(Subtile& subtile, Coord next_origin) {
 #pragma unroll 1
     for (int round = 0; round < rounds; ++round) {
       const bool is_last = round == rounds - 1;
-      const Place next = start_of((round + 1) % rounds, is_last ? next_corner : corner_);
-      (Stream<id>::begin_round(), ...);
-      (Stream<id>::load_next(next), ...);
+      const Coord next = start_of((round + 1) % rounds, is_last ? next_origin : origin_);
+      (OperandIterator<id>::begin_round(), ...);
+      (OperandIterator<id>::load_next(next), ...);
 
-      u32 sums[steps][lanes];
-      Place own = start_of(round, {});
+      u32 accumulators[steps][lanes];
+      Coord own = start_of(round, {});
 #pragma unroll
-      for (int step = 0; step < steps; ++step, own.row += step_rows) chunk.read(sums[step], own);
-      if (is_last) chunk.release();
-      take_steps(sums, start_of(round, corner_));
+      for (int step = 0; step < steps; ++step, own.row += step_rows)
+        subtile.read(accumulators[step], own);
+      if (is_last) subtile.release();
+      take_steps(accumulators, start_of(round, origin_));
     }
-    corner_ = next_corner;
+    origin_ = next_origin;
   }
 
  private:
-  /// This thread's first place in a round.
-  static FW_INLINE Place start_of(u32 round, Place corner) {
+  /// This thread's first position in a round.
+  static FW_INLINE Coord start_of(u32 round, Coord origin) {
     const u32 thread = threadIdx.x % 32, rows_done = round * steps * step_rows;
-    return {corner.batch, corner.row + rows_done % Chunk::rows + thread / threads_across,
-            corner.column +
-                (rows_done / Chunk::rows * threads_across + thread % threads_across) * lanes};
+    return {origin.batch, origin.row + rows_done % Subtile::rows + thread / threads_across,
+            origin.column +
+                (rows_done / Subtile::rows * threads_across + thread % threads_across) * lanes};
   }
 
-  FW_INLINE void take_steps(const u32 (&sums)[steps][lanes], Place place) {
+  FW_INLINE void take_steps(const u32 (&accumulators)[steps][lanes], Coord coord) {
 #pragma unroll
-    for (int step = 0; step < steps; ++step, place.row += step_rows) {
-      const bool exists =
-          place.row < u32(arguments_.rows) && place.column < u32(arguments_.columns);
+    for (int step = 0; step < steps; ++step, coord.row += step_rows) {
+      const bool in_bounds =
+          coord.row < u32(arguments_.rows) && coord.column < u32(arguments_.columns);
       Faults faults;
 #pragma unroll
       for (int lane = 0; lane < lanes; ++lane) {
         Port ports[port_count + 1];
-        ports[port_count] = sums[step][lane];
-        (Stream<id>::at(step).to_ports(lane, ports), ...);
-        compute(ports, arguments_.scalars, faults, exists);
-        (Stream<id>::at(step).from_ports(lane, ports), ...);
+        ports[port_count] = accumulators[step][lane];
+        (OperandIterator<id>::at(step).to_ports(lane, ports), ...);
+        compute(ports, arguments_.scalars, faults, in_bounds);
+        (OperandIterator<id>::at(step).from_ports(lane, ports), ...);
       }
-      if (exists) (Stream<id>::store(step, place), ...);
+      if (in_bounds) (OperandIterator<id>::store(step, coord), ...);
     }
   }
 
   const Arguments& arguments_;
-  Place corner_;
+  Coord origin_;
 };

@@ -1,8 +1,7 @@
-// Hopper's copy engine (TMA) and its tensor cores' warpgroup instructions, by name. The host
-// generates `multiply_add` itself.
+// Hopper's TMA and wgmma instructions, with CUTLASS's names. The host generates `wgmma` itself.
 
 /// True for one thread of the warp. Unlike a test of its number, this tells the compiler so.
-FW_INLINE bool is_elected() {
+FW_INLINE bool elect_one_sync() {
   u32 chosen;
   asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
                : "=r"(chosen));
@@ -17,13 +16,13 @@ struct alignas(64) TensorMap {
     asm volatile("prefetch.tensormap [%0];" ::"l"(this) : "memory");
   }
 
-  /// Starts copying the window at (x, y, z), with zeros for what lies outside the tensor. With
+  /// Starts copying the box at (x, y, z), with zeros for what lies outside the tensor. With
   /// `to_cluster`, every block of the cluster receives it.
   template <bool to_cluster>
-  FW_INLINE void copy(void* to, u32 x, u32 y, u32 z, Barrier& landed) const {
+  FW_INLINE void copy(void* to, u32 x, u32 y, u32 z, Barrier& barrier) const {
 #define FW_COPY_BOX "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
 #define FW_OPERANDS \
-  "r"(shared_address(to)), "l"(this), "r"(x), "r"(y), "r"(z), "r"(shared_address(&landed))
+  "r"(shared_address(to)), "l"(this), "r"(x), "r"(y), "r"(z), "r"(shared_address(&barrier))
     if constexpr (to_cluster) {
       constexpr u16 all_blocks = (1 << cluster_blocks) - 1;
       asm volatile(FW_COPY_BOX
@@ -36,46 +35,56 @@ struct alignas(64) TensorMap {
   }
 };
 
-/// 64 lines of 128 bytes, swizzled as the copy engine writes them and the tensor cores read them.
+/// 64 lines of 128 bytes, swizzled as TMA writes them and wgmma reads them.
 struct alignas(1024) Box {
   static constexpr int lines = 64;
   static constexpr int line_bytes = 128;
-  /// One instruction takes a quarter of a box's depth.
+  /// One instruction takes a quarter of a box's K.
   static constexpr int slices = 4;
 
   char bytes[lines][line_bytes];
 };
 
 /// How the tensor cores address a box: in units of 16 bytes, within its own block.
-struct BoxName {
+struct BoxDescriptor {
   u32 start;
 
-  static FW_INLINE BoxName of(const Box& box) { return {(shared_address(&box) & 0x3FFFF) / 16}; }
-  FW_INLINE BoxName operator+(u32 boxes) const { return {start + boxes * u32(sizeof(Box) / 16)}; }
+  static FW_INLINE BoxDescriptor of(const Box& box) {
+    return {(shared_address(&box) & 0x3FFFF) / 16};
+  }
+  FW_INLINE BoxDescriptor operator+(u32 boxes) const {
+    return {start + boxes * u32(sizeof(Box) / 16)};
+  }
 
   /// The descriptor of a slice of this box, and of the boxes after it.
-  template <bool lines_run_along_depth>
+  template <bool is_k_major>
   FW_INLINE u64 describe(int slice) const {
     constexpr u32 swizzled = 1U << 30, to_next_8_lines = 8 * Box::line_bytes / 16;
     constexpr u32 to_next_box = sizeof(Box) / 16;
-    constexpr u32 to_next_slice =
-        (lines_run_along_depth ? Box::line_bytes : sizeof(Box)) / Box::slices / 16;
+    constexpr u32 to_next_slice = (is_k_major ? Box::line_bytes : sizeof(Box)) / Box::slices / 16;
     return join_halves(start + (to_next_box << 16), swizzled | to_next_8_lines) +
            slice * to_next_slice;
   }
 };
 
-FW_INLINE void begin_multiplies() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-FW_INLINE void end_multiplies() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-
-template <int still_running>
-FW_INLINE void wait_for_multiplies() {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(still_running) : "memory");
+FW_INLINE void warpgroup_arrive() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+FW_INLINE void warpgroup_commit_batch() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-/// Keeps the compiler from moving the uses of sums across a wait, which it cannot see change them.
-FW_INLINE void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
-FW_INLINE void pin(i32& sum) { asm volatile("" : "+r"(sum)::"memory"); }
+template <int pending>
+FW_INLINE void warpgroup_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory");
+}
+
+/// Keeps the compiler from moving uses of an accumulator across a wait, which it cannot see change
+/// it.
+FW_INLINE void warpgroup_fence_operand(float& accumulator) {
+  asm volatile("" : "+f"(accumulator)::"memory");
+}
+FW_INLINE void warpgroup_fence_operand(i32& accumulator) {
+  asm volatile("" : "+r"(accumulator)::"memory");
+}
 
 /// Gives up registers, or waits for those that other warpgroups give up. A thread can name 255.
 template <int held, int wanted>

@@ -9,7 +9,7 @@
 namespace fusewise::gpu {
 
 kernel::MatrixFormat choose_matrix_format(const Chip& chip, kernel::BySide<DType> dtypes,
-                                          std::int64_t depth, std::int64_t columns,
+                                          std::int64_t k, std::int64_t columns,
                                           const MatmulOptions& options);
 
 struct Path {

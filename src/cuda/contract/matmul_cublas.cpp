@@ -1,5 +1,5 @@
 // Matrix products by cuBLASLt. It is column-major, so it is asked for the transposed product, whose
-// first factor is our right one.
+// first operand is our B.
 
 #include <cublasLt.h>
 
@@ -94,11 +94,11 @@ std::int64_t alignment_of(ProductLoop parts, const kernel::Operand& operand) {
   return bits / 8;
 }
 
-Matrices factor_matrices(ProductLoop parts, Side side) {
-  const kernel::Operand& factor = parts.operand(side);
+Matrices operand_matrices(ProductLoop parts, Side side) {
+  const kernel::Operand& operand = parts.operand(side);
   const kernel::Matrix matrix = parts.matrix_of(side);
   Matrices matrices{parts.k(), parts.loop.extents[parts.axis_of(side)], matrix.pitch,
-                    factor.strides[parts.batch_axis()], alignment_of(parts, factor)};
+                    operand.strides[parts.batch_axis()], alignment_of(parts, operand)};
   if (!matrix.is_row_major) std::swap(matrices.rows, matrices.columns);
   return matrices;
 }
@@ -117,7 +117,7 @@ struct Problem {
   Matrices result;
   std::int64_t batches;
   std::int64_t workspace_bytes;
-  DType factors;
+  DType input_dtype;
   DType sums;
   DType result_dtype;
   bool transposes_first;
@@ -129,7 +129,7 @@ struct Problem {
   cublasComputeType_t compute_type() const {
     if (sums == int32) return CUBLAS_COMPUTE_32I;
     if (real_dtype(sums) == float64) return CUBLAS_COMPUTE_64F;
-    return tf32 && factors == sums ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+    return tf32 && input_dtype == sums ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
   }
 };
 
@@ -138,10 +138,10 @@ class Algorithm final : public kernel::Code {
  public:
   Algorithm(const Problem& problem, int gpu_index) : problem_(problem) {
     const ContextScope scope(open_gpu(gpu_index));
-    const BesideCapture beside;
+    const RelaxedCaptureScope relaxed;
     handle_ = library_handle(gpu_index);
-    describe(first_, problem.first, problem.factors);
-    describe(second_, problem.second, problem.factors);
+    describe(first_, problem.first, problem.input_dtype);
+    describe(second_, problem.second, problem.input_dtype);
     describe(result_, problem.result, problem.result_dtype);
     choose();
   }
@@ -226,13 +226,13 @@ class CublasCall final : public kernel::LibraryCall {
       : LibraryCall(std::move(planned)), gpu_index_(gpu_index), reason_(reason) {
     const ProductLoop parts{loop()};
     const kernel::LibraryResult result = *library_result(parts, product);
-    problem_ = {.first = factor_matrices(parts, Side::right),
-                .second = factor_matrices(parts, Side::left),
+    problem_ = {.first = operand_matrices(parts, Side::right),
+                .second = operand_matrices(parts, Side::left),
                 .result = {parts.columns(), parts.rows(), result.pitch, result.batch_stride,
                            alignment_of(parts, loop().operands[parts.position_of(Role::store)])},
                 .batches = parts.batches(),
                 .workspace_bytes = cublas_workspace_bytes(loop()) - workspace_alignment,
-                .factors = product.format.dtypes.front(),
+                .input_dtype = product.format.dtypes.front(),
                 .sums = product.format.sums(),
                 .result_dtype = product.result,
                 .transposes_first = parts.matrix_of(Side::right).is_row_major,
@@ -250,7 +250,7 @@ class CublasCall final : public kernel::LibraryCall {
   }
 
   std::string describe() const override {
-    return fmt::format("matmul by cuBLASLt in {}{}, {}", to_string(problem_.factors),
+    return fmt::format("matmul by cuBLASLt in {}{}, {}", to_string(problem_.input_dtype),
                        problem_.compute_type() == CUBLAS_COMPUTE_32F_FAST_TF32 ? " as TF32" : "",
                        reason_);
   }
@@ -295,13 +295,14 @@ bool takes_bias(ProductLoop parts, const kernel::Product& product) {
 bool suits_cublas(const kernel::Loop& loop, const kernel::Product& product) {
   const ProductLoop parts{loop};
   if (product.epilogue == Epilogue::general) return false;
-  const DType factors = product.format.dtypes.front();
+  const DType input_dtype = product.format.dtypes.front();
   const std::optional<kernel::LibraryResult> result = library_result(parts, product);
   if (!result) return false;
   if (product.epilogue == Epilogue::bias) {
-    return product.result == factors && takes_bias(parts, product);
+    return product.result == input_dtype && takes_bias(parts, product);
   }
-  if (factors != int8) return product.result == factors || product.result == product.format.sums();
+  if (input_dtype != int8)
+    return product.result == input_dtype || product.result == product.format.sums();
   return product.result == int32 && parts.columns() % 4 == 0 && result->pitch % 4 == 0 &&
          alignment_of(parts, loop.operands.front()) == best_alignment;
 }
@@ -311,8 +312,8 @@ std::int64_t cublas_workspace_bytes(const kernel::Loop& loop) {
   constexpr std::int64_t mebibyte = 1 << 20, bytes_per_sum = 128;
   const ProductLoop parts{loop};
   const std::int64_t sums = std::min(parts.batches() * parts.rows() * parts.columns(), mebibyte);
-  // With room for it, the library would split K even where memory is the limit, and whole tiles
-  // fill the chip. The partial sums then cost an H100 a fifth more time.
+  // With the workspace for it, the library would split K even where memory is the limit, and whole
+  // tiles fill the chip. The partial sums then cost an H100 a fifth more time.
   constexpr std::int64_t tile_sums = 64 * 64, tiles_to_fill = 128;
   const bool stays_whole = parts.operand(Side::left).bits == 16 &&
                            sums >= tiles_to_fill * tile_sums &&

@@ -24,14 +24,14 @@ constexpr std::string_view source =
 #include "matmul.cuh.inc"
     ;
 
-/// A mailbox holds 1,024 sums and its barriers.
-constexpr int mailbox_sums = 1024, mailbox_bytes = 4 * mailbox_sums + 128;
-constexpr int ring_barrier_bytes = 1024;
+/// A subtile's buffer holds 1,024 accumulators and two barriers.
+constexpr int subtile_accumulators = 1024, subtile_bytes = 4 * subtile_accumulators + 128;
+constexpr int pipeline_barrier_bytes = 1024;
 /// About half the side of the square that the tiles in flight cover.
 constexpr int band_rows = 2048;
-/// A right factor of this size stays in L2 without bands, and whole rows suit the memory better.
-constexpr std::int64_t max_cached_factor_bytes = 8 << 20;
-/// What a finishing thread's registers hold beside addresses and the program's own values.
+/// A B of this size stays in L2 without bands, and whole rows suit the memory better.
+constexpr std::int64_t max_cached_b_bytes = 8 << 20;
+/// What an epilogue thread's registers hold beside addresses and the program's own values.
 constexpr int spare_words = 76;
 
 std::string_view ptx_name(DType dtype) {
@@ -49,7 +49,7 @@ std::string_view ptx_name(DType dtype) {
   }
 }
 
-/// The registers that a round takes: the sums, the results, and two rounds' loads.
+/// The registers that a round takes: the accumulators, the results, and two rounds' loads.
 int words_in_round(ProductLoop parts, int lanes, int steps) {
   int words = lanes * steps;
   for (const Operand& operand : parts.epilogue()) {
@@ -97,13 +97,13 @@ bool is_aligned_index(ProductLoop parts, const Operand& operand, int lanes) {
                      [&](std::int64_t stride) { return stride % lanes == 0; });
 }
 
-/// A block loads `share` rows or columns of the factor.
-CUtensorMap map_factor(ProductLoop parts, Side side, std::uint64_t address, int share) {
-  const Operand& factor = parts.operand(side);
+/// A block loads `share` rows or columns of the operand.
+CUtensorMap make_tensor_map(ProductLoop parts, Side side, std::uint64_t address, int share) {
+  const Operand& operand = parts.operand(side);
   const kernel::Matrix matrix = parts.matrix_of(side);
   const auto count = [](std::int64_t value) { return static_cast<cuuint64_t>(value); };
-  const cuuint64_t bytes = count(factor.bits / 8);
-  const cuuint64_t batch_stride = count(factor.strides[parts.batch_axis()]);
+  const cuuint64_t bytes = count(operand.bits / 8);
+  const cuuint64_t batch_stride = count(operand.strides[parts.batch_axis()]);
 
   std::array extents{count(parts.k()), count(parts.loop.extents[parts.axis_of(side)]),
                      batch_stride == 0 ? 1 : count(parts.batches())};
@@ -111,7 +111,7 @@ CUtensorMap map_factor(ProductLoop parts, Side side, std::uint64_t address, int 
   const cuuint64_t pitch = count(matrix.pitch) * bytes;
   const std::array strides{pitch, batch_stride == 0 ? pitch * extents[1] : batch_stride * bytes};
   const std::array<cuuint32_t, 3> box{
-      static_cast<cuuint32_t>(stage_depth_bytes / bytes),
+      static_cast<cuuint32_t>(tile_k_bytes / bytes),
       static_cast<cuuint32_t>(matrix.is_row_major ? share : box_lines), 1};
   constexpr std::array<cuuint32_t, 3> steps{1, 1, 1};
 
@@ -135,21 +135,22 @@ class FusedMatmul final : public Skeleton {
         reason_(path.reason) {
     const ProductLoop parts{loop()};
     const int lanes = choose_lanes(parts);
-    const int stage_bytes = (tiling_.rows + tiling_.columns) * stage_depth_bytes;
-    const int mailboxes = tiling_.finishers == 0 ? 4 * tiling_.multipliers
-                                                 : tiling_.rows * tiling_.columns / mailbox_sums;
-    const int beside_ring =
-        static_cast<int>(round_up(mailboxes * mailbox_bytes, 1024)) + ring_barrier_bytes;
-    const int stages = (chip.shared_bytes - beside_ring) / stage_bytes;
-    shared_bytes_ = stages * stage_bytes + beside_ring;
+    const int stage_bytes = (tiling_.rows + tiling_.columns) * tile_k_bytes;
+    const int subtile_buffers = tiling_.epilogue_warpgroups == 0
+                                    ? 4 * tiling_.mma_warpgroups
+                                    : tiling_.rows * tiling_.columns / subtile_accumulators;
+    const int other_bytes =
+        static_cast<int>(round_up(subtile_buffers * subtile_bytes, 1024)) + pipeline_barrier_bytes;
+    const int stages = (chip.shared_bytes - other_bytes) / stage_bytes;
+    shared_bytes_ = stages * stage_bytes + other_bytes;
     define("tile_rows", tiling_.rows);
     define("tile_columns", tiling_.columns);
-    define("multipliers", tiling_.multipliers);
-    define("finishers", tiling_.finishers);
+    define("mma_warpgroups", tiling_.mma_warpgroups);
+    define("epilogue_warpgroups", tiling_.epilogue_warpgroups);
     define("cluster_blocks", tiling_.cluster_blocks);
     define("stages", stages);
-    define("left_along_depth", parts.matrix_of(Side::left).is_row_major);
-    define("right_along_depth", parts.matrix_of(Side::right).is_row_major);
+    define("a_is_k_major", parts.matrix_of(Side::left).is_row_major);
+    define("b_is_k_major", parts.matrix_of(Side::right).is_row_major);
     define("lanes", lanes);
     define("steps", choose_steps(parts, lanes));
     for (const Operand& operand : parts.epilogue()) {
@@ -161,10 +162,10 @@ class FusedMatmul final : public Skeleton {
     const std::int64_t tiles = tiling_.tiles(parts), cluster = tiling_.cluster_blocks;
     set_grid(std::min(tiles, chip.multiprocessors / cluster) * cluster,
              std::max(parts.rows(), parts.columns()));
-    for (const std::int64_t value : {parts.rows(), parts.columns(), depth_steps(parts), tiles}) {
+    for (const std::int64_t value : {parts.rows(), parts.columns(), k_tiles(parts), tiles}) {
       pass(value);
     }
-    pass_bands(parts);
+    add_bands(parts);
     for (const Side side : kernel::sides)
       pass(parts.operand(side).strides[parts.batch_axis()] != 0);
     for (const Operand& operand : parts.epilogue()) {
@@ -188,7 +189,7 @@ class FusedMatmul final : public Skeleton {
     const ProductLoop parts{loop()};
     for_each_outer_batch(parts, words, [&](std::span<const std::uint64_t> moved) {
       const auto map = [&](Side side, int share) {
-        return map_factor(parts, side, moved[parts.position_of(side)], share);
+        return make_tensor_map(parts, side, moved[parts.position_of(side)], share);
       };
       const std::array maps{map(Side::left, tiling_.rows),
                             map(Side::right, tiling_.columns / tiling_.cluster_blocks)};
@@ -197,10 +198,9 @@ class FusedMatmul final : public Skeleton {
   }
 
  private:
-  void pass_bands(ProductLoop parts) {
+  void add_bands(ProductLoop parts) {
     const std::int64_t rows = tiling_.row_tiles(parts), columns = tiling_.column_tiles(parts);
-    const bool is_cached =
-        parts.columns() * depth_steps(parts) * stage_depth_bytes <= max_cached_factor_bytes;
+    const bool is_cached = parts.columns() * k_tiles(parts) * tile_k_bytes <= max_cached_b_bytes;
     const std::int64_t height =
         is_cached
             ? 1
@@ -221,23 +221,23 @@ class FusedMatmul final : public Skeleton {
     for (int i = 0; i < count; ++i) {
       const std::string_view comma = i == 0 ? "" : ", ";
       registers += fmt::format("{}%{}", comma, i);
-      operands += fmt::format(R"({}"+{}"(sums[{}]))", comma, dtype == int8 ? 'r' : 'f', i);
+      operands += fmt::format(R"({}"+{}"(accumulators[{}]))", comma, dtype == int8 ? 'r' : 'f', i);
     }
     std::string signs_and_transposes = dtype == int8 ? "" : ", 1, 1";
     for (const Side side : kernel::sides) {
       if (bytes == 2) signs_and_transposes += parts.matrix_of(side).is_row_major ? ", 0" : ", 1";
     }
     return fmt::format(
-        R"(using Sum = {};
-constexpr int factor_bytes = {}, shared_bytes = {};
+        R"(using Accumulator = {};
+constexpr int element_bytes = {}, shared_bytes = {};
 constexpr bool promotes = {};
 
-FW_INLINE void multiply_add(Sum* sums, u64 left, u64 right, bool keeps_sums) {{
+FW_INLINE void wgmma(Accumulator* accumulators, u64 a, u64 b, bool accumulates) {{
   asm volatile(
-      "{{ .reg .pred keeps; setp.ne.b32 keeps, %{}, 0;"
-      "wgmma.mma_async.sync.aligned.m64n{}k{}.{}.{}.{} {{{}}}, %{}, %{}, keeps{}; }}"
+      "{{ .reg .pred scale_d; setp.ne.b32 scale_d, %{}, 0;"
+      "wgmma.mma_async.sync.aligned.m64n{}k{}.{}.{}.{} {{{}}}, %{}, %{}, scale_d{}; }}"
       : {}
-      : "l"(left), "l"(right), "r"(u32(keeps_sums)));
+      : "l"(a), "l"(b), "r"(u32(accumulates)));
 }}
 )",
         dtype == int8 ? "i32" : "float", bytes, shared_bytes_, needs_promotion(dtype), count + 2,

@@ -8,7 +8,7 @@ namespace {
 using kernel::ProductLoop;
 using kernel::Side;
 
-constexpr int copy_engine_alignment = 16;
+constexpr int tma_alignment = 16;
 
 bool has_fused_kernel(DType dtype) { return traits(dtype).bits <= 16; }
 
@@ -24,28 +24,28 @@ void check_fused_path(const Chip& chip, DType dtype) {
   }
 }
 
-bool suits_copy_engine(ProductLoop parts, Side side) {
-  const kernel::Operand& factor = parts.operand(side);
-  const auto is_aligned = [](std::int64_t bits) { return bits % (8 * copy_engine_alignment) == 0; };
-  return is_aligned(factor.address) && is_aligned(parts.matrix_of(side).pitch * factor.bits) &&
-         std::all_of(factor.strides.begin(), factor.strides.begin() + parts.row_axis(),
-                     [&](std::int64_t stride) { return is_aligned(stride * factor.bits); });
+bool suits_tma(ProductLoop parts, Side side) {
+  const kernel::Operand& operand = parts.operand(side);
+  const auto is_aligned = [](std::int64_t bits) { return bits % (8 * tma_alignment) == 0; };
+  return is_aligned(operand.address) && is_aligned(parts.matrix_of(side).pitch * operand.bits) &&
+         std::all_of(operand.strides.begin(), operand.strides.begin() + parts.row_axis(),
+                     [&](std::int64_t stride) { return is_aligned(stride * operand.bits); });
 }
 
 }  // namespace
 
 kernel::MatrixFormat choose_matrix_format(const Chip& chip, kernel::BySide<DType> dtypes,
-                                          std::int64_t depth, std::int64_t columns,
+                                          std::int64_t k, std::int64_t columns,
                                           const MatmulOptions& options) {
   const DType dtype = dtypes.front();
   const bool is_forced = options.path == MatmulPath::fused;
   if (is_forced) check_fused_path(chip, dtype);
-  if (traits(dtype).bits > 8) return {dtypes, is_forced ? copy_engine_alignment : 1};
+  if (traits(dtype).bits > 8) return {dtypes, is_forced ? tma_alignment : 1};
 
   // Tensor cores transpose only 16-bit elements.
   const bool may_fuse = chip.architecture == hopper && options.path != MatmulPath::library;
-  const bool library_has_it = dtype == int8 && depth % 4 == 0 && columns % 4 == 0;
-  if (may_fuse || library_has_it) return {dtypes, copy_engine_alignment, true};
+  const bool library_has_it = dtype == int8 && k % 4 == 0 && columns % 4 == 0;
+  if (may_fuse || library_has_it) return {dtypes, tma_alignment, true};
   // These hold every value and every sum exactly, or as well as float32 does.
   const DType wide = dtype == int8 ? float64 : float16;
   return {{{wide, wide}}};
@@ -57,7 +57,7 @@ Path choose_path(const Chip& chip, const kernel::Loop& loop, const kernel::Produ
   if (product.options.path == MatmulPath::library) return {{}, "as asked"};
   if (chip.architecture != hopper) return {{}, "as the fused kernel needs Hopper"};
   if (!has_fused_kernel(dtype)) return {{}, "as the fused kernel takes only 8 and 16 bits"};
-  if (!suits_copy_engine(parts, Side::left) || !suits_copy_engine(parts, Side::right)) {
+  if (!suits_tma(parts, Side::left) || !suits_tma(parts, Side::right)) {
     return {{}, "as an operand's rows are not aligned to 16 bytes"};
   }
 

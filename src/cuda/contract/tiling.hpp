@@ -9,14 +9,15 @@ namespace fusewise::gpu {
 struct Tiling {
   int rows;
   int columns;
-  /// The warpgroups that sum a tile, and those that run its epilogue if the same ones do not.
-  int multipliers;
-  int finishers;
+  /// The warpgroups that accumulate a tile, and those that run its epilogue if the same ones do
+  /// not.
+  int mma_warpgroups;
+  int epilogue_warpgroups;
   int cluster_blocks = 1;
   /// Estimated, for all the product.
   double microseconds = 0;
 
-  int threads() const { return 128 * (multipliers + finishers + 1); }
+  int threads() const { return 128 * (mma_warpgroups + epilogue_warpgroups + 1); }
 
   /// These count the tiles of whole clusters.
   std::int64_t row_tiles(kernel::ProductLoop parts) const {
@@ -30,15 +31,16 @@ struct Tiling {
   }
 };
 
-/// A stage holds this many bytes of the depth, in boxes of so many rows or columns.
-inline constexpr int stage_depth_bytes = 128, box_lines = 64;
+/// A stage holds this many bytes along K, in TMA boxes of so many rows or columns.
+inline constexpr int tile_k_bytes = 128, box_lines = 64;
 
-/// Whether sums must move to ordinary registers after each stage, to keep their precision.
-constexpr bool needs_promotion(DType factor) {
-  return factor == float8_e4m3fn || factor == float8_e5m2;
+/// Whether accumulators must move out of the tensor cores after each stage, to keep their
+/// precision.
+constexpr bool needs_promotion(DType dtype) {
+  return dtype == float8_e4m3fn || dtype == float8_e5m2;
 }
 
-std::int64_t depth_steps(kernel::ProductLoop parts);
+std::int64_t k_tiles(kernel::ProductLoop parts);
 
 Tiling choose_tiling(kernel::ProductLoop parts, const kernel::Product& product,
                      int multiprocessors);

@@ -33,8 +33,8 @@ int choose_lanes(const Loop& loop) {
       return !is_bulk(loop, operand) || is_vector(access) || access == Access::broadcast;
     };
     // Each element after a row's last whole vector takes a thread of its own.
-    const bool has_few_spares = loop.rank() == 1 || 8 * lanes * (extent % lanes) <= extent;
-    if (has_few_spares && std::ranges::all_of(loop.operands, suits)) break;
+    const bool has_short_tail = loop.rank() == 1 || 8 * lanes * (extent % lanes) <= extent;
+    if (has_short_tail && std::ranges::all_of(loop.operands, suits)) break;
   }
   return lanes;
 }

@@ -21,51 +21,51 @@ struct Arguments {
 };
 
 template <int id, int width, int length>
-struct Stream {
-  using Piece = Fragment<id, width>;
+struct OperandIterator {
+  using Vector = Fragment<id, width>;
 
-  Piece fragments[length];
+  Vector fragments[length];
   char* address;
   Index lane_stride;
   Index step_stride;
 
   static constexpr bool is_store = operands[id].role == Role::store;
-  static constexpr bool is_still = operands[id].still != 0;
+  static constexpr bool is_invariant = operands[id].still != 0;
 
-  FW_INLINE Stream(const Arguments& arguments, const Index* position) {
+  FW_INLINE OperandIterator(const Arguments& arguments, const Index* position) {
     const i64* strides = arguments.strides[id];
-    lane_stride = Piece::lane_stride(strides[inner]);
+    lane_stride = Vector::lane_stride(strides[inner]);
     step_stride =
         sweep_axis == inner ? lane_stride * step_length * width : Index(strides[sweep_axis]);
     Index offset = position[inner] * lane_stride;
 #pragma unroll
     for (int axis = 0; axis < inner; ++axis) offset += position[axis] * Index(strides[axis]);
-    address = Piece::advance(arguments.addresses[id], offset);
+    address = Vector::advance(arguments.addresses[id], offset);
   }
 
-  FW_INLINE Piece& at(int step) { return fragments[is_still ? 0 : step]; }
-  /// An operand is only loaded or only stored, so one address serves either walk.
-  FW_INLINE void move_on() { address = Piece::advance(address, step_stride); }
+  FW_INLINE Vector& at(int step) { return fragments[is_invariant ? 0 : step]; }
+  /// An operand is either loaded or stored, so one address serves for both.
+  FW_INLINE void advance() { address = Vector::advance(address, step_stride); }
 
-  FW_INLINE void load(int step, bool exists) {
-    if (is_store || (is_still && step > 0)) return;
-    if (exists) at(step).load(address, lane_stride);
-    move_on();
+  FW_INLINE void load(int step, bool in_bounds) {
+    if (is_store || (is_invariant && step > 0)) return;
+    if (in_bounds) at(step).load(address, lane_stride);
+    advance();
   }
 
-  FW_INLINE void store(int step, bool exists) {
-    if (exists) at(step).store(address, lane_stride);
-    if (is_store) move_on();
+  FW_INLINE void store(int step, bool in_bounds) {
+    if (in_bounds) at(step).store(address, lane_stride);
+    if (is_store) advance();
   }
 };
 
-/// Takes up to `length` steps, while the sweep axis has `room`. All loads are in flight before the
-/// first is used.
-template <int width, int length, class... Streams>
-FW_INLINE void take_steps(const Arguments& arguments, Index room, Streams... streams) {
+/// Takes up to `length` steps, while positions remain along the sweep axis. All loads are in flight
+/// before the first is used.
+template <int width, int length, class... Iterators>
+FW_INLINE void take_steps(const Arguments& arguments, Index remaining, Iterators... iterators) {
 #pragma unroll
   for (int step = 0; step < length; ++step) {
-    (streams.load(step, step == 0 || step * step_length < room), ...);
+    (iterators.load(step, step == 0 || step * step_length < remaining), ...);
   }
 
 #pragma unroll
@@ -74,11 +74,11 @@ FW_INLINE void take_steps(const Arguments& arguments, Index room, Streams... str
 #pragma unroll
     for (int lane = 0; lane < width; ++lane) {
       Port ports[port_count];
-      (streams.at(step).to_ports(lane, ports), ...);
-      compute(ports, arguments.scalars, faults, step == 0 || step * step_length < room);
-      (streams.at(step).from_ports(lane, ports), ...);
+      (iterators.at(step).to_ports(lane, ports), ...);
+      compute(ports, arguments.scalars, faults, step == 0 || step * step_length < remaining);
+      (iterators.at(step).from_ports(lane, ports), ...);
     }
-    (streams.store(step, step == 0 || step * step_length < room), ...);
+    (iterators.store(step, step == 0 || step * step_length < remaining), ...);
   }
 }
 
@@ -91,28 +91,30 @@ FW_INLINE void run(const Arguments& arguments, u32 block, Ids<id...>) {
   for (int axis = inner; axis > 0; --axis) position[axis] = arguments.extents[axis].peel(thread);
   position[0] = thread;
 
-  const Index spare = position[inner] - Index(arguments.vector_threads);
+  const Index tail_index = position[inner] - Index(arguments.vector_threads);
   Index& swept = position[sweep_axis];
   swept = (swept & -step_length) * steps + (swept & (step_length - 1));
-  Index room = Index(arguments.sweep_extent) - swept;
+  Index remaining = Index(arguments.sweep_extent) - swept;
 
-  if (lanes == 1 || spare < 0) {
-    if (room <= 0) return;
+  if (lanes == 1 || tail_index < 0) {
+    if (remaining <= 0) return;
     position[inner] *= lanes;
-    take_steps<lanes, steps>(arguments, room, Stream<id, lanes, steps>(arguments, position)...);
+    take_steps<lanes, steps>(arguments, remaining,
+                             OperandIterator<id, lanes, steps>(arguments, position)...);
   } else if constexpr (lanes > 1) {
-    position[inner] = Index(arguments.vector_elements) + spare;
+    position[inner] = Index(arguments.vector_elements) + tail_index;
 #pragma unroll 1
-    for (room = sweep_axis == inner ? 1 : min(room, Index(steps)); room > 0; --room, ++swept) {
-      take_steps<1, 1>(arguments, 1, Stream<id, 1, 1>(arguments, position)...);
+    for (remaining = sweep_axis == inner ? 1 : min(remaining, Index(steps)); remaining > 0;
+         --remaining, ++swept) {
+      take_steps<1, 1>(arguments, 1, OperandIterator<id, 1, 1>(arguments, position)...);
     }
   }
 }
 
 extern "C" __global__ void __launch_bounds__(block_threads)
-    kernel(const __grid_constant__ Launch<Arguments> launch) {
+    kernel(const __grid_constant__ GroupedLaunch<Arguments> launch) {
   u32 block = blockIdx.x;
-  const Arguments& arguments = launch.member_of(block);
-  wait_for_turn();
+  const Arguments& arguments = launch.loop_of(block);
+  grid_dependency_sync();
   run(arguments, block, OperandIds{});
 }

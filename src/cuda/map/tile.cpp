@@ -33,9 +33,10 @@ std::optional<std::size_t> transposed_axis(const Loop& loop, const Operand& oper
   return operand.fields == 1 ? crossing_axis(loop, operand, sector_bytes) : std::nullopt;
 }
 
-struct Group {
-  /// The operand whose order it follows; null for a group of leftover axes.
-  const Operand* guide = nullptr;
+/// Axes that the kernel flattens to one index.
+struct Mode {
+  /// The operand whose order it follows; null for a mode of leftover axes.
+  const Operand* reference = nullptr;
   /// Innermost first.
   Axes axes;
   std::int64_t size = 1;
@@ -51,25 +52,25 @@ struct Group {
 class Tiles final : public Skeleton {
  public:
   explicit Tiles(Loop planned) : Skeleton(std::move(planned), "tiles", source) {
-    seed_groups();
-    deal_remaining_axes();
-    for (std::size_t g = 0; g < guided_; ++g) choose_lanes(g);
+    start_modes();
+    assign_remaining_axes();
+    for (std::size_t m = 0; m < ordered_count_; ++m) choose_lanes(m);
     const TileShape tile = choose_tile();
     define_class(tile);
     pass_geometry(tile);
   }
 
  private:
-  std::span<Group> guided_groups() { return std::span(groups_).first(guided_); }
+  std::span<Mode> ordered_modes() { return std::span(modes_).first(ordered_count_); }
   const Operand& operand(std::size_t i) const { return loop().operands[i]; }
 
-  /// Starts a group for each of the orders in which most bytes move, and assigns the operands.
-  void seed_groups() {
-    groups_[0].guide = &loop().leader();
-    groups_[0].take(loop(), loop().inner());
+  /// Starts a mode for each of the orders in which most bytes move, and assigns the operands.
+  void start_modes() {
+    modes_[0].reference = &loop().leader();
+    modes_[0].take(loop(), loop().inner());
 
-    group_of_.resize(loop().operands.size());
-    std::vector<std::size_t> largest_first(group_of_.size());
+    mode_of_.resize(loop().operands.size());
+    std::vector<std::size_t> largest_first(mode_of_.size());
     std::iota(largest_first.begin(), largest_first.end(), 0);
     std::ranges::stable_sort(largest_first, std::greater(),
                              [&](std::size_t i) { return loop().bytes_of(operand(i)); });
@@ -77,78 +78,79 @@ class Tiles final : public Skeleton {
     for (const std::size_t i : largest_first) {
       const std::optional<std::size_t> axis = transposed_axis(loop(), operand(i));
       if (!axis || staged_bytes + bytes_of_fields(operand(i)) > max_staged_bytes) continue;
-      std::size_t g = 1;
-      while (g < guided_ && groups_[g].first_axis() != *axis) ++g;
-      if (g == groups_.size()) continue;
-      if (g == guided_) {
-        groups_[guided_++].guide = &operand(i);
-        groups_[g].take(loop(), *axis);
+      std::size_t m = 1;
+      while (m < ordered_count_ && modes_[m].first_axis() != *axis) ++m;
+      if (m == modes_.size()) continue;
+      if (m == ordered_count_) {
+        modes_[ordered_count_++].reference = &operand(i);
+        modes_[m].take(loop(), *axis);
       }
-      group_of_[i] = g;
+      mode_of_[i] = m;
       staged_bytes += bytes_of_fields(operand(i));
     }
   }
 
-  /// The axis that follows a group's in its guide's memory.
-  std::optional<std::size_t> next_axis(const Group& group) const {
-    const auto step = [&](std::size_t axis) { return std::abs(group.guide->strides[axis]); };
+  /// The axis that follows a mode's in its reference's memory.
+  std::optional<std::size_t> next_axis(const Mode& mode) const {
+    const auto step = [&](std::size_t axis) { return std::abs(mode.reference->strides[axis]); };
     std::optional<std::size_t> next;
     for (std::size_t axis = 0; axis < loop().rank(); ++axis) {
-      if (step(axis) <= step(group.axes.back())) continue;
+      if (step(axis) <= step(mode.axes.back())) continue;
       if (!next || step(axis) < step(*next)) next = axis;
     }
     return next;
   }
 
-  /// Groups grow, the shortest first, for as long as they stay one run of their guide's memory.
-  void deal_remaining_axes() {
+  /// Each mode takes more axes, the shortest mode first, for as long as it stays one run of its
+  /// reference's memory.
+  void assign_remaining_axes() {
     const auto is_free = [&](std::size_t axis) {
-      return std::ranges::none_of(groups_, [&](const Group& group) {
-        return std::ranges::count(group.axes, static_cast<std::int64_t>(axis)) != 0;
+      return std::ranges::none_of(modes_, [&](const Mode& mode) {
+        return std::ranges::count(mode.axes, static_cast<std::int64_t>(axis)) != 0;
       });
     };
-    const auto need = [&](const Group& group) {
-      const std::optional<std::size_t> axis = next_axis(group);
+    const auto priority = [&](const Mode& mode) {
+      const std::optional<std::size_t> axis = next_axis(mode);
       if (!axis || !is_free(*axis)) return 0.0;
       // A broken run costs a store more than a load.
-      return (&group == groups_.data() ? 4.0 : 1.0) / static_cast<double>(group.size) /
-             group.guide->bits;
+      return (&mode == modes_.data() ? 4.0 : 1.0) / static_cast<double>(mode.size) /
+             mode.reference->bits;
     };
     for (;;) {
-      Group& neediest = *std::ranges::max_element(guided_groups(), {}, need);
-      if (need(neediest) == 0) break;
-      neediest.take(loop(), next_axis(neediest).value());
+      Mode& chosen = *std::ranges::max_element(ordered_modes(), {}, priority);
+      if (priority(chosen) == 0) break;
+      chosen.take(loop(), next_axis(chosen).value());
     }
     for (std::size_t axis = loop().rank(); axis-- > 0;) {
-      if (is_free(axis)) groups_[2].take(loop(), axis);
+      if (is_free(axis)) modes_[2].take(loop(), axis);
     }
   }
 
   Access access_of(std::size_t i) const {
-    const Group& group = groups_[group_of_[i]];
-    return choose_access(loop(), operand(i), group.first_axis(), group.lanes);
+    const Mode& mode = modes_[mode_of_[i]];
+    return choose_access(loop(), operand(i), mode.first_axis(), mode.lanes);
   }
 
-  void choose_lanes(std::size_t g) {
-    Group& group = groups_[g];
+  void choose_lanes(std::size_t m) {
+    Mode& mode = modes_[m];
     const auto suits_all = [&] {
-      for (std::size_t i = 0; i < group_of_.size(); ++i) {
-        if (group_of_[i] != g || !is_bulk(loop(), operand(i))) continue;
+      for (std::size_t i = 0; i < mode_of_.size(); ++i) {
+        if (mode_of_[i] != m || !is_bulk(loop(), operand(i))) continue;
         if (access_of(i) == Access::broadcast) continue;
-        if (!is_vector(access_of(i)) || group.lanes > widest_lanes(operand(i))) return false;
+        if (!is_vector(access_of(i)) || mode.lanes > widest_lanes(operand(i))) return false;
       }
-      return loop().extents[group.first_axis()] % group.lanes == 0;
+      return loop().extents[mode.first_axis()] % mode.lanes == 0;
     };
-    group.lanes = std::min(vector_bytes, max_positions_per_thread(loop()));
-    while (group.lanes > 1 && !suits_all()) group.lanes /= 2;
+    mode.lanes = std::min(vector_bytes, max_positions_per_thread(loop()));
+    while (mode.lanes > 1 && !suits_all()) mode.lanes /= 2;
   }
 
   /// Notes whether the output's rows start within sectors, and the halo that can make up for it.
   void find_halo(TileProblem& problem) const {
     const Operand& leader = loop().leader();
     BitAddress misalignment = leader.address;
-    for (const Group& group : std::span(groups_).subspan(1)) {
-      for (const std::size_t axis : group.axes) misalignment |= leader.strides[axis] * leader.bits;
+    for (const Mode& mode : std::span(modes_).subspan(1)) {
+      for (const std::size_t axis : mode.axes) misalignment |= leader.strides[axis] * leader.bits;
     }
     problem.has_misaligned_rows = misalignment % (8 * sector_bytes) != 0;
 
@@ -157,27 +159,27 @@ class Tiles final : public Skeleton {
                                bytes < sector_bytes && sector_bytes % bytes == 0;
     const bool is_alone = std::ranges::count(loop().operands, Role::store, &Operand::role) == 1;
     // Storing single bytes is limited by instructions, which a halo would only add to.
-    const bool is_worthwhile = problem.has_misaligned_rows && bytes * groups_[0].lanes > 1;
+    const bool is_worthwhile = problem.has_misaligned_rows && bytes * modes_[0].lanes > 1;
     if (fills_sectors && is_alone && is_worthwhile) problem.halo = sector_bytes / bytes;
   }
 
-  TileProblem pose_problem() const {
+  TileProblem make_problem() const {
     TileProblem problem;
-    problem.operands = static_cast<int>(group_of_.size());
+    problem.operands = static_cast<int>(mode_of_.size());
     problem.cost = loop().cost;
     problem.max_positions_per_thread = std::min(max_positions_per_thread(loop()), 32);
-    for (std::size_t g = 0; g < groups_.size(); ++g) {
-      problem.groups[g] = {groups_[g].size, groups_[g].lanes};
+    for (std::size_t m = 0; m < modes_.size(); ++m) {
+      problem.modes[m] = {modes_[m].size, modes_[m].lanes};
     }
-    for (std::size_t i = 0; i < group_of_.size(); ++i) {
-      TileProblem::Group& group = problem.groups[group_of_[i]];
+    for (std::size_t i = 0; i < mode_of_.size(); ++i) {
+      TileProblem::Mode& mode = problem.modes[mode_of_[i]];
       const int bytes = bytes_of_fields(operand(i));
-      if (group_of_[i] != 0) group.staged += 1, group.staged_bytes += bytes;
+      if (mode_of_[i] != 0) mode.staged += 1, mode.staged_bytes += bytes;
       if (operand(i).role == Role::index || access_of(i) == Access::broadcast) continue;
       problem.bytes += bytes;
-      (operand(i).role == Role::store ? group.stores : group.loads) += 1;
+      (operand(i).role == Role::store ? mode.stores : mode.loads) += 1;
       if (operand(i).role == Role::load) {
-        problem.loaded_words += std::max(bytes / 4.0, 1.0 / group.lanes);
+        problem.loaded_words += std::max(bytes / 4.0, 1.0 / mode.lanes);
       }
     }
     find_halo(problem);
@@ -186,61 +188,62 @@ class Tiles final : public Skeleton {
 
   TileShape choose_tile() {
     for (;;) {
-      if (const std::optional<TileShape> tile = choose_tile_shape(pose_problem())) return *tile;
-      std::ranges::max_element(groups_, {}, &Group::lanes)->lanes /= 2;
+      if (const std::optional<TileShape> tile = choose_tile_shape(make_problem())) return *tile;
+      std::ranges::max_element(modes_, {}, &Mode::lanes)->lanes /= 2;
     }
   }
 
   void define_class(const TileShape& tile) {
     constexpr std::array sides{"side0", "side1", "side2"}, lanes{"lanes0", "lanes1", "lanes2"};
-    for (std::size_t g = 0; g < groups_.size(); ++g) define(sides[g], tile.sides[g]);
-    for (std::size_t g = 0; g < groups_.size(); ++g) define(lanes[g], groups_[g].lanes);
+    for (std::size_t m = 0; m < modes_.size(); ++m) define(sides[m], tile.sides[m]);
+    for (std::size_t m = 0; m < modes_.size(); ++m) define(lanes[m], modes_[m].lanes);
     define("halo", tile.halo);
     define("resident_blocks", tile.resident_blocks);
 
-    define("first_axis1", std::ssize(groups_[0].axes));
-    define("first_axis2", std::ssize(groups_[0].axes) + std::ssize(groups_[1].axes));
-    for (std::size_t i = 0; i < group_of_.size(); ++i) {
-      OperandClass kind{access_of(i), static_cast<std::uint8_t>(group_of_[i])};
-      for (std::size_t g = 0; g < groups_.size(); ++g) {
-        const auto stays = [&](std::size_t axis) { return operand(i).strides[axis] == 0; };
-        if (std::ranges::all_of(groups_[g].axes, stays)) kind.still |= 1U << g;
+    define("first_axis1", std::ssize(modes_[0].axes));
+    define("first_axis2", std::ssize(modes_[0].axes) + std::ssize(modes_[1].axes));
+    for (std::size_t i = 0; i < mode_of_.size(); ++i) {
+      OperandClass kind{access_of(i), static_cast<std::uint8_t>(mode_of_[i])};
+      for (std::size_t m = 0; m < modes_.size(); ++m) {
+        const auto is_invariant = [&](std::size_t axis) { return operand(i).strides[axis] == 0; };
+        if (std::ranges::all_of(modes_[m].axes, is_invariant)) kind.still |= 1U << m;
       }
       add_operand(kind);
     }
   }
 
   void pass_geometry(const TileShape& tile) {
-    // A patch holds about as many tiles as the GPU runs at once, and most along the output.
-    const std::array most = guided_ == 2 ? std::array{160, 8, 1} : std::array{16, 8, 8};
-    std::array<std::int64_t, 3> patches{}, patch_tiles{};
+    // Blocks are rasterized by supertile. One holds about as many tiles as the GPU runs at once,
+    // most of them along the output.
+    const std::array most = ordered_count_ == 2 ? std::array{160, 8, 1} : std::array{16, 8, 8};
+    std::array<std::int64_t, 3> supertiles{}, supertile_sides{};
     std::int64_t blocks = 1;
-    for (std::size_t g = 0; g < groups_.size(); ++g) {
-      const std::int64_t tiles = tile.count(g, groups_[g].size);
-      patches[g] = ceil_divide(tiles, most[g]);
-      patch_tiles[g] = ceil_divide(tiles, patches[g]);
-      blocks *= patches[g] * patch_tiles[g];
+    for (std::size_t m = 0; m < modes_.size(); ++m) {
+      const std::int64_t tiles = tile.count(m, modes_[m].size);
+      supertiles[m] = ceil_divide(tiles, most[m]);
+      supertile_sides[m] = ceil_divide(tiles, supertiles[m]);
+      blocks *= supertiles[m] * supertile_sides[m];
     }
 
     set_grid(blocks, 2 * loop().size());
-    for (const Group& group : groups_) pass(group.size);
-    for (const std::int64_t tiles : patch_tiles) pass_divisor(tiles);
-    for (const std::int64_t count : std::span(patches).first(2)) pass_divisor(count);
-    for (const Group& group : groups_) {
-      for (const std::size_t axis : group.axes) pass_divisor(loop().extents[axis]);
+    for (const Mode& mode : modes_) pass(mode.size);
+    for (const std::int64_t tiles : supertile_sides) pass_divisor(tiles);
+    for (const std::int64_t count : std::span(supertiles).first(2)) pass_divisor(count);
+    for (const Mode& mode : modes_) {
+      for (const std::size_t axis : mode.axes) pass_divisor(loop().extents[axis]);
     }
     for (const Operand& each : loop().operands) {
-      for (const Group& group : groups_) {
-        for (const std::size_t axis : group.axes) pass(each.strides[axis]);
+      for (const Mode& mode : modes_) {
+        for (const std::size_t axis : mode.axes) pass(each.strides[axis]);
       }
     }
   }
 
-  std::array<Group, 3> groups_;
-  /// How many groups have a guide.
-  std::size_t guided_ = 1;
-  /// For each operand, its group.
-  std::vector<std::size_t> group_of_;
+  std::array<Mode, 3> modes_;
+  /// How many modes follow the order of an operand.
+  std::size_t ordered_count_ = 1;
+  /// For each operand, its mode.
+  std::vector<std::size_t> mode_of_;
 };
 
 }  // namespace

@@ -16,20 +16,20 @@ int shared_bytes(const TileProblem& problem, const TileShape& tile) {
   const auto [x, y, z] = tile.sides;
   const std::array padded_rows{0, z * std::max(y, 32), std::max(z, 32)};
   int bytes = problem.operands * (x + y + z) * 8;
-  for (std::size_t g = 1; g < 3; ++g) {
-    const TileProblem::Group& group = problem.groups[g];
-    bytes += tile.volume() * group.staged_bytes + (padded_rows[g] + 2) * 12 * group.staged;
+  for (std::size_t m = 1; m < 3; ++m) {
+    const TileProblem::Mode& mode = problem.modes[m];
+    bytes += tile.volume() * mode.staged_bytes + (padded_rows[m] + 2) * 12 * mode.staged;
   }
   return bytes;
 }
 
 bool is_valid(const TileProblem& problem, const TileShape& tile) {
-  for (std::size_t g = 0; g < 3; ++g) {
-    const TileProblem::Group& group = problem.groups[g];
+  for (std::size_t m = 0; m < 3; ++m) {
+    const TileProblem::Mode& mode = problem.modes[m];
     const std::int64_t useful =
-        g == 2 && group.size == 1 ? 1 : std::max<std::int64_t>(2 * group.size, 16);
-    if (tile.sides[g] < group.lanes || tile.sides[g] > std::min<std::int64_t>(useful, max_side) ||
-        tile.volume() < block_threads * group.lanes) {
+        m == 2 && mode.size == 1 ? 1 : std::max<std::int64_t>(2 * mode.size, 16);
+    if (tile.sides[m] < mode.lanes || tile.sides[m] > std::min<std::int64_t>(useful, max_side) ||
+        tile.volume() < block_threads * mode.lanes) {
       return false;
     }
   }
@@ -49,13 +49,13 @@ double estimate_loss(const TileProblem& problem, const TileShape& tile) {
                            : splits       ? per_split_store
                                           : per_run;
   double slots = 1, wasted_bytes = 0;
-  for (std::size_t g = 0; g < 3; ++g) {
-    const TileProblem::Group& group = problem.groups[g];
-    const std::int64_t tiles = tile.count(g, group.size);
-    slots *= static_cast<double>(tiles * tile.sides[g]) / static_cast<double>(group.size);
+  for (std::size_t m = 0; m < 3; ++m) {
+    const TileProblem::Mode& mode = problem.modes[m];
+    const std::int64_t tiles = tile.count(m, mode.size);
+    slots *= static_cast<double>(tiles * tile.sides[m]) / static_cast<double>(mode.size);
     if (tiles == 1) continue;
 
-    wasted_bytes += (group.loads * per_run + group.stores * per_store) / tile.advance(g);
+    wasted_bytes += (mode.loads * per_run + mode.stores * per_store) / tile.advance(m);
   }
   const double positions = static_cast<double>(tile.volume()) / block_threads;
   return (wasted_bytes + slots * setup_bytes_per_thread / positions) / problem.bytes +
@@ -74,8 +74,8 @@ int count_resident_blocks(const TileProblem& problem, const TileShape& tile) {
 
 }  // namespace
 
-std::int64_t TileShape::count(std::size_t group, std::int64_t size) const {
-  return ceil_divide(size, advance(group));
+std::int64_t TileShape::count(std::size_t mode, std::int64_t size) const {
+  return ceil_divide(size, advance(mode));
 }
 
 std::optional<TileShape> choose_tile_shape(const TileProblem& problem) {
@@ -87,7 +87,7 @@ std::optional<TileShape> choose_tile_shape(const TileProblem& problem) {
 
     if (!best || loss < least_loss) best = tile, least_loss = loss;
   };
-  const TileProblem::Group &second = problem.groups[1], &third = problem.groups[2];
+  const TileProblem::Mode &second = problem.modes[1], &third = problem.modes[2];
   // Threads with few positions are a last resort.
   constexpr int few_positions = 4;
   for (int positions = problem.max_positions_per_thread; positions > (best ? few_positions : 0);
@@ -96,7 +96,7 @@ std::optional<TileShape> choose_tile_shape(const TileProblem& problem) {
     for (int x = 2; x <= max_side; x *= 2) {
       for (int y = std::min(volume / x, max_side); y >= 2; y /= 2) {
         const std::array sides{x, y, volume / (x * y)};
-        // Leftover axes only fill a tile that the first two groups cannot.
+        // Leftover axes only fill a tile that the first two modes cannot.
         if (third.staged == 0 && sides[2] > 1 && y < std::min<std::int64_t>(second.size, max_side))
           break;
         consider({sides});

@@ -10,7 +10,7 @@ inline constexpr int sector_bytes = 32;
 
 /// What the choice of a tile depends on.
 struct TileProblem {
-  struct Group {
+  struct Mode {
     std::int64_t size = 1;
     int lanes = 1;
     /// The operands that are contiguous along it.
@@ -21,7 +21,7 @@ struct TileProblem {
     int staged_bytes = 0;
   };
 
-  std::array<Group, 3> groups;
+  std::array<Mode, 3> modes;
   int operands = 0;
   /// At one position: the bytes that move, and the registers that the loads fill.
   int bytes = 0;
@@ -35,19 +35,20 @@ struct TileProblem {
   int halo = 0;
 };
 
-/// A tile's extent along each group, and how far neighbours along group 0 overlap.
+/// A tile's extent along each mode, and how far neighbours along mode 0 overlap.
 struct TileShape {
   std::array<int, 3> sides = {1, 1, 1};
   int halo = 0;
-  /// For the compiler, which would otherwise save registers by waiting for a few loads at a time.
+  /// For `__launch_bounds__`. Without it the compiler saves registers by waiting for a few loads at
+  /// a time.
   int resident_blocks = 1;
 
   int volume() const { return sides[0] * sides[1] * sides[2]; }
-  int advance(std::size_t group) const { return sides[group] - (group == 0 ? halo : 0); }
-  std::int64_t count(std::size_t group, std::int64_t size) const;
+  int advance(std::size_t mode) const { return sides[mode] - (mode == 0 ? halo : 0); }
+  std::int64_t count(std::size_t mode, std::int64_t size) const;
 };
 
-/// Absent if no tile holds vectors as wide as the groups' lanes.
+/// Absent if no tile holds vectors as wide as the modes' lanes.
 std::optional<TileShape> choose_tile_shape(const TileProblem& problem);
 
 }  // namespace fusewise::gpu

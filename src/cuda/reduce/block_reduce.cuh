@@ -1,26 +1,26 @@
-// Combines the totals of a team's squads, in shared memory.
+// Combines the partial results of the subwarps that share a row, in shared memory.
 
-/// Shared memory in which a block's squads leave up to `capacity` totals for each of its teams.
+/// Holds up to `max_partials` partial results for each of a block's rows.
 template <int pass>
-class BlockBoard {
-  using T = Totals<pass>;
-  static constexpr int teams = is_across ? width : 1;
+class BlockReduce {
+  using T = Accumulators<pass>;
+  static constexpr int rows = is_across ? width : 1;
 
  public:
-  static FW_INLINE void open() {}
+  static FW_INLINE void initialize() {}
 
   static FW_INLINE T& at(int position) {
-    __shared__ T entries[capacity * teams + (is_across ? 0 : capacity / 32)];
-    return entries[position * teams + threadIdx.x % teams];
+    __shared__ T entries[max_partials * rows + (is_across ? 0 : max_partials / 32)];
+    return entries[position * rows + threadIdx.x % rows];
   }
 
-  /// Every thread of a squad calls it with the same totals.
-  static FW_INLINE void post(int position, const T& totals) {
+  /// Every thread of a subwarp calls it with the same totals.
+  static FW_INLINE void store_partial(int position, const T& totals) {
     if (is_across || threadIdx.x % width == 0) at(position) = totals;
   }
 
-  /// Waits for the first `count` entries, and gives their totals to every thread of the team.
-  static FW_INLINE T fold(int count) {
+  /// Waits for the first `count` entries, and gives their totals to each of the row's threads.
+  static FW_INLINE T reduce(int count) {
     __syncthreads();
     if constexpr (is_across) {
       for (int distance = 1; distance < count; distance *= 2) {
@@ -32,26 +32,26 @@ class BlockBoard {
       }
       return at(0);
     } else {
-      constexpr int span = capacity < 32 ? capacity : 32;
-      if (capacity <= 32 || count <= 32) return fold_in_warp<span>(&at(0), count);
-      for (int first = 32 * warp_number(); first < count; first += blockDim.x) {
-        post(capacity + first / 32, fold_in_warp<span>(&at(first), count - first));
+      constexpr int span = max_partials < 32 ? max_partials : 32;
+      if (max_partials <= 32 || count <= 32) return reduce_in_warp<span>(&at(0), count);
+      for (int first = 32 * warp_index(); first < count; first += blockDim.x) {
+        store_partial(max_partials + first / 32, reduce_in_warp<span>(&at(first), count - first));
       }
       __syncthreads();
-      return fold_in_warp<span>(&at(capacity), (count + 31) / 32);
+      return reduce_in_warp<span>(&at(max_partials), (count + 31) / 32);
     }
   }
 };
 
 /// The same for a row that the blocks of a cluster share. Each block has a copy, to which every
-/// warp of the cluster sends, and a barrier that counts the bytes that have landed.
+/// warp of the cluster sends, and a barrier that counts the bytes that have arrived.
 template <int pass>
-class ClusterBoard {
-  using T = Totals<pass>;
+class ClusterReduce {
+  using T = Accumulators<pass>;
 
   struct Copy {
-    T entries[capacity];
-    Barrier landed;
+    T entries[max_partials];
+    Barrier barrier;
   };
 
   static FW_INLINE Copy& copy() {
@@ -60,31 +60,32 @@ class ClusterBoard {
   }
 
  public:
-  /// For one thread. Nothing may be posted before the whole cluster has done this.
-  static FW_INLINE void open() {
-    copy().landed.initialize(1);
-    copy().landed.arrive_and_expect(cluster_blocks * blockDim.x / 32 * T::bytes);
+  /// For one thread. Nothing may be stored before the whole cluster has done this.
+  static FW_INLINE void initialize() {
+    copy().barrier.initialize(1);
+    copy().barrier.arrive_and_expect(cluster_blocks * blockDim.x / 32 * T::bytes);
   }
 
-  static FW_INLINE void post(int position, const T& totals) {
+  static FW_INLINE void store_partial(int position, const T& totals) {
     if (threadIdx.x % 32 >= cluster_blocks) return;
 #pragma unroll
     for (int i = 0; i < T::size; ++i) {
-      copy().landed.send(threadIdx.x % 32, &copy().entries[position].words[i], totals.words[i]);
+      copy().barrier.send(threadIdx.x % 32, &copy().entries[position].words[i], totals.words[i]);
     }
   }
 
-  static FW_INLINE T fold(int count) {
-    copy().landed.wait_for_phase(0);
-    return fold_in_warp<capacity>(copy().entries, count);
+  static FW_INLINE T reduce(int count) {
+    copy().barrier.wait_for_phase(0);
+    return reduce_in_warp<max_partials>(copy().entries, count);
   }
 };
 
 template <int pass>
-using Board = typename Choose<(cluster_blocks > 1), ClusterBoard<pass>, BlockBoard<pass>>::Type;
+using SharedReduce =
+    typename Conditional<(cluster_blocks > 1), ClusterReduce<pass>, BlockReduce<pass>>::Type;
 
 template <int pass = 0>
-FW_INLINE void open_boards() {
-  if constexpr (has_folds<pass>) Board<pass>::open();
-  if constexpr (pass + 1 < pass_count) open_boards<pass + 1>();
+FW_INLINE void initialize_barriers() {
+  if constexpr (has_accumulators<pass>) SharedReduce<pass>::initialize();
+  if constexpr (pass + 1 < pass_count) initialize_barriers<pass + 1>();
 }

@@ -13,13 +13,14 @@ using kernel::Operand;
 constexpr int max_steps = 32;
 constexpr int block_warps = block_threads / warp_threads;
 constexpr int max_block_threads = 1024;
-/// What a thread holds in registers: values for a later pass, and totals that wait for neighbours.
+/// What a thread holds in registers: values for a later pass, and the stack of an ordered
+/// reduction.
 constexpr int max_kept_bytes_per_thread = 128;
-constexpr int max_waiting_bytes = 128;
+constexpr int max_stack_bytes = 128;
 constexpr int max_threads_that_keep = 512;
 constexpr int max_kept_slots = 8;
 constexpr int max_light_cost = 40;
-constexpr int board_bytes = 16 << 10;
+constexpr int shared_partials_bytes = 16 << 10;
 constexpr int sector_bytes = 32;
 /// For each thread.
 constexpr int bytes_in_flight_along = 64, bytes_in_flight_across = 128;
@@ -58,7 +59,8 @@ class Fitter {
         chip_(chip),
         has_one_pass_(nest.usual_count() == 1),
         is_ordered_(std::ranges::any_of(nest.regions, &kernel::Region::is_ordered)),
-        fold_bytes_(std::max<int>(std::ssize(nest.accumulators()), 1) * shape.fold_word_bytes),
+        accumulator_bytes_(std::max<int>(std::ssize(nest.accumulators()), 1) *
+                           shape.accumulator_word_bytes),
         kept_bytes_(nest.kept().size() <= max_kept_slots
                         ? static_cast<int>(nest.kept().size()) * shape.kept_word_bytes
                         : 0),
@@ -82,9 +84,9 @@ class Fitter {
 
   void fit() {
     choose_lanes();
-    shape_.teams = loop_.size() / shape_.length / shape_.row_lanes();
+    shape_.rows = loop_.size() / shape_.length / shape_.row_lanes();
     shape_.is_across ? fit_across() : fit_along();
-    shape_.gather = power_at_most(128 / thread_bytes(), 16);
+    shape_.partials_per_thread = power_at_most(128 / thread_bytes(), 16);
   }
 
  private:
@@ -93,7 +95,7 @@ class Fitter {
     int& lanes = shape_.lanes;
     lanes = std::min(max_positions_, vector_bytes);
     if (shape_.is_across) {
-      lanes = power_at_most((is_ordered_ ? 32 : 64) / fold_bytes_, lanes);
+      lanes = power_at_most((is_ordered_ ? 32 : 64) / accumulator_bytes_, lanes);
       lanes = static_cast<int>(std::gcd<std::int64_t>(lanes, loop_.extents.back()));
     }
     for (const Operand& operand : loop_.operands) {
@@ -136,30 +138,32 @@ class Fitter {
     }
 
     shape_.width = warp_threads;
-    shape_.groups = shape_.teams;
+    shape_.row_blocks = shape_.rows;
     set_steps(steps);
     if (kept_bytes_ > 0 && keep_long_rows()) return;
     set_steps(steps);
     if (shape_.tiles <= block_warps) {
-      shape_.capacity = block_warps;
+      shape_.max_partials = block_warps;
       return set_warps(block_warps);
     }
 
-    shape_.capacity = power_at_most(board_bytes / 2 / fold_bytes_, warp_threads * warp_threads);
+    shape_.max_partials =
+        power_at_most(shared_partials_bytes / 2 / accumulator_bytes_, warp_threads * warp_threads);
     const std::int64_t row_bytes = shape_.length * std::max(loaded_bits_, leader_bits_) / 8;
     // Later passes find a row in L2 if few are under way at once.
-    const bool rereads = !has_one_pass_ && shape_.teams >= chip_.multiprocessors;
-    const bool starves =
-        !rereads && row_bytes > 128 << 10 && shape_.teams < 32 * chip_.multiprocessors;
-    if (shape_.tiles <= shape_.capacity && !starves) {
+    const bool rereads = !has_one_pass_ && shape_.rows >= chip_.multiprocessors;
+    const bool underfills =
+        !rereads && row_bytes > 128 << 10 && shape_.rows < 32 * chip_.multiprocessors;
+    if (shape_.tiles <= shape_.max_partials && !underfills) {
       return set_warps(rereads ? max_block_threads / warp_threads : block_warps);
     }
-    // Parts fit on the board, and are smaller while there are few blocks.
+    // A part has no more tiles than shared memory has partial results, and fewer while there are
+    // few blocks.
     const std::int64_t wanted_blocks = 16 * chip_.multiprocessors;
-    shape_.squads = block_warps;
+    shape_.subwarps = block_warps;
     shape_.tiles_per_part = std::max(
-        power_at_most(std::min(shape_.tiles * shape_.groups / wanted_blocks, shape_.tiles - 1),
-                      shape_.capacity),
+        power_at_most(std::min(shape_.tiles * shape_.row_blocks / wanted_blocks, shape_.tiles - 1),
+                      shape_.max_partials),
         block_warps);
   }
 
@@ -167,20 +171,20 @@ class Fitter {
   void fit_short_rows(std::int64_t vectors, int steps) {
     const int padded = power_at_least(vectors, warp_threads * steps);
     const int vector_bits = shape_.lanes * leader_bits_;
-    // A squad's accesses should cover a sector, while each thread still has a vector's worth.
+    // A subwarp's accesses should cover a sector, while each thread still has a vector's worth.
     const int covering =
         std::min(8 * sector_bytes, padded * vector_bits * vector_bits / (8 * vector_bytes));
     shape_.width = power_at_most(std::max(padded / steps, covering / vector_bits),
                                  std::min(padded, warp_threads));
-    shape_.teams_in_block = block_threads / shape_.width;
-    shape_.groups = ceil_divide(shape_.teams, shape_.teams_in_block);
+    shape_.rows_per_block = block_threads / shape_.width;
+    shape_.row_blocks = ceil_divide(shape_.rows, shape_.rows_per_block);
     shape_.keeps_values = kept_bytes_ > 0;
     set_steps(padded / shape_.width);
   }
 
-  /// As few as take the tiles in the rounds that `most` would.
+  /// The fewest warps that take the tiles in as many rounds as `most` would.
   void set_warps(int most) {
-    shape_.squads = static_cast<int>(ceil_divide(shape_.tiles, ceil_divide(shape_.tiles, most)));
+    shape_.subwarps = static_cast<int>(ceil_divide(shape_.tiles, ceil_divide(shape_.tiles, most)));
     shape_.max_threads = most * warp_threads;
   }
 
@@ -194,18 +198,19 @@ class Fitter {
 
     const int tiles = static_cast<int>(shape_.tiles);
     shape_.keeps_values = true;
-    shape_.squads = tiles <= block_warps ? tiles : warps_in_cluster_block(tiles);
-    shape_.cluster_blocks = static_cast<int>(ceil_divide(tiles, shape_.squads));
-    shape_.capacity =
-        power_at_least(std::max(shape_.cluster_blocks * shape_.squads, block_warps), 1 << 10);
+    shape_.subwarps = tiles <= block_warps ? tiles : warps_in_cluster_block(tiles);
+    shape_.cluster_blocks = static_cast<int>(ceil_divide(tiles, shape_.subwarps));
+    shape_.max_partials =
+        power_at_least(std::max(shape_.cluster_blocks * shape_.subwarps, block_warps), 1 << 10);
     if (tiles > block_warps) shape_.max_threads = shape_.threads();
 
     // A light formula needs 48 registers, and others get 64.
     const bool is_light = tiles > block_warps && element_operands_ <= 2 &&
                           loop_.cost <= max_light_cost && shape_.kept_word_bytes == 4;
     shape_.min_blocks = (is_light ? 1280 : 1024) / shape_.max_threads;
-    shape_.teams_ahead = ceil_divide(std::int64_t{8} * prefetched_bytes * chip_.multiprocessors,
-                                     shape_.length * std::max(loaded_bits_, 8));
+    shape_.prefetch_distance =
+        ceil_divide(std::int64_t{8} * prefetched_bytes * chip_.multiprocessors,
+                    shape_.length * std::max(loaded_bits_, 8));
     return true;
   }
 
@@ -222,66 +227,78 @@ class Fitter {
     const std::int64_t neighbours = loop_.extents.back() / shape_.lanes;
     // Neighbours that fall to two blocks are fetched by both, which a wider block makes rarer.
     const bool straddles = !std::has_single_bit(static_cast<std::uint64_t>(neighbours));
-    const int wide = power_at_least(std::min(shape_.teams, (straddles ? 4 : 1) * neighbours),
+    const int wide = power_at_least(std::min(shape_.rows, (straddles ? 4 : 1) * neighbours),
                                     std::max(run_bytes * 8 / (shape_.lanes * leader_bits_), 1));
-    const int most_threads = power_at_most(2 * board_bytes / thread_bytes(), max_threads_that_keep);
-    // To keep its values a team needs a squad for each tile, which leaves the block narrow.
+    const int most_threads =
+        power_at_most(2 * shared_partials_bytes / thread_bytes(), max_threads_that_keep);
+    // To keep its values a row needs a thread for each tile, which leaves the block narrow.
     const int narrow =
         power_at_least(ceil_divide(8 * sector_bytes, shape_.lanes * leader_bits_), wide);
     int threads = std::min(most_threads, block_threads);
     shape_.keeps_values = kept_bytes_ > 0 && shape_.tiles * narrow <= most_threads;
     if (shape_.keeps_values) {
-      shape_.squads = static_cast<int>(shape_.tiles);
-      threads = power_at_least(std::max(threads, 2 * narrow * shape_.squads), most_threads);
+      shape_.subwarps = static_cast<int>(shape_.tiles);
+      threads = power_at_least(std::max(threads, 2 * narrow * shape_.subwarps), most_threads);
     } else {
-      choose_run(std::max(threads / wide, 1));
+      choose_tiles_per_thread(std::max(threads / wide, 1));
     }
-    shape_.capacity = power_at_least(shape_.squads, threads);
-    shape_.teams_in_block = shape_.width = threads / shape_.capacity;
+    shape_.max_partials = power_at_least(shape_.subwarps, threads);
+    shape_.rows_per_block = shape_.width = threads / shape_.max_partials;
     shape_.max_threads = threads;
     shape_.min_blocks = max_threads_that_keep / threads;
-    shape_.groups = ceil_divide(shape_.teams, shape_.width);
+    shape_.row_blocks = ceil_divide(shape_.rows, shape_.width);
     if (shape_.parts() == 1) return;
-    shape_.capacity = std::max(
-        {power_at_most(board_bytes / (thread_bytes() * shape_.width), 1 << 12), shape_.squads, 2});
+    shape_.max_partials =
+        std::max({power_at_most(shared_partials_bytes / (thread_bytes() * shape_.width), 1 << 12),
+                  shape_.subwarps, 2});
   }
 
-  /// Runs are as long as registers allow, while they leave enough threads to fill the chip.
-  void choose_run(int most_squads) {
+  /// A thread takes as many tiles as registers allow, while enough threads are left to fill the
+  /// chip.
+  void choose_tiles_per_thread(int most_subwarps) {
     const std::int64_t wanted_threads =
         std::int64_t{max_block_threads} * chip_.multiprocessors *
         power_at_most(8 * vector_bytes / (shape_.lanes * leader_bits_), 8);
-    const int most_depth = is_ordered_ ? std::clamp(max_waiting_bytes / thread_bytes(), 1, 6) : 10;
-    std::int64_t& run = shape_.run;
-    const auto runs = [&] { return ceil_divide(shape_.tiles, run); };
+    const int max_stack_depth =
+        is_ordered_ ? std::clamp(max_stack_bytes / thread_bytes(), 1, 6) : 10;
+    std::int64_t& tiles_per_thread = shape_.tiles_per_thread;
+    const auto threads_per_row = [&] { return ceil_divide(shape_.tiles, tiles_per_thread); };
     // A second launch would cost a small loop more than its idle threads do.
-    const auto would_split = [&] { return loop_.bytes() < 1 << 20 && 2 * runs() > most_squads; };
-    // The last of a few runs may be much shorter than the others.
-    const auto is_uneven = [&] { return runs() > 1 && 2 * runs() <= most_squads && runs() <= 4; };
-    // The last of a few blocks may leave most of its squads idle.
-    const auto idles = [&] {
-      return runs() > most_squads && 5 * runs() < 4 * round_up(runs(), most_squads);
+    const auto would_split = [&] {
+      return loop_.bytes() < 1 << 20 && 2 * threads_per_row() > most_subwarps;
     };
-    run = power_at_least(shape_.tiles, 1 << most_depth);
-    while (run > 1 &&
-           (is_uneven() || idles() || (shape_.teams * runs() < wanted_threads && !would_split()))) {
-      run /= 2;
+    // The last of a few threads may have far fewer tiles than the others.
+    const auto is_uneven = [&] {
+      return threads_per_row() > 1 && 2 * threads_per_row() <= most_subwarps &&
+             threads_per_row() <= 4;
+    };
+    // The last of a few blocks may leave most of its threads idle.
+    const auto idles = [&] {
+      return threads_per_row() > most_subwarps &&
+             5 * threads_per_row() < 4 * round_up(threads_per_row(), most_subwarps);
+    };
+    tiles_per_thread = power_at_least(shape_.tiles, 1 << max_stack_depth);
+    while (tiles_per_thread > 1 &&
+           (is_uneven() || idles() ||
+            (shape_.rows * threads_per_row() < wanted_threads && !would_split()))) {
+      tiles_per_thread /= 2;
     }
-    shape_.depth = is_ordered_ && run > 1 ? most_depth : 0;
-    shape_.squads = static_cast<int>(std::min<std::int64_t>(runs(), most_squads));
-    shape_.tiles_per_part = shape_.squads * run;
+    shape_.stack_depth = is_ordered_ && tiles_per_thread > 1 ? max_stack_depth : 0;
+    shape_.subwarps = static_cast<int>(std::min<std::int64_t>(threads_per_row(), most_subwarps));
+    shape_.tiles_per_part = shape_.subwarps * tiles_per_thread;
   }
 
   /// Of a thread's totals.
-  int thread_bytes() const { return fold_bytes_ * shape_.row_lanes(); }
+  int thread_bytes() const { return accumulator_bytes_ * shape_.row_lanes(); }
 
   RowShape& shape_;
   const Loop& loop_;
   const Chip& chip_;
   bool has_one_pass_;
   bool is_ordered_;
-  /// For one element: of all the folds, and of the kept values if there are few enough to keep.
-  int fold_bytes_;
+  /// For one element: of all the accumulators, and of the kept values if there are few enough to
+  /// keep.
+  int accumulator_bytes_;
   int kept_bytes_;
   int max_positions_;
   bool stores_elements_ = false;
@@ -299,7 +316,7 @@ bool is_bulk_in_rows(const Loop& loop, const Operand& operand) {
 RowShape::RowShape(const Loop& loop, const kernel::Nest& nest, const Chip& chip)
     : is_across(loop.is_across()),
       length(loop.row_length()),
-      fold_word_bytes(word_bytes(nest.accumulators())),
+      accumulator_word_bytes(word_bytes(nest.accumulators())),
       kept_word_bytes(word_bytes(nest.kept())) {
   Fitter(*this, loop, nest, chip).fit();
 }

@@ -15,43 +15,47 @@ struct RowShape {
   int lanes = 1;
   int width = 1;
   int steps = 1;
-  /// Of a team, in each of its blocks.
-  int squads = 1;
+  /// That share a row, in each of its blocks.
+  int subwarps = 1;
   int cluster_blocks = 1;
-  /// Across rows, the teams of a block lie side by side. Along them only short rows share one.
-  int teams_in_block = 1;
+  /// Across rows, the rows of a block lie side by side. Along them only short rows share a block.
+  int rows_per_block = 1;
   /// The most that the kernel is compiled for.
   int max_threads = block_threads;
   /// The blocks that must fit on a multiprocessor.
   int min_blocks = 1;
 
-  std::int64_t teams = 0;
-  std::int64_t groups = 0;
-  /// How far ahead a cluster prefetches.
-  std::int64_t teams_ahead = 0;
+  /// Across rows, the `lanes` neighbours that a thread takes count as one.
+  std::int64_t rows = 0;
+  /// The blocks, or clusters, for one part of every row.
+  std::int64_t row_blocks = 0;
+  /// How many rows ahead a cluster prefetches.
+  std::int64_t prefetch_distance = 0;
   std::int64_t tiles = 0;
   std::int64_t tiles_per_part = 0;
-  /// Across rows, the neighbouring tiles that one squad takes. If order matters, 2^`depth` at most.
-  std::int64_t run = 1;
-  int depth = 0;
-  /// The totals that a team's board holds, and how many of the workspace's make one of them.
-  int capacity = 1;
-  int gather = 1;
+  /// Across rows, the neighbouring tiles that one thread takes. If order matters, 2^`stack_depth`
+  /// at most.
+  std::int64_t tiles_per_thread = 1;
+  int stack_depth = 0;
+  /// The partial results of a row that shared memory holds, and how many of the workspace's a
+  /// thread combines into one of those.
+  int max_partials = 1;
+  int partials_per_thread = 1;
 
-  /// Of the values of folds, and of kept values.
-  int fold_word_bytes;
+  /// Of an accumulator, and of a kept value.
+  int accumulator_word_bytes;
   int kept_word_bytes;
   bool keeps_values = false;
 
   Access access_of(const kernel::Loop& loop, const kernel::Operand& operand) const;
-  int threads() const { return squads * teams_in_block * (is_across ? 1 : width); }
+  int threads() const { return subwarps * rows_per_block * (is_across ? 1 : width); }
   int row_lanes() const { return is_across ? lanes : 1; }
   int tile_length() const { return is_across ? steps : width * lanes * steps; }
   std::int64_t parts() const { return ceil_divide(tiles, tiles_per_part); }
-  bool is_looped() const { return tiles > std::int64_t{squads} * cluster_blocks; }
-  /// Whether some squad has less than a whole tile.
-  bool is_ragged() const {
-    return length % tile_length() != 0 || tiles < std::int64_t{squads} * cluster_blocks;
+  bool is_looped() const { return tiles > std::int64_t{subwarps} * cluster_blocks; }
+  /// Whether some subwarp has less than a whole tile.
+  bool has_partial_tile() const {
+    return length % tile_length() != 0 || tiles < std::int64_t{subwarps} * cluster_blocks;
   }
 };
 

@@ -62,70 +62,71 @@ class Rows final : public Skeleton {
          {stage.pass, stage.count, stage.source, stage.parts, stage.destination}) {
       arguments.push_back(static_cast<std::uint64_t>(value));
     }
-    return shape_.groups * stage.parts * shape_.cluster_blocks;
+    return shape_.row_blocks * stage.parts * shape_.cluster_blocks;
   }
 
   void define_class() {
-    const bool has_stubs = !shape_.is_across && shape_.length % shape_.lanes != 0;
+    const bool has_tail = !shape_.is_across && shape_.length % shape_.lanes != 0;
     define("is_across", shape_.is_across);
     define("lanes", shape_.lanes);
     define("width", shape_.width);
     define("steps", shape_.steps);
-    define("teams_in_block", shape_.teams_in_block);
+    define("rows_per_block", shape_.rows_per_block);
     define("max_threads", shape_.max_threads);
     define("min_blocks", shape_.min_blocks);
     define("kept_count", shape_.keeps_values ? std::ssize(nest_.kept()) : 0);
-    define("has_board", shape_.squads > 1 || shape_.parts() > 1);
-    define("capacity", shape_.capacity);
-    define("gather", shape_.gather);
+    define("has_shared_partials", shape_.subwarps > 1 || shape_.parts() > 1);
+    define("max_partials", shape_.max_partials);
+    define("partials_per_thread", shape_.partials_per_thread);
     define("is_looped", shape_.is_looped());
     define("is_split", shape_.parts() > 1);
     define("cluster_blocks", shape_.cluster_blocks);
-    define("depth", shape_.depth);
-    define("is_ragged", shape_.is_ragged());
-    define("has_stubs", has_stubs);
+    define("stack_depth", shape_.stack_depth);
+    define("has_partial_tile", shape_.has_partial_tile());
+    define("has_tail", has_tail);
     for (const Operand& operand : loop().operands) {
       const bool is_streamed = operand.role == kernel::Role::load && operand.bits >= 8 &&
                                is_bulk_in_rows(loop(), operand);
       // Threads that lie less than a word apart keep too few bytes in flight.
-      const bool trickles = !shape_.is_across && shape_.is_looped() &&
-                            shape_.lanes * std::abs(operand.strides.back()) * operand.bits < 32;
+      const bool is_sparse = !shape_.is_across && shape_.is_looped() &&
+                             shape_.lanes * std::abs(operand.strides.back()) * operand.bits < 32;
       add_operand({.access = shape_.access_of(loop(), operand),
-                   .group = is_streamed && (shape_.cluster_blocks > 1 || trickles)});
+                   .group = is_streamed && (shape_.cluster_blocks > 1 || is_sparse)});
     }
   }
 
-  /// The workspace holds each pass's totals, and then two rooms that the stages write in turn.
+  /// The workspace holds each pass's totals, and then two buffers that the stages write in turn.
   void plan_stages() {
-    std::size_t most_folds = 1;
+    std::size_t most_accumulators = 1;
     for (const kernel::Region& pass : nest_.regions)
-      most_folds = std::max(most_folds, pass.accumulator_count);
-    totals_bytes_ = round_up(shape_.teams * shape_.row_lanes() * shape_.fold_word_bytes *
-                                 static_cast<std::int64_t>(most_folds),
+      most_accumulators = std::max(most_accumulators, pass.accumulator_count);
+    totals_bytes_ = round_up(shape_.rows * shape_.row_lanes() * shape_.accumulator_word_bytes *
+                                 static_cast<std::int64_t>(most_accumulators),
                              vector_bytes);
     const std::int64_t parts = shape_.parts();
-    const std::int64_t fan_in = std::int64_t{shape_.capacity} * shape_.gather;
-    const std::int64_t first_room = std::ssize(nest_.regions) * totals_bytes_;
-    const std::int64_t second_room = first_room + parts * totals_bytes_;
-    workspace_bytes_ = second_room + ceil_divide(parts, fan_in) * totals_bytes_;
+    const std::int64_t fan_in = std::int64_t{shape_.max_partials} * shape_.partials_per_thread;
+    const std::int64_t first_buffer = std::ssize(nest_.regions) * totals_bytes_;
+    const std::int64_t second_buffer = first_buffer + parts * totals_bytes_;
+    workspace_bytes_ = second_buffer + ceil_divide(parts, fan_in) * totals_bytes_;
 
     for (std::int64_t pass = 0; pass < std::ssize(nest_.regions); ++pass) {
-      stages_.push_back({.pass = pass, .parts = parts, .destination = first_room});
+      stages_.push_back({.pass = pass, .parts = parts, .destination = first_buffer});
       while (nest_.regions[pass].accumulator_count > 0 && stages_.back().parts > 1) {
         const Stage last = stages_.back();
         const std::int64_t left = ceil_divide(last.parts, fan_in);
-        const std::int64_t free_room = last.destination == first_room ? second_room : first_room;
+        const std::int64_t free_buffer =
+            last.destination == first_buffer ? second_buffer : first_buffer;
         stages_.push_back({pass, last.parts, last.destination, left,
-                           left == 1 ? pass * totals_bytes_ : free_room});
+                           left == 1 ? pass * totals_bytes_ : free_buffer});
       }
     }
   }
 
   void pass_geometry() {
-    set_grid(shape_.groups, loop().size());
+    set_grid(shape_.row_blocks, loop().size());
     for (const std::int64_t value :
-         {shape_.length, shape_.teams, shape_.groups, shape_.tiles, shape_.tiles_per_part,
-          shape_.run, shape_.teams_ahead, totals_bytes_}) {
+         {shape_.length, shape_.rows, shape_.row_blocks, shape_.tiles, shape_.tiles_per_part,
+          shape_.tiles_per_thread, shape_.prefetch_distance, totals_bytes_}) {
       pass(value);
     }
     Axes axes;
@@ -148,27 +149,27 @@ class Rows final : public Skeleton {
       table += fmt::format("{{{}, {}, {}}}, ", pass.first_accumulator, pass.accumulator_count,
                            pass.is_ordered);
     }
-    for (const kernel::Slot& fold : nest_.accumulators())
-      identities += fmt::format("{:#x}, ", fold.identity);
+    for (const kernel::Slot& accumulator : nest_.accumulators())
+      identities += fmt::format("{:#x}, ", accumulator.identity);
     const std::size_t count = nest_.regions.size();
     const auto [deciding_pass, usual_count, slot] =
         nest_.fallback.value_or(kernel::Fallback{count, count, 0});
     return fmt::format(R"(#define FW_CLUSTER {}
-using FoldWord = u{};
+using AccumulatorWord = u{};
 using KeptWord = u{};
 constexpr int row_lanes = {}, operand_ports = {}, first_kept_port = {}, pass_count = {};
 constexpr int deciding_pass = {}, usual_count = {}, decision_port = {};
 constexpr Pass passes[] = {{{}}};
 
-FW_INLINE FoldWord identity_of(int fold) {{
-  constexpr FoldWord identities[] = {{{}0}};
-  return identities[fold];
+FW_INLINE AccumulatorWord identity_of(int accumulator) {{
+  constexpr AccumulatorWord identities[] = {{{}0}};
+  return identities[accumulator];
 }}
 )",
                        shape_.cluster_blocks > 1 ? "__cluster_dims__(cluster_blocks, 1, 1)" : "",
-                       8 * shape_.fold_word_bytes, 8 * shape_.kept_word_bytes, shape_.row_lanes(),
-                       nest_.operand_ports, nest_.port_of(nest_.first_kept), count, deciding_pass,
-                       usual_count, nest_.port_of(slot), table, identities);
+                       8 * shape_.accumulator_word_bytes, 8 * shape_.kept_word_bytes,
+                       shape_.row_lanes(), nest_.operand_ports, nest_.port_of(nest_.first_kept),
+                       count, deciding_pass, usual_count, nest_.port_of(slot), table, identities);
   }
 
   std::string print_programs(std::span<const ir::Program> programs) const override {

@@ -1,15 +1,15 @@
-// The skeleton for row programs. A squad takes a row a tile at a time, in `steps` steps, and the
-// squads that share a row are its team.
+// The skeleton for row programs. A subwarp takes a row a tile at a time, in `steps` steps. Several
+// subwarps may share a row.
 //
-// Along rows a squad is `width` threads of a warp, and a thread's lanes are neighbours in the row.
-// Across rows a squad is one thread, its lanes are in different rows, and `width` teams lie side by
-// side in a block.
+// Along rows, a subwarp is `width` threads of a warp, and a thread's lanes are neighbours in the
+// row. Across rows, a subwarp is one thread, and `width` threads lie side by side in a block. A
+// thread's lanes are then in neighbouring rows, which count as one in the numbering of rows.
 //
-// Values kept between passes stay in registers. On Hopper a team can fill a cluster of blocks,
-// whose registers hold a long row.
+// Values kept between passes stay in registers. From Hopper on, the registers of a cluster of
+// blocks can hold a long row.
 //
 // A row that is split has a block for each part. Each pass is then a launch, and further launches
-// combine the parts' totals in the workspace.
+// combine the partial results in the workspace. Each of those launches is a stage.
 
 /// In `strides`. It comes after the axes that tell rows apart.
 constexpr int reduced_axis = rank - 1;
@@ -34,15 +34,15 @@ struct Arguments {
   Stage stage;
   i64 unused;
   i64 length;
-  i64 teams;
+  i64 rows;
   /// The blocks for one part of every row.
-  i64 groups;
+  i64 row_blocks;
   i64 tiles;
   i64 tiles_per_part;
   /// Across rows, the neighbouring tiles that one squad takes.
   i64 run;
   /// How far ahead a cluster prefetches.
-  i64 teams_ahead;
+  i64 prefetch_distance;
   /// The workspace starts with this much for each pass's final totals.
   i64 totals_bytes;
   /// In teams.
@@ -50,15 +50,15 @@ struct Arguments {
   i64 strides[operand_count][rank];
 };
 
-/// Where a team's rows start.
+/// Where a row starts.
 class Origin {
  public:
-  FW_INLINE Origin(const Arguments& arguments, Index team) : arguments_(arguments) {
+  FW_INLINE Origin(const Arguments& arguments, Index row) : arguments_(arguments) {
 #pragma unroll
     for (int axis = reduced_axis - 1; axis > 0; --axis) {
-      position_[axis] = arguments.extents[axis].peel(team);
+      position_[axis] = arguments.extents[axis].peel(row);
     }
-    position_[0] = team;
+    position_[0] = row;
     position_[reduced_axis - 1] *= row_lanes;
   }
 
@@ -79,29 +79,29 @@ class Origin {
 
 /// A thread's elements of one operand: `length` steps of `count` lanes, from element `first` on.
 template <int id, int count, int length>
-class Strip {
+class OperandTile {
   // Across rows, a warp's single elements may be only part of a line.
-  using Piece = Fragment<id, count, is_across && count == 1>;
+  using Vector = Fragment<id, count, is_across && count == 1>;
   using Count = Unsigned<8 * sizeof(Index)>;
   static constexpr int repeat = operands[id].repeat;
 
  public:
-  FW_INLINE Strip(const Arguments& arguments, const Origin& origin, Index first)
-      : lane_stride_(Piece::lane_stride(arguments.strides[id][lane_axis])),
+  FW_INLINE OperandTile(const Arguments& arguments, const Origin& origin, Index first)
+      : lane_stride_(Vector::lane_stride(arguments.strides[id][lane_axis])),
         stride_(is_across || repeat > 1 ? Index(arguments.strides[id][reduced_axis])
                                         : lane_stride_),
         phase_(Count(first) % repeat),
-        start_(Piece::advance(origin.address<id>(), Index(Count(first) / repeat) * stride_)) {}
+        start_(Vector::advance(origin.address<id>(), Index(Count(first) / repeat) * stride_)) {}
 
-  FW_INLINE Piece& at(int step) { return fragments_[step]; }
+  FW_INLINE Vector& at(int step) { return fragments_[step]; }
 
   /// The row has `left` elements from the step on.
   FW_INLINE void load(int step, Index left) {
     if constexpr (operands[id].access == Access::shifted) {
       at(step).load_around(left, address(step));
-    } else if (left >= (has_stubs ? count : 1)) {
+    } else if (left >= (has_tail ? count : 1)) {
       at(step).load(start_, lane_stride_, offset(step));
-    } else if constexpr (has_stubs) {
+    } else if constexpr (has_tail) {
       at(step).load_first(left, address(step), lane_stride_);
     }
   }
@@ -111,15 +111,15 @@ class Strip {
   }
 
   FW_INLINE void store(int step, Index left) {
-    if (left >= (has_stubs ? count : 1)) {
+    if (left >= (has_tail ? count : 1)) {
       at(step).store(address(step), lane_stride_);
-    } else if constexpr (has_stubs) {
+    } else if constexpr (has_tail) {
       at(step).store_first(left, address(step), lane_stride_);
     }
   }
 
  private:
-  FW_INLINE char* address(int step) const { return Piece::advance(start_, offset(step)); }
+  FW_INLINE char* address(int step) const { return Vector::advance(start_, offset(step)); }
 
   FW_INLINE i64 offset(int step) const {
     const int distance = step * step_length;
@@ -131,7 +131,7 @@ class Strip {
   Index stride_;
   u32 phase_;
   char* start_;
-  Piece fragments_[length];
+  Vector fragments_[length];
 };
 
 /// The values that a thread keeps from one pass for a later one. It then takes only one tile.
@@ -155,19 +155,19 @@ class Kept {
   KeptWord words_[kept_count + 1][steps * lanes] = {};
 };
 
-/// One thread's share of a team's work.
-class Member {
+/// One thread's share of the work on a row.
+class RowThread {
  public:
-  /// Threads past the last team repeat its work without storing, since the others wait for them.
-  FW_INLINE Member(const Arguments& arguments, Index group, Index part)
+  /// Threads past the last row repeat its work without storing, since the others wait for them.
+  FW_INLINE RowThread(const Arguments& arguments, Index row_block, Index part)
       : arguments_(arguments),
         part_(part),
-        squad_(find_squad()),
-        team_(group * teams_in_block + (is_across   ? threadIdx.x % width
-                                        : has_board ? 0
-                                                    : threadIdx.x / width)),
-        exists_(teams_in_block == 1 || team_ < Index(arguments.teams)),
-        origin_(arguments, exists_ ? team_ : Index(arguments.teams) - 1) {}
+        subwarp_(find_subwarp()),
+        row_(row_block * rows_per_block + (is_across             ? threadIdx.x % width
+                                           : has_shared_partials ? 0
+                                                                 : threadIdx.x / width)),
+        in_bounds_(rows_per_block == 1 || row_ < Index(arguments.rows)),
+        origin_(arguments, in_bounds_ ? row_ : Index(arguments.rows) - 1) {}
 
   template <int pass = 0, bool falls_back = false>
   FW_INLINE void take_whole_rows() {
@@ -175,57 +175,58 @@ class Member {
       if (__builtin_expect(decide(), false)) return take_whole_rows<usual_count, true>();
     }
     if constexpr (pass < (falls_back ? pass_count : usual_count)) {
-      learn(start_and_sweep<pass>());
+      set_totals(run_pass<pass>());
       take_whole_rows<pass + 1, falls_back>();
     } else {
       store_rows<falls_back>();
     }
   }
 
-  /// Every pass has its launches, in which the blocks that do not take it only decide so.
+  /// Every pass is launched, whether or not a row takes the fallback. A block that skips the pass
+  /// only decides so.
   template <int pass = 0>
   FW_INLINE void take_part(bool falls_back = false) {
     const Stage& stage = arguments_.stage;
     if constexpr (has_fallback && pass == deciding_pass) falls_back = decide();
     if constexpr (pass + 1 < pass_count) {
       if (stage.pass > pass) {
-        if (exists_) learn(total_at<pass>(pass * arguments_.totals_bytes, 0, 1));
+        if (in_bounds_) set_totals(total_at<pass>(pass * arguments_.totals_bytes, 0, 1));
         return take_part<pass + 1>(falls_back);
       }
     }
     if (pass < deciding_pass || falls_back == (pass >= usual_count)) take_part_of<pass>();
-    if (pass + 1 < pass_count || part_ != 0 || (has_folds<pass> && stage.parts > 1)) return;
+    if (pass + 1 < pass_count || part_ != 0 || (has_accumulators<pass> && stage.parts > 1)) return;
     falls_back ? store_rows<has_fallback>() : store_rows<false>();
   }
 
  private:
   static constexpr bool has_fallback = usual_count < pass_count;
 
-  static FW_INLINE int squads() { return blockDim.x / width; }
-  static FW_INLINE int place_in_squad() { return is_across ? 0 : threadIdx.x % width; }
-  FW_INLINE bool leads() const { return exists_ && squad_ == 0 && place_in_squad() == 0; }
+  static FW_INLINE int subwarps() { return blockDim.x / width; }
+  static FW_INLINE int rank_in_subwarp() { return is_across ? 0 : threadIdx.x % width; }
+  FW_INLINE bool is_leader() const { return in_bounds_ && subwarp_ == 0 && rank_in_subwarp() == 0; }
 
-  static FW_INLINE int find_squad() {
-    if constexpr (!has_board) return 0;
-    return is_across ? threadIdx.x / width : rank_in_cluster() * squads() + warp_number();
+  static FW_INLINE int find_subwarp() {
+    if constexpr (!has_shared_partials) return 0;
+    return is_across ? threadIdx.x / width : rank_in_cluster() * subwarps() + warp_index();
   }
 
   template <int pass>
-  FW_INLINE void learn(const Totals<pass>& totals) {
+  FW_INLINE void set_totals(const Accumulators<pass>& totals) {
 #pragma unroll
-    for (int row = 0; row < row_lanes; ++row) totals.to_ports(row, ports_[row]);
+    for (int lane = 0; lane < row_lanes; ++lane) totals.to_ports(lane, ports_[lane]);
   }
 
   template <int pass>
   FW_INLINE void take_part_of() {
-    if constexpr (has_folds<pass>) {
+    if constexpr (has_accumulators<pass>) {
       const Stage& stage = arguments_.stage;
-      const Totals<pass> totals =
-          stage.count == 0 ? start_and_sweep<pass>() : gather_totals<pass>();
-      if (leads()) total_at<pass>(stage.destination, part_, stage.parts) = totals;
-      learn(totals);
+      const Accumulators<pass> totals =
+          stage.count == 0 ? run_pass<pass>() : reduce_partials<pass>();
+      if (is_leader()) total_at<pass>(stage.destination, part_, stage.parts) = totals;
+      set_totals(totals);
     } else {
-      start_and_sweep<pass>();
+      run_pass<pass>();
     }
   }
 
@@ -236,7 +237,7 @@ class Member {
 
   template <bool falls_back>
   FW_INLINE void store_rows() {
-    if (leads()) run_row_program<3 * pass_count + falls_back>();
+    if (is_leader()) run_row_program<3 * pass_count + falls_back>();
   }
 
   /// Whether to take the fallback. Threads that wait for each other in a pass get the same answer.
@@ -245,206 +246,214 @@ class Member {
     run_row_program<number>();
     bool is_needed = false;
 #pragma unroll
-    for (int row = 0; row < row_lanes; ++row)
-      is_needed |= exists_ && ports_[row][decision_port] != 0;
-    if constexpr (is_across && has_board) return __syncthreads_or(is_needed);
-    if constexpr (!is_across && !has_board) return __any_sync(~0U, is_needed);
+    for (int lane = 0; lane < row_lanes; ++lane)
+      is_needed |= in_bounds_ && ports_[lane][decision_port] != 0;
+    if constexpr (is_across && has_shared_partials) return __syncthreads_or(is_needed);
+    if constexpr (!is_across && !has_shared_partials) return __any_sync(~0U, is_needed);
     return is_needed;
   }
 
   template <class Code, int... id>
   FW_INLINE void run_on(Ids<id...>) {
-    run_on_rows<Code>(Strip<id, row_lanes, 1>(arguments_, origin_, 0)...);
+    run_on_rows<Code>(OperandTile<id, row_lanes, 1>(arguments_, origin_, 0)...);
   }
 
-  template <class Code, class... Strips>
-  FW_INLINE void run_on_rows(Strips... strips) {
-    (strips.load(0, lanes), ...);
+  template <class Code, class... OperandTiles>
+  FW_INLINE void run_on_rows(OperandTiles... tiles) {
+    (tiles.load(0, lanes), ...);
     Faults faults;
 #pragma unroll
-    for (int row = 0; row < row_lanes; ++row) {
-      (strips.at(0).to_ports(row, ports_[row]), ...);
-      Code::run(ports_[row], arguments_.scalars, faults, exists_);
-      (strips.at(0).from_ports(row, ports_[row]), ...);
+    for (int lane = 0; lane < row_lanes; ++lane) {
+      (tiles.at(0).to_ports(lane, ports_[lane]), ...);
+      Code::run(ports_[lane], arguments_.scalars, faults, in_bounds_);
+      (tiles.at(0).from_ports(lane, ports_[lane]), ...);
     }
-    (strips.store(0, lanes), ...);
+    (tiles.store(0, lanes), ...);
   }
 
   template <int pass>
-  FW_INLINE Totals<pass> start_and_sweep() {
+  FW_INLINE Accumulators<pass> run_pass() {
     run_row_program<3 * pass>();
-    return sweep<pass>();
+    return run_elements<pass>();
   }
 
-  /// Runs the element program on the team's rows, or on this block's part of them.
+  /// Runs the element program on the row, or on this block's part of it.
   template <int pass>
-  FW_INLINE Totals<pass> sweep() {
+  FW_INLINE Accumulators<pass> run_elements() {
     const Index first = is_split ? part_ * Index(arguments_.tiles_per_part) : 0;
     const int count = min(Index(arguments_.tiles_per_part), Index(arguments_.tiles) - first);
-    int posts = count;
+    int partials = count;
     if constexpr (!is_looped) {
-      const Totals<pass> totals = take_tile<pass>(squad_);
-      if constexpr (!has_board) return totals;
-      post(squad_, totals);
+      const Accumulators<pass> totals = take_tile<pass>(subwarp_);
+      if constexpr (!has_shared_partials) return totals;
+      store_partial(subwarp_, totals);
     } else if constexpr (is_across) {
-      const int run = arguments_.run, start = squad_ * run;
-      const Totals<pass> totals = fold_run<pass>(
-          min(run, count - start), [&](int i) { return take_tile<pass>(first + start + i); });
-      if constexpr (!has_board) return totals;
-      post(squad_, totals);
-      posts = squads();
+      const int share = arguments_.tiles_per_thread, start = subwarp_ * share;
+      const Accumulators<pass> totals = reduce_tiles<pass>(
+          min(share, count - start), [&](int i) { return take_tile<pass>(first + start + i); });
+      if constexpr (!has_shared_partials) return totals;
+      store_partial(subwarp_, totals);
+      partials = subwarps();
     } else {
 #pragma unroll 1
-      for (int i = squad_; i < count; i += squads()) {
-        const int next = i + squads();
-        if (pass == 0 && next < count) prefetch(team_, first + next, Program<1>::Operands{});
-        post(i, take_tile<pass>(first + i));
+      for (int i = subwarp_; i < count; i += subwarps()) {
+        const int next = i + subwarps();
+        if (pass == 0 && next < count) prefetch(row_, first + next, Program<1>::Operands{});
+        store_partial(i, take_tile<pass>(first + i));
       }
     }
-    if constexpr (has_board && has_folds<pass>) return Board<pass>::fold(posts);
+    if constexpr (has_shared_partials && has_accumulators<pass>)
+      return SharedReduce<pass>::reduce(partials);
     return {};
   }
 
   template <int pass>
-  FW_INLINE void post(int position, const Totals<pass>& totals) const {
+  FW_INLINE void store_partial(int position, const Accumulators<pass>& totals) const {
     if constexpr (cluster_blocks > 1 && pass == 0) {
       // Its blocks all wait for memory at once, so L2 fetches a later cluster's row.
-      prefetch(team_ + Index(arguments_.teams_ahead), squad_, Program<1>::Operands{});
+      prefetch(row_ + Index(arguments_.prefetch_distance), subwarp_, Program<1>::Operands{});
       wait_for_cluster();
     }
-    if constexpr (has_board && has_folds<pass>) Board<pass>::post(position, totals);
+    if constexpr (has_shared_partials && has_accumulators<pass>)
+      SharedReduce<pass>::store_partial(position, totals);
   }
 
   template <int pass>
-  FW_INLINE Totals<pass> take_tile(Index tile) {
-    if (is_across && !exists_) return {};
+  FW_INLINE Accumulators<pass> take_tile(Index tile) {
+    if (is_across && !in_bounds_) return {};
     const typename Program<3 * pass + 1>::Operands ids;
-    const Index room = Index(arguments_.length) - tile * tile_length;
+    const Index remaining = Index(arguments_.length) - tile * tile_length;
     // Whole tiles have code of their own, with no tests.
-    if (is_ragged && (!(has_board || is_looped) || room < tile_length)) {
-      return room > 0 ? take_tile<pass, true>(tile, room, ids) : Totals<pass>::identity();
+    if (has_partial_tile && (!(has_shared_partials || is_looped) || remaining < tile_length)) {
+      return remaining > 0 ? take_tile<pass, true>(tile, remaining, ids)
+                           : Accumulators<pass>::identity();
     }
     return take_tile<pass, false>(tile, tile_length, ids);
   }
 
-  template <int pass, bool is_cut, int... id>
-  FW_INLINE Totals<pass> take_tile(Index tile, Index room, Ids<id...>) {
-    const Index first = tile * tile_length + place_in_squad() * lanes;
-    return take_steps<pass, is_cut>(room, Strip<id, lanes, steps>(arguments_, origin_, first)...);
+  template <int pass, bool is_partial, int... id>
+  FW_INLINE Accumulators<pass> take_tile(Index tile, Index remaining, Ids<id...>) {
+    const Index first = tile * tile_length + rank_in_subwarp() * lanes;
+    return take_steps<pass, is_partial>(
+        remaining, OperandTile<id, lanes, steps>(arguments_, origin_, first)...);
   }
 
-  /// The row has `room` elements from the tile's start on. All loads are in flight before the first
-  /// is used.
-  template <int pass, bool is_cut, class... Strips>
-  FW_INLINE Totals<pass> take_steps(Index room, Strips... strips) {
+  /// The row has `remaining` elements from the tile's start on. All loads are in flight before the
+  /// first is used.
+  template <int pass, bool is_partial, class... OperandTiles>
+  FW_INLINE Accumulators<pass> take_steps(Index remaining, OperandTiles... tiles) {
     const auto left_at = [&](int step) {
-      return is_cut ? room - place_in_squad() * lanes - step * step_length : lanes;
+      return is_partial ? remaining - rank_in_subwarp() * lanes - step * step_length : lanes;
     };
 #pragma unroll
     for (int step = 0; step < steps; ++step) {
-      (strips.load(step, left_at(step)), ...);
+      (tiles.load(step, left_at(step)), ...);
     }
     // A branch for each step would keep them from overlapping. Short of registers, the compiler
     // would even move the first pass's loads behind the branches.
-    constexpr bool branches = is_cut && steps >= 4 && (pass > 0 || kept_count == 0);
+    constexpr bool branches = is_partial && steps >= 4 && (pass > 0 || kept_count == 0);
     constexpr int share = branches ? steps / 4 : steps;
-    // Blanking many lanes costs as much as folding them, and only the row's last step needs it.
-    constexpr bool spares_whole_steps = is_cut && has_stubs && lanes >= 8 && !is_looped;
-    return fold_steps<pass, share>(room, [&](int step) {
-      if (spares_whole_steps && room >= (step + 1) * step_length)
-        return take_step<pass, false>(step, lanes, strips...);
-      return take_step<pass, is_cut>(step, left_at(step), strips...);
+    // Masking many lanes costs as much as reducing them, and only the row's last step needs it.
+    constexpr bool skips_masks = is_partial && has_tail && lanes >= 8 && !is_looped;
+    return reduce_steps<pass, share>(remaining, [&](int step) {
+      if (skips_masks && remaining >= (step + 1) * step_length)
+        return take_step<pass, false>(step, lanes, tiles...);
+      return take_step<pass, is_partial>(step, left_at(step), tiles...);
     });
   }
 
-  template <int pass, bool is_cut, class... Strips>
-  FW_INLINE Totals<pass> take_step(int step, Index left, Strips&... strips) {
+  template <int pass, bool is_partial, class... OperandTiles>
+  FW_INLINE Accumulators<pass> take_step(int step, Index left, OperandTiles&... tiles) {
     using Code = Program<3 * pass + 1>;
-    Totals<pass> totals = {};
-    Totals<pass, 1> singles[lanes] = {};
+    Accumulators<pass> totals = {};
+    Accumulators<pass, 1> singles[lanes] = {};
     Faults faults;
 #pragma unroll
     for (int lane = 0; lane < lanes; ++lane) {
       Port ports[port_count];
 #pragma unroll
       for (int i = 0; i < port_count; ++i) ports[i] = ports_[is_across ? lane : 0][i];
-      (strips.at(step).to_ports(lane, ports), ...);
+      (tiles.at(step).to_ports(lane, ports), ...);
       kept_.to_ports(Code::kept_loads, step * lanes + lane, ports);
       Code::run(ports, arguments_.scalars, faults,
-                exists_ && (!is_cut || (has_stubs ? lane : 0) < left));
-      (strips.at(step).from_ports(lane, ports), ...);
+                in_bounds_ && (!is_partial || (has_tail ? lane : 0) < left));
+      (tiles.at(step).from_ports(lane, ports), ...);
       kept_.from_ports(Code::kept_stores, step * lanes + lane, ports);
       is_across ? totals.from_ports(lane, ports) : singles[lane].from_ports(0, ports);
-      if (is_cut && has_stubs) singles[lane].blank_unless(lane < left);
+      if (is_partial && has_tail) singles[lane].mask_unless(lane < left);
     }
-    if constexpr (!is_across) totals = fold_array<lanes>(singles);
-    if (is_cut && !has_stubs) totals.blank_unless(left > 0);
-    if (exists_) (strips.store(step, left), ...);
+    if constexpr (!is_across) totals = reduce_array<lanes>(singles);
+    if (is_partial && !has_tail) totals.mask_unless(left > 0);
+    if (in_bounds_) (tiles.store(step, left), ...);
     return totals;
   }
 
-  /// One of the team's `count` totals in the workspace. Neighbouring threads take neighbours.
+  /// One of the row's `count` partial results in the workspace. Neighbouring threads take
+  /// neighbours.
   template <int pass>
-  FW_INLINE Totals<pass>& total_at(i64 offset, i64 position, i64 count) const {
-    auto* totals = reinterpret_cast<Totals<pass>*>(arguments_.scalars[scalar_words] + offset);
-    return totals[is_across ? position * arguments_.teams + team_ : team_ * count + position];
+  FW_INLINE Accumulators<pass>& total_at(i64 offset, i64 position, i64 count) const {
+    auto* totals = reinterpret_cast<Accumulators<pass>*>(arguments_.scalars[scalar_words] + offset);
+    return totals[is_across ? position * arguments_.rows + row_ : row_ * count + position];
   }
 
-  /// Combines this block's part of the totals that the launch before it left.
+  /// Combines this block's share of the partial results that the stage before left.
   template <int pass>
-  FW_INLINE Totals<pass> gather_totals() const {
+  FW_INLINE Accumulators<pass> reduce_partials() const {
     const Stage& stage = arguments_.stage;
-    const i64 first = i64(part_) * capacity * gather;
-    const int count = min(stage.count - first + gather - 1, i64(capacity * gather)) / gather;
+    const i64 first = i64(part_) * max_partials * partials_per_thread;
+    const int count = min(stage.count - first + partials_per_thread - 1,
+                          i64(max_partials * partials_per_thread)) /
+                      partials_per_thread;
 #pragma unroll 1
-    for (int i = is_across ? squad_ : threadIdx.x; i < count;
-         i += is_across ? squads() : blockDim.x) {
-      const Index position = first + i * gather, left = exists_ ? stage.count - position : 0;
-      const Totals<pass>* next = &total_at<pass>(stage.source, position, stage.count);
-      Totals<pass> values[gather];
+    for (int i = is_across ? subwarp_ : threadIdx.x; i < count;
+         i += is_across ? subwarps() : blockDim.x) {
+      const Index position = first + i * partials_per_thread,
+                  left = in_bounds_ ? stage.count - position : 0;
+      const Accumulators<pass>* next = &total_at<pass>(stage.source, position, stage.count);
+      Accumulators<pass> values[partials_per_thread];
 #pragma unroll
-      for (int k = 0; k < gather; ++k, next += is_across ? arguments_.teams : 1) {
-        values[k] = Totals<pass>::identity();
+      for (int k = 0; k < partials_per_thread; ++k, next += is_across ? arguments_.rows : 1) {
+        values[k] = Accumulators<pass>::identity();
         if (k < left) values[k] = *next;
       }
-      Board<pass>::at(i) = fold_array<gather>(values);
+      SharedReduce<pass>::at(i) = reduce_array<partials_per_thread>(values);
     }
-    return Board<pass>::fold(count);
+    return SharedReduce<pass>::reduce(count);
   }
 
   template <int... id>
-  FW_INLINE void prefetch(Index team, Index tile, Ids<id...>) const {
-    const Index first = tile * tile_length + place_in_squad() * (tile_length / width);
-    if (team >= Index(arguments_.teams) || first >= Index(arguments_.length)) return;
-    (Strip<id, 1, 1>(arguments_, Origin(arguments_, team), first).prefetch(), ...);
+  FW_INLINE void prefetch(Index row, Index tile, Ids<id...>) const {
+    const Index first = tile * tile_length + rank_in_subwarp() * (tile_length / width);
+    if (row >= Index(arguments_.rows) || first >= Index(arguments_.length)) return;
+    (OperandTile<id, 1, 1>(arguments_, Origin(arguments_, row), first).prefetch(), ...);
   }
 
   const Arguments& arguments_;
   Index part_;
-  int squad_;
-  Index team_;
-  bool exists_;
+  int subwarp_;
+  Index row_;
+  bool in_bounds_;
   Origin origin_;
   Port ports_[row_lanes][port_count] = {};
   Kept kept_;
 };
 
 extern "C" __global__ void __launch_bounds__(max_threads, min_blocks) FW_CLUSTER
-    kernel(const __grid_constant__ Launch<Arguments> launch) {
+    kernel(const __grid_constant__ GroupedLaunch<Arguments> launch) {
   u32 block = blockIdx.x;
-  const Arguments& arguments = launch.member_of(block);
-  wait_for_turn();
+  const Arguments& arguments = launch.loop_of(block);
+  grid_dependency_sync();
   if constexpr (is_split) {
     // Blocks that run together read neighbouring memory.
-    const u32 inner = is_across ? arguments.groups : arguments.stage.parts;
-    const u32 quick = block % inner, slow = block / inner;
-    Member(arguments, is_across ? quick : slow, is_across ? slow : quick).take_part();
+    const u32 inner = is_across ? arguments.row_blocks : arguments.stage.parts;
+    const u32 minor = block % inner, major = block / inner;
+    RowThread(arguments, is_across ? minor : major, is_across ? major : minor).take_part();
   } else {
     if constexpr (cluster_blocks > 1) {
-      if (threadIdx.x == 0) open_boards();
+      if (threadIdx.x == 0) initialize_barriers();
       __syncwarp();
       arrive_in_cluster();
     }
-    Member(arguments, block / cluster_blocks, 0).take_whole_rows();
+    RowThread(arguments, block / cluster_blocks, 0).take_whole_rows();
   }
 }

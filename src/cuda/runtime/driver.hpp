@@ -99,13 +99,14 @@ class ContextScope {
   bool pushed_ = false;
 };
 
-/// While it lives, calls that have nothing to do with a graph capture in progress do not spoil it.
-class BesideCapture {
+/// While it lives, calls that have nothing to do with a graph capture in progress do not invalidate
+/// it.
+class RelaxedCaptureScope {
  public:
-  BesideCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
-  ~BesideCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
-  BesideCapture(const BesideCapture&) = delete;
-  BesideCapture& operator=(const BesideCapture&) = delete;
+  RelaxedCaptureScope() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+  ~RelaxedCaptureScope() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+  RelaxedCaptureScope(const RelaxedCaptureScope&) = delete;
+  RelaxedCaptureScope& operator=(const RelaxedCaptureScope&) = delete;
 
  private:
   CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;

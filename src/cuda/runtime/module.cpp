@@ -9,7 +9,7 @@ namespace fusewise::gpu {
 Module::Module(const Gpu& gpu, const Chip& chip, const std::string& image)
     : gpu_(gpu), chip_(chip) {
   const ContextScope scope(gpu);
-  const BesideCapture beside;
+  const RelaxedCaptureScope relaxed;
   check(driver().cuModuleLoadData(&module_, image.data()), "load a kernel");
   const CUresult result = driver().cuModuleGetFunction(&function_, module_, "kernel");
   if (result != CUDA_SUCCESS) driver().cuModuleUnload(module_);
@@ -21,7 +21,7 @@ Module::Module(const Gpu& gpu, const Chip& chip, const std::string& image)
 
 Module::~Module() {
   const ContextScope scope(gpu_);
-  const BesideCapture beside;
+  const RelaxedCaptureScope relaxed;
   driver().cuModuleUnload(module_);
 }
 
@@ -43,7 +43,7 @@ void Module::launch(std::int64_t blocks, std::span<const std::uint64_t> argument
                                   chip_.shared_bytes - fixed);
     });
   }
-  // See `wait_for_turn` in the kernels.
+  // See `grid_dependency_sync` in the kernels.
   CUlaunchAttribute overlap{};
   overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
   overlap.value.programmaticStreamSerializationAllowed = 1;

@@ -38,7 +38,7 @@ void* Pool::allocate(std::size_t bytes, CUstream stream) {
   bytes = block_size(bytes);
   // A capture would record the allocation instead of making it.
   if (Streams::is_capturing(stream)) {
-    const BesideCapture beside;
+    const RelaxedCaptureScope relaxed;
     void* block = allocate_from_driver(bytes, streams_.idle_stream());
     check(driver().cuStreamSynchronize(streams_.idle_stream()), "allocate memory");
     return block;
@@ -54,7 +54,7 @@ void* Pool::allocate(std::size_t bytes, CUstream stream) {
     idle_bytes_ -= bytes;
     return block;
   }
-  const BesideCapture beside;
+  const RelaxedCaptureScope relaxed;
   return_idle_blocks(stream, mark);
   return allocate_from_driver(bytes, stream);
 }
@@ -75,7 +75,7 @@ void Pool::free(void* base, std::size_t bytes, Mark last_stream) {
   idle_.push_back({base, block_size(bytes), std::move(last_stream)});
   idle_bytes_ += idle_.back().bytes;
   if (idle_.size() <= max_idle_blocks && idle_bytes_ <= max_idle_bytes_) return;
-  const BesideCapture beside;
+  const RelaxedCaptureScope relaxed;
   return_idle_blocks(nullptr, streams_.mark_of(nullptr));
 }
 

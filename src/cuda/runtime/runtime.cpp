@@ -40,7 +40,7 @@ class CudaRuntime final : public Runtime {
       return true;
     }
     raise_any_fault();
-    if (has_leavers_) drop_finished();
+    if (has_pending_releases_) drop_finished();
 
     // Held throughout, so that a stream's mark never precedes work that a storage counts on.
     const std::scoped_lock lock(mutex_);
@@ -62,7 +62,7 @@ class CudaRuntime final : public Runtime {
   void synchronize(Stream stream) override {
     const ContextScope scope(gpu_);
     check(driver().cuStreamSynchronize(handle_of(stream)), "finish the queued work");
-    if (has_leavers_) drop_finished();
+    if (has_pending_releases_) drop_finished();
     raise_any_fault();
   }
 
@@ -85,18 +85,18 @@ class CudaRuntime final : public Runtime {
                        std::optional<Stream> stream) noexcept override {
     try {
       const ContextScope scope(gpu_);
-      const BesideCapture beside;
+      const RelaxedCaptureScope relaxed;
       const std::scoped_lock lock(mutex_);
       if (!stream) {
-        // The wait is for our next call, since here it could spoil a graph capture.
+        // The wait is for our next call, since here it could invalidate a graph capture.
         used_on_unknown_streams_.push_back(storage);
-        has_leavers_ = true;
+        has_pending_releases_ = true;
         return;
       }
       Memory& memory = storage->memory();
       memory.consumers.erase(std::ranges::find(memory.consumers, *stream));
       CUstream handle = handle_of(*stream);
-      if (streams_.is_off_limits(handle)) return;
+      if (streams_.would_break_capture(handle)) return;
       if (memory.last_stream && memory.last_stream != streams_.mark_of(handle))
         streams_.wait(handle, memory.last_stream);
       memory.last_stream = streams_.mark_now(handle);
@@ -125,31 +125,32 @@ class CudaRuntime final : public Runtime {
     check(driver().capture_info(handle_of(stream), &status, nullptr, &graph, nullptr, nullptr),
           action);
     CUuserObject handle = nullptr;
-    check(driver().cuUserObjectCreate(&handle, new Keepsake{this, object}, &on_graph_destroyed, 1,
-                                      CU_USER_OBJECT_NO_DESTRUCTOR_SYNC),
+    check(driver().cuUserObjectCreate(&handle, new GraphReference{this, object},
+                                      &on_graph_destroyed, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC),
           action);
     check(driver().cuGraphRetainUserObject(graph, handle, 1, CU_GRAPH_USER_OBJECT_MOVE), action);
   }
 
  private:
-  struct Keepsake {
+  struct GraphReference {
     CudaRuntime* runtime;
     Owner object;
   };
 
   /// The caller's memory, which no tensor uses any more but queued work may.
-  struct Leaver {
+  struct PendingRelease {
     Memory memory;
-    /// Follows that work. Its last stream's mark would not do: on a busy stream, it never stops.
+    /// An event after that work. Its last stream's mark would not do, since on a busy stream that
+    /// keeps moving.
     std::unique_ptr<StreamMark> finish = {};
   };
 
   /// The driver calls this on a thread that may not call the driver.
   static void on_graph_destroyed(void* pointer) {
-    const std::unique_ptr<Keepsake> keepsake(static_cast<Keepsake*>(pointer));
-    const std::scoped_lock lock(keepsake->runtime->keepsakes_mutex_);
-    keepsake->runtime->unwanted_keepsakes_.push_back(std::move(keepsake->object));
-    keepsake->runtime->has_leavers_ = true;
+    const std::unique_ptr<GraphReference> reference(static_cast<GraphReference*>(pointer));
+    const std::scoped_lock lock(reference->runtime->references_mutex_);
+    reference->runtime->dropped_references_.push_back(std::move(reference->object));
+    reference->runtime->has_pending_releases_ = true;
   }
 
   /// Kernels reach it at the host's address.
@@ -179,7 +180,7 @@ class CudaRuntime final : public Runtime {
     const auto add = [&](Stream stream) {
       CUstream other = handle_of(stream);
       if (other == own || std::ranges::find(found, other) != found.end()) return;
-      if (!streams_.is_off_limits(other)) found.push_back(other);
+      if (!streams_.would_break_capture(other)) found.push_back(other);
     };
     for (Storage* storage : used) {
       std::ranges::for_each(storage->memory().consumers, add);
@@ -203,7 +204,7 @@ class CudaRuntime final : public Runtime {
         const std::scoped_lock lock(mutex_);
         pool_.free(memory.base, memory.bytes, std::move(memory.last_stream));
       } else {
-        hand_back({std::move(memory)});
+        release_to_caller({std::move(memory)});
       }
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
       // The driver has shut down or the context is lost, and no work is using the memory.
@@ -211,50 +212,51 @@ class CudaRuntime final : public Runtime {
   }
 
   // Owners and allocators are the caller's code, which may call us: they run outside the lock.
-  void hand_back(Leaver leaver) {
-    const Memory& memory = leaver.memory;
+  void release_to_caller(PendingRelease pending) {
+    const Memory& memory = pending.memory;
     std::unique_lock lock(mutex_);
-    std::optional<BesideCapture> beside(std::in_place);
+    std::optional<RelaxedCaptureScope> relaxed(std::in_place);
     const bool is_blocked = streams_.is_blocked(memory.last_stream);
     if (memory.allocator && !is_blocked) {
       CUstream stream = streams_.stream_after(memory.last_stream);
-      beside.reset();
+      relaxed.reset();
       lock.unlock();
       memory.allocator->deallocate(memory.base, memory.bytes, stream);
     } else if (is_blocked || !streams_.is_done(memory.last_stream)) {
-      if (!is_blocked) mark_finish(leaver);
-      leavers_.push_back(std::move(leaver));
-      has_leavers_ = true;
+      if (!is_blocked) mark_finish(pending);
+      pending_releases_.push_back(std::move(pending));
+      has_pending_releases_ = true;
     }
   }
 
-  void mark_finish(Leaver& leaver) {
-    leaver.finish = std::make_unique<StreamMark>();
-    check(driver().cuEventRecord(leaver.finish->event,
-                                 streams_.stream_after(leaver.memory.last_stream)),
+  void mark_finish(PendingRelease& pending) {
+    pending.finish = std::make_unique<StreamMark>();
+    check(driver().cuEventRecord(pending.finish->event,
+                                 streams_.stream_after(pending.memory.last_stream)),
           "record an event");
   }
 
-  bool has_finished(Leaver& leaver) {
-    if (streams_.is_blocked(leaver.memory.last_stream)) return false;
-    if (streams_.is_done(leaver.memory.last_stream)) return true;
-    if (!leaver.finish) mark_finish(leaver);
-    return driver().cuEventQuery(leaver.finish->event) != CUDA_ERROR_NOT_READY;
+  bool has_finished(PendingRelease& pending) {
+    if (streams_.is_blocked(pending.memory.last_stream)) return false;
+    if (streams_.is_done(pending.memory.last_stream)) return true;
+    if (!pending.finish) mark_finish(pending);
+    return driver().cuEventQuery(pending.finish->event) != CUDA_ERROR_NOT_READY;
   }
 
   void drop_finished() {
-    std::vector<Owner> keepsakes, returned;
+    std::vector<Owner> references, returned;
     std::vector<Memory> finished;
     {
-      const std::scoped_lock lock(mutex_, keepsakes_mutex_);
-      const BesideCapture beside;
-      keepsakes.swap(unwanted_keepsakes_);
+      const std::scoped_lock lock(mutex_, references_mutex_);
+      const RelaxedCaptureScope relaxed;
+      references.swap(dropped_references_);
       returned.swap(used_on_unknown_streams_);
       if (!returned.empty()) check(driver().cuCtxSynchronize(), "finish the queued work");
-      for (; !leavers_.empty() && has_finished(leavers_.front()); leavers_.pop_front()) {
-        finished.push_back(std::move(leavers_.front().memory));
+      for (; !pending_releases_.empty() && has_finished(pending_releases_.front());
+           pending_releases_.pop_front()) {
+        finished.push_back(std::move(pending_releases_.front().memory));
       }
-      has_leavers_ = !leavers_.empty();
+      has_pending_releases_ = !pending_releases_.empty();
     }
     for (const Memory& memory : finished) {
       if (memory.allocator) memory.allocator->deallocate(memory.base, memory.bytes, {});
@@ -266,11 +268,11 @@ class CudaRuntime final : public Runtime {
   Streams streams_;
   Pool pool_;
   Fault* fault_;
-  std::deque<Leaver> leavers_;
+  std::deque<PendingRelease> pending_releases_;
   std::vector<Owner> used_on_unknown_streams_;
-  std::mutex keepsakes_mutex_;
-  std::vector<Owner> unwanted_keepsakes_;
-  std::atomic<bool> has_leavers_ = false;
+  std::mutex references_mutex_;
+  std::vector<Owner> dropped_references_;
+  std::atomic<bool> has_pending_releases_ = false;
 };
 
 }  // namespace
@@ -283,7 +285,7 @@ Runtime& runtime(int index) {
   with_deep_stack([&] {
     const Gpu& gpu = open_gpu(index);
     const ContextScope scope(gpu);
-    const BesideCapture beside;
+    const RelaxedCaptureScope relaxed;
     runtimes.try_emplace(index, gpu);
   });
   return runtimes.at(index);

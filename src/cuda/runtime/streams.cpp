@@ -54,7 +54,7 @@ Mark Streams::mark_now(CUstream stream) {
   return mark;
 }
 
-bool Streams::is_off_limits(CUstream stream) const {
+bool Streams::would_break_capture(CUstream stream) const {
   return is_default(stream) ? is_blocked(default_mark_) : is_capturing(stream);
 }
 

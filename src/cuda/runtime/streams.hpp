@@ -24,8 +24,9 @@ using Mark = std::shared_ptr<StreamMark>;
 inline CUstream handle_of(Stream stream) { return static_cast<CUstream>(stream.handle()); }
 
 /// Orders work between streams. The caller may destroy a stream while tensors still remember it, so
-/// they remember an event that follows our work there. The default stream is never destroyed, so
-/// its event is recorded only when something must wait. Calls need the context and a lock.
+/// they remember a mark instead: an event that follows our work there. The default stream is never
+/// destroyed, so its event is recorded only when something must wait. Calls need the context and a
+/// lock.
 class Streams {
  public:
   Streams();
@@ -44,10 +45,10 @@ class Streams {
 
   /// A stream that we may use, on which new work comes after that under `mark`.
   CUstream stream_after(const Mark& mark) const;
-  /// Whether touching the stream of `mark` now would spoil a capture on another.
+  /// Whether touching the stream of `mark` now would invalidate a capture on another.
   bool is_blocked(const Mark& mark) const;
   /// The same for another library's stream, which may also be the one that is being captured.
-  bool is_off_limits(CUstream stream) const;
+  bool would_break_capture(CUstream stream) const;
   /// Ours alone; it never waits for the default stream unless told to.
   CUstream side_stream() const { return side_stream_; }
   /// Also ours, and never waits for anything.

@@ -17,6 +17,32 @@ constexpr int max_fields_per_thread = 96;
 
 }  // namespace
 
+std::string_view name_of(Access access) {
+  switch (access) {
+    case Access::vector:
+      return "vector";
+    case Access::reversed_vector:
+      return "reversed_vector";
+    case Access::shifted:
+      return "shifted";
+    case Access::adjacent:
+      return "adjacent";
+    case Access::broadcast:
+      return "broadcast";
+    case Access::strided:
+      return "strided";
+  }
+  __builtin_unreachable();
+}
+
+void print_access_enum(CudaText& text) {
+  text.add("enum class Access {{");
+  for (int i = 0; i <= static_cast<int>(Access::strided); ++i) {
+    text.add("{} {}", i == 0 ? "" : ",", name_of(static_cast<Access>(i)));
+  }
+  text.add(" }};\n");
+}
+
 Access choose_access(const kernel::Loop& loop, const Operand& operand, std::size_t axis,
                      int lanes) {
   const std::int64_t stride = operand.strides[axis];

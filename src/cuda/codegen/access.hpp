@@ -1,10 +1,11 @@
 #pragma once
 
+#include "cuda/codegen/cuda_text.hpp"
 #include "kernel/loop.hpp"
 
 namespace fusewise::gpu {
 
-/// How the lanes of a thread reach an operand. The kernels' twin is in operand.cuh.
+/// How the lanes of a thread reach an operand.
 enum class Access : std::uint8_t {
   /// Contiguous and aligned, so in accesses of up to 16 bytes.
   vector,
@@ -16,6 +17,11 @@ enum class Access : std::uint8_t {
   broadcast,
   strided,
 };
+
+/// As kernels and `explain` spell it.
+std::string_view name_of(Access access);
+/// Defines the same enum for a kernel.
+void print_access_enum(CudaText& text);
 
 inline constexpr int vector_bytes = 16;
 

@@ -17,26 +17,20 @@ using Unsigned = typename Conditional<
     typename Conditional<(bits > 16), u32,
                          typename Conditional<(bits > 8), u16, u8>::Type>::Type>::Type;
 
-struct Divisor {
-  i64 value;
-  u64 multiplier;
-  i64 shift;
-
-  FW_INLINE Index quotient(Index n) const {
-    if constexpr (sizeof(Index) == 4) {
-      return (__umulhi(n, u32(multiplier)) + u32(n)) >> int(shift);
-    } else {
-      return (__umul64hi(n, multiplier) + u64(n)) >> int(shift);
-    }
+FW_INLINE Index quotient(Index n, const Divisor& divisor) {
+  if constexpr (sizeof(Index) == 4) {
+    return (__umulhi(n, u32(divisor.multiplier)) + u32(n)) >> int(divisor.shift);
+  } else {
+    return (__umul64hi(n, divisor.multiplier) + u64(n)) >> int(divisor.shift);
   }
+}
 
-  /// Divides `n` in place, and returns the remainder.
-  FW_INLINE Index peel(Index& n) const {
-    const Index whole = n;
-    n = quotient(whole);
-    return whole - n * Index(value);
-  }
-};
+/// Divides `n` in place, and returns the remainder.
+FW_INLINE Index divmod(Index& n, const Divisor& divisor) {
+  const Index whole = n;
+  n = quotient(whole, divisor);
+  return whole - n * Index(divisor.value);
+}
 
 FW_INLINE u32 shuffle(u32 thread, u32 value) { return __shfl_sync(~0U, value, thread); }
 

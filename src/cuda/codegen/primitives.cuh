@@ -12,6 +12,10 @@ using u16 = unsigned short;
 using u32 = unsigned;
 using u64 = unsigned long long;
 
+/// A list of operands, by their places in the table `operands`.
+template <int... id>
+struct Ids {};
+
 template <class To, class From>
 FW_INLINE To bit_cast(From from) {
   To to;

@@ -1,9 +1,7 @@
 #include "cuda/codegen/print_program.hpp"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "core/dtype_traits.hpp"
@@ -98,18 +96,16 @@ std::string expression(const Instruction& instruction) {
 
 }  // namespace
 
-std::string print_program(const ir::Program& program) {
-  std::string text;
-  const auto out = std::back_inserter(text);
+void print_program(CudaText& text, const ir::Program& program) {
   for (std::size_t i = 0; i < program.tables.size(); ++i) {
-    fmt::format_to(out, "__device__ const {} table{}[] = {{{:#x}}};\n",
-                   bits_name(program.tables[i].type), i,
-                   fmt::join(program.tables[i].entries, ", "));
+    text.add("__device__ const {} table{}[] = {{", bits_name(program.tables[i].type), i);
+    for (const std::uint64_t entry : program.tables[i].entries) text.add("{:#x}, ", entry);
+    text.add("}};\n");
   }
 
-  text +=
+  text.add(
       "\nFW_INLINE void compute(Port* ports, const u64* scalars, Faults& faults, bool in_bounds) "
-      "{\n";
+      "{{\n");
   const std::vector<Instruction>& instructions = program.instructions;
   for (std::size_t id = 0; id < instructions.size(); ++id) {
     const Instruction& instruction = instructions[id];
@@ -118,32 +114,30 @@ std::string print_program(const ir::Program& program) {
       const auto end = std::ranges::find_if(instructions, [&](const Instruction& other) {
         return other.primitive == Primitive::end_rare && std::cmp_equal(other.inputs[0], id);
       });
-      fmt::format_to(out, "  {} v{} = v{};\n  if (__builtin_expect(v{}, false)) {{\n",
-                     type_name(end->type), end - instructions.begin(), end->inputs[2], a);
+      text.add("  {} v{} = v{};\n  if (__builtin_expect(v{}, false)) {{\n", type_name(end->type),
+               end - instructions.begin(), end->inputs[2], a);
     } else if (instruction.primitive == Primitive::end_rare) {
-      fmt::format_to(out, "  v{} = v{};\n  }}\n", id, b);
+      text.add("  v{} = v{};\n  }}\n", id, b);
     } else {
-      fmt::format_to(out, "  const {} v{} = {};\n", type_name(instruction.type), id,
-                     expression(instruction));
+      text.add("  const {} v{} = {};\n", type_name(instruction.type), id, expression(instruction));
     }
   }
   for (const ir::Store& store : program.stores) {
-    fmt::format_to(out, "  ports[{}] = v{};\n", store.port, store.value);
+    text.add("  ports[{}] = v{};\n", store.port, store.value);
   }
   for (const auto [kind, address, value] : program.scatters) {
     constexpr std::array<std::string_view, 3> writes{"*{} = v{}", "atomicMax({}, v{})",
                                                      "atomicXor({}, v{})"};
     const std::string pointer =
         fmt::format("reinterpret_cast<{}*>(v{})", type_name(instructions[value].type), address);
-    fmt::format_to(
-        out, "  if (v{} != 0) {};\n", address,
-        fmt::format(fmt::runtime(writes[static_cast<std::size_t>(kind)]), pointer, value));
+    text.add("  if (v{} != 0) {};\n", address,
+             fmt::format(fmt::runtime(writes[static_cast<std::size_t>(kind)]), pointer, value));
   }
   for (const auto [condition, address, index, extent] : program.reports) {
-    fmt::format_to(out, "  faults.note_if(in_bounds & v{}, v{}, v{}, v{});\n", condition, address,
-                   index, extent);
+    text.add("  faults.note_if(in_bounds & v{}, v{}, v{}, v{});\n", condition, address, index,
+             extent);
   }
-  return text + "}\n";
+  text.add("}}\n");
 }
 
 }  // namespace fusewise::gpu

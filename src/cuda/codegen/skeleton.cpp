@@ -1,12 +1,8 @@
 #include "cuda/codegen/skeleton.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <bit>
-#include <numeric>
 
-#include "core/arena.hpp"
+#include "cuda/codegen/grouped_launch.hpp"
 #include "cuda/codegen/print_program.hpp"
 
 namespace fusewise::gpu {
@@ -18,27 +14,17 @@ using kernel::Role;
 constexpr std::string_view primitives_source =
 #include "primitives.cuh.inc"
     ;
-constexpr std::string_view operand_source =
-#include "operand.cuh.inc"
-    ;
 constexpr std::string_view fragment_source =
 #include "fragment.cuh.inc"
     ;
 constexpr std::string_view launch_source =
-#include "launch.cuh.inc"
+#include "grouped_launch.cuh.inc"
     ;
-
-/// CUDA's limit on a kernel's parameters, and a size that is quicker to launch.
-constexpr std::size_t max_parameter_bytes = 32764, small_parameter_bytes = 4096;
-
-constexpr std::array<std::string_view, 3> role_names{"load", "store", "index"};
-constexpr std::array<std::string_view, 6> access_names{"vector",   "reversed_vector", "shifted",
-                                                       "adjacent", "broadcast",       "strided"};
 
 /// Leaves room for the steps that a thread works out but does not take.
 constexpr std::int64_t max_narrow_index = (std::int64_t{1} << 31) - (1 << 16);
 
-std::int64_t reach(const kernel::Loop& loop, const Operand& operand) {
+std::int64_t max_offset(const kernel::Loop& loop, const Operand& operand) {
   std::int64_t fields = 0;
   for (std::size_t axis = 0; axis < loop.rank(); ++axis) {
     fields += (loop.extents[axis] - 1) * std::abs(operand.strides[axis]);
@@ -46,70 +32,72 @@ std::int64_t reach(const kernel::Loop& loop, const Operand& operand) {
   return fields;
 }
 
+/// The table of operands has no other roles.
+std::string_view name_of(Role role) {
+  return role == Role::load ? "load" : role == Role::store ? "store" : "index";
+}
+
 }  // namespace
 
 Skeleton::Skeleton(kernel::Loop loop, std::string_view name, std::string_view source)
     : Schedule(std::move(loop)), name_(name), source_(source) {
-  const std::size_t rank = this->loop().rank(), count = this->loop().operands.size();
-  constants_.reserve(10);
-  operands_.reserve(count);
-  geometry_.reserve(24 + rank * (3 + count));
-  define("rank", static_cast<std::int64_t>(rank));
-  pass(0);  // C++ has no empty arrays, so the kernel's array of scalars has a spare element.
+  constants_.reserve(20);
+  operands_.reserve(this->loop().operands.size());
+  define("rank", static_cast<std::int64_t>(this->loop().rank()));
 }
 
 void Skeleton::define(const char* name, std::int64_t value) {
   constants_.emplace_back(name, static_cast<int>(value));
 }
 
-void Skeleton::set_grid(std::int64_t blocks, std::int64_t positions) {
+Arguments& Skeleton::define_launch(std::int64_t blocks, std::int64_t positions) {
   blocks_ = blocks;
   for (const Operand& operand : loop().operands)
-    positions = std::max(positions, reach(loop(), operand));
-  has_wide_indices_ = positions > max_narrow_index;
-}
-
-// Granlund and Montgomery's division by an invariant: n / d = (high(n * multiplier) + n) >> shift.
-void Skeleton::pass_divisor(std::int64_t value) {
-  const auto divisor = static_cast<std::uint64_t>(value);
-  const int shift = static_cast<int>(std::bit_width(divisor - 1));
-  const __uint128_t excess = (std::uint64_t{1} << shift) - divisor;
-  pass(value);
-  pass(static_cast<std::int64_t>((excess << (has_wide_indices_ ? 64 : 32)) / divisor + 1));
-  pass(shift);
+    positions = std::max(positions, max_offset(loop(), operand));
+  index_bits_ = positions > max_narrow_index ? 64 : 32;
+  return arguments_.emplace(loop(), workspace_bytes() > 0, index_bits_);
 }
 
 void Skeleton::add_class(Key& key) const {
-  key.add(source_.data(), has_wide_indices_, static_cast<std::uint16_t>(max_loops_));
+  // With the size of the arguments here, no launch can reach a kernel that expects another size.
+  key.add(source_.data(), static_cast<std::uint8_t>(index_bits_),
+          static_cast<std::uint16_t>(max_loops_),
+          static_cast<std::uint16_t>(arguments_->word_count(0)));
   for (const auto& [name, value] : constants_) key.add(value);
   for (const OperandClass operand : operands_) key.add(operand);
 }
 
 std::string Skeleton::describe() const {
-  std::string text = fmt::format("{}, {}-bit indices", name_, has_wide_indices_ ? 64 : 32);
+  std::string text = fmt::format("{}, {}-bit indices", name_, index_bits_);
   for (const auto& [name, value] : constants_) text += fmt::format(", {} {}", name, value);
   for (std::size_t i = 0; i < operands_.size(); ++i) {
-    const auto access = static_cast<std::size_t>(operands_[i].access);
-    text += (i == 0 ? "; " : ", ") + kernel::describe(loop().operands[i], access_names[access]);
+    text +=
+        (i == 0 ? "; " : ", ") + kernel::describe(loop().operands[i], name_of(operands_[i].access));
   }
   return text;
 }
 
-std::string Skeleton::print_programs(std::span<const ir::Program> programs) const {
-  return print_program(programs[0]);
+void Skeleton::print_programs(CudaText& text, std::span<const ir::Program> programs) const {
+  print_program(text, programs[0]);
 }
 
-std::string Skeleton::print(std::span<const ir::Program> programs, std::size_t scalar_words) const {
-  std::string table, ids;
+void Skeleton::print_operands(CudaText& text) const {
+  std::vector<std::vector<Cell>> table;
   int ports = 0, widest = 32;
+  text.add("using OperandIds = Ids<");
   for (std::size_t i = 0; i < operands_.size(); ++i) {
     const Operand& operand = loop().operands[i];
-    table += fmt::format("    {{Role::{}, {}, {}, {}, Access::{}, {}, {}, {}}},\n",
-                         role_names[static_cast<std::size_t>(operand.role)], operand.bits,
-                         operand.fields, ports,
-                         access_names[static_cast<std::size_t>(operands_[i].access)],
-                         operands_[i].group, operands_[i].still, operand.repeat);
-    ids += fmt::format("{}{}", i == 0 ? "" : ", ", i);
+    const OperandClass& layout = operands_[i];
+    text.add("{}{}", i == 0 ? "" : ", ", i);
+    table.push_back({Cell::enumerator("Role", "role", name_of(operand.role)),
+                     Cell::integer("bits", operand.bits), Cell::integer("fields", operand.fields),
+                     Cell::integer("first_port", ports), Cell::integer("repeat", operand.repeat),
+                     Cell::enumerator("Access", "access", name_of(layout.access)),
+                     Cell::flag("is_step_invariant", layout.is_step_invariant),
+                     Cell::integer("mode", layout.mode),
+                     Cell::integer("broadcast_modes", layout.broadcast_modes),
+                     Cell::flag("is_prefetched", layout.is_prefetched),
+                     Cell::flag("is_aligned_index", layout.is_aligned_index)});
     ports += operand.fields;
     widest = std::max(widest, operand.bits);
   }
@@ -117,67 +105,54 @@ std::string Skeleton::print(std::span<const ir::Program> programs, std::size_t s
     ++ports;
     widest = std::max(widest, slot.bits);
   }
+  text.add(">;\nusing Port = u{};\n", widest);
+  text.add("constexpr int operand_count = {}, port_count = {};\n", operands_.size(), ports);
+  text.add("enum class Role {{ {}, {}, {} }};\n", name_of(Role::load), name_of(Role::store),
+           name_of(Role::index));
+  print_access_enum(text);
+  text.add_table("Operand", "operands", table);
+}
 
-  std::string generated = fmt::format(
-      "using Index = i{};\nusing Port = u{};\nusing OperandIds = Ids<{}>;\n"
-      "constexpr Operand operands[] = {{\n{}}};\n",
-      has_wide_indices_ ? 64 : 32, widest, ids, table);
-  auto constants = constants_;
-  constants.insert(constants.end(), {{"block_threads", block_threads},
-                                     {"operand_count", static_cast<int>(operands_.size())},
-                                     {"port_count", ports},
-                                     {"max_loops", static_cast<int>(max_loops_)},
-                                     {"scalar_words", static_cast<int>(scalar_words)}});
-  for (const auto& [name, value] : constants) {
-    generated += fmt::format("constexpr int {} = {};\n", name, value);
-  }
-  return fmt::format("{}\n{}\n{}{}{}\n{}\n{}\n{}", primitives_source, operand_source, generated,
-                     print_definitions(), print_programs(programs), fragment_source, launch_source,
-                     source_);
+std::string Skeleton::print(std::span<const ir::Program> programs, std::size_t scalar_words) const {
+  CudaText text;
+  text.add("{}\nusing Index = i{};\n", primitives_source, index_bits_);
+  print_operands(text);
+  text.add("constexpr int block_threads = {};\n", block_threads);
+  for (const auto& [name, value] : constants_) text.add("constexpr int {} = {};\n", name, value);
+  arguments_->print(text, scalar_words);
+  GroupedLaunch::print(text, max_loops_);
+  print_definitions(text);
+  print_programs(text, programs);
+  text.add("\n{}\n{}\n{}", fragment_source, launch_source, source_);
+  return std::move(text).finish();
 }
 
 void Skeleton::share_with(std::vector<std::unique_ptr<kernel::Schedule>>&& others,
                           std::size_t scalar_words) {
   others_ = std::move(others);
-  const std::size_t bytes =
-      8 * (loop().operands.size() + scalar_words + stage_words + geometry_.size() + 1);
-  const bool is_small = (1 + others_.size()) * bytes <= small_parameter_bytes;
-  max_loops_ = (is_small ? small_parameter_bytes : max_parameter_bytes) / bytes;
+  max_loops_ = GroupedLaunch::choose_max_loops(
+      1 + others_.size(), arguments_->word_count(scalar_words) + slack_words());
 }
 
 void Skeleton::launch_with(const kernel::Code& code, std::span<const std::uint64_t> words,
                            Stream stream, const LaunchOptions& options) const {
-  const std::size_t members = 1 + others_.size(), share = words.size() / members;
-  Arena<2048> arena;
-  Words arguments(&arena);
-  arguments.reserve(max_loops_ * (share + stage_words + geometry_.size() + 1));
-  std::pmr::vector<std::uint32_t> first_blocks(&arena);
-  first_blocks.reserve(max_loops_ + 1);
-  std::int64_t blocks = 0;
-
-  const auto launch_seated = [&] {
-    arguments.resize(arguments.size() / first_blocks.size() * max_loops_);
-    first_blocks.resize(max_loops_ + max_loops_ % 2, ~0U);
-    for (std::size_t i = 0; i < max_loops_; i += 2) {
-      arguments.push_back(first_blocks[i] | std::uint64_t{first_blocks[i + 1]} << 32);
-    }
-    static_cast<const Module&>(code).launch(std::exchange(blocks, 0), arguments, stream, options);
-    arguments.clear();
-    first_blocks.clear();
+  const std::size_t loops = 1 + others_.size(), share = words.size() / loops;
+  GroupedLaunch launch(max_loops_,
+                       arguments_->word_count(arguments_->count_scalars(words.first(share))));
+  const auto flush = [&] {
+    static_cast<const Module&>(code).launch(launch.blocks(), launch.finish(), stream, options);
+    launch.clear();
   };
   for (std::size_t stage = 0, stages = 1; stage < stages; ++stage) {
-    for (std::size_t i = 0; i < members; ++i) {
-      const Skeleton& member = i == 0 ? *this : static_cast<const Skeleton&>(*others_[i - 1]);
-      if (stage >= member.stage_count()) continue;
-      stages = std::max(stages, member.stage_count());
-      const std::span own = words.subspan(i * share, share);
-      arguments.insert(arguments.end(), own.begin(), own.end());
-      first_blocks.push_back(static_cast<std::uint32_t>(blocks));
-      blocks += member.add_stage(stage, arguments);
-      arguments.insert(arguments.end(), member.geometry_.begin(), member.geometry_.end());
-      if (first_blocks.size() == max_loops_) launch_seated();
+    for (std::size_t i = 0; i < loops; ++i) {
+      const Skeleton& each = i == 0 ? *this : static_cast<const Skeleton&>(*others_[i - 1]);
+      if (stage >= each.stage_count()) continue;
+      stages = std::max(stages, each.stage_count());
+      launch.add(*each.arguments_, words.subspan(i * share, share), stage,
+                 each.blocks_ * each.parts_in_stage(stage));
+      if (launch.is_full()) flush();
     }
-    if (!first_blocks.empty()) launch_seated();
+    if (!launch.is_empty()) flush();
   }
 }
 

@@ -1,22 +1,31 @@
 #pragma once
 
-#include <memory_resource>
+#include <optional>
 #include <string_view>
 #include <utility>
 
 #include "cuda/codegen/access.hpp"
+#include "cuda/codegen/arguments.hpp"
 #include "cuda/runtime/module.hpp"
 
 namespace fusewise::gpu {
 
-/// An operand's part of the layout class, as operand.cuh explains it.
+/// An operand's part of the layout class. A kernel finds it in its table `operands`.
 struct OperandClass {
   Access access;
-  std::uint8_t group = 0;
-  std::uint8_t still = 0;
+  /// For a sweep or an epilogue: whether it is the same at each of a thread's steps.
+  bool is_step_invariant = false;
+  /// For tiles: the mode in which it is contiguous, and a bit for each mode that it is broadcast
+  /// along.
+  std::uint8_t mode = 0;
+  std::uint8_t broadcast_modes = 0;
+  /// For rows: whether it is worth prefetching into L2.
+  bool is_prefetched = false;
+  /// For an epilogue: whether it is an index whose vectors start at multiples of the lanes.
+  bool is_aligned_index = false;
 };
 
-/// What the skeletons share on the host. Each fills in the layout class and the geometry.
+/// What the skeletons share on the host. Each defines its layout class, and then its launch.
 class Skeleton : public kernel::Schedule {
  public:
   void add_class(Key& key) const override;
@@ -30,21 +39,14 @@ class Skeleton : public kernel::Schedule {
   }
 
  protected:
-  using Words = std::pmr::vector<std::uint64_t>;
-  /// The most that `add_stage` appends.
-  static constexpr std::size_t stage_words = 6;
-
   Skeleton(kernel::Loop loop, std::string_view name, std::string_view source);
 
   /// Defines a constant for the skeleton's source.
   void define(const char* name, std::int64_t value);
   void add_operand(OperandClass operand) { operands_.push_back(operand); }
-
-  /// Must come before the divisors. `positions` bounds what the kernel counts up to.
-  void set_grid(std::int64_t blocks, std::int64_t positions);
-  /// These append to the kernel's `Arguments`, after the scalars.
-  void pass(std::int64_t value) { geometry_.push_back(value); }
-  void pass_divisor(std::int64_t value);
+  /// Returns the arguments, for the skeleton to add its fields to. `positions` bounds what the
+  /// kernel counts up to.
+  Arguments& define_launch(std::int64_t blocks, std::int64_t positions);
 
   void launch_with(const kernel::Code& code, std::span<const std::uint64_t> words, Stream stream,
                    const LaunchOptions& options) const;
@@ -53,26 +55,28 @@ class Skeleton : public kernel::Schedule {
   virtual int threads() const { return block_threads; }
   /// The launches that one run takes.
   virtual std::size_t stage_count() const { return 1; }
-  /// Appends to `Arguments` what lies between the words and the geometry, and returns the blocks.
-  virtual std::int64_t add_stage(std::size_t /*stage*/, Words& /*arguments*/) const {
-    return blocks_;
-  }
+  /// A stage launches this many times the blocks of `define_launch`.
+  virtual std::int64_t parts_in_stage(std::size_t /*stage*/) const { return 1; }
+  /// Counted beside each loop's arguments, so that a grouped launch holds fewer loops than fit.
+  virtual std::size_t slack_words() const { return 0; }
 
-  /// Generated code that the skeleton's source needs, beside the program and the constants.
-  virtual std::string print_definitions() const { return {}; }
-  virtual std::string print_programs(std::span<const ir::Program> programs) const;
+  /// Generated code that the skeleton's source needs, beside the programs and the constants.
+  virtual void print_definitions(CudaText& /*text*/) const {}
+  virtual void print_programs(CudaText& text, std::span<const ir::Program> programs) const;
   /// The ports that belong to no operand.
   virtual std::span<const kernel::Slot> slots() const { return {}; }
+
+  void print_operands(CudaText& text) const;
 
   std::string_view name_;
   std::string_view source_;
   std::vector<std::pair<const char*, int>> constants_;
   std::vector<OperandClass> operands_;
-  bool has_wide_indices_ = false;
+  int index_bits_ = 0;
   std::int64_t blocks_ = 0;
-  std::vector<std::int64_t> geometry_;
+  std::optional<Arguments> arguments_;
+  /// The other loops of a grouped launch, and the most that the kernel is compiled for.
   std::vector<std::unique_ptr<kernel::Schedule>> others_;
-  /// The most loops in a launch, as in launch.cuh.
   std::size_t max_loops_ = 1;
 };
 

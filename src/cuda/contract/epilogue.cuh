@@ -4,22 +4,6 @@
 // as `lanes` neighbours in a row, so that operands move in whole sectors. A round takes `steps`
 // such vectors, one below another, and meanwhile loads the next round's operands.
 
-struct Arguments {
-  char* addresses[operand_count];
-  char* factors[2];
-  u64 scalars[scalar_words + 1];
-  i64 rows, columns, k_tiles;
-  /// These count the tiles of whole clusters.
-  i64 tiles, whole_bands;
-  Divisor batch_tiles, band_tiles;
-  /// Of a whole band, and of what is left below them.
-  Divisor band_heights[2];
-  /// 1, or 0 for a factor that all batches share.
-  i64 batch_steps[2];
-  /// Along the batch, the rows and the columns.
-  i64 strides[operand_count][3];
-};
-
 struct Coord {
   u32 batch, row, column;
 };
@@ -75,7 +59,7 @@ template <int id>
 class OperandIterator {
   using Vector = Fragment<id, lanes>;
   static constexpr Operand operand = operands[id];
-  static constexpr bool is_same_in_rows = operand.still != 0;
+  static constexpr bool is_same_in_rows = operand.is_step_invariant;
 
  public:
   FW_INLINE explicit OperandIterator(const Arguments& arguments) : arguments_(arguments) {}
@@ -113,7 +97,7 @@ class OperandIterator {
                                         (is_same_in_rows ? 0 : Index(coord.row) * stride(1)) +
                                         Index(coord.column) * lane_stride());
     // The mask changes nothing, but shows the compiler that the lanes share a block of random bits.
-    return operand.group != 0 ? reinterpret_cast<char*>(u64(address) & -u64(lanes)) : address;
+    return operand.is_aligned_index ? reinterpret_cast<char*>(u64(address) & -u64(lanes)) : address;
   }
 
   const Arguments& arguments_;

@@ -52,9 +52,10 @@ struct PipelineState {
 /// in flight share much of what they read.
 FW_INLINE Coord origin_of_tile(const Arguments& arguments, u32 tile) {
   Index batch = tile;
-  Index band = arguments.batch_tiles.peel(batch);
-  Index column = arguments.band_tiles.peel(band);
-  const Index in_band = arguments.band_heights[band == Index(arguments.whole_bands)].peel(column);
+  Index band = divmod(batch, arguments.batch_tiles);
+  Index column = divmod(band, arguments.band_tiles);
+  const Index in_band =
+      divmod(column, arguments.band_heights[band == Index(arguments.whole_bands)]);
   const u32 row = band * Index(arguments.band_heights[0].value) + in_band;
   return {u32(batch), (row * cluster_blocks + rank_in_cluster()) * tile_rows,
           u32(column) * tile_columns};
@@ -93,11 +94,10 @@ FW_INLINE void produce(const Arguments& arguments, const TensorMap& a, const Ten
       Barrier& full = shared.full[state.slot];
       wait_until_empty();
       full.arrive_and_expect(sizeof(Stage));
-      load_boxes<a_boxes, a_is_k_major, false>(a, stage.a,
-                                               origin.batch * u32(arguments.batch_steps[0]),
-                                               origin.row, step * tile_k, full);
+      load_boxes<a_boxes, a_is_k_major, false>(
+          a, stage.a, origin.batch * u32(arguments.a_batch_step), origin.row, step * tile_k, full);
       load_boxes<own_boxes, b_is_k_major, (cluster_blocks > 1)>(
-          b, stage.b + first_box, origin.batch * u32(arguments.batch_steps[1]),
+          b, stage.b + first_box, origin.batch * u32(arguments.b_batch_step),
           origin.column + first_box * Box::lines, step * tile_k, full);
     }
   }

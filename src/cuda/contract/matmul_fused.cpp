@@ -1,7 +1,5 @@
 // Fits a product and its epilogue to matmul.cuh.
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "core/dtype_traits.hpp"
@@ -155,24 +153,11 @@ class FusedMatmul final : public Skeleton {
     define("steps", choose_steps(parts, lanes));
     for (const Operand& operand : parts.epilogue()) {
       add_operand({.access = choose_access(loop(), operand, parts.column_axis(), lanes),
-                   .group = is_aligned_index(parts, operand, lanes),
-                   .still = operand.role != Role::store && operand.strides[parts.row_axis()] == 0});
+                   .is_step_invariant =
+                       operand.role != Role::store && operand.strides[parts.row_axis()] == 0,
+                   .is_aligned_index = is_aligned_index(parts, operand, lanes)});
     }
-
-    const std::int64_t tiles = tiling_.tiles(parts), cluster = tiling_.cluster_blocks;
-    set_grid(std::min(tiles, chip.multiprocessors / cluster) * cluster,
-             std::max(parts.rows(), parts.columns()));
-    for (const std::int64_t value : {parts.rows(), parts.columns(), k_tiles(parts), tiles}) {
-      pass(value);
-    }
-    add_bands(parts);
-    for (const Side side : kernel::sides)
-      pass(parts.operand(side).strides[parts.batch_axis()] != 0);
-    for (const Operand& operand : parts.epilogue()) {
-      for (const std::size_t axis : {parts.batch_axis(), parts.row_axis(), parts.column_axis()}) {
-        pass(operand.strides[axis]);
-      }
-    }
+    add_arguments(parts, chip);
   }
 
   void add_class(Key& key) const override {
@@ -198,22 +183,41 @@ class FusedMatmul final : public Skeleton {
   }
 
  private:
-  void add_bands(ProductLoop parts) {
+  /// Tiles are those of whole clusters here.
+  void add_arguments(ProductLoop parts, const Chip& chip) {
+    const std::int64_t tiles = tiling_.tiles(parts), cluster = tiling_.cluster_blocks;
+    Arguments& arguments = define_launch(std::min(tiles, chip.multiprocessors / cluster) * cluster,
+                                         std::max(parts.rows(), parts.columns()));
+    arguments.add("rows", parts.rows());
+    arguments.add("columns", parts.columns());
+    arguments.add("k_tiles", k_tiles(parts));
+    arguments.add("tiles", tiles);
+
+    constexpr auto divisor = Arguments::Type::divisor;
     const std::int64_t rows = tiling_.row_tiles(parts), columns = tiling_.column_tiles(parts);
     const bool is_cached = parts.columns() * k_tiles(parts) * tile_k_bytes <= max_cached_b_bytes;
     const std::int64_t height =
-        is_cached
-            ? 1
-            : std::min<std::int64_t>(band_rows / (tiling_.rows * tiling_.cluster_blocks), rows);
-    pass(rows / height);
-    pass_divisor(rows * columns);
-    pass_divisor(height * columns);
-    pass_divisor(height);
-    pass_divisor(std::max<std::int64_t>(rows % height, 1));
+        is_cached ? 1 : std::min(band_rows / (tiling_.rows * cluster), rows);
+    arguments.add("whole_bands", rows / height);
+    arguments.add("batch_tiles", rows * columns, divisor);
+    arguments.add("band_tiles", height * columns, divisor);
+    // Of a whole band, and of what is left below those.
+    arguments.add_array("band_heights", 2, Dims{height, std::max<std::int64_t>(rows % height, 1)},
+                        divisor);
+
+    // 0 for an operand that all batches share.
+    const auto batch_step = [&](Side side) {
+      return parts.operand(side).strides[parts.batch_axis()] != 0 ? 1 : 0;
+    };
+    arguments.add("a_batch_step", batch_step(Side::left));
+    arguments.add("b_batch_step", batch_step(Side::right));
+    const auto axis = [](std::size_t number) { return static_cast<std::int64_t>(number); };
+    arguments.add_strides(parts.epilogue(), Axes{axis(parts.batch_axis()), axis(parts.row_axis()),
+                                                 axis(parts.column_axis())});
   }
 
   /// The instruction names each of its registers, which C++ cannot write for any count.
-  std::string print_definitions() const override {
+  void print_definitions(CudaText& text) const override {
     const ProductLoop parts{loop()};
     const DType dtype = dtypes_.front();
     const int count = tiling_.columns / 2, bytes = traits(dtype).bits / 8;
@@ -227,7 +231,7 @@ class FusedMatmul final : public Skeleton {
     for (const Side side : kernel::sides) {
       if (bytes == 2) signs_and_transposes += parts.matrix_of(side).is_row_major ? ", 0" : ", 1";
     }
-    return fmt::format(
+    text.add(
         R"(using Accumulator = {};
 constexpr int element_bytes = {}, shared_bytes = {};
 constexpr bool promotes = {};

@@ -3,7 +3,9 @@
 #include "cuda/map/sweep.hpp"
 
 #include <algorithm>
+#include <array>
 #include <bit>
+#include <numeric>
 
 #include "cuda/codegen/skeleton.hpp"
 
@@ -92,7 +94,7 @@ class Sweep final : public Skeleton {
     define("sweep_axis", static_cast<std::int64_t>(sweep_axis));
     for (const Operand& operand : loop().operands) {
       add_operand({.access = choose_access(loop(), operand, loop().inner(), lanes),
-                   .still = static_cast<std::uint8_t>(operand.strides[sweep_axis] == 0)});
+                   .is_step_invariant = operand.strides[sweep_axis] == 0});
     }
 
     Shape threads = loop().extents;
@@ -103,16 +105,26 @@ class Sweep final : public Skeleton {
     threads.back() += loop().extents.back() % lanes;
     const std::int64_t total = element_count(threads);
 
-    set_grid(ceil_divide(total, block_threads), std::max(total, loop().size()));
-    for (const std::int64_t value : {total, sweep_extent, vector_threads, vectors * lanes})
-      pass(value);
-    for (const std::int64_t extent : threads) pass_divisor(extent);
-    for (const Operand& operand : loop().operands) {
-      for (const std::int64_t stride : operand.strides) pass(stride);
-    }
+    Arguments& arguments =
+        define_launch(ceil_divide(total, block_threads), std::max(total, loop().size()));
+    arguments.add("threads", total);
+    // In vectors, if it is the inner axis.
+    arguments.add("sweep_extent", sweep_extent);
+    // So many threads take so many elements of a row. Each later thread takes one of the tail.
+    arguments.add("vector_threads", vector_threads);
+    arguments.add("vector_elements", vectors * lanes);
+    // The threads along each axis.
+    arguments.add_array("extents", loop().rank(), threads, Arguments::Type::divisor);
+    std::array<std::int64_t, max_rank> axes;
+    std::iota(axes.begin(), axes.end(), 0);
+    arguments.add_strides(loop().operands, std::span(axes).first(loop().rank()));
   }
 
   int sharing_class() const override { return 1; }
+
+ private:
+  /// A launch copies its whole parameter, unused loops included, so sweeps do not fill the limit.
+  std::size_t slack_words() const override { return 6; }
 };
 
 }  // namespace

@@ -6,20 +6,6 @@ constexpr int inner = rank - 1;
 /// Along the inner axis a warp's steps interleave, so that each is one unbroken access.
 constexpr int step_length = sweep_axis == inner ? 32 : 1;
 
-struct Arguments {
-  char* addresses[operand_count];
-  u64 scalars[scalar_words + 1];
-  i64 threads;
-  /// In vectors, if it is the inner axis.
-  i64 sweep_extent;
-  /// The threads of a row that come after these take the elements after these, one each.
-  i64 vector_threads;
-  i64 vector_elements;
-  /// The threads along each axis.
-  Divisor extents[rank];
-  i64 strides[operand_count][rank];
-};
-
 template <int id, int width, int length>
 struct OperandIterator {
   using Vector = Fragment<id, width>;
@@ -30,7 +16,7 @@ struct OperandIterator {
   Index step_stride;
 
   static constexpr bool is_store = operands[id].role == Role::store;
-  static constexpr bool is_invariant = operands[id].still != 0;
+  static constexpr bool is_invariant = operands[id].is_step_invariant;
 
   FW_INLINE OperandIterator(const Arguments& arguments, const Index* position) {
     const i64* strides = arguments.strides[id];
@@ -88,7 +74,7 @@ FW_INLINE void run(const Arguments& arguments, u32 block, Ids<id...>) {
   if (thread >= Index(arguments.threads)) return;
   Index position[rank];
 #pragma unroll
-  for (int axis = inner; axis > 0; --axis) position[axis] = arguments.extents[axis].peel(thread);
+  for (int axis = inner; axis > 0; --axis) position[axis] = divmod(thread, arguments.extents[axis]);
   position[0] = thread;
 
   const Index tail_index = position[inner] - Index(arguments.vector_threads);
@@ -112,9 +98,9 @@ FW_INLINE void run(const Arguments& arguments, u32 block, Ids<id...>) {
 }
 
 extern "C" __global__ void __launch_bounds__(block_threads)
-    kernel(const __grid_constant__ GroupedLaunch<Arguments> launch) {
+    kernel(const __grid_constant__ GroupedLaunch launch) {
   u32 block = blockIdx.x;
-  const Arguments& arguments = launch.loop_of(block);
+  const Arguments& arguments = find_loop(launch, block);
   grid_dependency_sync();
   run(arguments, block, OperandIds{});
 }

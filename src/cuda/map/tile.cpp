@@ -57,7 +57,7 @@ class Tiles final : public Skeleton {
     for (std::size_t m = 0; m < ordered_count_; ++m) choose_lanes(m);
     const TileShape tile = choose_tile();
     define_class(tile);
-    pass_geometry(tile);
+    add_arguments(tile);
   }
 
  private:
@@ -203,16 +203,16 @@ class Tiles final : public Skeleton {
     define("first_axis1", std::ssize(modes_[0].axes));
     define("first_axis2", std::ssize(modes_[0].axes) + std::ssize(modes_[1].axes));
     for (std::size_t i = 0; i < mode_of_.size(); ++i) {
-      OperandClass kind{access_of(i), static_cast<std::uint8_t>(mode_of_[i])};
+      OperandClass kind{.access = access_of(i), .mode = static_cast<std::uint8_t>(mode_of_[i])};
       for (std::size_t m = 0; m < modes_.size(); ++m) {
         const auto is_invariant = [&](std::size_t axis) { return operand(i).strides[axis] == 0; };
-        if (std::ranges::all_of(modes_[m].axes, is_invariant)) kind.still |= 1U << m;
+        if (std::ranges::all_of(modes_[m].axes, is_invariant)) kind.broadcast_modes |= 1U << m;
       }
       add_operand(kind);
     }
   }
 
-  void pass_geometry(const TileShape& tile) {
+  void add_arguments(const TileShape& tile) {
     // Blocks are rasterized by supertile. One holds about as many tiles as the GPU runs at once,
     // most of them along the output.
     const std::array most = ordered_count_ == 2 ? std::array{160, 8, 1} : std::array{16, 8, 8};
@@ -225,18 +225,26 @@ class Tiles final : public Skeleton {
       blocks *= supertiles[m] * supertile_sides[m];
     }
 
-    set_grid(blocks, 2 * loop().size());
-    for (const Mode& mode : modes_) pass(mode.size);
-    for (const std::int64_t tiles : supertile_sides) pass_divisor(tiles);
-    for (const std::int64_t count : std::span(supertiles).first(2)) pass_divisor(count);
+    Axes axes;
+    Shape extents;
     for (const Mode& mode : modes_) {
-      for (const std::size_t axis : mode.axes) pass_divisor(loop().extents[axis]);
-    }
-    for (const Operand& each : loop().operands) {
-      for (const Mode& mode : modes_) {
-        for (const std::size_t axis : mode.axes) pass(each.strides[axis]);
+      for (const std::int64_t axis : mode.axes) {
+        axes.push_back(axis);
+        extents.push_back(loop().extents[axis]);
       }
     }
+
+    constexpr auto divisor = Arguments::Type::divisor;
+    Arguments& arguments = define_launch(blocks, 2 * loop().size());
+    arguments.add_array("mode_sizes", 3,
+                        std::array{modes_[0].size, modes_[1].size, modes_[2].size});
+    // The digits of a block's number: its tile within a supertile along each mode, then its
+    // supertile.
+    arguments.add_array("supertile_sides", 3, supertile_sides, divisor);
+    arguments.add_array("supertiles", 2, std::span(supertiles).first(2), divisor);
+    // Mode by mode, innermost first.
+    arguments.add_array("extents", loop().rank(), extents, divisor);
+    arguments.add_strides(loop().operands, axes);
   }
 
   std::array<Mode, 3> modes_;

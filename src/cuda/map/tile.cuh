@@ -4,19 +4,6 @@
 // the mode in which it is contiguous. Unless that is mode 0, its elements are transposed through
 // shared memory.
 
-struct Arguments {
-  char* addresses[operand_count];
-  u64 scalars[scalar_words + 1];
-  i64 mode_sizes[3];
-  /// The digits of a block's number: its tile within a patch along each mode, then its patch. The
-  /// blocks that run together so cover long runs of every operand.
-  Divisor supertile_sides[3];
-  Divisor supertiles[2];
-  /// Group by mode, innermost first.
-  Divisor extents[rank];
-  i64 strides[operand_count][rank];
-};
-
 constexpr int volume = side0 * side1 * side2;
 
 template <int mode>
@@ -79,10 +66,10 @@ class Tile {
       : arguments_(arguments), offsets_(offsets) {
     Index block = blockIdx.x, number[3];
 #pragma unroll
-    for (int m = 0; m < 3; ++m) number[m] = arguments.supertile_sides[m].peel(block);
+    for (int m = 0; m < 3; ++m) number[m] = divmod(block, arguments.supertile_sides[m]);
 #pragma unroll
     for (int m = 0; m < 3; ++m) {
-      const Index supertile = m < 2 ? arguments.supertiles[m].peel(block) : block;
+      const Index supertile = m < 2 ? divmod(block, arguments.supertiles[m]) : block;
       number[m] += supertile * Index(arguments.supertile_sides[m].value);
     }
     lead_ = number[0] == 0 ? halo : 0;
@@ -111,9 +98,9 @@ class Tile {
 
   template <int id>
   FW_INLINE Index offset(Point p) const {
-    constexpr int still = operands[id].still;
-    return (still & 1 ? 0 : offsets_.x[id][p.x]) + (still & 2 ? 0 : offsets_.y[id][p.y]) +
-           (still & 4 ? 0 : offsets_.z[id][p.z]);
+    constexpr int broadcast = operands[id].broadcast_modes;
+    return (broadcast & 1 ? 0 : offsets_.x[id][p.x]) + (broadcast & 2 ? 0 : offsets_.y[id][p.y]) +
+           (broadcast & 4 ? 0 : offsets_.z[id][p.z]);
   }
 
  private:
@@ -129,7 +116,7 @@ class Tile {
 #pragma unroll
       for (int axis = first_axis<mode>; axis < first_axis<mode + 1>; ++axis) {
         const Index index =
-            axis + 1 < first_axis<mode + 1> ? arguments_.extents[axis].peel(rest) : rest;
+            axis + 1 < first_axis<mode + 1> ? divmod(rest, arguments_.extents[axis]) : rest;
 #pragma unroll
         for (int id = 0; id < operand_count; ++id)
           sums[id] += index * Index(arguments_.strides[id][axis]);
@@ -150,7 +137,7 @@ class Tile {
 /// Moves one operand between memory and the program.
 template <int id>
 class TileOperand {
-  static constexpr int mode = operands[id].group, lanes = width<mode>;
+  static constexpr int mode = operands[id].mode, lanes = width<mode>;
   static constexpr int bits = operands[id].bits, port = operands[id].first_port;
   static constexpr bool is_staged = mode != 0, is_store = operands[id].role == Role::store;
   using Vector = Fragment<id, lanes, is_staged>;

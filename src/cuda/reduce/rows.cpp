@@ -2,7 +2,6 @@
 
 #include "cuda/reduce/rows.hpp"
 
-#include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include "cuda/codegen/print_program.hpp"
@@ -25,14 +24,18 @@ constexpr std::string_view source =
     ;
 // clang-format on
 
-/// The twin of the kernel's.
+/// What one launch of a split row program does. Offsets count bytes of the workspace.
 struct Stage {
   std::int64_t pass = 0;
+  /// If not 0, it combines this many partial results of each row, rather than read the operands.
   std::int64_t count = 0;
   std::int64_t source = 0;
+  /// How many partial results of each row it leaves.
   std::int64_t parts = 1;
   std::int64_t destination = 0;
 };
+
+constexpr std::array<Stage, 1> single_stage{};
 
 class Rows final : public Skeleton {
  public:
@@ -42,7 +45,7 @@ class Rows final : public Skeleton {
         shape_(loop(), nest_, chip) {
     define_class();
     if (shape_.parts() > 1) plan_stages();
-    pass_geometry();
+    add_arguments();
   }
 
   kernel::Keeping keeping() const override {
@@ -53,16 +56,12 @@ class Rows final : public Skeleton {
 
  private:
   int threads() const override { return shape_.threads(); }
-  std::size_t stage_count() const override { return std::max<std::size_t>(stages_.size(), 1); }
+  std::size_t stage_count() const override { return stages().size(); }
+  std::int64_t parts_in_stage(std::size_t stage) const override { return stages()[stage].parts; }
 
-  std::int64_t add_stage(std::size_t number, Words& arguments) const override {
-    const Stage stage = stages_.empty() ? Stage() : stages_[number];
-    if (workspace_bytes_ == 0) arguments.push_back(0);
-    for (const std::int64_t value :
-         {stage.pass, stage.count, stage.source, stage.parts, stage.destination}) {
-      arguments.push_back(static_cast<std::uint64_t>(value));
-    }
-    return shape_.row_blocks * stage.parts * shape_.cluster_blocks;
+  std::span<const Stage> stages() const {
+    if (stages_.empty()) return single_stage;
+    return stages_;
   }
 
   void define_class() {
@@ -91,7 +90,7 @@ class Rows final : public Skeleton {
       const bool is_sparse = !shape_.is_across && shape_.is_looped() &&
                              shape_.lanes * std::abs(operand.strides.back()) * operand.bits < 32;
       add_operand({.access = shape_.access_of(loop(), operand),
-                   .group = is_streamed && (shape_.cluster_blocks > 1 || is_sparse)});
+                   .is_prefetched = is_streamed && (shape_.cluster_blocks > 1 || is_sparse)});
     }
   }
 
@@ -122,58 +121,86 @@ class Rows final : public Skeleton {
     }
   }
 
-  void pass_geometry() {
-    set_grid(shape_.row_blocks, loop().size());
-    for (const std::int64_t value :
-         {shape_.length, shape_.rows, shape_.row_blocks, shape_.tiles, shape_.tiles_per_part,
-          shape_.tiles_per_thread, shape_.prefetch_distance, totals_bytes_}) {
-      pass(value);
-    }
+  void add_arguments() {
+    Arguments& arguments = define_launch(shape_.row_blocks * shape_.cluster_blocks, loop().size());
+    arguments.add_for_each_stage("stage_pass", stages(), &Stage::pass);
+    arguments.add_for_each_stage("stage_count", stages(), &Stage::count);
+    arguments.add_for_each_stage("stage_source", stages(), &Stage::source);
+    arguments.add_for_each_stage("stage_parts", stages(), &Stage::parts);
+    arguments.add_for_each_stage("stage_destination", stages(), &Stage::destination);
+    arguments.add("padding", 0);
+    arguments.add("length", shape_.length);
+    arguments.add("rows", shape_.rows);
+    arguments.add("row_blocks", shape_.row_blocks);
+    arguments.add("tiles", shape_.tiles);
+    arguments.add("tiles_per_part", shape_.tiles_per_part);
+    arguments.add("tiles_per_thread", shape_.tiles_per_thread);
+    arguments.add("prefetch_distance", shape_.prefetch_distance);
+    arguments.add("totals_bytes", totals_bytes_);
+
+    // The axes that tell rows apart come first, and the reduced axis last.
     Axes axes;
+    Shape extents;
     for (std::size_t axis = 0; axis < loop().rank(); ++axis) {
       if (axis == loop().reduced) continue;
       axes.push_back(static_cast<std::int64_t>(axis));
-      pass_divisor(loop().extents[axis] / (axis == loop().inner() ? shape_.lanes : 1));
+      extents.push_back(loop().extents[axis] / (axis == loop().inner() ? shape_.lanes : 1));
     }
     axes.push_back(static_cast<std::int64_t>(loop().row_axis()));
-    for (const Operand& operand : loop().operands) {
-      for (const std::size_t axis : axes) pass(operand.strides[axis]);
-    }
+    arguments.add_array("extents", loop().rank() - 1, extents, Arguments::Type::divisor);
+    arguments.add_strides(loop().operands, axes);
   }
 
   std::span<const kernel::Slot> slots() const override { return nest_.slots; }
 
-  std::string print_definitions() const override {
-    std::string table, identities;
-    for (const kernel::Region& pass : nest_.regions) {
-      table += fmt::format("{{{}, {}, {}}}, ", pass.first_accumulator, pass.accumulator_count,
-                           pass.is_ordered);
-    }
-    for (const kernel::Slot& accumulator : nest_.accumulators())
-      identities += fmt::format("{:#x}, ", accumulator.identity);
+  void print_definitions(CudaText& text) const override {
     const std::size_t count = nest_.regions.size();
+    std::vector<std::vector<Cell>> passes;
+    for (std::size_t pass = 0; pass < count; ++pass) {
+      const kernel::Region& region = nest_.regions[pass];
+      passes.push_back({Cell::integer("first_accumulator", region.first_accumulator),
+                        Cell::integer("accumulator_count", region.accumulator_count),
+                        Cell::flag("is_ordered", region.is_ordered),
+                        Cell::integer("row_program", kernel::row_program(pass)),
+                        Cell::integer("element_program", kernel::element_program(pass)),
+                        Cell::integer("combining_program", kernel::combining_program(pass))});
+    }
+    text.add_table("Pass", "passes", passes);
+
     const auto [deciding_pass, usual_count, slot] =
         nest_.fallback.value_or(kernel::Fallback{count, count, 0});
-    return fmt::format(R"(#define FW_CLUSTER {}
+    const auto constant = [&](std::string_view name, std::size_t value) {
+      text.add("constexpr int {} = {};\n", name, value);
+    };
+    constant("row_lanes", shape_.row_lanes());
+    constant("operand_ports", nest_.operand_ports);
+    constant("first_kept_port", nest_.port_of(nest_.first_kept));
+    constant("decision_port", nest_.port_of(slot));
+    constant("pass_count", count);
+    constant("usual_count", usual_count);
+    constant("deciding_pass", deciding_pass);
+    constant("last_program", kernel::last_row_program(count, false));
+    constant("last_fallback_program", kernel::last_row_program(count, true));
+    constant("deciding_program", kernel::deciding_program(count));
+
+    std::string identities;
+    for (const kernel::Slot& accumulator : nest_.accumulators())
+      identities += fmt::format("{:#x}, ", accumulator.identity);
+    text.add(R"(#define FW_CLUSTER {}
 using AccumulatorWord = u{};
 using KeptWord = u{};
-constexpr int row_lanes = {}, operand_ports = {}, first_kept_port = {}, pass_count = {};
-constexpr int deciding_pass = {}, usual_count = {}, decision_port = {};
-constexpr Pass passes[] = {{{}}};
 
 FW_INLINE AccumulatorWord identity_of(int accumulator) {{
   constexpr AccumulatorWord identities[] = {{{}0}};
   return identities[accumulator];
 }}
 )",
-                       shape_.cluster_blocks > 1 ? "__cluster_dims__(cluster_blocks, 1, 1)" : "",
-                       8 * shape_.accumulator_word_bytes, 8 * shape_.kept_word_bytes,
-                       shape_.row_lanes(), nest_.operand_ports, nest_.port_of(nest_.first_kept),
-                       count, deciding_pass, usual_count, nest_.port_of(slot), table, identities);
+             shape_.cluster_blocks > 1 ? "__cluster_dims__(cluster_blocks, 1, 1)" : "",
+             8 * shape_.accumulator_word_bytes, 8 * shape_.kept_word_bytes, identities);
   }
 
-  std::string print_programs(std::span<const ir::Program> programs) const override {
-    std::string text;
+  void print_programs(CudaText& text, std::span<const ir::Program> programs) const override {
+    text.add("\ntemplate <int number>\nstruct Program;\n");
     for (std::size_t number = 0; number < programs.size(); ++number) {
       const ir::Program& program = programs[number];
       std::uint32_t kept_loads = 0, kept_stores = 0;
@@ -181,23 +208,21 @@ FW_INLINE AccumulatorWord identity_of(int accumulator) {{
         if (program.loads(nest_.port_of(nest_.first_kept + i))) kept_loads |= 1U << i;
         if (program.stores_to(nest_.port_of(nest_.first_kept + i))) kept_stores |= 1U << i;
       }
-      text += fmt::format(R"(
-namespace program{0} {{
-{1}}}
+      text.add("\nnamespace program{} {{\n", number);
+      print_program(text, program);
+      text.add(R"(}}
 
 template <>
 struct Program<{0}> {{
-  using Operands = Ids<{2}>;
-  static constexpr u32 kept_loads = {3}, kept_stores = {4};
-  static FW_INLINE void run(Port* ports, const u64* scalars, Faults& faults, bool exists) {{
-    program{0}::compute(ports, scalars, faults, exists);
+  using Operands = Ids<{1}>;
+  static constexpr u32 kept_loads = {2}, kept_stores = {3};
+  static FW_INLINE void run(Port* ports, const u64* scalars, Faults& faults, bool in_bounds) {{
+    program{0}::compute(ports, scalars, faults, in_bounds);
   }}
 }};
 )",
-                          number, print_program(program), fmt::join(operands_of(program), ", "),
-                          kept_loads, kept_stores);
+               number, fmt::join(operands_of(program), ", "), kept_loads, kept_stores);
     }
-    return text;
   }
 
   std::vector<std::size_t> operands_of(const ir::Program& program) const {
@@ -212,7 +237,9 @@ struct Program<{0}> {{
 
   kernel::Nest nest_;
   RowShape shape_;
+  /// Empty unless the rows are split.
   std::vector<Stage> stages_;
+  /// The workspace starts with this much for the final totals of each pass.
   std::int64_t totals_bytes_ = 0;
   std::int64_t workspace_bytes_ = 0;
 };

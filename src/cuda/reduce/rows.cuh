@@ -16,39 +16,7 @@ constexpr int reduced_axis = rank - 1;
 constexpr int lane_axis = is_across ? reduced_axis - 1 : reduced_axis;
 constexpr int tile_length = steps * step_length;
 
-/// What one launch of a split row program does. Offsets count bytes of the workspace.
-struct Stage {
-  i64 pass;
-  /// If not 0, it combines this many totals of each team, rather than read the operands.
-  i64 count;
-  i64 source;
-  /// How many totals of each team it leaves.
-  i64 parts;
-  i64 destination;
-};
-
-struct Arguments {
-  char* addresses[operand_count];
-  /// The spare word is the workspace's address.
-  u64 scalars[scalar_words + 1];
-  Stage stage;
-  i64 unused;
-  i64 length;
-  i64 rows;
-  /// The blocks for one part of every row.
-  i64 row_blocks;
-  i64 tiles;
-  i64 tiles_per_part;
-  /// Across rows, the neighbouring tiles that one squad takes.
-  i64 run;
-  /// How far ahead a cluster prefetches.
-  i64 prefetch_distance;
-  /// The workspace starts with this much for each pass's final totals.
-  i64 totals_bytes;
-  /// In teams.
-  Divisor extents[reduced_axis];
-  i64 strides[operand_count][rank];
-};
+using PrefetchedIds = Program<passes[0].element_program>::Operands;
 
 /// Where a row starts.
 class Origin {
@@ -56,7 +24,7 @@ class Origin {
   FW_INLINE Origin(const Arguments& arguments, Index row) : arguments_(arguments) {
 #pragma unroll
     for (int axis = reduced_axis - 1; axis > 0; --axis) {
-      position_[axis] = arguments.extents[axis].peel(row);
+      position_[axis] = divmod(row, arguments.extents[axis]);
     }
     position_[0] = row;
     position_[reduced_axis - 1] *= row_lanes;
@@ -107,7 +75,7 @@ class OperandTile {
   }
 
   FW_INLINE void prefetch() const {
-    if (operands[id].group != 0) asm volatile("prefetch.global.L2 [%0];" ::"l"(start_));
+    if (operands[id].is_prefetched) asm volatile("prefetch.global.L2 [%0];" ::"l"(start_));
   }
 
   FW_INLINE void store(int step, Index left) {
@@ -186,16 +154,17 @@ class RowThread {
   /// only decides so.
   template <int pass = 0>
   FW_INLINE void take_part(bool falls_back = false) {
-    const Stage& stage = arguments_.stage;
     if constexpr (has_fallback && pass == deciding_pass) falls_back = decide();
     if constexpr (pass + 1 < pass_count) {
-      if (stage.pass > pass) {
+      if (arguments_.stage_pass > pass) {
         if (in_bounds_) set_totals(total_at<pass>(pass * arguments_.totals_bytes, 0, 1));
         return take_part<pass + 1>(falls_back);
       }
     }
     if (pass < deciding_pass || falls_back == (pass >= usual_count)) take_part_of<pass>();
-    if (pass + 1 < pass_count || part_ != 0 || (has_accumulators<pass> && stage.parts > 1)) return;
+    if (pass + 1 < pass_count || part_ != 0 ||
+        (has_accumulators<pass> && arguments_.stage_parts > 1))
+      return;
     falls_back ? store_rows<has_fallback>() : store_rows<false>();
   }
 
@@ -220,10 +189,10 @@ class RowThread {
   template <int pass>
   FW_INLINE void take_part_of() {
     if constexpr (has_accumulators<pass>) {
-      const Stage& stage = arguments_.stage;
       const Accumulators<pass> totals =
-          stage.count == 0 ? run_pass<pass>() : reduce_partials<pass>();
-      if (is_leader()) total_at<pass>(stage.destination, part_, stage.parts) = totals;
+          arguments_.stage_count == 0 ? run_pass<pass>() : reduce_partials<pass>();
+      if (is_leader())
+        total_at<pass>(arguments_.stage_destination, part_, arguments_.stage_parts) = totals;
       set_totals(totals);
     } else {
       run_pass<pass>();
@@ -237,11 +206,11 @@ class RowThread {
 
   template <bool falls_back>
   FW_INLINE void store_rows() {
-    if (is_leader()) run_row_program<3 * pass_count + falls_back>();
+    if (is_leader()) run_row_program<falls_back ? last_fallback_program : last_program>();
   }
 
   /// Whether to take the fallback. Threads that wait for each other in a pass get the same answer.
-  template <int number = 3 * pass_count + 2>
+  template <int number = deciding_program>
   FW_INLINE bool decide() {
     run_row_program<number>();
     bool is_needed = false;
@@ -273,7 +242,7 @@ class RowThread {
 
   template <int pass>
   FW_INLINE Accumulators<pass> run_pass() {
-    run_row_program<3 * pass>();
+    run_row_program<passes[pass].row_program>();
     return run_elements<pass>();
   }
 
@@ -298,7 +267,7 @@ class RowThread {
 #pragma unroll 1
       for (int i = subwarp_; i < count; i += subwarps()) {
         const int next = i + subwarps();
-        if (pass == 0 && next < count) prefetch(row_, first + next, Program<1>::Operands{});
+        if (pass == 0 && next < count) prefetch(row_, first + next, PrefetchedIds{});
         store_partial(i, take_tile<pass>(first + i));
       }
     }
@@ -311,7 +280,7 @@ class RowThread {
   FW_INLINE void store_partial(int position, const Accumulators<pass>& totals) const {
     if constexpr (cluster_blocks > 1 && pass == 0) {
       // Its blocks all wait for memory at once, so L2 fetches a later cluster's row.
-      prefetch(row_ + Index(arguments_.prefetch_distance), subwarp_, Program<1>::Operands{});
+      prefetch(row_ + Index(arguments_.prefetch_distance), subwarp_, PrefetchedIds{});
       wait_for_cluster();
     }
     if constexpr (has_shared_partials && has_accumulators<pass>)
@@ -321,7 +290,7 @@ class RowThread {
   template <int pass>
   FW_INLINE Accumulators<pass> take_tile(Index tile) {
     if (is_across && !in_bounds_) return {};
-    const typename Program<3 * pass + 1>::Operands ids;
+    const typename Program<passes[pass].element_program>::Operands ids;
     const Index remaining = Index(arguments_.length) - tile * tile_length;
     // Whole tiles have code of their own, with no tests.
     if (has_partial_tile && (!(has_shared_partials || is_looped) || remaining < tile_length)) {
@@ -364,7 +333,7 @@ class RowThread {
 
   template <int pass, bool is_partial, class... OperandTiles>
   FW_INLINE Accumulators<pass> take_step(int step, Index left, OperandTiles&... tiles) {
-    using Code = Program<3 * pass + 1>;
+    using Code = Program<passes[pass].element_program>;
     Accumulators<pass> totals = {};
     Accumulators<pass, 1> singles[lanes] = {};
     Faults faults;
@@ -392,24 +361,24 @@ class RowThread {
   /// neighbours.
   template <int pass>
   FW_INLINE Accumulators<pass>& total_at(i64 offset, i64 position, i64 count) const {
-    auto* totals = reinterpret_cast<Accumulators<pass>*>(arguments_.scalars[scalar_words] + offset);
+    auto* totals = reinterpret_cast<Accumulators<pass>*>(arguments_.workspace + offset);
     return totals[is_across ? position * arguments_.rows + row_ : row_ * count + position];
   }
 
   /// Combines this block's share of the partial results that the stage before left.
   template <int pass>
   FW_INLINE Accumulators<pass> reduce_partials() const {
-    const Stage& stage = arguments_.stage;
     const i64 first = i64(part_) * max_partials * partials_per_thread;
-    const int count = min(stage.count - first + partials_per_thread - 1,
+    const int count = min(arguments_.stage_count - first + partials_per_thread - 1,
                           i64(max_partials * partials_per_thread)) /
                       partials_per_thread;
 #pragma unroll 1
     for (int i = is_across ? subwarp_ : threadIdx.x; i < count;
          i += is_across ? subwarps() : blockDim.x) {
       const Index position = first + i * partials_per_thread,
-                  left = in_bounds_ ? stage.count - position : 0;
-      const Accumulators<pass>* next = &total_at<pass>(stage.source, position, stage.count);
+                  left = in_bounds_ ? arguments_.stage_count - position : 0;
+      const Accumulators<pass>* next =
+          &total_at<pass>(arguments_.stage_source, position, arguments_.stage_count);
       Accumulators<pass> values[partials_per_thread];
 #pragma unroll
       for (int k = 0; k < partials_per_thread; ++k, next += is_across ? arguments_.rows : 1) {
@@ -439,13 +408,13 @@ class RowThread {
 };
 
 extern "C" __global__ void __launch_bounds__(max_threads, min_blocks) FW_CLUSTER
-    kernel(const __grid_constant__ GroupedLaunch<Arguments> launch) {
+    kernel(const __grid_constant__ GroupedLaunch launch) {
   u32 block = blockIdx.x;
-  const Arguments& arguments = launch.loop_of(block);
+  const Arguments& arguments = find_loop(launch, block);
   grid_dependency_sync();
   if constexpr (is_split) {
     // Blocks that run together read neighbouring memory.
-    const u32 inner = is_across ? arguments.row_blocks : arguments.stage.parts;
+    const u32 inner = is_across ? arguments.row_blocks : arguments.stage_parts;
     const u32 minor = block % inner, major = block / inner;
     RowThread(arguments, is_across ? minor : major, is_across ? major : minor).take_part();
   } else {

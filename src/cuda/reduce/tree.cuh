@@ -41,7 +41,7 @@ struct Accumulators {
       for (int i = 0; i < count; ++i)
         ports[i] = words[at + i], ports[count + i] = other.words[at + i];
       Faults none;
-      Program<3 * pass + 2>::run(ports, nullptr, none, true);
+      Program<passes[pass].combining_program>::run(ports, nullptr, none, true);
 #pragma unroll
       for (int i = 0; i < count; ++i) sum.words[at + i] = ports[i];
     }

@@ -9,6 +9,7 @@
 #include "cuda/map/sweep.hpp"
 #include "cuda/map/tile.hpp"
 #include "cuda/reduce/rows.hpp"
+#include "cuda/runtime/module.hpp"
 
 namespace fusewise::gpu {
 namespace {
@@ -17,15 +18,9 @@ using ir::Primitive;
 
 class CudaBackend final : public kernel::Backend {
  public:
-  // `explain` may ask about a GPU that is not there.
-  explicit CudaBackend(int index) : index_(index) {
-    if (index >= device_count()) return;
-    chip_ = open_gpu(index).chip;
-    // PTX for Hopper runs on later chips only without the instructions that Hopper alone has, so
-    // the plans of those keep their own architecture.
-    const int compiled = compiler_.emplace(chip_.architecture).architecture();
-    if (compiled < hopper) chip_.architecture = compiled;
-  }
+  /// It compiles for the GPU numbered `index`, if it has a compiler.
+  CudaBackend(const Chip& chip, int index, std::optional<Compiler> compiler = {})
+      : index_(index), chip_(chip), compiler_(compiler) {}
 
   ir::Natives natives(Precision precision) const override {
     ir::Natives natives{Primitive::from_float16, Primitive::to_float16, Primitive::reciprocal,
@@ -97,13 +92,31 @@ class CudaBackend final : public kernel::Backend {
   std::optional<Compiler> compiler_;
 };
 
+/// Plans may use only the instructions that NVRTC knows, so for a real GPU this must open it.
+CudaBackend open_backend(int index) {
+  if (index >= device_count()) return {h100, index};
+  Chip chip = open_gpu(index).chip;
+  const Compiler compiler(chip.architecture);
+  // PTX for Hopper runs on later chips only without the instructions that Hopper alone has, so
+  // the plans of those keep their own architecture.
+  if (compiler.architecture() < hopper) chip.architecture = compiler.architecture();
+  return {chip, index, compiler};
+}
+
 }  // namespace
 
 const kernel::Backend& backend(int index) {
   static std::mutex mutex;
   static auto& backends = *new std::map<int, CudaBackend>;
   const std::scoped_lock lock(mutex);
-  return backends.try_emplace(index, index).first->second;
+  const auto found = backends.find(index);
+  return found != backends.end() ? found->second
+                                 : backends.emplace(index, open_backend(index)).first->second;
+}
+
+std::unique_ptr<const kernel::Backend> make_backend(const Chip& chip) {
+  constexpr int no_gpu = -1;
+  return std::make_unique<CudaBackend>(chip, no_gpu);
 }
 
 }  // namespace fusewise::gpu

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/runtime.hpp"
+#include "cuda/runtime/chip.hpp"
 #include "kernel/backend.hpp"
 
 namespace fusewise::gpu {
@@ -11,6 +12,10 @@ int current_index();
 int index_of(Stream stream);
 
 Runtime& runtime(int index);
+/// For a GPU that is not there, which `explain` may ask about, it plans as for an H100.
 const kernel::Backend& backend(int index);
+/// A back end that plans and prints for `chip`, but cannot compile. It opens neither the driver nor
+/// NVRTC.
+std::unique_ptr<const kernel::Backend> make_backend(const Chip& chip);
 
 }  // namespace fusewise::gpu

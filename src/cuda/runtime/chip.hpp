@@ -6,17 +6,17 @@ inline constexpr int warp_threads = 32;
 /// Of a block, unless its skeleton chooses otherwise.
 inline constexpr int block_threads = 256;
 
-inline constexpr int volta = 70, turing = 75, ampere = 80, hopper = 90;
+inline constexpr int volta = 70, turing = 75, ampere = 80, hopper = 90, blackwell = 100;
 
-/// What planning needs to know of a GPU. By default, an H100.
+/// What planning needs to know of a GPU.
 struct Chip {
   static constexpr int portable_cluster_blocks = 8;
 
   /// 90 for compute capability 9.0.
-  int architecture = hopper;
-  int multiprocessors = 132;
+  int architecture;
+  int multiprocessors;
   /// The most that a block can have.
-  int shared_bytes = 227 << 10;
+  int shared_bytes;
 
   /// The most in a cluster. A whole H100 takes twice as many as CUDA promises of any chip.
   int cluster_blocks() const {
@@ -25,5 +25,10 @@ struct Chip {
                                                             : portable_cluster_blocks;
   }
 };
+
+// The SXM modules of each.
+inline constexpr Chip a100{ampere, 108, 163 << 10};
+inline constexpr Chip h100{hopper, 132, 227 << 10};
+inline constexpr Chip b200{blackwell, 148, 227 << 10};
 
 }  // namespace fusewise::gpu

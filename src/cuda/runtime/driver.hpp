@@ -78,7 +78,7 @@ struct Gpu {
   int index = 0;
   CUcontext context = nullptr;
   std::string name;
-  Chip chip;
+  Chip chip{};
   std::size_t memory_bytes = 0;
   bool has_memory_pools = false;
 };

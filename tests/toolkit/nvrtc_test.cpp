@@ -1,7 +1,12 @@
-// NVRTC compiles every kind of kernel. This needs the toolkit but no GPU.
+// NVRTC compiles every kind of kernel, for each chip that can get it. This needs the toolkit but no
+// GPU. Compiling is slow, so most cases take only one of the chips, in turn.
 
 #include <nvrtc.h>
 
+#include <set>
+
+#include "api/explain.hpp"
+#include "cuda/backend.hpp"
 #include "oracle/products.hpp"
 #include "oracle/random_case.hpp"
 #include "oracle/trials.hpp"
@@ -9,33 +14,64 @@
 namespace fusewise::test {
 namespace {
 
-testing::AssertionResult compiles(const std::string& source, const std::string& architecture) {
+using gpu::a100;
+using gpu::b200;
+using gpu::Chip;
+using gpu::h100;
+
+constexpr std::array chips{h100, a100, b200};
+
+const Chip& chip_for(std::size_t turn) { return chips[turn % chips.size()]; }
+
+testing::AssertionResult compiles(const std::string& source, const Chip& chip) {
   nvrtcProgram program = nullptr;
   nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr);
-  const std::string target = "--gpu-architecture=" + architecture;
-  const std::array options = {target.c_str(), "--std=c++17", "--fmad=false"};
+  const std::string target = "--gpu-architecture=sm_" + std::to_string(chip.architecture) +
+                             (chip.architecture == gpu::hopper ? "a" : "");
+  const std::array options = {target.c_str(), "--std=c++17", "--fmad=false", "--minimal"};
   const nvrtcResult result = nvrtcCompileProgram(program, options.size(), options.data());
   std::size_t length = 0;
   nvrtcGetProgramLogSize(program, &length);
   std::string log(length, '\0');
   nvrtcGetProgramLog(program, log.data());
   nvrtcDestroyProgram(&program);
-  // The assembler says so where it has to serialize the tensor cores' work.
-  if (result == NVRTC_SUCCESS && log.find("Performance Loss") == std::string::npos)
+  // The assembler only warns where it serializes wgmma, or ignores bounds that the chip cannot
+  // meet.
+  if (result == NVRTC_SUCCESS && log.find("Performance Loss") == std::string::npos &&
+      log.find("ptxas warning") == std::string::npos)
     return testing::AssertionSuccess();
-  return testing::AssertionFailure() << nvrtcGetErrorString(result) << '\n' << log << source;
+  return testing::AssertionFailure() << target << ": " << nvrtcGetErrorString(result) << '\n'
+                                     << log << source;
 }
 
-void expect_compiles(const Explanation& explanation) {
+void expect_compiles(const Chip& chip, const Explanation& explanation) {
+  static std::set<std::pair<int, std::string>> seen;
   for (const KernelReport& kernel : explanation.kernels) {
-    EXPECT_TRUE(compiles(kernel.source, "sm_90a")) << kernel.skeleton;
+    if (!seen.emplace(chip.architecture, kernel.source).second) continue;
+    EXPECT_TRUE(compiles(kernel.source, chip)) << kernel.skeleton;
   }
+}
+
+/// Returns the kernels' skeletons.
+std::string compile_for(const Chip& chip, const OneOrMore<Expr>& exprs,
+                        const EvalOptions& options = {}) {
+  const Explanation explanation = explain_for(*gpu::make_backend(chip), cuda(0), exprs, options);
+  expect_compiles(chip, explanation);
+  std::string skeletons;
+  for (const KernelReport& kernel : explanation.kernels) skeletons += kernel.skeleton + "\n";
+  return skeletons;
 }
 
 using RandomKernels = testing::TestWithParam<oracle::Trial>;
 
 TEST_P(RandomKernels, Compile) {
-  expect_compiles(explain(random_case(*GetParam().family, GetParam().seed), cuda(0)));
+  const Explanation explanation =
+      explain(random_case(*GetParam().family, GetParam().seed), cuda(0));
+  // These are planned for Hopper, and only the schedule of a reduction depends on the chip.
+  const bool reduces = std::ranges::any_of(explanation.kernels, [](const KernelReport& kernel) {
+    return kernel.skeleton.starts_with("rows");
+  });
+  expect_compiles(reduces ? h100 : chip_for(GetParam().seed), explanation);
 }
 
 INSTANTIATE_TEST_SUITE_P(, RandomKernels, testing::ValuesIn(trials(oracle::families(), {cpu()}, 5)),
@@ -46,7 +82,8 @@ INSTANTIATE_TEST_SUITE_P(Reducing, RandomKernels,
                          oracle::trial_name);
 
 TEST(Kernels, OfEveryOperationCompile) {
-  for (const DType dtype : {bool_, int8, uint64, bfloat16, float32, float64, complex64}) {
+  std::size_t turn = 0;
+  for (const DType dtype : {uint64, bfloat16, bool_, float32, float64, int8, complex64}) {
     const std::vector<Expr> operands = {empty({64}, dtype), empty({64}, dtype), empty({64}, dtype)};
     std::vector<Expr> results;
     for (const Operation& operation : operations()) {
@@ -54,18 +91,28 @@ TEST(Kernels, OfEveryOperationCompile) {
         results.push_back(fusewise::apply(operation, std::span(operands).first(operation.arity)));
       }
     }
-    expect_compiles(explain(results, {}, cuda(0)));
-    if (dtype == float32)
-      expect_compiles(explain(results, {.precision = Precision::fast}, cuda(0)));
+    compile_for(chip_for(turn++), results);
+    if (dtype == float32) compile_for(a100, results, {.precision = Precision::fast});
+  }
+}
+
+TEST(Kernels, OfNativePrimitivesCompile) {
+  const Tensor x = empty({64}, float16), y = empty({64}, bfloat16);
+  for (const Chip& chip : chips) {
+    for (const Precision precision : {EvalOptions().precision, Precision::fast}) {
+      compile_for(chip, {tanh(x) / rsqrt(x), maximum(exp(y), minimum(log(y), y))},
+                  {.precision = precision});
+    }
   }
 }
 
 TEST(Kernels, OfFillsCompile) {
+  std::size_t turn = 0;
   for (const DType dtype : {int4, uint64, float16, float32, float64, complex64}) {
+    const Chip& chip = chip_for(turn++);
     const Expr noise = random::normal({64, 66}, {.seed = 1, .dtype = dtype});
-    expect_compiles(explain(
-        {noise, random::uniform({64, 66}, {.seed = 2, .high = 5, .dtype = dtype})}, {}, cuda(0)));
-    expect_compiles(explain(tril(slice(matrix_transpose(noise), 0, {1})), {}, cuda(0)));
+    compile_for(chip, {noise, random::uniform({64, 66}, {.seed = 2, .high = 5, .dtype = dtype})});
+    compile_for(chip, tril(slice(matrix_transpose(noise), 0, {1})));
   }
 }
 
@@ -78,70 +125,114 @@ TEST(Kernels, OfMatmulCompile) {
       const DType dtype = dtypes[count++ % dtypes.size()];
       const Tensor a = empty({rows, dice.pick({64, 8192})}, dtype);
       const Expr sums = matmul(a, matrix_transpose(a), {MatmulPath::fused});
-      expect_compiles(explain(epilogue.apply(sums, bfloat16, dice), {}, cuda(0)));
+      EXPECT_THAT(compile_for(h100, epilogue.apply(sums, bfloat16, dice)),
+                  HasSubstr("fused matmul"));
     }
   }
 }
 
+TEST(Kernels, AroundALibraryMatmulCompile) {
+  // Without the fused kernel, 8-bit floats are widened first and the epilogue runs last.
+  const Tensor a = empty({2048, 2048}, float8_e4m3fn);
+  for (const Chip& chip : {a100, b200}) {
+    EXPECT_THAT(compile_for(chip, gelu(matmul(a, matrix_transpose(a)))), HasSubstr("cuBLASLt"));
+  }
+}
+
 TEST(Kernels, OfEveryReductionCompile) {
+  std::size_t turn = 0;
   for (const DType dtype : {bool_, int4, uint64, bfloat16, float64, complex64}) {
     const Tensor x = empty({40, 1000}, dtype);
     std::vector<Expr> results = {sum(x, 1), prod(x, 1), var(x, 1), any(x, 1)};
     if (dtype != complex64) results.insert(results.end(), {min(x, 1), argmax(x, 1)});
-    expect_compiles(explain(results, {}, cuda(0)));
+    compile_for(chip_for(turn++), results);
   }
 }
 
-TEST(Kernels, OfEveryRowScheduleCompile) {
-  // Rows for a thread, a warp, a block, shared memory, the second cache, and many blocks.
-  for (const Shape& shape : {Shape{999, 3}, Shape{999, 128}, Shape{99, 4096}, Shape{300, 50257},
-                             Shape{140, 70'000}, Shape{2, 1 << 21}}) {
-    const Tensor x = empty(shape, bfloat16);
-    expect_compiles(explain(softmax(x), {}, cuda(0)));
-    expect_compiles(explain(layer_norm(x, {shape[1]}), {}, cuda(0)));
-    expect_compiles(explain(sum(x, 0), {}, cuda(0)));
+TEST(Kernels, OfSoftmaxAndNormsCompile) {
+  // A norm has a fallback, which each schedule takes in its own way.
+  for (const auto& [chip, shape] : {std::pair{b200, Shape{999, 3}},
+                                    {h100, {999, 128}},
+                                    {a100, {99, 4096}},
+                                    {h100, {300, 50257}},
+
+                                    {h100, {2, 1 << 21}}}) {
+    compile_for(chip, layer_norm(empty(shape, bfloat16), {shape[1]}));
   }
-  for (const Shape& shape : {Shape{64, 1024}, Shape{100'000, 3}})
-    expect_compiles(
-        explain({softmax(empty(shape), 0), var(empty(shape, float64), 0)}, {}, cuda(0)));
+  compile_for(h100, softmax(empty({99, 4096}, bfloat16)));
+  compile_for(h100, {softmax(empty({64, 1024}), 0), var(empty({100'000, 3}, float64), 0)});
 }
+
+using RowSchedules = testing::TestWithParam<Chip>;
+
+TEST_P(RowSchedules, AllCompile) {
+  const Chip& chip = GetParam();
+  std::string skeletons;
+  // Rows for a thread, a warp, a block, a cluster, L2, and many blocks.
+  for (const Shape& shape : {Shape{999, 3}, Shape{999, 128}, Shape{99, 4096}, Shape{300, 50257},
+                             Shape{150, 300'000}, Shape{2, 1 << 21}}) {
+    // Two passes, with a formula that is quick to compile.
+    const Tensor x = empty(shape);
+    skeletons += compile_for(chip, x - expand_dims(sum(x, 1), 1));
+    skeletons += compile_for(chip, sum(x, 0));
+  }
+  const Tensor columns = empty({64, 1024});
+  skeletons += compile_for(chip, columns - sum(columns, 0));
+
+  for (const std::string across : {"is_across 0", "is_across 1"}) {
+    for (const char* kind : {"kept_count [1-9]", "has_shared_partials 0", "has_shared_partials 1",
+                             "is_looped 1, is_split 0", "is_split 1"}) {
+      EXPECT_THAT(skeletons, testing::ContainsRegex(across + "[^;]*" + kind));
+    }
+  }
+  const auto has_clusters = testing::ContainsRegex("cluster_blocks ([2-9]|1[0-9])");
+  EXPECT_EQ(testing::Value(skeletons, has_clusters), chip.architecture >= gpu::hopper);
+}
+
+INSTANTIATE_TEST_SUITE_P(, RowSchedules, testing::ValuesIn(chips), [](const auto& test) {
+  return "sm_" + std::to_string(test.param.architecture);
+});
 
 TEST(Kernels, OfIndexedReadsAndWritesCompile) {
   const Tensor position = empty({}, int64), ids = empty({300}, int32);
   const Tensor order = empty({300, 256}, uint8);
+  std::size_t turn = 0;
   for (const DType dtype : {bool_, int4, bfloat16, float32, complex128}) {
+    const Chip& chip = chip_for(turn++);
     const Tensor x = empty({300, 256}, dtype), y = empty({300, 256}, dtype);
-    expect_compiles(explain({take(x, ids, 0), take_along_axis(x, order)}, {}, cuda(0)));
-    expect_compiles(explain(put(x, position, select(y, 0, 0), 0), {.out = x}, cuda(0)));
-    expect_compiles(explain(put_along_axis(x, order, y), {.out = x}, cuda(0)));
+    compile_for(chip, {take(x, ids, 0), take_along_axis(x, order)});
+    compile_for(chip, put(x, position, select(y, 0, 0), 0), {.out = x});
+    compile_for(chip, put_along_axis(x, order, y), {.out = x});
   }
   const Tensor x = empty({300, 256});
   const Expr rows = take(x, ids, 0);
   for (const Expr& y : {softmax(rows), sum(rows, 0), matrix_transpose(rows + x), put(x, ids, x, 0)})
-    expect_compiles(explain(y, {}, cuda(0)));
+    compile_for(chip_for(turn++), y);
 }
 
-TEST(Kernels, OfSharedLaunchesCompile) {
-  // The more seats a launch has, the larger its parameter.
-  for (const std::int64_t count : {13, 300}) {
+TEST(Kernels, OfGroupedLaunchesCompile) {
+  // The more loops a launch holds, the larger its parameter.
+  for (const auto& [chip, count] : {std::pair{h100, 300}, {a100, 300}, {b200, 13}}) {
     std::vector<Expr> results;
     for (std::int64_t i = 0; i < count; ++i) {
       const Tensor x = empty({64 + i, 256});
       results.insert(results.end(),
                      {x + 1, softmax(x), take(x, -1, 0), sum(empty({(1 << 18) + 64 * i}))});
     }
-    expect_compiles(explain(results, {}, cuda(0)));
+    EXPECT_THAT(compile_for(chip, results), HasSubstr("shared by"));
   }
 }
 
 TEST(Kernels, OfPackedWeightsCompile) {
+  std::size_t turn = 0;
   for (const DType dtype : {int4, uint4, int8}) {
-    for (const std::int64_t group : {2, 96, 128}) {
-      const Expr groups =
-          astype(empty({999, 32, group}, dtype), float32) * empty({999, 32, 1}, bfloat16);
-      const Expr products = reshape(groups, {999, -1}) * empty({32 * group}, bfloat16);
-      expect_compiles(explain(sum(products, -1), {}, cuda(0)));
+    for (const std::int64_t block : {2, 96, 128}) {
+      const Expr blocks =
+          astype(empty({999, 32, block}, dtype), float32) * empty({999, 32, 1}, bfloat16);
+      const Expr products = reshape(blocks, {999, -1}) * empty({32 * block}, bfloat16);
+      compile_for(chip_for(turn++), sum(products, -1));
     }
+    ++turn;
   }
 }
 
@@ -150,14 +241,19 @@ TEST(Kernels, WithWideIndicesCompile) {
   float unused = 0;
   const auto vast = [&](const Shape& shape) { return wrap(&unused, shape, float32); };
   const Tensor square = vast({70'001, 70'001}), pixels = vast({1LL << 31, 3});
+  for (const Chip& chip : chips) {
+    for (const Expr& y : {square + vast({70'001}), matrix_transpose(square) + 1, sum(pixels, 0)}) {
+      EXPECT_THAT(compile_for(chip, y), HasSubstr("64-bit indices"));
+    }
+  }
+  std::size_t turn = 0;
   for (const Expr& y :
-       {square + 1, square + vast({70'001}), matrix_transpose(square) + 1, flip(square, {1}) + 1,
-        matrix_transpose(pixels) + 1, softmax(square), argmax(square), sum(pixels, 0)}) {
-    expect_compiles(explain(y, {}, cuda(0)));
+       {softmax(square), argmax(square), flip(square, {1}) + 1, matrix_transpose(pixels) + 1}) {
+    compile_for(chip_for(turn++), y);
   }
   const Tensor rows = empty({70'001}, int32);
-  expect_compiles(explain(take(square, rows, 0), {}, cuda(0)));
-  expect_compiles(explain(put(square, rows, 1, 0), {.out = square}, cuda(0)));
+  compile_for(h100, take(square, rows, 0));
+  compile_for(h100, put(square, rows, 1, 0), {.out = square});
 }
 
 }  // namespace

@@ -57,16 +57,16 @@ constexpr int step_rows = 32 / threads_across;
 
 template <int id>
 class OperandIterator {
-  using Vector = Fragment<id, lanes>;
+  using OperandFragment = Fragment<id, lanes>;
   static constexpr Operand operand = operands[id];
-  static constexpr bool is_same_in_rows = operand.is_step_invariant;
+  static constexpr bool is_invariant = operand.is_step_invariant;
 
  public:
   FW_INLINE explicit OperandIterator(const Arguments& arguments) : arguments_(arguments) {}
 
   FW_INLINE void load_next(Coord coord) {
 #pragma unroll
-    for (int step = 0; step < (is_same_in_rows ? 1 : steps); ++step, coord.row += step_rows) {
+    for (int step = 0; step < (is_invariant ? 1 : steps); ++step, coord.row += step_rows) {
       next_[step] = {};
       next_[step].load(address_of(coord), lane_stride());
     }
@@ -75,16 +75,16 @@ class OperandIterator {
   FW_INLINE void begin_round() {
 #pragma unroll
     for (int step = 0; step < steps; ++step) {
-      now_[step] = operand.role == Role::store ? Vector() : next_[step];
+      now_[step] = operand.role == Role::store ? OperandFragment() : next_[step];
     }
   }
 
-  FW_INLINE Vector& at(int step) { return now_[is_same_in_rows ? 0 : step]; }
+  FW_INLINE OperandFragment& at(int step) { return now_[is_invariant ? 0 : step]; }
   FW_INLINE void store(int step, Coord coord) { at(step).store(address_of(coord), lane_stride()); }
 
  private:
   FW_INLINE Index stride(int axis) const { return arguments_.strides[id][axis]; }
-  FW_INLINE Index lane_stride() const { return Vector::lane_stride(stride(2)); }
+  FW_INLINE Index lane_stride() const { return OperandFragment::lane_stride(stride(2)); }
 
   /// Loads past the edge read the edge, which spares them their branches.
   FW_INLINE char* address_of(Coord coord) const {
@@ -92,17 +92,17 @@ class OperandIterator {
       coord.row = min(coord.row, u32(arguments_.rows) - 1);
       coord.column = min(coord.column, u32(arguments_.columns) - lanes);
     }
-    char* address = Vector::advance(arguments_.addresses[id],
-                                    Index(coord.batch) * stride(0) +
-                                        (is_same_in_rows ? 0 : Index(coord.row) * stride(1)) +
-                                        Index(coord.column) * lane_stride());
+    char* address = OperandFragment::advance(arguments_.addresses[id],
+                                             Index(coord.batch) * stride(0) +
+                                                 (is_invariant ? 0 : Index(coord.row) * stride(1)) +
+                                                 Index(coord.column) * lane_stride());
     // The mask changes nothing, but shows the compiler that the lanes share a block of random bits.
     return operand.is_aligned_index ? reinterpret_cast<char*>(u64(address) & -u64(lanes)) : address;
   }
 
   const Arguments& arguments_;
-  Vector now_[steps];
-  Vector next_[steps];
+  OperandFragment now_[steps];
+  OperandFragment next_[steps];
 };
 
 template <class Operands>

@@ -8,9 +8,9 @@ constexpr int step_length = sweep_axis == inner ? 32 : 1;
 
 template <int id, int width, int length>
 struct OperandIterator {
-  using Vector = Fragment<id, width>;
+  using OperandFragment = Fragment<id, width>;
 
-  Vector fragments[length];
+  OperandFragment fragments[length];
   char* address;
   Index lane_stride;
   Index step_stride;
@@ -20,18 +20,18 @@ struct OperandIterator {
 
   FW_INLINE OperandIterator(const Arguments& arguments, const Index* position) {
     const i64* strides = arguments.strides[id];
-    lane_stride = Vector::lane_stride(strides[inner]);
+    lane_stride = OperandFragment::lane_stride(strides[inner]);
     step_stride =
         sweep_axis == inner ? lane_stride * step_length * width : Index(strides[sweep_axis]);
     Index offset = position[inner] * lane_stride;
 #pragma unroll
     for (int axis = 0; axis < inner; ++axis) offset += position[axis] * Index(strides[axis]);
-    address = Vector::advance(arguments.addresses[id], offset);
+    address = OperandFragment::advance(arguments.addresses[id], offset);
   }
 
-  FW_INLINE Vector& at(int step) { return fragments[is_invariant ? 0 : step]; }
+  FW_INLINE OperandFragment& at(int step) { return fragments[is_invariant ? 0 : step]; }
   /// An operand is either loaded or stored, so one address serves for both.
-  FW_INLINE void advance() { address = Vector::advance(address, step_stride); }
+  FW_INLINE void advance() { address = OperandFragment::advance(address, step_stride); }
 
   FW_INLINE void load(int step, bool in_bounds) {
     if (is_store || (is_invariant && step > 0)) return;

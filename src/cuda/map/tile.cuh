@@ -140,13 +140,13 @@ class TileOperand {
   static constexpr int mode = operands[id].mode, lanes = width<mode>;
   static constexpr int bits = operands[id].bits, port = operands[id].first_port;
   static constexpr bool is_staged = mode != 0, is_store = operands[id].role == Role::store;
-  using Vector = Fragment<id, lanes, is_staged>;
+  using OperandFragment = Fragment<id, lanes, is_staged>;
 
  public:
   FW_INLINE TileOperand(const Arguments& arguments, const Tile& tile)
       : tile_(tile),
         address_(arguments.addresses[id]),
-        stride_(Vector::lane_stride(arguments.strides[id][first_axis<mode>])) {}
+        stride_(OperandFragment::lane_stride(arguments.strides[id][first_axis<mode>])) {}
 
   /// Loads the operand if `if_staged` says whether it passes through shared memory.
   template <bool if_staged>
@@ -155,7 +155,7 @@ class TileOperand {
     find_offsets();
 #pragma unroll
     for (int pass = 0; pass < passes<mode>; ++pass) {
-      fragments_[pass].load(Vector::advance(address_, offsets_[pass]), stride_);
+      fragments_[pass].load(OperandFragment::advance(address_, offsets_[pass]), stride_);
     }
   }
 
@@ -214,7 +214,7 @@ class TileOperand {
   }
 
   FW_INLINE void store(int pass) {
-    char* address = Vector::advance(address_, offsets_[pass]);
+    char* address = OperandFragment::advance(address_, offsets_[pass]);
     if (tile_.owns(point_at<mode>(pass), address)) fragments_[pass].store(address, stride_);
   }
 
@@ -248,7 +248,7 @@ class TileOperand {
   Index stride_;
 
   Index offsets_[passes<mode>];
-  Vector fragments_[passes<mode>];
+  OperandFragment fragments_[passes<mode>];
 };
 
 template <class... TileOperands>

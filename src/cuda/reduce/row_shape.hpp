@@ -15,7 +15,7 @@ struct RowShape {
   int lanes = 1;
   int width = 1;
   int steps = 1;
-  /// That share a row, in each of its blocks.
+  /// The subwarps that share a row, in each of its blocks.
   int subwarps = 1;
   int cluster_blocks = 1;
   /// Across rows, the rows of a block lie side by side. Along them only short rows share a block.

@@ -49,19 +49,20 @@ class Origin {
 template <int id, int count, int length>
 class OperandTile {
   // Across rows, a warp's single elements may be only part of a line.
-  using Vector = Fragment<id, count, is_across && count == 1>;
+  using OperandFragment = Fragment<id, count, is_across && count == 1>;
   using Count = Unsigned<8 * sizeof(Index)>;
   static constexpr int repeat = operands[id].repeat;
 
  public:
   FW_INLINE OperandTile(const Arguments& arguments, const Origin& origin, Index first)
-      : lane_stride_(Vector::lane_stride(arguments.strides[id][lane_axis])),
+      : lane_stride_(OperandFragment::lane_stride(arguments.strides[id][lane_axis])),
         stride_(is_across || repeat > 1 ? Index(arguments.strides[id][reduced_axis])
                                         : lane_stride_),
         phase_(Count(first) % repeat),
-        start_(Vector::advance(origin.address<id>(), Index(Count(first) / repeat) * stride_)) {}
+        start_(OperandFragment::advance(origin.address<id>(),
+                                        Index(Count(first) / repeat) * stride_)) {}
 
-  FW_INLINE Vector& at(int step) { return fragments_[step]; }
+  FW_INLINE OperandFragment& at(int step) { return fragments_[step]; }
 
   /// The row has `left` elements from the step on.
   FW_INLINE void load(int step, Index left) {
@@ -87,7 +88,7 @@ class OperandTile {
   }
 
  private:
-  FW_INLINE char* address(int step) const { return Vector::advance(start_, offset(step)); }
+  FW_INLINE char* address(int step) const { return OperandFragment::advance(start_, offset(step)); }
 
   FW_INLINE i64 offset(int step) const {
     const int distance = step * step_length;
@@ -99,7 +100,7 @@ class OperandTile {
   Index stride_;
   u32 phase_;
   char* start_;
-  Vector fragments_[length];
+  OperandFragment fragments_[length];
 };
 
 /// The values that a thread keeps from one pass for a later one. It then takes only one tile.

@@ -191,7 +191,7 @@ std::vector<Term> extremes(const Term& x, const Axes& axes) {
 
 // The CPU combines groups of up to 8 vectors in registers. Here the last group is ragged, for each
 // size of group and each width of lane.
-TEST(FoldingKernels, AgreeWithTheOracleOnRaggedGroups) {
+TEST(ReducingKernels, AgreeWithTheOracleOnPartialChunks) {
   for (const DType dtype : {bool_, int8, uint16, float32, float64}) {
     for (const std::int64_t length : {5, 13, 31, 47, 127, 129, 1031}) {
       const std::int64_t rows = 5000 / length | 1;

@@ -18,6 +18,11 @@ void Capture::add_layouts(std::pmr::memory_resource* memory) {
   Values{call.arguments, leaves}.for_each_tensor(
       [&](const TensorData* data) { tensors.push_back(data); });
 
+  // A plan is right at any address of its alignment, but tunes its stores to sectors and lines.
+  for (const Tensor& output : call.out) {
+    const BitAddress address = output.internals().address();
+    key.add(address % (8 * 32) == 0, address % (8 * 64) == 0);
+  }
   const BitAddress alignment_mask = 8 * backend.alignment() - 1;
   for (const TensorData* data : tensors) {
     key.add(data != nullptr);

@@ -71,7 +71,7 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual ir::Natives natives(Precision precision) const = 0;
-  /// Addresses that are equal modulo this many bytes get the same schedule.
+  /// A schedule is right for addresses that are equal to its own modulo this many bytes.
   virtual std::int64_t alignment() const = 0;
   /// Narrower values are widened to wait in a `Slot`.
   virtual int min_slot_bits() const = 0;

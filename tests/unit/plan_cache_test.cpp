@@ -41,7 +41,7 @@ TEST(PlanCache, ServesEveryColumnOfAMatrixThatIsFarFromTheOthers) {
   const auto step = [&](std::int64_t column) {
     return plan_of(select(x, 1, 0) * 2, {select(x, 1, column)});
   };
-  EXPECT_EQ(step(30), step(70));
+  EXPECT_EQ(step(30), step(78));
 }
 
 TEST(PlanCache, ServesATraceAgain) {

@@ -90,7 +90,7 @@ const Driver& driver() {
   static const Driver api = [] {
     std::optional<Driver> opened;
     with_deep_stack([&] { opened.emplace(open_driver()); });
-    return opened.value();
+    return *opened;
   }();
   return api;
 }

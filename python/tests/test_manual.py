@@ -1,4 +1,7 @@
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +27,21 @@ def run_examples(page):
 @pytest.mark.parametrize("page", PAGES)
 def test_every_example_runs(page):
     run_examples(page)
+
+
+def test_the_architecture_page_shows_what_its_example_prints():
+    page = (ROOT / "docs/architecture.md").read_text()
+    (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    printed = subprocess.check_output(
+        [sys.executable, "-c", example],
+        env=os.environ | {"FUSEWISE_PRINT_PASSES": "1"},
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    forms = re.findall(r"```text\n(.*?)\n```", page, re.DOTALL)
+    assert len(forms) == 5
+    for form in forms:
+        assert form in printed
 
 
 def test_the_groups_pages_example_runs():

@@ -13,7 +13,7 @@ endif()
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
-add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off)
+add_compile_options(-Wall -Wextra -Werror=switch -Wshadow -ffp-contract=off)
 
 if(FUSEWISE_CUDA)
   find_package(CUDAToolkit 12.4)

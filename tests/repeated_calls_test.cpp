@@ -1,6 +1,7 @@
 // A call that looks like an earlier one may reuse its plan, and work that is written twice is done
 // once. Neither may change a result.
 
+#include <numeric>
 #include <random>
 
 #include "support/testing.hpp"
@@ -36,6 +37,52 @@ TEST_P(RepeatedCalls, TakeScalarsThatAreEqualOnlySometimes) {
     const std::vector<Tensor> both = eval({x * 0.0, x * zero});
     EXPECT_EQ(std::signbit(both[1].to_vector<float>()[0]), std::signbit(zero));
   }
+}
+
+TEST_P(RepeatedCalls, DoNotCompileForEachWayThatScalarsCoincide) {
+  const Tensor x = tensor<std::int64_t>({1, 10});
+  const auto check = [&](const std::array<int, 5>& weights) {
+    Expr total = 0;
+    for (const int weight : weights) total = total + abs(x * weight);
+    const int sum = std::reduce(weights.begin(), weights.end());
+    EXPECT_THAT(values<int>(total), ElementsAre(sum, 10 * sum));
+  };
+  check({1, 1, 2, 2, 3});
+  check({1, 1, 2, 3, 3});
+  check({1, 2, 2, 3, 3});
+  const std::int64_t compiled = cache_stats().misses;
+  for (int n = 0; n < 243; ++n) check({n % 3, n / 3 % 3, n / 9 % 3, n / 27 % 3, n / 81});
+  EXPECT_EQ(cache_stats().misses, compiled);
+}
+
+TEST_P(RepeatedCalls, CompareTheScalarsBeneathAComputedOne) {
+  const Tensor x = tensor<float>({1, 2});
+  for (const auto& [a, b] : {std::pair{3.0F, 3.0F}, {3, 4}}) {
+    const Expr first = 1 - Expr(a), second = 1 - Expr(b);
+    EXPECT_THAT(values(x * first * 10 + x * second + second),
+                ElementsAre(12 - 10 * a - 2 * b, 23 - 20 * a - 3 * b));
+  }
+}
+
+TEST_P(RepeatedCalls, OfAPlanKeepItsKernelsWhateverOtherTracesHold) {
+  const Tensor wider = counting({4, 16}), out = counting({4, 8});
+  const auto scaled = [&](int a, int b) {
+    return prepare([=](const Expr& y) { return y * a + y * b; }, slice(wider, 1, {0, 8}));
+  };
+  const Plan twice = scaled(2, 2), different = scaled(2, 3), later = scaled(3, 3);
+  const Tensor other = slice(counting({4, 32}), 1, {0, 8});
+  for (const auto& [plan, scale] : {std::pair{twice, 4}, {different, 5}, {later, 6}, {twice, 4}}) {
+    EXPECT_TRUE(same_bits(plan.run({other}, {.out = out})[0], eval(other * scale)));
+  }
+}
+
+TEST_P(RepeatedCalls, OnASlidingWindowHoldOnlyItsRows) {
+  const std::size_t before = memory_in_use(device());
+  Expr window = counting({4, 256});
+  for (int step = 0; step < 50; ++step)
+    window = concat({slice(window, 0, {1}), eval(counting({1, 256}) + step)});
+  EXPECT_EQ(memory_in_use(device()), before + sizeof(float) * 4 * 256);
+  EXPECT_THAT(values(select(window, 1, 0)), ElementsAre(46, 47, 48, 49));
 }
 
 TEST_P(RepeatedCalls, CheckEachIntegerScalar) {
@@ -116,6 +163,14 @@ TEST_P(RepeatedCalls, OfPrepareKeepTheirOwnConstants) {
   const Tensor x = tensor<float>({8, 4});
   EXPECT_THAT(half.run({x})[0].to_vector<float>(), ElementsAre(4, 2.5));
   EXPECT_THAT(triple.run({x})[0].to_vector<float>(), ElementsAre(-16, -5));
+}
+
+TEST(PreparedWithoutOutputs, StillChecksIndicesBeforeItWritesOne) {
+  const Tensor x = from_vector<float>({5, 6}), out = from_vector<float>({0, 0});
+  const Plan plan = prepare([](const Expr& y, const Expr& i) { return take(y, i) + 1; }, x,
+                            from_vector<int>({0, 1}));
+  EXPECT_ERROR(plan.run({x, from_vector<int>({1, 2})}, {.out = out}), IndexError, "2");
+  EXPECT_THAT(out.to_vector<float>(), ElementsAre(0, 0));
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 `cast` gives a row-major array. Only torch and NumPy are ever given an `out`.
 """
 
+import collections
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -13,11 +14,14 @@ import torch
 import fusewise as fw
 
 
-def _functional(**functions: Callable[..., Any]) -> SimpleNamespace:
+def _functional(**functions: Callable[..., Any]) -> Any:
+    """A named tuple, since a fused function that reads a mutable object is traced at each call."""
+
     def without_out(function: Callable[..., Any]) -> Callable[..., Any]:
         return lambda *operands, out=None: function(*operands)
 
-    return SimpleNamespace(**{name: without_out(each) for name, each in functions.items()})
+    dialect: Any = collections.namedtuple("dialect", functions)  # type: ignore[misc]
+    return dialect(*map(without_out, functions.values()))
 
 
 def _shared_names(module: Any) -> dict[str, Callable[..., Any]]:
@@ -66,7 +70,7 @@ def _reductions(xp: Any, deliver: Callable[..., Any]) -> dict[str, Callable[...,
     }
 
 
-def fusewise_dialect() -> SimpleNamespace:
+def fusewise_dialect() -> Any:
     return _functional(
         **_shared_names(fw),
         **_products(),
@@ -85,7 +89,7 @@ def fusewise_dialect() -> SimpleNamespace:
     )
 
 
-def jax_dialect() -> SimpleNamespace:
+def jax_dialect() -> Any:
     import jax
 
     return _functional(

@@ -60,8 +60,8 @@ Explanation explain_for(const kernel::Backend& backend, Device target, const One
     const exec::Call call{"explain", options.out, options.order, options.precision};
     std::pmr::monotonic_buffer_resource arena;
     exec::Leaves leaves(&arena);
-    kernel::Sequence sequence =
-        exec::Capture(exprs, call, leaves, &arena, &backend).plan().first.sequence;
+    exec::Capture capture(exprs, call, leaves, &arena, &backend);
+    kernel::Sequence sequence = capture.plan(capture.equal_scalars()).fused.sequence;
     exec::for_each_launch(
         sequence, {target, options.precision, backend},
         [&](const exec::Launch& launch) { explanation.kernels.push_back(report(launch, target)); });
@@ -77,7 +77,7 @@ Explanation explain(const OneOrMore<Expr>& exprs, const EvalOptions& options,
 }
 
 std::string to_string(const Explanation& explanation, bool with_source) {
-  constexpr std::size_t kernels_in_summary = 8, lines_in_summary = 12;
+  constexpr std::size_t kernels_in_summary = 8, lines_in_summary = 20;
   const std::size_t count = explanation.kernels.size();
   const std::size_t shown = with_source ? count : std::min(count, kernels_in_summary);
   std::string text = fmt::format("{} kernel{}, {} bytes of scratch\n", count, count == 1 ? "" : "s",

@@ -82,6 +82,8 @@ struct detail::PreparedPlan {
   Order order = Order::row_major;
   Precision precision = Precision::reproducible;
   bool is_adaptive = false;
+  /// Whether a run may bring outputs although the examples had none. `fuse` traces again instead.
+  bool may_get_out = true;
 
   Device device;
   std::vector<TensorSpec> results;
@@ -104,6 +106,7 @@ struct detail::PreparedPlan {
       updates.note_captured(input->original());
       input->follow_for(trace, std::ranges::binary_search(own, input));
     }
+    may_get_out = !traced.allows_side_effects;
     is_repeatable = !traced.has_side_effects;
   }
 
@@ -116,7 +119,7 @@ struct detail::PreparedPlan {
     for (const std::size_t update : made) roots.push_back(exprs[update]);
     roots.insert(roots.end(), exprs.begin() + updates.size(), exprs.end());
     return {roots,
-            {operation, out, order, precision, arguments, trace},
+            {operation, out, order, precision, arguments, trace, !out.empty() || may_get_out},
             std::pmr::get_default_resource(),
             model};
   }

@@ -4,12 +4,17 @@
 
 #include "core/fail.hpp"
 #include "core/tensor_data.hpp"
-#include "graph/build.hpp"
+#include "rewrite/passes.hpp"
 
 namespace fusewise {
 namespace {
 
-Expr look(const Expr& x, const View& view) { return view_node(x, view); }
+/// A slice of a concat lets go of the parts that it skips: their tensors may then be freed or
+/// overwritten, and a window that slides in a loop does not grow.
+Expr look(const Expr& x, const View& view) {
+  return element_count(view.shape) < x.size() ? rewrite::view_of_parts(x, view)
+                                              : view_node(x, view);
+}
 Tensor look(const Tensor& x, const View& view) {
   return with_layout(x, view.of(x.internals().layout));
 }

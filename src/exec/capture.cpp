@@ -8,6 +8,26 @@
 #include "rewrite/passes.hpp"
 
 namespace fusewise::exec {
+namespace {
+
+/// Pairs up the parameters beneath `scalars` that have one value number.
+EqualScalars pairs_among(std::pmr::vector<Expr> scalars) {
+  if (scalars.empty()) return {};
+  const Graph graph(std::move(scalars));
+  std::map<std::size_t, std::size_t> numbers, first_with_number;
+  for (Handle vertex = 0; vertex < graph.size(); ++vertex) {
+    if (const auto* its = graph.node(vertex).as<Node::Parameter>())
+      numbers[its->position] = its->value_number;
+  }
+  EqualScalars equal;
+  for (const auto& [position, number] : numbers) {
+    const auto [first, is_new] = first_with_number.try_emplace(number, position);
+    if (!is_new) equal.emplace_back(position, first->second);
+  }
+  return equal;
+}
+
+}  // namespace
 
 Capture::Capture(std::span<const Expr> exprs, const Call& made, Leaves& found,
                  std::pmr::memory_resource* memory, const kernel::Backend* chosen)
@@ -17,10 +37,10 @@ Capture::Capture(std::span<const Expr> exprs, const Call& made, Leaves& found,
       key(memory),
       leaves(found),
       graph_(converted_for_outputs(exprs, made, memory)),
-      numbers_(memory),
+      tensor_numbers_(memory),
       neighbours_(memory) {
-  key.add(device.type, device.index, call.order, call.precision, call.arguments.size(),
-          call.out.size(), exprs.size(), graph_.size());
+  key.add(device.type, device.index, call.order, call.precision, call.may_have_out,
+          call.arguments.size(), call.out.size(), exprs.size(), graph_.size());
   add_graph(memory);
   add_layouts(memory);
 }
@@ -30,8 +50,8 @@ void Capture::add_graph(std::pmr::memory_resource* memory) {
   leaves.inputs.reserve(typical);
   leaves.tensors.reserve(typical);
   leaves.scalars.reserve(typical);
-  numbers_.reserve(2 * typical);
-  Numbering tensor_number(memory), scalar_number(memory);
+  tensor_numbers_.reserve(typical);
+  Numbering tensor_number(memory);
   for (Handle vertex = 0; vertex < graph_.size(); ++vertex) {
     const Node& node = graph_.node(vertex);
     const auto kind = static_cast<std::uint8_t>(node.kind.index());
@@ -39,14 +59,12 @@ void Capture::add_graph(std::pmr::memory_resource* memory) {
       // It is asked once, since another thread's write may redirect an input at any time.
       const TensorData& data =
           leaves.inputs.emplace_back(input, &input->tensor(call.trace)).second->internals();
-      const std::size_t number = numbers_.emplace_back(tensor_number(&data));
+      const std::size_t number = tensor_numbers_.emplace_back(tensor_number(&data));
       if (number == leaves.tensors.size()) leaves.tensors.push_back(&data);
       key.add(kind, static_cast<Handle>(number));
     } else if (const Scalar* scalar = node.as<Scalar>()) {
-      // Only which scalars are equal is in the key, for common subexpressions to rely on.
       leaves.scalars.push_back(scalar);
-      key.add(kind, node.dtype,
-              static_cast<Handle>(numbers_.emplace_back(scalar_number(scalar_bits(*scalar)))));
+      key.add(kind, node.dtype);
     } else {
       if (const auto* parameter = node.as<Node::Parameter>()) check_trace(*parameter, call.trace);
       add_attributes(node, key);
@@ -57,40 +75,62 @@ void Capture::add_graph(std::pmr::memory_resource* memory) {
   for (const Handle root : graph_.roots()) key.add(root);
 }
 
-Graph Capture::take_abstract_graph() {
-  // Two tensors with the same elements, such as `w.T` written twice, are one value.
-  std::map<std::string, std::size_t> first_with_elements;
-  const std::size_t first = call.arguments.size();
-  std::size_t scalars = 0;
-  auto number = numbers_.begin();
+EqualScalars Capture::equal_scalars() const {
+  EqualScalars equal;
+  std::map<Numbering::Bits, std::size_t> first_with_bits;
+  for (std::size_t position = call.arguments.size(); const Scalar* scalar : leaves.scalars) {
+    const auto [first, is_new] = first_with_bits.try_emplace(scalar_bits(*scalar), position);
+    if (!is_new) equal.emplace_back(position, first->second);
+    ++position;
+  }
+  return equal;
+}
+
+Graph Capture::take_abstract_graph(const EqualScalars& equal) {
+  const auto parameter = [](const Node& leaf, const Node::Parameter& kind) {
+    return make_node(kind, leaf.dtype, leaf.shape, {}, leaf.flags());
+  };
+  // Two tensors with the same elements, such as `w.T` written twice, get one parameter.
+  std::pmr::map<std::pmr::string, Expr> parameter_with_elements(tensor_numbers_.get_allocator());
+  Key elements(tensor_numbers_.get_allocator().resource());
+  auto tensor = tensor_numbers_.begin();
+  std::size_t scalars = call.arguments.size();
+  auto pair = equal.begin();
   return rewrite::apply_rule(
       std::move(graph_), kinds_of<Node::TensorInput, Scalar>, [&](const Expr& expr) {
-        const Node& node = node_of(expr);
-        Node::Parameter parameter{first + *number++};
-        if (node.is_weak) {
-          parameter.position = first + scalars++;
-        } else {
-          const TensorData& data = *leaves.tensors[parameter.position - first];
-          Key elements;
-          elements.add(data.address(), data.dtype);
-          elements.add_dims(data.layout.shape);
-          elements.add_dims(data.layout.strides);
-          parameter.value_number =
-              first_with_elements.emplace(elements.bytes(), parameter.position).first->second;
+        const Node& leaf = node_of(expr);
+        if (leaf.is_weak) {
+          const std::size_t position = scalars++;
+          const bool is_paired = pair != equal.end() && pair->first == position;
+          return parameter(leaf, {position, 0, is_paired ? (pair++)->second : position});
         }
-        return make_node(parameter, node.dtype, node.shape, {}, node.flags());
+        const std::size_t number = *tensor++;
+        const TensorData& data = *leaves.tensors[number];
+        elements.clear();
+        elements.add(data.address(), data.dtype);
+        elements.add_dims(data.layout.shape);
+        elements.add_dims(data.layout.strides);
+        return parameter_with_elements
+            .emplace(elements.bytes(), parameter(leaf, {call.arguments.size() + number}))
+            .first->second;
       });
 }
 
-std::pair<fuse::Fused, std::vector<kernel::Buffer>> Capture::plan() {
-  const Graph graph = rewrite::run_passes(take_abstract_graph());
-  std::vector<kernel::Buffer> buffers(kernel::output_buffer(graph.roots().size()));
+Planned Capture::plan(const EqualScalars& equal) {
+  std::pmr::vector<Expr> compared;
+  const Graph graph = rewrite::run_passes(take_abstract_graph(equal), compared);
+  std::vector<kernel::Buffer> buffers;
+  buffers.reserve(kernel::output_buffer(graph.roots().size()) + call.arguments.size() +
+                  leaves.tensors.size());
+  buffers.resize(kernel::output_buffer(graph.roots().size()));
   Values{call.arguments, leaves}.for_each_tensor([&](const TensorData* data) {
     buffers.push_back(data != nullptr ? buffer_of(*data) : kernel::Buffer());
   });
   assign_outputs(graph, call, buffers);
-  fuse::Fused fused = fuse::fuse({graph, buffers, call.out.size(), neighbours_, backend});
-  return {std::move(fused), std::move(buffers)};
+  fuse::Fused fused =
+      fuse::fuse({graph, buffers, call.out.size(), neighbours_, backend, call.may_have_out});
+  return {std::move(fused), std::move(buffers), graph.roots().size(),
+          pairs_among(std::move(compared))};
 }
 
 }  // namespace fusewise::exec

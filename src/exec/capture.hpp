@@ -17,6 +17,8 @@ struct Call {
   /// The values of the parameters, and the call of `prepare` that they belong to; 0 for none.
   std::span<const Argument> arguments = {};
   std::uint64_t trace = 0;
+  /// Whether some run of the plan may write to tensors of the caller's.
+  bool may_have_out = !out.empty();
 };
 
 /// The tensors and scalars that some expressions hold.
@@ -50,6 +52,19 @@ struct Values {
   }
 };
 
+/// Sorted pairs of a scalar's position and that of an earlier one with the same value. Work on both
+/// may then be done once.
+using EqualScalars = std::vector<std::pair<std::size_t, std::size_t>>;
+
+/// A plan that is not yet compiled.
+struct Planned {
+  fuse::Fused fused;
+  std::vector<kernel::Buffer> buffers;
+  std::size_t outputs;
+  /// It is right only while these hold.
+  EqualScalars relies_on = {};
+};
+
 /// Splits a call into its leaves, and a key for the rest: the structure of its graph, the layouts
 /// of its tensors, and how they lie to each other. Calls with one key can share a plan.
 class Capture {
@@ -58,8 +73,10 @@ class Capture {
   Capture(std::span<const Expr> exprs, const Call& made, Leaves& found,
           std::pmr::memory_resource* memory, const kernel::Backend* chosen = nullptr);
 
+  /// Of the scalars that the expressions hold, each with the first that has its value.
+  EqualScalars equal_scalars() const;
   /// Runs the passes and fuses their result, once. Only a miss in the plan cache needs it.
-  std::pair<fuse::Fused, std::vector<kernel::Buffer>> plan();
+  Planned plan(const EqualScalars& equal);
 
   const Call& call;
   Device device;
@@ -70,7 +87,7 @@ class Capture {
  private:
   void add_graph(std::pmr::memory_resource* memory);
   /// The graph with a parameter in place of each leaf, so that it holds no values.
-  Graph take_abstract_graph();
+  Graph take_abstract_graph(const EqualScalars& equal);
 
   // These are in layouts.cpp.
   void add_layouts(std::pmr::memory_resource* memory);
@@ -78,8 +95,8 @@ class Capture {
   void find_neighbours(std::span<const TensorData* const> tensors, std::size_t first_buffer);
 
   Graph graph_;
-  /// Of each tensor and scalar, in the order of the vertices: equal ones have one number.
-  std::pmr::vector<std::size_t> numbers_;
+  /// For each input, its place among the distinct tensors.
+  std::pmr::vector<std::size_t> tensor_numbers_;
   std::pmr::vector<kernel::FixedDistance> neighbours_;
 };
 

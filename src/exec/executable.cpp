@@ -20,19 +20,27 @@ std::unique_ptr<Executable> make_prelude(std::pmr::vector<Expr> scalars, std::si
   for (const Expr& scalar : scalars) buffers.push_back({widest_dtype(scalar.dtype())});
   const Graph graph(std::move(scalars));
   const Target host{cpu(), Precision::reproducible, backend_of(cpu())};
-  return std::make_unique<Executable>(fuse::fuse({graph, buffers, 0, {}, host.backend, true}),
-                                      buffers, graph.roots().size(), arguments, host, model);
+  fuse::Fused fused = fuse::fuse({.graph = graph,
+                                  .buffers = buffers,
+                                  .given = 0,
+                                  .neighbours = {},
+                                  .backend = host.backend,
+                                  .computes_scalars = true});
+  return std::make_unique<Executable>(
+      Planned{std::move(fused), std::move(buffers), graph.roots().size()}, arguments, host, model);
 }
 
 }  // namespace
 
-Executable::Executable(fuse::Fused fused, std::vector<Buffer> buffers, std::size_t outputs,
-                       std::size_t arguments, const Target& target, const Executable* model)
+Executable::Executable(Planned planned, std::size_t arguments, const Target& target,
+                       const Executable* model)
     : runtime_(runtime_of(target.device)),
-      buffers_(std::move(buffers)),
-      outputs_(outputs),
-      hazards_(std::move(fused.hazards)),
+      buffers_(std::move(planned.buffers)),
+      outputs_(planned.outputs),
+      relies_on_(std::move(planned.relies_on)),
+      hazards_(std::move(planned.fused.hazards)),
       alignment_mask_(8 * target.backend.alignment() - 1) {
+  fuse::Fused& fused = planned.fused;
   std::vector<ScalarPatch> patches;
   for_each_launch(fused.sequence, target, [&](Launch& launch) {
     const std::size_t first_word = words_.size(), step = steps_.size();
@@ -82,7 +90,7 @@ void Executable::add_words(const Launch::Part& part, std::int64_t workspace_offs
     std::ranges::copy(indexed.measures(), &words_[word + indexed.first_word + 1]);
   }
   if (kernel.fault_term)
-    fault_words_.push_back(word + kernel.formula.terms[*kernel.fault_term].slot);
+    fault_words_.push_back(word + kernel.formula.terms[*kernel.fault_term].position);
   if (has_workspace) {
     set_address(words_.size() - 1,
                 {.role = Role::workspace, .bits = 8, .strides = {}, .buffer = scratch_buffer},

@@ -13,14 +13,14 @@ class Executable {
 
   /// The first `arguments` values may change from run to run. With `model` nothing is compiled: it
   /// throws unless it needs exactly the model's kernels.
-  Executable(fuse::Fused fused, std::vector<Buffer> buffers, std::size_t outputs,
-             std::size_t arguments, const Target& target, const Executable* model);
+  Executable(Planned planned, std::size_t arguments, const Target& target, const Executable* model);
 
   Device device() const { return runtime_.device(); }
   std::span<const Buffer> outputs() const {
     return std::span(buffers_).subspan(output_buffer(0), outputs_);
   }
   std::int64_t scratch_bytes() const { return scratch_bytes_; }
+  const EqualScalars& relies_on() const { return relies_on_; }
   /// About what it takes of the host's memory, with its code.
   std::size_t weight() const;
 
@@ -81,6 +81,7 @@ class Executable {
   Runtime& runtime_;
   std::vector<Buffer> buffers_;
   std::size_t outputs_;
+  EqualScalars relies_on_;
   Hazards hazards_;
   BitAddress alignment_mask_;
   std::int64_t scratch_bytes_ = 0;

@@ -2,6 +2,7 @@
 
 #include "core/arena.hpp"
 #include "core/lru_cache.hpp"
+#include "core/scalar_bits.hpp"
 
 namespace fusewise::exec {
 namespace {
@@ -10,13 +11,21 @@ std::shared_ptr<const Executable> find_plan(Capture& capture, const Executable* 
   constexpr std::size_t capacity_bytes = 64 << 20;
   static auto& cache = *new LruCache<Executable>(capacity_bytes);
   std::shared_ptr<const Executable> plan = cache.find(capture.key);
-  if (!plan) {
-    auto [fused, buffers] = capture.plan();
-    const std::size_t outputs = buffers.size() - output_buffer(0) - capture.call.arguments.size() -
-                                capture.leaves.tensors.size();
-    plan = std::make_shared<Executable>(
-        std::move(fused), std::move(buffers), outputs, capture.call.arguments.size(),
-        Target{capture.device, capture.call.precision, capture.backend}, model);
+
+  // Scalars that are equal at the first call are taken to be one constant, written twice, until a
+  // call shows that they are not. So chance cannot keep asking for new kernels.
+  EqualScalars equal = model != nullptr ? model->relies_on()
+                       : plan           ? plan->relies_on()
+                                        : capture.equal_scalars();
+  const Values values{capture.call.arguments, capture.leaves};
+  std::erase_if(equal, [&](auto pair) {
+    return scalar_bits(values.scalar(pair.first)) != scalar_bits(values.scalar(pair.second));
+  });
+
+  if (!plan || plan->relies_on() != equal) {
+    const Target target{capture.device, capture.call.precision, capture.backend};
+    plan =
+        std::make_shared<Executable>(capture.plan(equal), values.arguments.size(), target, model);
     cache.insert(capture.key, plan, plan->weight() + capture.key.bytes().size());
   }
   if (model != nullptr) plan->check_like(*model);

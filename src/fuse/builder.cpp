@@ -32,8 +32,9 @@ Builder::Builder(const Partition& planned)
   for (const auto& [vertex, group, target, use, result] : partition.stores) {
     const auto value =
         static_cast<TermId>(term_of(group, use, vertex, dag.node(vertex).dtype) + result);
-    const std::uint32_t slot = add_operands(group, operand_of(Role::store, target), target.dtype);
-    add_term(group, {Formula::Kind::store, target.dtype, 1, slot, {value}});
+    const std::uint32_t position =
+        add_operands(group, operand_of(Role::store, target), target.dtype);
+    add_term(group, {Formula::Kind::store, target.dtype, 1, position, {value}});
   }
   for (const Partition::Scatter& scatter : partition.scatters) build_scatter(*this, scatter);
   for (const Partition::Contraction& contraction : partition.contractions)

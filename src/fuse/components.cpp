@@ -21,7 +21,7 @@ std::vector<Handle> find_components(const Dag& dag) {
   for (Handle vertex = 0; vertex < dag.size(); ++vertex) {
     for (const Handle input : graph.inputs(vertex)) {
       // What is broadcast, such as a shared scale, relates nothing.
-      if (!dag.is_argument(input) && graph.expr(input).size() >= graph.expr(vertex).size()) {
+      if (!dag.is_scalar_argument(input) && graph.expr(input).size() >= graph.expr(vertex).size()) {
         parents[head(vertex)] = head(input);
       }
     }

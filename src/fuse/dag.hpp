@@ -41,7 +41,7 @@ class Dag {
   const Facts& facts(Handle vertex) const { return facts_[vertex]; }
 
   /// Whether it is a scalar that kernels are given.
-  bool is_argument(Handle vertex) const {
+  bool is_scalar_argument(Handle vertex) const {
     return node(vertex).is_host_scalar() &&
            (!request.computes_scalars || node(vertex).inputs.empty());
   }
@@ -59,9 +59,8 @@ class Dag {
   std::vector<Facts> facts_;
 };
 
-/// In a request over many tensors, names for each vertex one that stands for all the work on the
-/// same tensors. If each such component keeps to its own kernels, those come out alike and share
-/// launches. It is empty for other requests.
+/// Labels each vertex with its connected component, in a request over many tensors; otherwise it is
+/// empty. If each component keeps to its own kernels, those come out alike and share launches.
 std::vector<Handle> find_components(const Dag& dag);
 
 }  // namespace fusewise::fuse

@@ -16,6 +16,8 @@ struct Request {
   /// Sorted by buffer. Kernels may reach these together, as they do the colours of a pixel.
   std::span<const kernel::FixedDistance> neighbours;
   const kernel::Backend& backend;
+  /// Whether to check indices before any output is written, if the back end can.
+  bool checks_first = false;
   /// Whether to compute host scalars in the kernels, rather than pass them in.
   bool computes_scalars = false;
 };

@@ -58,7 +58,8 @@ std::optional<IndexMaps::Repeating> IndexMaps::locate_repeating(Handle map, Layo
         repeat > max_repeat) {
       continue;
     }
-    // Counted in fractions of an element, the two axes are one. The probe shows where that goes.
+    // Counted in fractions of an element, the two axes merge. `probe` steps only along the merged
+    // axis, and so shows which axis of the loop it becomes.
     Layout fine{layout.shape, layout.strides, layout.offset * repeat};
     Layout probe{layout.shape, Strides::filled(layout.shape.size(), 0)};
     for (std::int64_t& step : fine.strides) step *= repeat;

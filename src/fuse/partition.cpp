@@ -31,7 +31,7 @@ Partition::Partition(const Dag& graph, const std::vector<bool>& to_store)
 }
 
 void Partition::request_write(Handle vertex, const Place& target, int level) {
-  if (!dag.is_argument(vertex)) return writes_[vertex].push_front({target, level});
+  if (!dag.is_scalar_argument(vertex)) return writes_[vertex].push_front({target, level});
   add_store(vertex, join_group({level, target.layout.shape}), none, target);
 }
 
@@ -68,8 +68,8 @@ Handle Partition::join_group(const Group& wanted, Handle vertex) {
   return added;
 }
 
-/// Where each row reads its own element it also gives one plain map, so that all such uses of the
-/// node are one.
+/// What a row reads of a node through `map`. If it reads its own element, the map that is returned
+/// is a canonical one, so that all such uses compare equal.
 std::pair<RowAccess, Handle> Partition::look_from_row(const Group& group, const Node& node,
                                                       Handle map) {
   if (!group.axis) return {RowAccess::many_elements, map};
@@ -84,7 +84,7 @@ std::pair<RowAccess, Handle> Partition::look_from_row(const Group& group, const 
 }
 
 Handle Partition::find_use(Handle vertex, Handle group, Handle map) {
-  if (dag.is_argument(vertex)) {
+  if (dag.is_scalar_argument(vertex)) {
     ++groups[group].scalars;
     return none;
   }
@@ -100,6 +100,11 @@ Handle Partition::find_use(Handle vertex, Handle group, Handle map) {
   }
   ++groups[group].operands;  // Until it is expanded, a use may yet become a load.
   return uses_of[vertex].emplace_front(append(uses, {group, plain_map, access}));
+}
+
+void Partition::use_input(Handle vertex, Handle use, std::size_t i, Handle map) {
+  const Handle found = find_use(dag.input(vertex, i), uses[use].group, map);
+  uses[use].inputs[i] = found;
 }
 
 void Partition::add_store(Handle vertex, Handle group, Handle map, Place target,

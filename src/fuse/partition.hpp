@@ -116,6 +116,8 @@ class Partition {
   Handle group_for(int level, const Shape& shape, Handle vertex);
   /// A group's use of a vertex, which is added if it is new.
   Handle find_use(Handle vertex, Handle group, Handle map);
+  /// Records that `use` of a vertex reads its input `i` through `map`.
+  void use_input(Handle vertex, Handle use, std::size_t i, Handle map);
 
   /// Adds a temporary for one of a vertex's results, which every use but `producer` then loads.
   Place add_temporary(Handle vertex, DType dtype, const Shape& shape, Handle producer = none);

@@ -45,15 +45,13 @@ void Rules::place(Partition& partition, Handle vertex) const {
 
 void Rules::expand(Partition& partition, Handle vertex, Handle use) const {
   const Node& node = partition.dag.node(vertex);
-  const Handle group = partition.uses[use].group, map = partition.uses[use].map;
   for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-    const Handle input = partition.dag.input(vertex, i);
-    const Handle found = partition.find_use(
-        input, group,
-        partition.dag.is_argument(input)
-            ? none
-            : partition.maps.through_broadcast(map, node.shape, node.inputs[i].shape()));
-    partition.uses[use].inputs[i] = found;
+    const bool is_scalar = partition.dag.is_scalar_argument(partition.dag.input(vertex, i));
+    partition.use_input(vertex, use, i,
+                        is_scalar
+                            ? none
+                            : partition.maps.through_broadcast(partition.uses[use].map, node.shape,
+                                                               node.inputs[i].shape()));
   }
 }
 

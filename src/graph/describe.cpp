@@ -75,18 +75,30 @@ void add_attributes(const Node& node, Key& key) {
   std::visit(
       Overloaded{[&](const Node::TensorInput& its) { key.add(&its.input->tensor().internals()); },
                  [&](const Scalar& scalar) { key.add(scalar_bits(scalar)); },
-                 [&](const Node::Parameter& its) { key.add(its.value_number); },
-                 [&](const Node::Index& its) { key.add(its.block); },
+                 [&](const Node::Parameter& its) {
+                   const auto [position, trace, value_number] = its;
+                   key.add(value_number);
+                 },
+                 [&](const Node::Index& its) {
+                   const auto [block] = its;
+                   key.add(block);
+                 },
                  [&](const Node::Compute& its) {
                    const auto& [definition, options, operand_dtypes] = its;
                    key.add(definition, options, operand_dtypes);
                  },
                  [&](const OneOf<Node::AffineView, Node::MaskedView> auto& its) {
-                   for (const auto& source :
-                        std::span(its.view->sources).first(node.inputs[0].ndim()))
+                   const auto [view] = its;
+                   const std::size_t rank = node.inputs[0].ndim();
+                   key.add(rank);
+                   for (const View::Source& source : std::span(view->sources).first(rank))
                      key.add(source);
                  },
-                 [](const Node::Reshape&) {}, [&](const HasAxis auto& its) { key.add(its.axis); },
+                 [](const Node::Reshape&) {},
+                 [&](const HasAxis auto& its) {
+                   const auto [axis] = its;
+                   key.add(axis);
+                 },
                  [&](const Node::Matmul& its) {
                    const auto [path, split_k, tf32] = its.options;
                    key.add(path, split_k.value_or(0), tf32);
@@ -95,7 +107,10 @@ void add_attributes(const Node& node, Key& key) {
                    const auto [reducer, axes] = its;
                    key.add(reducer, axes.to_ulong());
                  },
-                 [&](const Node::Result& its) { key.add(its.position); },
+                 [&](const Node::Result& its) {
+                   const auto [position] = its;
+                   key.add(position);
+                 },
                  [&](const Node::Composite& its) {
                    const auto [definition, axes, parameter] = its;
                    key.add(definition, axes.to_ulong(), std::bit_cast<std::uint64_t>(parameter));

@@ -80,7 +80,7 @@ struct detail::Node {
   };
 
   /// Its other inputs are values, a target to put them in at the distinct indices, and the result
-  /// as an element-wise expression. That stands for it, unless it is written over the target.
+  /// as an element-wise expression. That is computed instead, unless the output is the target.
   struct Scatter {
     std::size_t axis;
   };

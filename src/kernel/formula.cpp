@@ -5,6 +5,30 @@
 #include "ops/catalogue.hpp"
 
 namespace fusewise::kernel {
+namespace {
+
+std::string_view name_of(const Formula::Term& term) {
+  using enum Formula::Kind;
+  switch (term.kind) {
+    case load:
+      return "load";
+    case index:
+      return "index";
+    case scalar:
+      return "scalar";
+    case product:
+      return "matmul";
+    case compute:
+      return term.compute.definition->name;
+    case store:
+      return "store";
+    case reduce:
+      return ops::to_string(term.reducer);
+  }
+  __builtin_unreachable();
+}
+
+}  // namespace
 
 Epilogue Formula::as_epilogue() const {
   if (terms.size() == 2) return Epilogue::plain;
@@ -17,19 +41,16 @@ Epilogue Formula::as_epilogue() const {
 
 void Formula::add_to(Key& key) const {
   key.add(terms.size());
-  for (const auto& [kind, dtype, arity, slot, inputs, compute, reducer] : terms) {
-    key.add(kind, dtype, arity, slot, inputs, reducer);
+  for (const auto& [kind, dtype, arity, position, inputs, compute, reducer] : terms) {
+    key.add(kind, dtype, arity, position, inputs, reducer);
     if (kind == Kind::compute) key.add(compute.definition, compute.options, compute.operand_dtypes);
   }
 }
 
 std::string Formula::to_string(std::size_t id) const {
   const Term& term = terms[id];
-  constexpr std::array<std::string_view, 6> kinds{"load", "index", "scalar", "matmul", "", "store"};
   std::string text = term.kind == Kind::store ? "" : fmt::format("t{} = ", id);
-  text += term.kind == Kind::reduce    ? ops::to_string(term.reducer)
-          : term.kind == Kind::compute ? term.compute.definition->name
-                                       : kinds[static_cast<std::size_t>(term.kind)];
+  text += name_of(term);
   if (term.arity != 0) text += fmt::format("(t{})", fmt::join(term.used_inputs(), ", t"));
   return fmt::format("{}: {}", text, fusewise::to_string(term.dtype));
 }

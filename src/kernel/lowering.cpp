@@ -13,34 +13,34 @@ using ops::Element;
 using Term = Formula::Term;
 
 /// Where a term waits.
-struct Place {
+struct Ports {
   /// Of its parts. A real term does not use the second.
-  std::array<std::size_t, 2> ports;
+  std::array<std::size_t, 2> numbers;
   DType word;
 
-  Place moved_by(std::size_t distance) const {
-    return {{ports[0] + distance, ports[1] + distance}, word};
+  Ports moved_by(std::size_t distance) const {
+    return {{numbers[0] + distance, numbers[1] + distance}, word};
   }
 };
 
-void hold(const Term& term, const Element& x, Place place) {
+void hold(const Term& term, const Element& x, Ports place) {
   for (std::size_t part = 0; part < count_parts(term.dtype); ++part) {
     Value bits = part == 0 ? x.bits : x.imag_bits;
     if (!has_own_bits(term)) {
       const Value value = part == 0 ? x.value : x.imag;
       bits = value.type() == bool_ ? value : unsigned_bits(value);
     }
-    ir::Builder::current().store(place.ports[part], convert(bits, place.word).id());
+    ir::Builder::current().store(place.numbers[part], convert(bits, place.word).id());
   }
 }
 
-Element recall(const Term& term, Place place) {
+Element recall(const Term& term, Ports place) {
   const DType dtype = held_dtype(term);
   const auto part = [&](std::size_t port) {
     return convert(read_port(place.word, port), ops::bits_dtype(dtype));
   };
-  const Value real = part(place.ports[0]);
-  const Element x = ops::decode(dtype, real, is_complex(dtype) ? part(place.ports[1]) : Value());
+  const Value real = part(place.numbers[0]);
+  const Element x = ops::decode(dtype, real, is_complex(dtype) ? part(place.numbers[1]) : Value());
   return has_own_bits(term) ? x : Element{term.dtype, x.value, x.imag};
 }
 
@@ -66,7 +66,7 @@ class Nesting::Lowering {
       const Timing& timing = timings_[i];
       const bool has_slots = !timing.slots.empty() && (timing.is_per_row || keeps(timing));
       if (is_reduced_in(pass, i)) {
-        hold(term, coerce(tracer.trace(term.inputs[term.slot]), held_dtype(term)),
+        hold(term, coerce(tracer.trace(term.inputs[term.position]), held_dtype(term)),
              place_of(timing.accumulators, copy));
       } else if (has_slots &&
                  (timing.is_per_row || (timing.first_pass < pass && pass <= timing.last_pass))) {
@@ -89,8 +89,8 @@ class Nesting::Lowering {
       if (next == nullptr) {
         if (term.kind == Formula::Kind::store) tracer.trace(i);
       } else if (!timing.slots.empty()) {
-        const Place place = place_of(timing.slots, copy);
-        if (next->loads(place.ports[0]) || next->loads(place.ports[1])) {
+        const Ports place = place_of(timing.slots, copy);
+        if (next->loads(place.numbers[0]) || next->loads(place.numbers[1])) {
           hold(term, tracer.trace(i), place);
         }
       }
@@ -106,8 +106,8 @@ class Nesting::Lowering {
       const Value is_true = tracer.trace(i).value;
       is_needed = is_needed ? *is_needed | is_true : is_true;
       if (copy + 1 < ports_.copies || i < std::ranges::max(conditions)) return;
-      const Place place = place_of(nest_.fallback.value().slot);
-      ir::Builder::current().store(place.ports[0], convert(*is_needed, place.word).id());
+      const Ports place = place_of(nest_.fallback.value().slot);
+      ir::Builder::current().store(place.numbers[0], convert(*is_needed, place.word).id());
     });
   }
 
@@ -116,7 +116,7 @@ class Nesting::Lowering {
     const std::size_t first_port = nest_.port_of(region.first_accumulator);
     return trace([&](Tracer& /*tracer*/, int copy, std::size_t i) {
       const Term& term = formula_.terms[i];
-      if (!is_reduced_in(pass, i) || term.slot != 0) return;
+      if (!is_reduced_in(pass, i) || term.position != 0) return;
       const auto place = [&](std::size_t result, std::size_t distance) {
         return place_of(timings_[i + result].accumulators, copy).moved_by(distance - first_port);
       };
@@ -169,11 +169,11 @@ class Nesting::Lowering {
     tracer.give(term, recall(formula_.terms[term], place_of(timings_[term].accumulators, copy)));
   }
 
-  Place place_of(std::size_t slot) const {
+  Ports place_of(std::size_t slot) const {
     return {{nest_.port_of(slot)}, integer_dtype(nest_.slots[slot].bits, false)};
   }
 
-  Place place_of(std::span<const std::size_t> slots, int copy) const {
+  Ports place_of(std::span<const std::size_t> slots, int copy) const {
     const std::size_t parts = slots.size() / static_cast<std::size_t>(ports_.copies);
     slots = slots.subspan(static_cast<std::size_t>(copy) * parts, parts);
     return {{nest_.port_of(slots.front()), nest_.port_of(slots.back())},

@@ -98,11 +98,21 @@ void Nesting::find_readiness(Version& version, const Loop& loop, const PortMap& 
       timing.ready = std::max(timing.ready, timings[input].ready);
       if (!timings[input].is_per_row) timing.cost += std::min(timings[input].cost, costly);
     }
-    if (term.kind == Formula::Kind::reduce) {
-      timing.is_per_row = true;
-      timing.ready = computes_reduction(version, i) ? timing.ready + 1 : version.first_pass;
-    } else if (term.kind != Formula::Kind::compute && term.kind != Formula::Kind::scalar) {
-      timing.is_per_row = is_port_per_row[ports.entries[term.slot].port];
+    switch (term.kind) {
+      using enum Formula::Kind;
+      case reduce:
+        timing.is_per_row = true;
+        timing.ready = computes_reduction(version, i) ? timing.ready + 1 : version.first_pass;
+        break;
+      case load:
+      case index:
+      case product:
+      case store:
+        timing.is_per_row = is_port_per_row[ports.entries[term.position].port];
+        break;
+      case compute:
+      case scalar:
+        break;
     }
     version.end_pass = std::max(version.end_pass, timing.ready + (timing.is_per_row ? 0 : 1));
     stores_elements = stores_elements || (term.kind == Formula::Kind::store && !timing.is_per_row);

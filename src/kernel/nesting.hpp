@@ -9,7 +9,7 @@ namespace fusewise::kernel {
 
 /// Whether a term has an input's own bits, which even a NaN must keep.
 bool has_own_bits(const Formula::Term& term);
-/// That in which it waits in a slot.
+/// The dtype in which a slot holds a term.
 DType held_dtype(const Formula::Term& term);
 
 /// Places each term of a kernel in the regions that regions.hpp describes.
@@ -28,7 +28,7 @@ class Nesting {
   class Lowering;
 
   static constexpr int never = 64;
-  /// So the sum of two operands is costly, and one operand is not.
+  /// Values that cost this much are kept rather than computed again: a sum of two loads, say.
   static constexpr int costly = 8;
 
   /// When a term is computed, and where it waits for its uses.

@@ -79,10 +79,10 @@ struct Nest {
   std::size_t first_kept = 0;
   std::optional<Fallback> fallback = {};
 
-  /// The kind of region that decides the schedule. Any pass over rows counts as a reduce.
+  /// The kind of region that decides the schedule. An inner map is scheduled as a reduce is.
   Region::Kind kind() const {
     if (regions.empty()) return Region::Kind::map;
-    return regions[0].product ? Region::Kind::contract : Region::Kind::reduce;
+    return regions[0].kind == Region::Kind::map ? Region::Kind::reduce : regions[0].kind;
   }
   const Product& product() const { return regions[0].product.value(); }
 

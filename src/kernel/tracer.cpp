@@ -40,7 +40,7 @@ const Element& Tracer::trace(std::size_t term) {
     case Formula::Kind::store:
       return element.emplace(store(traced));
     case Formula::Kind::index:
-      return element.emplace(Element{int64, read_index(entries_[traced.slot])});
+      return element.emplace(Element{int64, read_index(entries_[traced.position])});
     case Formula::Kind::load:
     case Formula::Kind::scalar:
     case Formula::Kind::product:
@@ -57,8 +57,8 @@ Element Tracer::read(const Formula::Term& term) const {
     return term.kind == Formula::Kind::scalar ? read_word(Primitive::argument, type, slot)
                                               : read_port(type, entries_[slot].port);
   };
-  const Value real = part(term.slot);
-  return ops::decode(term.dtype, real, is_complex(term.dtype) ? part(term.slot + 1) : Value());
+  const Value real = part(term.position);
+  return ops::decode(term.dtype, real, is_complex(term.dtype) ? part(term.position + 1) : Value());
 }
 
 Value Tracer::read_index(PortMap::Entry entry) const {
@@ -79,8 +79,9 @@ Element Tracer::compute(const Formula::Term& term) {
 Element Tracer::store(const Formula::Term& term) {
   const Element stored = ops::encode(coerce(trace(term.inputs[0]), term.dtype));
   ir::Builder& builder = ir::Builder::current();
-  builder.store(entries_[term.slot].port, stored.bits.id());
-  if (is_complex(term.dtype)) builder.store(entries_[term.slot + 1].port, stored.imag_bits.id());
+  builder.store(entries_[term.position].port, stored.bits.id());
+  if (is_complex(term.dtype))
+    builder.store(entries_[term.position + 1].port, stored.imag_bits.id());
   return stored;
 }
 

@@ -21,7 +21,7 @@ void add_inputs_of_live_terms(UsualFormula& usual) {
     for (const std::size_t input : term.used_inputs()) usual.is_live[input] = true;
     // A reducer needs its whole tuple.
     if (term.kind == Formula::Kind::reduce)
-      std::fill_n(usual.is_live.begin() + i - term.slot, term.arity, true);
+      std::fill_n(usual.is_live.begin() + i - term.position, term.arity, true);
   }
 }
 

@@ -5,16 +5,16 @@
 
 namespace fusewise::rewrite {
 
-// Value numbering: nodes with equal attributes and equally numbered inputs get one number.
-Graph merge_common_subexpressions(Graph graph) {
+// Value numbering: nodes with equal attributes and equal inputs are equal, and the first stands for
+// them all.
+Graph merge_common_subexpressions(Graph graph, std::pmr::vector<Expr>& compared) {
   Arena<4096> arena;
   std::pmr::unordered_map<std::pmr::string, Expr> first_with_key(&arena);
-  // A free node stays, so it stands beside the first of its number.
+  // Host scalars, indices and views of those cost nothing, and sharing them would only tie
+  // unrelated kernels together. So each stays, and this has the first node that it equals.
   std::pmr::unordered_map<const Node*, const Node*> first_of_free(&arena);
   const auto is_free = [&](const Node& node) {
     const bool is_view = node.as_view() != nullptr || node.as<Node::Reshape>() != nullptr;
-    // Sharing one would save nothing, but would tie unrelated kernels together. Scalars that happen
-    // to be equal must also stay separate arguments, or their values would change the kernel.
     return node.is_host_scalar() || node.as<Node::Index>() != nullptr ||
            (is_view && first_of_free.contains(&node_of(node.inputs[0])));
   };
@@ -27,11 +27,16 @@ Graph merge_common_subexpressions(Graph graph) {
       const auto found = first_of_free.find(&node_of(input));
       key.add(found != first_of_free.end() ? found->second : &node_of(input));
     }
-    const auto [first, is_new] =
+    const auto [entry, is_new] =
         first_with_key.try_emplace(std::pmr::string(key.bytes(), &arena), expr);
-    if (!is_free(node)) return is_new ? std::nullopt : std::optional(first->second);
-    first_of_free.emplace(&node, &node_of(first->second));
-    return {};
+    const Node& first = node_of(entry->second);
+    if (is_free(node)) first_of_free.emplace(&node, &first);
+    if (is_new || is_free(node)) return {};
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      if (&node_of(node.inputs[i]) != &node_of(first.inputs[i]))
+        compared.insert(compared.end(), {first.inputs[i], node.inputs[i]});
+    }
+    return entry->second;
   });
 }
 

@@ -26,13 +26,6 @@ bool is_small_concat(const Node& node) {
 
 std::size_t axis_of(const Node& concat) { return concat.as<Node::Concat>()->axis; }
 
-std::optional<Expr> view_by_parts(const Node& source, const View& view);
-
-Expr view_of(const Expr& x, const View& view) {
-  const std::optional<Expr> parts = view_by_parts(node_of(x), view);
-  return parts ? *parts : view_node(x, view);
-}
-
 std::optional<Expr> view_by_parts(const Node& source, const View& view) {
   if (!is_small_concat(source) || element_count(view.shape) == 0) return {};
   View shifted = view;
@@ -41,11 +34,11 @@ std::optional<Expr> view_by_parts(const Node& source, const View& view) {
   for (const Expr& part : source.inputs) {
     const std::int64_t extent = part.shape()[axis_of(source)];
     if (along.step == 0) {
-      if (along.start < extent) return view_of(part, shifted);
+      if (along.start < extent) return view_of_parts(part, shifted);
     } else if (const auto [begin, end] = along.within(extent, view.shape[along.axis]);
                begin < end) {
       const View cut = View::range(view.shape, along.axis, begin, end - begin);
-      results.push_back(view_of(part, cut.of(shifted)));
+      results.push_back(view_of_parts(part, cut.of(shifted)));
     }
     along.start -= extent;
   }
@@ -64,7 +57,8 @@ Expr by_parts(const Node& concat, std::span<const Expr> operands,
       if (operand.ndim() <= axes_after) continue;
       const std::size_t own_axis = operand.ndim() - 1 - axes_after;
       if (operand.shape()[own_axis] == 1) continue;
-      operand = view_of(operand, View::range(operand.shape(), own_axis, start, part.shape()[axis]));
+      operand =
+          view_of_parts(operand, View::range(operand.shape(), own_axis, start, part.shape()[axis]));
     }
     results.push_back(build(std::move(cut)));
     start += part.shape()[axis];
@@ -117,13 +111,18 @@ std::optional<Expr> as_columns(const Node& concat) {
   std::vector<Expr> columns;
   for (const Expr& part : concat.inputs) {
     for (std::int64_t i = 0; i < part.shape()[axis]; ++i) {
-      columns.push_back(view_of(part, View::range(part.shape(), axis, i, 1)));
+      columns.push_back(view_of_parts(part, View::range(part.shape(), axis, i, 1)));
     }
   }
   return concat_node(columns, axis);
 }
 
 }  // namespace
+
+Expr view_of_parts(const Expr& x, const View& view) {
+  const std::optional<Expr> parts = view_by_parts(node_of(x), view);
+  return parts ? *parts : view_node(x, view);
+}
 
 Graph hoist_concats(Graph graph) {
   if (!graph.has_any(kinds_of<Node::Concat>)) return graph;

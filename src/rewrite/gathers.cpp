@@ -45,15 +45,15 @@ class Sinking {
       return first_slice() +
              where(indices_ < 0, indices_ + extent_, indices_) * positions->strides[axis_];
     }
+    const auto* compute = node.as<Node::Compute>();
+    if (!node.inputs.empty()) budget_ -= compute != nullptr ? compute->definition->cost : 1;
+    if (budget_ < 0) return {};
     if (const View* inner = node.as_view()) return take(node.inputs[0], view.after(*inner));
     if (node.as<Node::Reshape>() != nullptr) return take(node.inputs[0], view.after(node.shape));
     if (node.as<Node::Parameter>() != nullptr)
       return gather_node(indices_, view.of(x), axis_, shape_);
 
-    const auto* compute = node.as<Node::Compute>();
     if (compute == nullptr) return {};
-    budget_ -= compute->definition->cost;
-    if (budget_ < 0) return {};
     std::vector<Expr> operands;
     for (const Expr& input : node.inputs) {
       const View broadcast = View::broadcast(input.shape(), node.shape);

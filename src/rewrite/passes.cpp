@@ -5,22 +5,6 @@
 #include <algorithm>
 
 namespace fusewise::rewrite {
-namespace {
-
-constexpr auto passes = std::to_array<std::pair<std::string_view, Graph (*)(Graph)>>({
-    {"expand_composites", expand_composites},
-    {"expand_masks", expand_masks},
-    {"widen_untyped", widen_untyped},
-    {"split_reductions", split_reductions},
-    {"compose_views", compose_views},
-    {"sink_gathers", sink_gathers},
-    {"hoist_concats", hoist_concats},
-    {"compose_views", compose_views},
-    {"merge_common_subexpressions", merge_common_subexpressions},
-    {"specialize_exp", specialize_exp},
-});
-
-}  // namespace
 
 Graph apply_rule(Graph graph, std::uint32_t kinds, const Rule& rule) {
   if (!graph.has_any(kinds)) return graph;
@@ -46,18 +30,26 @@ Graph apply_rule(Graph graph, std::uint32_t kinds, const Rule& rule) {
   return Graph(std::move(roots));
 }
 
-Graph run_passes(Graph graph) {
-  static const bool prints = std::getenv("FUSEWISE_PRINT_PASSES") != nullptr;
+Graph run_passes(Graph graph, std::pmr::vector<Expr>& compared) {
+  static const char* const setting = std::getenv("FUSEWISE_PRINT_PASSES");
   std::string shown;
-  const auto show = [&](std::string_view title) {
-    if (!prints || to_string(graph) == shown) return;
-    fmt::print(stderr, "// {}\n{}\n", title, shown = to_string(graph));
-  };
-  show("as written");
-  for (const auto& [name, pass] : passes) {
+  const auto run = [&](std::string_view name, const auto& pass) {
     graph = pass(std::move(graph));
-    show(name);
-  }
+    if (setting == nullptr || setting != std::string_view("1") || to_string(graph) == shown) return;
+    fmt::print(stderr, "// {}\n{}\n", name, shown = to_string(graph));
+  };
+  run("as written", [](Graph same) { return same; });
+  run("expand_composites", expand_composites);
+  run("expand_masks", expand_masks);
+  run("widen_untyped", widen_untyped);
+  run("split_reductions", split_reductions);
+  run("compose_views", compose_views);
+  run("sink_gathers", sink_gathers);
+  run("hoist_concats", hoist_concats);
+  run("compose_views", compose_views);
+  run("merge_common_subexpressions",
+      [&](Graph own) { return merge_common_subexpressions(std::move(own), compared); });
+  run("specialize_exp", specialize_exp);
   return graph;
 }
 

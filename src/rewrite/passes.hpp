@@ -30,11 +30,14 @@ Graph sink_gathers(Graph graph);
 /// `f(concat(a, b), y)` becomes `concat(f(a, y[:n]), f(b, y[n:]))`, so that kernels write the parts
 /// straight into the result.
 Graph hoist_concats(Graph graph);
-Graph merge_common_subexpressions(Graph graph);
+/// `view_node`, but a view of a concat of few parts is a concat of views of those that it reaches.
+Expr view_of_parts(const Expr& x, const View& view);
+/// Appends to `compared` the scalars whose being equal to others made it merge something.
+Graph merge_common_subexpressions(Graph graph, std::pmr::vector<Expr>& compared);
 /// `exp(x - max(x))` needs no test for overflow.
 Graph specialize_exp(Graph graph);
 
 /// All of those. With `FUSEWISE_PRINT_PASSES` set, it prints the graph after each that changes it.
-Graph run_passes(Graph graph);
+Graph run_passes(Graph graph, std::pmr::vector<Expr>& compared);
 
 }  // namespace fusewise::rewrite

@@ -22,6 +22,12 @@ std::string after(Graph (*pass)(Graph), std::initializer_list<Expr> exprs) {
 
 Graph unchanged(Graph graph) { return graph; }
 
+template <auto pass>
+Graph alone(Graph graph) {
+  std::pmr::vector<Expr> compared;
+  return pass(std::move(graph), compared);
+}
+
 TEST(LogicalGraph, HoldsWhatWasWritten) {
   const Expr x = input(0, {4, 6});
   EXPECT_EQ(after(unchanged, {softmax(matrix_transpose(flip(concat({x, x}) * 2, {0})))}), R"(
@@ -40,7 +46,7 @@ TEST(LogicalGraph, IsNotChangedByThePasses) {
   const Expr x = input(0, {4, 6});
   const Expr y = var(pad(x, {{1, 1}, {0, 2}}) + 1, 1);
   const std::string before = after(unchanged, {y});
-  EXPECT_NE(after(run_passes, {y}), before);
+  EXPECT_NE(after(alone<run_passes>, {y}), before);
   EXPECT_EQ(after(unchanged, {y}), before);
 }
 
@@ -177,7 +183,8 @@ TEST(HoistConcats, LeavesOneOfManyPieces) {
 
 TEST(MergeCommonSubexpressions, MergesEqualWorkButNoScalars) {
   const Expr x = input(0, {4, 4});
-  EXPECT_EQ(after(merge_common_subexpressions, {matmul(x * 2, x) + matmul(x * 2, x) * 2}), R"(
+  EXPECT_EQ(after(alone<merge_common_subexpressions>, {matmul(x * 2, x) + matmul(x * 2, x) * 2}),
+            R"(
 %0 = tensor #0: float32[4, 4]
 %1 = scalar 2: int64[]
 %2 = multiply(%0, %1): float32[4, 4]
@@ -202,7 +209,7 @@ TEST(MergeCommonSubexpressions, TellsApartWhatDiffersInAnyAttribute) {
       {var(x, 0, {.keepdims = true}), var(x, 0, {.correction = 1, .keepdims = true})},
       {take_along_axis(x, i, 0), take_along_axis(x, i, 1)}};
   for (const auto& [a, b] : pairs) {
-    const Graph graph = merge_common_subexpressions(Graph({a, b}));
+    const Graph graph = alone<merge_common_subexpressions>(Graph({a, b}));
     EXPECT_NE(graph.roots()[0], graph.roots()[1]) << to_string(graph);
   }
 }

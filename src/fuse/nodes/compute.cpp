@@ -28,7 +28,7 @@ void store(Partition& partition, Handle vertex) {
 /// Where the call itself can raise a fault, it does so before it writes to the caller's tensors.
 void check_before_writing(Partition& partition, Handle vertex) {
   const Request& request = partition.dag.request;
-  if (!request.backend.raises_faults_at_once() || request.given == 0) return;
+  if (!request.backend.raises_faults_at_once() || !request.checks_first) return;
   bool is_needed = false;
   for (const Handle id : partition.uses_of[vertex]) {
     Use& use = partition.uses[id];

@@ -128,9 +128,7 @@ class ScatterRules final : public Rules {
   }
 
   void expand(Partition& partition, Handle vertex, Handle use) const override {
-    const Handle found = partition.find_use(partition.dag.input(vertex, result),
-                                            partition.uses[use].group, partition.uses[use].map);
-    partition.uses[use].inputs[result] = found;
+    partition.use_input(vertex, use, result, partition.uses[use].map);
   }
 
   TermId build(Builder& builder, Handle vertex, const Use& use) const override {

@@ -124,7 +124,7 @@ void build_contraction(Builder& builder, const Partition::Contraction& contracti
   if (!align_with_product(loop, sums, node.shape, node.inputs[0].shape().back()))
     return builder.obstacles.push_back(vertex);
 
-  kernel.formula.terms[term].slot = static_cast<std::uint32_t>(loop.operands.size());
+  kernel.formula.terms[term].position = static_cast<std::uint32_t>(loop.operands.size());
   for (const Side side : sides) {
     Place matrix = matrices[side];
     matrix.layout = in_loop(matrix.layout, side, loop.extents);

@@ -34,16 +34,12 @@ class ReduceRules final : public Rules {
 
   void expand(Partition& partition, Handle vertex, Handle use) const override {
     const Node& node = partition.dag.node(vertex);
-    const Handle id = partition.uses[use].group;
-    Group& group = partition.groups[id];
+    Group& group = partition.groups[partition.uses[use].group];
     ++group.cost;
     // A fallback's reductions are in passes of their own.
     if (group.reductions == 0 || !node_of(node.inputs[0]).applies(ops::if_needed_definition))
       ++group.reductions;
-    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      const Handle found = partition.find_use(partition.dag.input(vertex, i), id, none);
-      partition.uses[use].inputs[i] = found;
-    }
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) partition.use_input(vertex, use, i, none);
   }
 
   TermId build(Builder& builder, Handle vertex, const Use& use) const override {
@@ -56,8 +52,8 @@ class ReduceRules final : public Rules {
       ++term.arity;
     }
     const TermId first = builder.add_term(use.group, term);
-    while (++term.slot < term.arity) {
-      term.dtype = node.inputs[term.slot].dtype();
+    while (++term.position < term.arity) {
+      term.dtype = node.inputs[term.position].dtype();
       builder.add_term(use.group, term);
     }
     return first;

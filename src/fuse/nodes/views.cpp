@@ -8,10 +8,7 @@ class ViewRules : public Rules {
   virtual Handle map_to_source(Partition& partition, Handle vertex, Handle map) const = 0;
 
   void expand(Partition& partition, Handle vertex, Handle use) const final {
-    const Handle map = map_to_source(partition, vertex, partition.uses[use].map);
-    const Handle found =
-        partition.find_use(partition.dag.input(vertex, 0), partition.uses[use].group, map);
-    partition.uses[use].inputs[0] = found;
+    partition.use_input(vertex, use, 0, map_to_source(partition, vertex, partition.uses[use].map));
   }
 
   TermId build(Builder& builder, Handle vertex, const Use& use) const final {

@@ -50,12 +50,13 @@ constexpr auto growths = std::to_array<Growth>({
     {"A stack of `softmax(x[i])`", stacked<[](const Expr& x) { return softmax(x); }>},
 });
 
-/// The least of a few calls, the first of which compiles. Each has a step fewer, so that no plan is
-/// in the cache.
+/// The least of a few calls, the first of which compiles.
 double microseconds_per_step(const Growth& growth, Inputs inputs) {
   std::clock_t least = std::numeric_limits<std::clock_t>::max();
   for (int call = 0; call < 3; ++call) {
-    const Exprs exprs = growth.build(inputs.subspan(call));
+    Exprs exprs = growth.build(inputs);
+    exprs.push_back(
+        zeros({0, call}));  // It costs nothing, but makes each call miss the plan cache.
     const std::clock_t start = std::clock();
     eval(exprs);
     least = std::min(least, std::clock() - start);

@@ -28,7 +28,8 @@ bool Body::gives_scalars(const ExprObject& object) {
 
 void Body::evaluate_survivors() {
   while (!members_.empty()) {
-    Membership& member = *members_.extract(members_.begin()).value();
+    Membership& member = *members_.back();
+    members_.pop_back();
     member.body_ = nullptr;
     member.object_.variable.give_memory();
   }
@@ -36,11 +37,17 @@ void Body::evaluate_survivors() {
 
 Body::Membership::Membership(ExprObject& object)
     : object_(object), body_(object.variable.tensor() ? nullptr : current) {
-  if (body_ != nullptr) body_->members_.insert(this);
+  if (body_ == nullptr) return;
+  position_ = body_->members_.size();
+  body_->members_.push_back(this);
 }
 
 Body::Membership::~Membership() {
-  if (body_ != nullptr) body_->members_.erase(this);
+  if (body_ == nullptr) return;
+  std::vector<Membership*>& members = body_->members_;
+  members.back()->position_ = position_;
+  members[position_] = members.back();
+  members.pop_back();
 }
 
 }  // namespace fusewise::python

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <fusewise/prepare.hpp>
-#include <unordered_set>
+#include <vector>
 
 namespace fusewise::python {
 
@@ -36,12 +36,14 @@ class Body {
 
     ExprObject& object_;
     Body* body_;
+    /// Among the body's members.
+    std::size_t position_ = 0;
   };
 
  private:
   std::span<const Argument> arguments_;
   bool is_numpys_;
-  std::unordered_set<Membership*> members_;
+  std::vector<Membership*> members_;
   Body* enclosing_;
 };
 

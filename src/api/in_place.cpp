@@ -93,7 +93,12 @@ bool is_already_there(const Tensor& target, const Expr& value) {
 }  // namespace
 
 void preserve_readers(const Tensor& target, std::span<const Expr> exempt, Stream stream) {
-  std::vector<Reader> readers = Input::find_readers(target, find_private_inputs(exempt));
+  std::vector<const Input*> own;
+  for (const auto& [input, is_private] : find_inputs(exempt)) {
+    if (is_private) own.push_back(input);
+  }
+  std::ranges::sort(own);
+  std::vector<Reader> readers = Input::find_readers(target, own);
   if (readers.empty()) return;
   make_copies(readers, stream);
   Input::redirect(target, readers);

@@ -42,15 +42,6 @@ Expr parameter_node(const Signature& signature, Node::Parameter parameter) {
                     .device = signature.device});
 }
 
-std::vector<const Input*> find_inputs(std::span<const Expr> exprs) {
-  const Graph graph({exprs.begin(), exprs.end()});
-  std::vector<const Input*> inputs;
-  for (Handle vertex = 0; vertex < graph.size(); ++vertex) {
-    if (const Input* input = graph.node(vertex).as_input()) inputs.push_back(input);
-  }
-  return inputs;
-}
-
 bool has_type(const TensorData& data, const Signature& expected) {
   return data.dtype == expected.dtype && data.device() == expected.device &&
          data.layout.shape == expected.shape;
@@ -100,11 +91,9 @@ struct detail::PreparedPlan {
     std::vector<Expr> roots = updates.take_from(traced);
     roots.insert(roots.end(), std::move_iterator(exprs.begin()), std::move_iterator(exprs.end()));
     exprs = std::move(roots);
-    const std::vector<const Input*> captured = find_inputs(exprs);
-    const std::vector<const Input*> own = captured.empty() ? captured : find_private_inputs(exprs);
-    for (const Input* input : captured) {
+    for (const auto& [input, is_private] : find_inputs(exprs)) {
       updates.note_captured(input->original());
-      input->follow_for(trace, std::ranges::binary_search(own, input));
+      input->follow_for(trace, is_private);
     }
     may_get_out = !traced.allows_side_effects;
     is_repeatable = !traced.has_side_effects;

@@ -4,11 +4,11 @@
 #include <bit>
 #include <set>
 #include <tuple>
-#include <unordered_map>
 
+#include "core/arena.hpp"
 #include "core/fail.hpp"
 #include "core/fork_safe_mutex.hpp"
-#include "graph/node.hpp"
+#include "graph/graph.hpp"
 
 namespace fusewise {
 
@@ -204,24 +204,19 @@ void Input::note_writes(std::span<const Tensor> targets) {
   }
 }
 
-// A node is private once every reference to it has been met in a private node.
-std::vector<const Input*> find_private_inputs(std::span<const Expr> exprs) {
-  std::vector<const Input*> inputs;
-  std::vector<const Node*> stack;
-  std::unordered_map<const Node*, std::int64_t> references_met;
-  const auto meet = [&](const Expr& expr) {
-    const std::int64_t references = expr.internals().use_count();
-    if (references == 1 || ++references_met[&node_of(expr)] == references)
-      stack.push_back(&node_of(expr));
-  };
-  std::ranges::for_each(exprs, meet);
-  while (!stack.empty()) {
-    const Node& node = *stack.back();
-    stack.pop_back();
-    if (const Input* input = node.as_input()) inputs.push_back(input);
-    std::ranges::for_each(node.inputs, meet);
+// A node is private if every reference to it comes from `exprs` or from a private node.
+std::vector<std::pair<const Input*, bool>> find_inputs(std::span<const Expr> exprs) {
+  Arena<2048> arena;
+  const Graph graph({exprs.begin(), exprs.end(), &arena});
+  std::pmr::vector<std::int64_t> private_references(static_cast<std::size_t>(graph.size()), &arena);
+  for (const Handle root : graph.roots()) private_references[root] += 2;  // The graph has one too.
+  std::vector<std::pair<const Input*, bool>> inputs;
+  for (Handle vertex = graph.size(); vertex-- > 0;) {
+    const bool is_private =
+        private_references[vertex] == graph.expr(vertex).internals().use_count();
+    for (const Handle input : graph.inputs(vertex)) private_references[input] += is_private ? 1 : 0;
+    if (const Input* input = graph.node(vertex).as_input()) inputs.emplace_back(input, is_private);
   }
-  std::ranges::sort(inputs);
   return inputs;
 }
 

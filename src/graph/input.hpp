@@ -64,7 +64,7 @@ class Input {
   mutable std::size_t place_ = 0;
 };
 
-/// The inputs of `exprs` that nothing else can reach, sorted by their own addresses.
-std::vector<const Input*> find_private_inputs(std::span<const Expr> exprs);
+/// All the inputs of `exprs`, each with whether it is private: whether nothing else can reach it.
+std::vector<std::pair<const Input*, bool>> find_inputs(std::span<const Expr> exprs);
 
 }  // namespace fusewise

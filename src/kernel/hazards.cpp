@@ -47,7 +47,10 @@ void Hazards::for_each_conflict(
   for (const Access& access : accesses_)
     hulls.push_back(access.hull.moved_by(bases[access.buffer]));
 
-  const auto check = [&](std::size_t i, std::size_t j) {
+  // A lone write can meet only the reads.
+  const std::size_t first = writes_ == 1 ? 1 : 0;
+  const auto check = [&](std::size_t i, std::size_t after_first) {
+    const std::size_t j = first + after_first;
     const Access &write = accesses_[i], &other = accesses_[j];
     // Scatters run last, so only they can read what one has written.
     if (write.buffer == other.buffer || (j >= writes_ && write.scatters && !other.scatters)) return;
@@ -59,7 +62,8 @@ void Hazards::for_each_conflict(
         a.first_element == b.first_element && std::ranges::count(other.in_step, i) != 0;
     if (!is_in_place && overlap(a, b) != Overlap::no) visit(write, other);
   };
-  for_each_intersection(std::span(hulls).first(writes_), hulls, std::cref(check));
+  for_each_intersection(std::span(hulls).first(writes_), std::span(hulls).subspan(first),
+                        std::cref(check));
 }
 
 std::vector<std::int32_t> Hazards::find_overwritten(std::span<const BitAddress> bases,

@@ -55,8 +55,8 @@ double microseconds_per_step(const Growth& growth, Inputs inputs) {
   std::clock_t least = std::numeric_limits<std::clock_t>::max();
   for (int call = 0; call < 3; ++call) {
     Exprs exprs = growth.build(inputs);
-    exprs.push_back(
-        zeros({0, call}));  // It costs nothing, but makes each call miss the plan cache.
+    // It costs nothing, but makes each call miss the plan cache.
+    exprs.push_back(zeros({0, call}));
     const std::clock_t start = std::clock();
     eval(exprs);
     least = std::min(least, std::clock() - start);

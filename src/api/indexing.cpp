@@ -117,8 +117,8 @@ Expr expand_put(std::span<const Expr> inputs, const Node::Composite& put) {
 Expr put_along(std::string_view operation, const Expr& x, const Expr& indices, const Expr& values,
                std::size_t axis) {
   static constexpr Node::Composite::Definition definition{"put", expand_put};
-  const Expr put = make_node(Node::Composite{&definition, AxisSet().set(axis)}, x.dtype(),
-                             x.shape(), {x, indices, values}, {.keeps_bits = true});
+  Expr put = make_node(Node::Composite{&definition, AxisSet().set(axis)}, x.dtype(), x.shape(),
+                       {x, indices, values}, {.keeps_bits = true});
   const std::int64_t count = indices.shape()[axis];
   if (x.size() == 0 || count == 0) return x;
   if (count > 1 && indices.size() > static_cast<std::int64_t>(integer_max(uint32))) {

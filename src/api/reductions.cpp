@@ -75,7 +75,7 @@ Expr expand_position(std::span<const Expr> inputs, const Node::Composite& compos
     const Expr best = reduce(compute_node(rank, uint64, {x, index}), Reducer::max, reduction);
     return compute_node({&ops::position_definition, 0, {uint64}}, int64, {best});
   }
-  const Expr positions = broadcast_to(index, x.shape());
+  Expr positions = broadcast_to(index, x.shape());
   if (reduction.count == 1) return positions;
   const Expr keys =
       compute_node({&ops::key_definition, order, {traits(x.dtype()).compute}}, uint64, {x});

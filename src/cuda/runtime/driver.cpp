@@ -163,13 +163,13 @@ int oldest_architecture() {
 // Failures here show in the calls that follow, and destructors must be able to use it.
 ContextScope::ContextScope(const Gpu& gpu) {
   CUcontext current = nullptr;
-  driver().cuCtxGetCurrent(&current);
-  pushed_ = current != gpu.context && driver().cuCtxPushCurrent(gpu.context) == CUDA_SUCCESS;
+  api_.cuCtxGetCurrent(&current);
+  pushed_ = current != gpu.context && api_.cuCtxPushCurrent(gpu.context) == CUDA_SUCCESS;
 }
 
 ContextScope::~ContextScope() {
   CUcontext popped = nullptr;
-  if (pushed_) driver().cuCtxPopCurrent(&popped);
+  if (pushed_) api_.cuCtxPopCurrent(&popped);
 }
 
 }  // namespace fusewise::gpu

@@ -96,6 +96,7 @@ class ContextScope {
   ContextScope& operator=(const ContextScope&) = delete;
 
  private:
+  const Driver& api_ = driver();
   bool pushed_ = false;
 };
 
@@ -103,12 +104,13 @@ class ContextScope {
 /// it.
 class RelaxedCaptureScope {
  public:
-  RelaxedCaptureScope() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
-  ~RelaxedCaptureScope() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+  RelaxedCaptureScope() { api_.cuThreadExchangeStreamCaptureMode(&mode_); }
+  ~RelaxedCaptureScope() { api_.cuThreadExchangeStreamCaptureMode(&mode_); }
   RelaxedCaptureScope(const RelaxedCaptureScope&) = delete;
   RelaxedCaptureScope& operator=(const RelaxedCaptureScope&) = delete;
 
  private:
+  const Driver& api_ = driver();
   CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 

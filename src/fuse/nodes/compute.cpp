@@ -64,9 +64,8 @@ class ComputeRules final : public Rules {
     if (use.is_checked_already) return builder.input_of(use, vertex, 0, node.dtype);
     Term term{
         .kind = Formula::Kind::compute, .dtype = node.dtype, .compute = *node.as<Node::Compute>()};
-    for (; term.arity < node.inputs.size(); ++term.arity) {
-      term.inputs[term.arity] =
-          builder.input_of(use, vertex, term.arity, term.compute.operand_dtypes[term.arity]);
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      term.inputs[term.arity++] = builder.input_of(use, vertex, i, term.compute.operand_dtypes[i]);
     }
     if (ops::is_check(term.compute.definition)) {
       Kernel& kernel = builder.sequence.kernels[use.group];

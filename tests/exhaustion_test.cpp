@@ -37,7 +37,7 @@ void exhaust(Device device, std::int64_t bytes) {
 
 /// Runs `body` in a process that may map only 512 MiB more.
 void run_confined(const std::function<void()>& body) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#ifdef FUSEWISE_SANITIZED
   GTEST_SKIP() << "A sanitizer does not survive a limit on the address space.";
 #endif
   run_forked([&] {

@@ -4,8 +4,9 @@
 """
 
 import collections
+import math
 from collections.abc import Callable
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -14,19 +15,34 @@ import torch
 import fusewise as fw
 
 
-def _functional(**functions: Callable[..., Any]) -> Any:
+def _functional(**functions: Any) -> Any:
     """A named tuple, since a fused function that reads a mutable object is traced at each call."""
 
-    def without_out(function: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *operands, out=None: function(*operands)
+    def without_out(function: Any) -> Any:
+        if not callable(function):
+            return function
+        return lambda *operands, out=None, **options: function(*operands, **options)
 
     dialect: Any = collections.namedtuple("dialect", functions)  # type: ignore[misc]
     return dialect(*map(without_out, functions.values()))
 
 
-def _shared_names(module: Any) -> dict[str, Callable[..., Any]]:
-    names = ("add", "multiply", "maximum", "sqrt", "round", "clip", "where")
-    return {name: getattr(module, name) for name in names}
+def _named(module: Any, names: str) -> dict[str, Any]:
+    return {name: getattr(module, name) for name in names.split()}
+
+
+def _shared_names(module: Any) -> dict[str, Any]:
+    return _named(
+        module,
+        """add multiply maximum minimum sqrt round floor sign clip where exp exp2 log log2 log10
+        log1p sin cos tanh asin broadcast_to concat stack roll mean argmax argmin
+        float32 int8 uint8 int32 int64""",
+    )
+
+
+def _padded(pad: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds `width` zeros on both sides of the last `axes` axes."""
+    return lambda x, width, axes: pad(x, [(0, 0)] * (x.ndim - axes) + [(width, width)] * axes)
 
 
 def _products() -> dict[str, Callable[..., Any]]:
@@ -57,15 +73,24 @@ def _reductions(xp: Any, deliver: Callable[..., Any]) -> dict[str, Callable[...,
         centred = wide - wide.mean(-1, keepdims=True)
         return deliver(normalized(centred, eps) * weight + bias, x.dtype, out)
 
-    def total(x: Any, axis: int, out: Any = None) -> Any:
-        return deliver(xp.asarray(x.sum(axis, dtype="float32")), x.dtype, out)
+    def total(x: Any, axis: Any, keepdims: bool = False, out: Any = None) -> Any:
+        if out is None and x.dtype.itemsize != 2:
+            return x.sum(axis, keepdims=keepdims)
+        return deliver(xp.asarray(x.sum(axis, dtype="float32", keepdims=keepdims)), x.dtype, out)
+
+    def logsumexp(x: Any, axis: int, keepdims: bool = False) -> Any:
+        greatest = x.max(axis, keepdims=True)
+        logs = greatest + xp.log(xp.exp(x - greatest).sum(axis, keepdims=True))
+        return logs if keepdims else logs.squeeze(axis)
 
     return {
         "softmax": softmax,
         "rms_norm": rms_norm,
         "layer_norm": layer_norm,
         "sum": total,
-        "row_max": lambda x: x.max(-1, keepdims=True),
+        "logsumexp": logsumexp,
+        "log_softmax": lambda x, axis: x - logsumexp(x, axis, keepdims=True),
+        **_named(xp, "max min var std"),
         "to_float8": lambda x, out=None: deliver(x, "float8_e4m3fn", out),
     }
 
@@ -75,16 +100,16 @@ def fusewise_dialect() -> Any:
         **_shared_names(fw),
         **_products(),
         int8_matmul=fw.matmul,
-        relu=fw.relu,
-        silu=fw.silu,
-        gelu=fw.gelu,
+        **_named(fw, "relu silu gelu sigmoid erf rsqrt astype take_along_axis"),
+        **_named(fw, "sum max min var std softmax log_softmax logsumexp"),
+        contiguous=lambda x: x,  # New results are row-major.
+        take=lambda x, indices: fw.take(x, indices, axis=0),
+        pad=_padded(fw.pad),
+        positions=lambda x, axis: fw.arange(x.shape[axis]),
         permute=fw.permute_dims,
         cast=lambda x, dtype: x if x.dtype.name == dtype else x.astype(dtype),
-        softmax=fw.softmax,
         rms_norm=lambda x, weight, eps: fw.rms_norm(x, weight.shape, weight, eps),
         layer_norm=lambda x, weight, bias, eps: fw.layer_norm(x, weight.shape, weight, bias, eps),
-        sum=fw.sum,
-        row_max=lambda x: fw.max(x, -1, keepdims=True),
         to_float8=lambda x: fw.astype(x, fw.float8_e4m3fn, saturate=True),
     )
 
@@ -142,8 +167,19 @@ def torch_dialect() -> SimpleNamespace:
         softmax=softmax,
         rms_norm=rms_norm,
         layer_norm=layer_norm,
-        sum=lambda x, axis, out=None: torch.sum(x, axis, out=out),
-        row_max=lambda x: torch.amax(x, -1, keepdim=True),
+        **_named(torch, "sum sigmoid erf rsqrt log_softmax logsumexp"),
+        max=torch.amax,
+        min=torch.amin,
+        var=lambda x, axis, keepdims=False: torch.var(x, axis, correction=0, keepdim=keepdims),
+        std=lambda x, axis, keepdims=False: torch.std(x, axis, correction=0, keepdim=keepdims),
+        astype=lambda x, dtype: x.to(dtype),
+        contiguous=lambda x: x.contiguous(),
+        take=lambda x, indices: (
+            torch.nn.functional.embedding(indices, x) if x.ndim == 2 else x[indices]
+        ),
+        take_along_axis=lambda x, indices, axis: torch.gather(x, axis, indices),
+        pad=lambda x, width, axes: torch.nn.functional.pad(x, [width] * 2 * axes),
+        positions=lambda x, axis: torch.arange(x.shape[axis], device=x.device),
         to_float8=lambda x, out=None: cast(x, "float8_e4m3fn", out),
     )
 
@@ -159,16 +195,42 @@ def numpy_dialect() -> SimpleNamespace:
         wide = x.astype(np.float32, copy=False)
         return (wide / (1 + np.exp(-wide))).astype(x.dtype, copy=False)
 
-    def gelu(x: Any, out: Any = None) -> Any:
+    def erf(x: Any, out: Any = None) -> Any:
         raise NotImplementedError("NumPy has no erf.")
 
     return SimpleNamespace(
         **_shared_names(np),
         **_products(),
         **_reductions(np, cast),
+        **_named(np, "astype take_along_axis"),
         relu=lambda x, out=None: np.maximum(x, 0, out=out),
         silu=silu,
-        gelu=gelu,
+        gelu=erf,
+        erf=erf,
+        sigmoid=lambda x: 1 / (1 + np.exp(-x)),
+        rsqrt=lambda x: 1 / np.sqrt(x),
         permute=np.transpose,
         cast=cast,
+        contiguous=np.ascontiguousarray,
+        take=lambda x, indices: np.take(x, indices, axis=0),
+        pad=_padded(np.pad),
+        positions=lambda x, axis: np.arange(x.shape[axis]),
     )
+
+
+def numba_dialect() -> ModuleType:
+    """Numba can look a function up only in a module."""
+    import numba
+
+    inline = numba.njit(inline="always")
+    dialect = ModuleType("dialect")
+    vars(dialect).update(
+        **_shared_names(np),
+        sum=np.sum,
+        relu=inline(lambda x: np.maximum(x, 0)),
+        sigmoid=inline(lambda x: 1 / (1 + np.exp(-x))),
+        rsqrt=inline(lambda x: 1 / np.sqrt(x)),
+        astype=inline(lambda x, dtype: x.astype(dtype)),
+        erf=numba.vectorize(lambda x: math.erf(x)),
+    )
+    return dialect

@@ -2,6 +2,8 @@
 
 import functools
 import importlib.util
+import inspect
+import types
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -100,6 +102,25 @@ def numexpr(task: Task) -> Call:
     return call
 
 
+def numba(task: Task) -> Call:
+    """The formula as it is written, which Numba turns into parallel loops if it can."""
+    import numba
+
+    function = inspect.unwrap(task.problem.formula)
+    # It calls only functions that it has compiled.
+    names = {
+        name: numba.njit(inline="always")(value) if inspect.isfunction(value) else value
+        for name, value in function.__globals__.items()
+    }
+    jitted = numba.njit(parallel=True)(types.FunctionType(function.__code__, names))
+    call = functools.partial(jitted, dialects.numba_dialect(), *task.arguments(to_numpy)[0])
+    try:
+        call()
+    except Exception as error:  # It refuses in many ways.
+        raise NotImplementedError("Numba cannot compile this formula.") from error
+    return call
+
+
 def as_tuple(result: Any) -> tuple[Any, ...]:
     return result if isinstance(result, tuple) else (result,)
 
@@ -112,6 +133,7 @@ CONTENDERS: dict[str, Callable[[Task], Call]] = {
     "jax": jax,
     "numpy": numpy,
     "numexpr": numexpr,
+    "numba": numba,
 }
 
 

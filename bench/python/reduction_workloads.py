@@ -47,7 +47,7 @@ def add_norm_fp8(shape: Shape, device: str) -> Problem:
         out_total, out_quantized, out_scale = out or (None, None, None)
         total = xp.add(x, residual, out=out_total)
         normed = xp.rms_norm(total, weight, EPS)
-        scale = xp.multiply(xp.row_max(abs(normed)), 1 / 448, out=out_scale)
+        scale = xp.multiply(xp.max(abs(normed), -1, keepdims=True), 1 / 448, out=out_scale)
         return total, xp.to_float8(normed / scale, out=out_quantized), scale
 
     inputs = [normal(each, "bfloat16", device) for each in (shape, shape, shape[1:])]

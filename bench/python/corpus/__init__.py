@@ -1,0 +1,21 @@
+"""Formulas as people write them. Each is written once, over the functions of dialects.py.
+
+Importing a module adds its formulas to `FORMULAS`.
+"""
+
+from corpus import (  # noqa: F401
+    finance,
+    gradients,
+    losses,
+    optimizers,
+    particles,
+    quantization,
+    signals,
+    solvers,
+    statistics,
+    transformers,
+    vision,
+)
+from corpus.formula import FORMULAS, Formula
+
+__all__ = ["FORMULAS", "Formula"]

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/ordering.hpp"
 #include "ir/simplify.hpp"
 
 namespace fusewise::ir {
@@ -10,11 +11,13 @@ namespace {
 
 thread_local Builder* current_builder = nullptr;
 
+}  // namespace
+
 std::vector<bool> find_needed(const Program& program) {
   std::vector<bool> needed(program.instructions.size());
   for (const Store& store : program.stores) needed[store.value] = true;
   for (const Scatter& scatter : program.scatters) {
-    needed[scatter.address] = needed[scatter.value] = true;
+    needed[scatter.address] = needed[scatter.offset] = needed[scatter.value] = true;
   }
   for (const auto [condition, address, index, extent] : program.reports) {
     needed[condition] = needed[address] = needed[index] = needed[extent] = true;
@@ -27,8 +30,6 @@ std::vector<bool> find_needed(const Program& program) {
   }
   return needed;
 }
-
-}  // namespace
 
 Builder::Builder(Natives natives)
     : natives_(natives), enclosing_(std::exchange(current_builder, this)) {}
@@ -73,9 +74,12 @@ std::uint64_t Builder::add_table(const Table& table) {
 Program Builder::finish() const {
   const std::vector<bool> needed = find_needed(program_);
   Program result{{}, program_.tables, program_.stores, program_.scatters, program_.reports};
-  std::vector<Id> renamed(needed.size(), no_id);
+  std::vector<Id> order, renamed(needed.size(), no_id);
   for (std::size_t id = 0; id < needed.size(); ++id) {
-    if (!needed[id]) continue;
+    if (needed[id]) order.push_back(static_cast<Id>(id));
+  }
+  if (natives_.has(Primitive::stored_constant)) gather_divisions(program_, order);
+  for (const Id id : order) {
     renamed[id] = static_cast<Id>(result.instructions.size());
     for (Id& input : result.instructions.emplace_back(program_.instructions[id]).inputs) {
       if (input != no_id) input = renamed[input];
@@ -83,7 +87,7 @@ Program Builder::finish() const {
   }
   for (Store& store : result.stores) store.value = renamed[store.value];
   for (Scatter& scatter : result.scatters) {
-    scatter = {scatter.kind, renamed[scatter.address], renamed[scatter.value]};
+    for (Id* id : {&scatter.address, &scatter.offset, &scatter.value}) *id = renamed[*id];
   }
   for (auto& [condition, address, index, extent] : result.reports) {
     for (Id* id : {&condition, &address, &index, &extent}) *id = renamed[*id];

@@ -40,4 +40,7 @@ class Builder {
   Builder* enclosing_;
 };
 
+/// For each instruction, whether some effect of the program depends on it.
+std::vector<bool> find_needed(const Program& program);
+
 }  // namespace fusewise::ir

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <fusewise/dtype.hpp>
+#include <optional>
 #include <vector>
 
 namespace fusewise::ir {
@@ -16,7 +17,7 @@ enum class Primitive : std::uint8_t {
   argument,  ///< The bits of launch scalar `immediate`.
   load,      ///< The bits of port `immediate` at the loop's position.
   lookup,    ///< Entry `a` of table `immediate`; the index is in range.
-  fetch,     ///< The bits at address `a`, which the kernel does not change; 0 if `a` is 0.
+  fetch,     ///< The bits at address `a + b`, which the kernel does not change; 0 if `a` is 0.
 
   // Floats round to nearest-even and keep subnormals. Integers wrap.
   add,
@@ -54,7 +55,8 @@ enum class Primitive : std::uint8_t {
   convert,
   reinterpret,
 
-  /// The instructions up to the matching `end_rare` are needed only where `a` is true.
+  /// The instructions up to the matching `end_rare` are needed only where `a` is true. If
+  /// `immediate` is 1, some inputs need them often, so skipping them must not cost a second try.
   begin_rare,
   /// `b` where the mask of `begin_rare` `a` is true, else `c`.
   end_rare,
@@ -64,12 +66,14 @@ enum class Primitive : std::uint8_t {
   from_float16,
   to_float16,
   to_bfloat16,
-  minimum,  ///< float32; gives the canonical NaN for any NaN, and orders -0 below +0.
+  to_saturated_e4m3,  ///< Its result is in the low byte.
+  minimum,            ///< float32; gives the canonical NaN for any NaN, and orders -0 below +0.
   maximum,
   reciprocal,     ///< float32; correctly rounded if the magnitude is between 2^-125 and 2^125.
   moderate_sqrt,  ///< float32; `sqrt` of +0, of a normal negative, and from 2^-100 to 2^125.
   ldexp,          ///< float32; `a * 2^b` rounded once, for a whole float `b`.
   multiply_low_halves,  ///< uint64; the whole product of the low 32 bits of each.
+  stored_constant,      ///< float64; a `constant` that is read from memory, in one instruction.
 
   // Optional and not reproducible: offered for `Precision::fast` alone, in float32.
   approximate_exp2,
@@ -105,6 +109,9 @@ struct Instruction {
   std::array<Id, 3> inputs = {no_id, no_id, no_id};
   std::uint64_t immediate = 0;
 
+  /// Whether a back end may leave out the block that it begins, and run again if that was needed.
+  bool begins_side_exit() const { return primitive == Primitive::begin_rare && immediate == 0; }
+
   friend auto operator<=>(const Instruction&, const Instruction&) = default;
 };
 
@@ -120,7 +127,7 @@ struct Store {
   Id value = no_id;
 };
 
-/// A write of unsigned bits to a computed address. It does nothing where that is 0.
+/// A write of unsigned bits to `address + offset`. It does nothing where `address` is 0.
 struct Scatter {
   enum class Kind : std::uint8_t {
     store,
@@ -131,6 +138,7 @@ struct Scatter {
 
   Kind kind;
   Id address;
+  Id offset;
   Id value;
 };
 
@@ -156,6 +164,13 @@ struct Program {
     return std::ranges::any_of(instructions, [&](const Instruction& instruction) {
       return instruction.primitive == Primitive::load && instruction.immediate - port < count;
     });
+  }
+  /// The port that a value is, if it is one with its bits unchanged.
+  std::optional<std::size_t> port_of(Id value) const {
+    const Instruction& instruction = instructions[value];
+    if (instruction.primitive == Primitive::reinterpret) return port_of(instruction.inputs[0]);
+    if (instruction.primitive != Primitive::load) return std::nullopt;
+    return instruction.immediate;
   }
   bool stores_to(std::size_t port) const {
     return std::ranges::find(stores, port, &Store::port) != stores.end();

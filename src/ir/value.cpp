@@ -19,9 +19,20 @@ DType shared_type(Value a, Value b, Value c = {}) {
 
 Id id_as(Value x, DType type) { return x.exists() ? x.typed(type).id() : no_id; }
 
+/// A GPU's arithmetic instructions have room for only the upper half of a float64 constant, and
+/// each use of any other takes two more.
+Id operand_id(Value x, DType type) {
+  const Id id = id_as(x, type);
+  if (id == no_id || type != float64 || !has_native(Primitive::stored_constant)) return id;
+  Instruction source = Builder::current()[id];
+  if (source.primitive != Primitive::constant || (source.immediate & UINT32_MAX) == 0) return id;
+  source.primitive = Primitive::stored_constant;
+  return record(source).id();
+}
+
 Value compare(Primitive primitive, Value a, Value b) {
   const DType type = shared_type(a, b);
-  return record({primitive, bool_, {id_as(a, type), id_as(b, type), no_id}});
+  return record({primitive, bool_, {operand_id(a, type), operand_id(b, type), no_id}});
 }
 
 }  // namespace
@@ -51,9 +62,15 @@ Value constant_bits(DType type, std::uint64_t bits) {
   return record({.primitive = Primitive::constant, .type = type, .immediate = bits & mask});
 }
 
+std::optional<bool> known_mask(Value mask) {
+  const Instruction& source = Builder::current()[mask.id()];
+  if (source.primitive != Primitive::constant) return std::nullopt;
+  return source.immediate != 0;
+}
+
 Value emit(Primitive primitive, Value a, Value b, Value c) {
   const DType type = shared_type(a, b, c);
-  return record({primitive, type, {id_as(a, type), id_as(b, type), id_as(c, type)}});
+  return record({primitive, type, {operand_id(a, type), operand_id(b, type), operand_id(c, type)}});
 }
 
 Value emit_as(DType type, Primitive primitive, Value x) {
@@ -107,9 +124,12 @@ Value lookup(DType type, std::span<const Value> entries, Value index) {
   return record({Primitive::lookup, type, {position, no_id, no_id}, builder.add_table(table)});
 }
 
-Value rarely(Value mask, const std::function<Value()>& rare, Value usual) {
+Value rarely(Value mask, const std::function<Value()>& rare, Value usual, Rarity rarity) {
   const DType type = usual.type();
-  const Value begin = record({Primitive::begin_rare, bool_, {id_as(mask, bool_), no_id, no_id}});
+  const Value begin = record({Primitive::begin_rare,
+                              bool_,
+                              {id_as(mask, bool_), no_id, no_id},
+                              rarity == Rarity::depends_on_data ? 1U : 0U});
   return record({Primitive::end_rare, type, {begin.id(), id_as(rare(), type), usual.id()}});
 }
 

@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <functional>
+#include <optional>
 #include <span>
 
 #include "core/dtype_traits.hpp"
@@ -50,6 +51,9 @@ class Value {
 inline Value constant(DType type, Value literal) { return literal.typed(type); }
 Value constant_bits(DType type, std::uint64_t bits);
 
+/// The value of a mask that is a constant.
+std::optional<bool> known_mask(Value mask);
+
 /// Records a primitive whose inputs and result share one type.
 Value emit(Primitive primitive, Value a, Value b = {}, Value c = {});
 /// Records a primitive that changes the type.
@@ -92,8 +96,12 @@ Value signed_bits(Value x);
 /// and must be in range at every position, inside `rarely` too.
 Value lookup(DType type, std::span<const Value> entries, Value index);
 
+/// Whether only extreme values need a rare block, or ordinary data may need it all the time.
+enum class Rarity : std::uint8_t { extreme_values, depends_on_data };
+
 /// `select(mask, rare(), usual)`, where `rare` runs only if some lane needs it. It may run for
 /// other lanes as well, and no value that it traces may be used afterwards but its result.
-Value rarely(Value mask, const std::function<Value()>& rare, Value usual);
+Value rarely(Value mask, const std::function<Value()>& rare, Value usual,
+             Rarity rarity = Rarity::extreme_values);
 
 }  // namespace fusewise::ir

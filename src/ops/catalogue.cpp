@@ -38,10 +38,13 @@ constexpr Row make_row(Overloads /*overloads*/, std::index_sequence<index...> /*
                        const Operation& operation) {
   constexpr int exact_cost = 1;
   constexpr int inexact_cost = 24;
+  // These are exact, but no processor has a quick instruction for them.
+  const bool finds_remainder =
+      operation.name == "floor_divide" || operation.name == "remainder" || operation.name == "fmod";
   return {operation,
           typing,
           kinds,
-          {operation.name, operation.ulps == 0 ? exact_cost : inexact_cost,
+          {operation.name, operation.ulps == 0 && !finds_remainder ? exact_cost : inexact_cost,
            &trace<Overloads, typing, kinds, index...>}};
 }
 

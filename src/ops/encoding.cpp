@@ -6,6 +6,7 @@
 
 #include "ir/builder.hpp"
 #include "ops/definitions.hpp"
+#include "ops/floats.hpp"
 
 namespace fusewise::ops {
 namespace {
@@ -122,6 +123,13 @@ Value encode_narrow_float(Value x, DType dtype, Rounding rounding, bool saturate
       const Value rounded = shift_rounding(bits, 16, rounding, {});
       return convert(select(x != x, format.canonical_nan(), rounded), uint16);
     }
+  }
+
+  if (rounding == Rounding::nearest_even && dtype == float8_e4m3fn &&
+      ir::has_native(Primitive::to_saturated_e4m3)) {
+    constexpr double last_to_round_down = 464;
+    const Value checked = saturate ? x : select(abs(x) > last_to_round_down, not_a_number, x);
+    return convert(emit_as(uint16, Primitive::to_saturated_e4m3, checked), uint8);
   }
 
   const Value magnitude = bits & (single.sign_bit() - 1);

@@ -49,7 +49,7 @@ Value erfc(Value x) {
 
 Value erfinv(Value x) {
   const Value a = abs(x);
-  const Value w = -reproducible_log(fma(-a, a, 1));
+  const Value w = -careful_log(fma(-a, a, 1));
   const Wide at_zero = constants::half_sqrt_pi.wide(x.type());
   const Value central = fma(a, at_zero.high, a * fma(w, fits::erfinv(w), at_zero.low));
   return flip_sign(rarely(w > 6.25, [&] { return a * erfinv_ratio_in_tail(w); }, central), x);

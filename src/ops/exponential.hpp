@@ -14,8 +14,8 @@ struct Exponential {
   /// `x` is clamped already. `offset` is added, for nothing, to the integer form of `exponent`.
   explicit Exponential(Wide x, int offset = 0);
 
-  /// `exp(r)`.
-  Value fraction() const;
+  /// `exp(r) * 2^doublings`, at no more cost.
+  Value fraction(int doublings = 0) const;
 
   Whole exponent;
   Value r;
@@ -25,6 +25,9 @@ struct Exponential {
 
 Value exp(Wide x);
 Value expm1(Wide x);
+
+/// `2^(x y)`. `rough` is the product in one float, and alone counts if it is huge or NaN.
+Value exp2_of_product(Wide x, Value y, Value rough);
 
 /// A value that decays to zero is computed times 2^headroom, where it is still a normal float. So
 /// whatever multiplies it, the product rounds to a subnormal only once, in `without_headroom`.

@@ -79,6 +79,11 @@ Value ldexp_any(Value x, Value exponent) {
   return ldexp(x * power_of_two(clip(exponent - most, -normal, normal)), most);
 }
 
+Value is_not_positive_normal(Value x) {
+  const std::uint64_t least_normal = 1ULL << x.format().fraction_bits;
+  return unsigned_bits(x) - least_normal >= x.format().overflow() - least_normal;
+}
+
 Split split_normal(Value x) {
   const Value least = constant(x.type(), constants::sqrt_half.first);
   const Value exponent = (signed_bits(x) - signed_bits(least)) >> x.format().fraction_bits;

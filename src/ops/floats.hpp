@@ -68,6 +68,8 @@ struct Split {
   Value exponent_as_float() const { return convert(convert(exponent, int32), significand.type()); }
 };
 
+Value is_not_positive_normal(Value x);
+
 /// `x` is positive and finite.
 Split split(Value x);
 Split split_normal(Value x);

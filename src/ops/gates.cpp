@@ -37,7 +37,15 @@ Value sigmoid_gated(Value x, Value a, Wide v) {
 }
 
 Value sigmoid_magnitude(Value x) { return at_most(abs(x), exp_limit(x)); }
-Value reproducible_sigmoid(Value x) { return reflected(x, sigmoid_tail({sigmoid_magnitude(x)})); }
+Value sigmoid_by_tail(Value x) { return reflected(x, sigmoid_tail({sigmoid_magnitude(x)})); }
+
+/// The plain formula, with the denominator scaled down so that it cannot overflow. Its roundings
+/// are affordable only in float32.
+Value sigmoid_float32(Value x) {
+  const Exponential power({at_most(at_least(-x, -precision(x)), exp_limit(x))});
+  const Value scale = power_of_two(power.exponent.as_integer - headroom(x));
+  return without_headroom(moderate_reciprocal(fma(power.fraction(), scale, two_to(-headroom(x)))));
+}
 
 /// The derivative of `x * sigmoid(v(x))` at -a, with headroom. `stretch` is `a v'(a)`.
 Value sigmoid_gate_slope(Wide v, Value stretch) {
@@ -86,7 +94,10 @@ Wide gelu_tanh_argument(Value a) {
 
 }  // namespace
 
-Value sigmoid(Value x) { return fast::applies_to(x) ? fast::sigmoid(x) : reproducible_sigmoid(x); }
+Value sigmoid(Value x) {
+  if (fast::applies_to(x)) return fast::sigmoid(x);
+  return x.type() == float32 ? sigmoid_float32(x) : sigmoid_by_tail(x);
+}
 
 Value silu(Value x) {
   if (fast::applies_to(x)) return fast::silu(x);
@@ -109,7 +120,7 @@ Value gelu_tanh(Value x) {
   return sigmoid_gated(x, a, gelu_tanh_argument(a));
 }
 
-Value softplus_grad(Value x, Value dy) { return dy * reproducible_sigmoid(x); }
+Value softplus_grad(Value x, Value dy) { return dy * sigmoid_by_tail(x); }
 
 Value silu_grad(Value x, Value dy) {
   const Value a = sigmoid_magnitude(x);

@@ -8,56 +8,71 @@ namespace {
 
 using Write = ir::Scatter::Kind;
 
-Value fetch(DType type, Value address) { return emit_as(type, ir::Primitive::fetch, address); }
+/// Its two parts are separate so that back ends can see when a vector shares the first.
+struct Address {
+  Value slice;
+  Value offset;
 
-void scatter(Write kind, Value address, Value bits) {
-  ir::Builder::current().scatter({kind, address.id(), bits.id()});
+  explicit Address(std::span<const Element> operands)
+      : slice(operands[0].value), offset(unsigned_bits(operands[1].value)) {}
+  Address(Value start, Value distance) : slice(start), offset(distance) {}
+
+  Address of_imag(DType dtype) const {
+    return {slice, offset + traits(real_dtype(dtype)).bits / 8};
+  }
+  /// Of a 4-bit element, in halves of bytes.
+  Value whole() const { return select(slice == 0, 0, slice + offset); }
+};
+
+Address in_bytes(Value address) { return {address, constant(uint64, 0)}; }
+
+Value fetch(DType type, Address from) {
+  return {ir::Builder::current().add(
+              {ir::Primitive::fetch, type, {from.slice.id(), from.offset.id(), ir::no_id}}),
+          type};
 }
 
-Value imag_address(DType dtype, Value address) {
-  return select(address == 0, 0, address + traits(real_dtype(dtype)).bits / 8);
+void scatter(Write kind, Address to, Value bits) {
+  ir::Builder::current().scatter({kind, to.slice.id(), to.offset.id(), bits.id()});
 }
 
 Value fetch_nibble(Value address) {
-  return fetch(uint8, address >> 1) >> (convert(address & 1, uint8) << 2) & 15;
+  return fetch(uint8, in_bytes(address >> 1)) >> (convert(address & 1, uint8) << 2) & 15;
 }
 
 Element trace_address(std::span<const Element> operands, Attributes /*attributes*/) {
   const auto word = [&](std::size_t i) { return unsigned_bits(operands[i].value); };
-  const Value index = word(0), line = word(1);
-  const Value base = word(2), span = word(3), extent = word(4), stride = word(5);
+  const Value index = word(0), base = word(1), extent = word(2), stride = word(3);
   const Value wrapped = select(signed_bits(index) < 0, index + extent, index);
-  const Value offset = line + wrapped * stride;
-  // In lanes past the loop's end, `line` may be anything.
-  return {uint64, select((wrapped < extent) & (offset < span), base + offset, 0)};
+  return {uint64, select(wrapped < extent, base + wrapped * stride, 0)};
 }
 
 Element trace_fetch(std::span<const Element> operands, Attributes attributes) {
   const DType dtype = attributes.result, type = bits_dtype(dtype);
-  const Value address = operands[0].value;
-  if (traits(dtype).bits == 4) return decode(dtype, fetch_nibble(address));
+  const Address address(operands);
+  if (traits(dtype).bits == 4) return decode(dtype, fetch_nibble(address.whole()));
   const Value real = fetch(type, address);
-  return decode(dtype, real,
-                is_complex(dtype) ? fetch(type, imag_address(dtype, address)) : Value());
+  return decode(dtype, real, is_complex(dtype) ? fetch(type, address.of_imag(dtype)) : Value());
 }
 
 Element trace_put(std::span<const Element> operands, Attributes /*attributes*/) {
-  const Value address = select(operands[2].value == 0, 0, operands[0].value);
-  const Element x = encode(operands[1]);
+  const Address address(operands);
+  const Element x = encode(operands[2]);
   if (traits(x.dtype).bits == 4) {
     // Another thread may be writing the other half of the byte.
-    const Value change = convert(fetch_nibble(address) ^ x.bits, uint32);
-    scatter(Write::bit_xor, address >> 3 << 2, change << (convert(address & 7, uint32) << 2));
+    const Value nibble = address.whole(), change = convert(fetch_nibble(nibble) ^ x.bits, uint32);
+    scatter(Write::bit_xor, in_bytes(nibble >> 3 << 2),
+            change << (convert(nibble & 7, uint32) << 2));
     return x;
   }
   scatter(Write::store, address, x.bits);
-  if (is_complex(x.dtype)) scatter(Write::store, imag_address(x.dtype, address), x.imag_bits);
+  if (is_complex(x.dtype)) scatter(Write::store, address.of_imag(x.dtype), x.imag_bits);
   return x;
 }
 
 Element trace_claim(std::span<const Element> operands, Attributes /*attributes*/) {
-  const Value position = convert(operands[1].value, uint32);
-  scatter(Write::maximum, select(position == 0, 0, operands[0].value), position);
+  const Value position = convert(operands[2].value, uint32);
+  scatter(Write::maximum, Address(operands), position);
   return {uint32, position};
 }
 

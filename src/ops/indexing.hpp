@@ -6,16 +6,16 @@
 
 namespace fusewise::ops {
 
-/// The address that an index names, as uint64, or 0 if it is out of range. Its int64 operands are
-/// the index, the offset of the line that it indexes, and the four words of an indexed operand.
+/// Where the slice that an index names starts, as uint64, or 0 if the index is out of range. Its
+/// int64 operands are the index, and the three words of an indexed operand.
 extern const Definition address_definition;
-/// The element at an address.
-extern const Definition fetch_definition;
 
-/// Takes an address, an element to write there, and the loop's position counted from 1. That is 0
-/// in lanes past the loop's end, which write nothing.
+// These take that address, and an int64 offset within the slice.
+/// The element there.
+extern const Definition fetch_definition;
+/// Also takes an element, and writes it there.
 extern const Definition put_definition;
-/// Takes an address and that position, and leaves the highest position there as uint32.
+/// Also takes the loop's position counted from 1, and leaves the highest there as uint32.
 extern const Definition claim_definition;
 
 /// `where`, for two elements of one dtype.

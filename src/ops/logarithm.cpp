@@ -40,6 +40,16 @@ Value natural(const Split& x) {
   return plus_doublings(log1p_of_small(x.significand - 1), x.exponent_as_float());
 }
 
+/// Without the low part. Its roundings are affordable only in float32, where every input has been
+/// tried. It keeps the sign of a zero `f` if `halvings` is +0.
+Value short_log1p(Value f, Value halvings) {
+  return fma(halvings, -constants::ln2.first, fma(f * f, fma(fits::log(f), f, -0.5), f));
+}
+
+Value short_natural(const Split& x) {
+  return short_log1p(x.significand - 1, -x.exponent_as_float());
+}
+
 Value binary(const Split& x) {
   return x.exponent_as_float() + log_in_base(x.significand, constants::log2_e);
 }
@@ -53,42 +63,67 @@ Value decimal(const Split& x) {
 
 /// The checks for all but positive, normal numbers would be a third of the work.
 Value of_parts(Value x, Value (*logarithm)(const Split&)) {
-  const std::uint64_t least_normal = 1ULL << x.format().fraction_bits;
-  const Value is_unusual = unsigned_bits(x) - least_normal >= x.format().overflow() - least_normal;
   return rarely(
-      is_unusual, [&] { return with_special_cases(x, logarithm(split(x))); },
+      is_not_positive_normal(x), [&] { return with_special_cases(x, logarithm(split(x))); },
       logarithm(split_normal(x)));
 }
+
+/// `1 + x` as `2^exponent * (1 + f)`.
+struct OnePlus {
+  Value exponent;
+  /// About 2^-exponent.
+  Value scale;
+  Value f;
+
+  explicit OnePlus(Value x)
+      : exponent(split_normal(1 + x).exponent),
+        scale(power_of_two(-minimum(exponent, x.format().bias() - 1))),
+        // From `x` itself: the sum has lost its low bits.
+        f(add_to_exponent(x, -exponent) - (1 - scale)) {}
+};
 
 }  // namespace
 
 Value finite_log1p(Wide x, Value doublings) {
-  const Split sum = split_normal(1 + x.high);
-  // The significand less 1, from `x` itself: the sum has lost its low bits.
-  const Value scale = power_of_two(-minimum(sum.exponent, x.high.format().bias() - 1));
-  const Value f = add_to_exponent(x.high, -sum.exponent) + (scale - 1);
+  const auto [exponent, scale, f] = OnePlus(x.high);
   Wide logarithm = log1p_of_small(f);
   if (x.low.exists()) logarithm.low = fma(x.low * scale, 1 - f, logarithm.low);
-  const Value count = sum.exponent_as_float();
+  const Value count = convert(convert(exponent, int32), f.type());
   return plus_doublings(logarithm, doublings.exists() ? count + doublings : count);
 }
 
 // log(m) = 2 atanh(s), where s = (m - 1) / (m + 1).
-Wide wide_log(Value x) {
-  const Split parts = split(x);
-  const Value f = parts.significand - 1;
-  const Wide s = Wide{f} / ordered_sum(2, f);
-  const Wide z = s * s;
-  const Wide series = ordered_sum(constants::third.wide(x.type()), {z.high * fits::atanh(z.high)});
-  const Wide of_exponent = Wide{parts.exponent_as_float()} * constants::ln2.wide(x.type());
-  return ordered_sum(of_exponent, scaled(ordered_sum(s, s * z * series), 2));
+Wide wide_log2(const Split& parts) {
+  const Value f = parts.significand - 1, inverse = moderate_reciprocal(parts.significand + 1);
+  const Value s = f * inverse, s_low = fma(-s, f, fma(s, -2, f)) * inverse;
+  const Wide z = exact_product(s, s), cube = z * Wide{s};
+
+  // Only s + s^3 / 3 is large enough to need its rounding errors.
+  const Wide third = constants::third.wide(f.type());
+  const Value high = fma(cube.high, third.high, s);
+  Value low = fma(cube.low, third.high, fma(cube.high, third.high, s - high));
+  low = fma(s_low, fma(z.high, z.high, z.high), low + s_low);
+  low = fma(cube.high, fma(fits::atanh(z.high), z.high, third.low), low);
+
+  const auto rate = [&](int index) { return 2 * constants::log2_e.part(f.type(), index); };
+  const Value count = parts.exponent_as_float(), sum = fma(high, rate(0), count);
+  return {sum, fma(low, rate(0), fma(high, rate(1), fma(high, rate(0), count - sum)))};
 }
 
-Value reproducible_log(Value x) { return of_parts(x, natural); }
+Value careful_log(Value x) { return of_parts(x, natural); }
 
-Value log(Value x) { return fast::applies_to(x) ? fast::log(x) : reproducible_log(x); }
+Value log(Value x) {
+  if (fast::applies_to(x)) return fast::log(x);
+  return of_parts(x, x.type() == float32 ? short_natural : natural);
+}
+
 Value log2(Value x) { return fast::applies_to(x) ? fast::log2(x) : of_parts(x, binary); }
 Value log10(Value x) { return of_parts(x, decimal); }
-Value log1p(Value x) { return with_special_cases(1 + x, select(x == 0, x, finite_log1p({x}))); }
+
+Value log1p(Value x) {
+  if (x.type() == float64) return with_special_cases(1 + x, select(x == 0, x, finite_log1p({x})));
+  const OnePlus sum(x);
+  return with_special_cases(1 + x, short_log1p(sum.f, convert(-sum.exponent, float32)));
+}
 
 }  // namespace fusewise::ops

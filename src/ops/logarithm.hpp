@@ -1,17 +1,18 @@
 #pragma once
 
+#include "ops/floats.hpp"
 #include "ops/wide.hpp"
 
 namespace fusewise::ops {
 
-/// `log`, whatever the precision asked for.
-Value reproducible_log(Value x);
+/// `log` with a low part, which float32 otherwise does without, whatever the precision asked for.
+Value careful_log(Value x);
 
 /// `log(1 + x) + doublings * log(2)`. `x` is finite and above -1; `doublings` is a whole float, or
 /// absent.
 Value finite_log1p(Wide x, Value doublings = {});
 
-/// The logarithm of a positive, finite `x`, with enough extra bits for `pow`.
-Wide wide_log(Value x);
+/// `log2`, with enough extra bits for `pow`. Not normalized.
+Wide wide_log2(const Split& parts);
 
 }  // namespace fusewise::ops

@@ -25,4 +25,11 @@ Value Polynomial::operator()(Value x, Value first_term) const {
   return fma(sum, offset, first_term.exists() ? first_term : coefficients[0]);
 }
 
+Polynomial Polynomial::times(double factor) const {
+  Polynomial product = *this;
+  for (double& coefficient : product.for_float32.coefficients) coefficient *= factor;
+  for (double& coefficient : product.for_float64.coefficients) coefficient *= factor;
+  return product;
+}
+
 }  // namespace fusewise::ops

@@ -30,6 +30,9 @@ struct Polynomial {
 
   /// Its value by Horner's rule. `first_term`, if given, stands in for the first coefficient.
   Value operator()(Value x, Value first_term = {}) const;
+
+  /// With a power of two, every step of its evaluation is scaled exactly.
+  Polynomial times(double factor) const;
 };
 
 }  // namespace fusewise::ops

@@ -1,11 +1,16 @@
 // Powers and roots.
 
+#include "ops/powers.hpp"
+
+#include <cmath>
+
 #include "ops/coefficients.hpp"
 #include "ops/definitions.hpp"
 #include "ops/exponential.hpp"
 #include "ops/fast.hpp"
 #include "ops/floats.hpp"
 #include "ops/logarithm.hpp"
+#include "ops/small_powers.hpp"
 
 namespace fusewise::ops {
 namespace {
@@ -29,24 +34,56 @@ Value integer_pow(Value x, Value y) {
   return y.is_signed() ? select((y < 0) & (abs(x) != 1), 0, power) : power;
 }
 
-Value pow_of_magnitude(Value a, Value y) {
-  Wide logarithm = wide_log(a);
-  logarithm.high = select(a == 0, -infinity, select(a < infinity, logarithm.high, a));
-  return select((a == 1) | (y == 0), 1, exp(logarithm * Wide{y}));
+/// `a^y`, where `y` is not 0. The parts are those of `a`, unless it is 0 or not finite.
+Value pow_of_parts(Value a, const Split& parts, Value y, Value is_finite) {
+  const Wide logarithm = wide_log2(parts);
+  const Value rough = select(a == 0, -infinity, select(is_finite, logarithm.rounded(), a));
+  return exp2_of_product(logarithm, y, rough * y);
 }
+
+/// `|x|^y`, if `x` is zero or normal, and `y` is finite and not 0.
+Value usual_pow(Value x, Value y) { return pow_of_parts(abs(x), split_normal(abs(x)), y, true); }
+
+/// For any `x`, and any `y` but 0.
+Value general_pow(Value x, Value y) {
+  const Value a = abs(x);
+  const Value of_any = rarely(
+      is_not_positive_normal(a) & (a != 0),
+      [&] { return pow_of_parts(a, split(a), y, a < infinity); }, usual_pow(x, y));
+  const Value magnitude = select(a == 1, 1, of_any);
+  const Value is_whole = trunc(y) == y;
+  const Value is_odd = is_whole & (trunc(y * 0.5) != y * 0.5);
+  const Value is_complex = (x < 0) & (x > -infinity) & !is_whole;
+  return select(is_complex, not_a_number, select(is_odd, flip_sign(magnitude, x), magnitude));
+}
+
+Element trace_general_pow(std::span<const Element> operands, Attributes attributes) {
+  return {attributes.result, general_pow(operands[0].value, operands[1].value)};
+}
+
+constexpr Definition general_pow_definition{"general_pow", 24, trace_general_pow};
 
 }  // namespace
 
 Value pow(Value x, Value y) {
   if (!x.is_float()) return integer_pow(x, y);
-  const Value magnitude = pow_of_magnitude(abs(x), y);
-  const Value is_whole = trunc(y) == y;
-  const Value is_odd = is_whole & (trunc(y * 0.5) != y * 0.5);
-  const Value is_complex = (x < 0) & (x > -infinity) & !is_whole;
-  const Value power =
-      select(is_complex, not_a_number, select(is_odd, flip_sign(magnitude, x), magnitude));
-  // The graph multiplies when a host exponent is one of these, which must not change the bits.
-  return select(y == 1, x, select(y == 2, x * x, select(y == 3, x * x * x, power)));
+  // A finite exponent that is no multiple of 1/2 is neither odd nor a small power.
+  const Value is_fraction = abs((y + y) - trunc(y + y)) > 0;
+  const Value is_small = is_small_exponent(y);
+  const Value has_unusual_base = is_not_positive_normal(x) & ((abs(x) != 0) | !is_fraction);
+  const Value general = rarely((has_unusual_base & !is_small) | !(abs(y) < infinity),
+                               [&] { return general_pow(x, y); }, usual_pow(x, y));
+  return rarely(
+      is_small, [&] { return small_power_of(x, y); }, general, ir::Rarity::depends_on_data);
+}
+
+void specialize_power(Application& pow, double exponent) {
+  if (const std::optional<std::uint32_t> index = small_exponent_index(exponent)) {
+    pow.definition = &small_power_definition;
+    pow.options = *index;
+  } else if (2 * exponent == std::trunc(2 * exponent)) {
+    pow.definition = &general_pow_definition;
+  }
 }
 
 Value rsqrt(Value x) { return fast::applies_to(x) ? fast::rsqrt(x) : 1 / sqrt(x); }

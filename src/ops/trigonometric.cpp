@@ -16,10 +16,14 @@ struct Angle {
 };
 
 /// Subtracts the multiple in three parts, of which the first leaves no error (Cody and Waite).
-Angle reduce(Value a) {
+Angle reduce(Value a, bool keeps_low) {
   const auto part = [&](int index) { return -constants::half_pi.part(a.type(), index); };
   const Whole k = nearest_whole(a, 1 / constants::half_pi.first);
-  const Wide r = ordered_sum({fma(k.as_float, part(0), a)}, exact_product(k.as_float, part(1)));
+  const Value first = fma(k.as_float, part(0), a);
+  // The third part adds a rounding only to an angle so small that its sine adds none.
+  if (!keeps_low)
+    return {k.as_integer, {fma(k.as_float, part(2), fma(k.as_float, part(1), first))}};
+  const Wide r = ordered_sum({first}, exact_product(k.as_float, part(1)));
   return {k.as_integer, {r.high, fma(k.as_float, part(2), r.low)}};
 }
 
@@ -82,17 +86,18 @@ Angle reduce_huge(Value a) {
 }
 
 /// `function` of the angle `|x|`.
-Value of_magnitude(Value x, Value (*function)(const Angle&)) {
+Value of_magnitude(Value x, Value (*function)(const Angle&), bool keeps_low = false) {
   const Value a = abs(x);
   const Value is_huge = (a > (a.type() == float32 ? 0x1p17 : 0x1p40)) & (a < infinity);
-  return rarely(is_huge, [&] { return function(reduce_huge(a)); }, function(reduce(a)));
+  return rarely(is_huge, [&] { return function(reduce_huge(a)); }, function(reduce(a, keeps_low)));
 }
 
 Value sine(const Angle& angle) {
   const auto [r, r_low] = angle.r;
   const Value z = r * r;
-  const Value of_r = select((angle.quadrant & 1) == 0, r + fma(r * z, fits::sin(z), r_low),
-                            fma(z, fits::cos(z), 1));
+  const Value odd =
+      r_low.exists() ? r + fma(r * z, fits::sin(z), r_low) : fma(r * z, fits::sin(z), r);
+  const Value of_r = select((angle.quadrant & 1) == 0, odd, fma(z, fits::cos(z), 1));
   return flip_sign(of_r, angle.quadrant << (r.bit_width() - 2));
 }
 
@@ -110,6 +115,6 @@ Value tangent(const Angle& angle) {
 
 Value sin(Value x) { return flip_sign(of_magnitude(x, sine), x); }
 Value cos(Value x) { return of_magnitude(x, cosine); }
-Value tan(Value x) { return flip_sign(of_magnitude(x, tangent), x); }
+Value tan(Value x) { return flip_sign(of_magnitude(x, tangent, true), x); }
 
 }  // namespace fusewise::ops

@@ -2,6 +2,7 @@
 
 #include "core/fail.hpp"
 #include "cpu/backend.hpp"
+#include "cpu/runtime/threads.hpp"
 #include "cuda/backend.hpp"
 
 namespace fusewise {
@@ -47,5 +48,7 @@ const kernel::Backend& kernel::backend_of(Device device) {
 }
 
 #endif
+
+int kernel::host_thread_count() { return host::thread_count(); }
 
 }  // namespace fusewise

@@ -1,10 +1,9 @@
 #include "api/elements.hpp"
 
 #include <fusewise/indexing.hpp>
-#include <fusewise/joins.hpp>
 #include <fusewise/views.hpp>
-#include <set>
 
+#include "api/patches.hpp"
 #include "core/fail.hpp"
 #include "exec/outputs.hpp"
 
@@ -13,65 +12,21 @@ namespace {
 
 using Write = Elements::Write;
 
-/// A value for a box of a tensor, with the tensor's axes.
-struct Patch {
-  Dims corner;
-  Expr value;
-
-  std::int64_t end(std::size_t axis) const { return corner[axis] + value.shape()[axis]; }
-};
-
-/// Absent unless the view is a box: slices with steps of 1 or -1, in any order of the axes.
-std::optional<Patch> as_patch(const Write& write, std::size_t rank) {
-  const View* view = write.view.as_view();
-  if (view == nullptr) return std::nullopt;
-  Dims corner;
-  View inverse;
-  for (std::size_t axis = 0; axis < rank; ++axis) {
-    const auto [start, step, along] = view->sources[axis];
-    if (std::abs(step) > 1) return std::nullopt;
-    const std::int64_t extent = step == 0 ? 1 : view->shape[along];
-    corner.push_back(step < 0 ? start - extent + 1 : start);
-    inverse.shape.push_back(extent);
-    if (step != 0) inverse.follow(along, axis, step < 0 ? extent - 1 : 0, step);
-  }
-  // A diagonal has more elements in its box than in itself.
-  if (element_count(inverse.shape) != write.value.size()) return std::nullopt;
-  return Patch{corner, view_node(write.value, inverse)};
-}
-
-/// Cuts `base` into slabs along each axis from `axis` on, which the patches cover whole or not at
-/// all.
-Expr with_patches(const Expr& base, const std::vector<Patch>& patches, std::size_t axis) {
-  if (patches.empty()) return base;
-  if (axis == base.ndim()) return patches[0].value;
-  std::set<std::int64_t> ends{0, base.shape()[axis]};
-  for (const Patch& patch : patches) ends.insert({patch.corner[axis], patch.end(axis)});
-
-  const auto along = static_cast<std::int64_t>(axis);
-  std::vector<Expr> slabs;
-  for (auto begin = ends.begin(), end = std::next(begin); end != ends.end(); begin = end++) {
-    std::vector<Patch> within;
-    for (const auto& [corner, value] : patches) {
-      if (*begin < corner[axis] || *end > corner[axis] + value.shape()[axis]) continue;
-      within.push_back({corner, slice(value, along, {*begin - corner[axis], *end - corner[axis]})});
-    }
-    slabs.push_back(with_patches(slice(base, along, {*begin, *end}), within, axis + 1));
-  }
-  return concat(slabs, along);
-}
+/// Beyond this many disjoint writes, one pass over all the elements is quicker.
+constexpr std::size_t max_writes = 256;
 
 Expr with_writes(Expr base, std::span<const Write> writes) {
   std::vector<Patch> patches;
   for (const Write& write : writes) {
-    if (std::optional<Patch> patch = as_patch(write, base.ndim())) {
+    if (std::optional<Patch> patch = Patch::of(write.view, write.value, base.ndim());
+        patch && patch->box.is_dense()) {
       patches.push_back(std::move(*patch));
     } else {
       const Expr places = write.view.of(index_node(base.shape(), {}));
       base = put(base, places, write.value, {}, {PutMode::drop});
     }
   }
-  return with_patches(base, patches, 0);
+  return with_patches(base, patches);
 }
 
 /// As a tensor of `dtype` would hold it.
@@ -114,8 +69,59 @@ Expr Elements::read(const ViewChain& view) {
   if (const std::optional<Write*> write = find_write(layout_of(view).value())) {
     return *write != nullptr ? (*write)->value : view.of(base_);
   }
+  if (const View* slices = view.as_view()) {
+    if (std::optional<Expr> part = read_part(*slices)) return std::move(*part);
+  }
   if (!whole_) whole_ = with_writes(base_, writes_);
   return view.of(*whole_);
+}
+
+std::optional<std::vector<Patch>> Elements::patches() const {
+  if (writes_.size() > max_writes) return std::nullopt;
+  std::vector<Patch> all;
+  for (const Write& write : writes_) {
+    std::optional<Patch> patch = Patch::of(write.view, write.value, base_.ndim());
+    if (!patch) return std::nullopt;
+    all.push_back(std::move(*patch));
+  }
+  return all;
+}
+
+bool Elements::is_small(const Box& box) const {
+  return element_count(box.shape) <= base_.size() / (box.is_dense() ? 4 : 1);
+}
+
+std::optional<Expr> Elements::read_part(const View& view) const {
+  const Box box = Box::around(view, base_.ndim());
+  const std::optional<std::vector<Patch>> all = is_small(box) ? patches() : std::nullopt;
+  if (!all) return std::nullopt;
+  std::vector<Patch> seen;
+  for (const Patch& patch : *all) {
+    if (!patch.box.intersects(box)) continue;
+    if (!patch.is_dense_in(box)) return std::nullopt;
+    if (std::optional<Patch> part = patch.seen_from(box)) seen.push_back(std::move(*part));
+  }
+  return view_node(with_patches(view_node(base_, box.view()), seen), box.rebased(view));
+}
+
+bool Elements::cut_writes_around(const ViewChain& view, const Expr& value) {
+  const std::optional<Patch> added = Patch::of(view, value, base_.ndim());
+  if (!added || !added->box.is_dense() || !is_small(added->box)) return false;
+  const std::optional<std::vector<Patch>> all = patches();
+  if (!all) return false;
+  std::vector<Write> left;
+  for (std::size_t i = 0; i < writes_.size(); ++i) {
+    const Patch& patch = (*all)[i];
+    if (!patch.box.intersects(added->box)) {
+      left.push_back(writes_[i]);
+      continue;
+    }
+    if (!patch.box.is_dense()) return false;
+    for (const auto& [box, part] : patch.outside(added->box))
+      left.push_back({ViewChain().after(box.view()), box.view().of(layout_), part});
+  }
+  writes_ = std::move(left);
+  return true;
 }
 
 void Elements::merge_writes() {
@@ -140,7 +146,7 @@ void Elements::write(const ViewChain& view, const Expr& value) {
   } else if (const std::optional<Write*> same = find_write(layout); same && *same != nullptr) {
     (*same)->value = stored;
   } else {
-    if (!same) merge_writes();
+    if (!same && !cut_writes_around(view, stored)) merge_writes();
     writes_.push_back({view, layout, stored});
   }
   if (value.device()) device_ = value.device();

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/view_chain.hpp"
+#include "api/patches.hpp"
 
 namespace fusewise {
 
@@ -42,6 +42,14 @@ class detail::Elements {
  private:
   /// The write to just these elements; null if no write reaches any, and absent otherwise.
   std::optional<Write*> find_write(const Layout& layout);
+  /// The writes, if they are all boxes, and not too many.
+  std::optional<std::vector<Patch>> patches() const;
+  /// Whether it is cheaper to treat by itself than with all the elements.
+  bool is_small(const Box& box) const;
+  /// Reads a view without the rest of the elements, if it can.
+  std::optional<Expr> read_part(const View& view) const;
+  /// Takes the elements of a new write out of the others, if it can.
+  bool cut_writes_around(const ViewChain& view, const Expr& value);
   void merge_writes();
 
   Expr base_;

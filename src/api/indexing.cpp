@@ -2,6 +2,8 @@
 #include <fusewise/fills.hpp>
 #include <fusewise/indexing.hpp>
 #include <fusewise/operations.hpp>
+#include <fusewise/reductions.hpp>
+#include <fusewise/views.hpp>
 
 #include "api/checks.hpp"
 #include "core/fail.hpp"
@@ -10,6 +12,9 @@
 
 namespace fusewise {
 namespace {
+
+/// So few are quicker to compare with each other than through a table.
+constexpr std::int64_t max_compared_indices = 64;
 
 /// As int64. With `raises`, one that is outside `extent` is an error.
 Expr as_indices(std::string_view operation, const Expr& indices, std::int64_t extent, bool raises) {
@@ -87,6 +92,16 @@ Expr as_values(std::string_view operation, const Expr& values, DType dtype, cons
   return values.dtype() == dtype ? values : astype(values, dtype);
 }
 
+/// Whether no later index along `axis` is the same, by comparing all pairs.
+Expr is_last_of_its_value(const Expr& indices, std::size_t axis) {
+  const auto along = static_cast<std::int64_t>(axis);
+  const Expr positions =
+      index_node(with_extent(Shape::filled(indices.ndim(), 1), axis, indices.shape()[axis]), {});
+  const auto own = [&](const Expr& x) { return expand_dims(x, along + 1); };
+  const auto other = [&](const Expr& x) { return expand_dims(x, along); };
+  return all((own(indices) != other(indices)) | (own(positions) >= other(positions)), along + 1);
+}
+
 /// Of indices that name one place, the last wins.
 Expr expand_put(std::span<const Expr> inputs, const Node::Composite& put) {
   const Expr &x = inputs[0], &indices = inputs[1], &values = inputs[2];
@@ -98,15 +113,23 @@ Expr expand_put(std::span<const Expr> inputs, const Node::Composite& put) {
                      {distinct, spread, x, choose_node(is_written, written, x, true)},
                      {.keeps_bits = true});
   };
+  const Expr wrapped = where(indices < 0, indices + extent, indices);
   if (count == 1) {
     const Expr places = index_node(with_extent(Shape::filled(x.ndim(), 1), axis, extent), {});
-    return scatter(indices, places == where(indices < 0, indices + extent, indices), values);
+    return scatter(indices, places == wrapped, values);
   }
 
-  const Expr writers = make_node(Node::LastWriter{axis}, uint32,
-                                 with_extent(indices.shape(), axis, extent), {indices, 0});
-  const Expr positions = index_node(indices.shape(), {}) + 1;
-  const Expr wins = gather_node(indices, writers, axis, indices.shape()) == positions;
+  const auto find_writers = [&](bool is_sparse) {
+    return make_node(Node::LastWriter{axis, is_sparse}, uint32,
+                     with_extent(indices.shape(), axis, extent), {indices, 0});
+  };
+  // Clearing one place by its index costs as much as clearing a cache line.
+  const bool is_sparse = count < extent / 16;
+  const Expr writers = find_writers(false);
+  const Expr wins = is_sparse && count <= max_compared_indices && x.ndim() < max_rank
+                        ? is_last_of_its_value(wrapped, axis)
+                        : gather_node(indices, is_sparse ? find_writers(true) : writers, axis,
+                                      indices.shape()) == index_node(indices.shape(), {}) + 1;
   const std::int64_t stride = row_major_strides(indices.shape())[axis];
   const Expr writer = remainder(floor_divide(astype(writers, int64) - 1, stride), count);
   return scatter(where(wins, indices, extent), writers != 0,

@@ -84,8 +84,8 @@ Expr computed(const Expr& x) { return is_half(x.dtype()) ? promote_to(x, float32
 Expr expand_logsumexp(Inputs inputs, const Node::Composite& composite) {
   const Axes axes = axis_list(composite.axes);
   const Expr greatest = max(inputs[0], axes, keep);
-  const Expr shift = where(isfinite(computed(greatest)), greatest, 0);
-  return shift + log(sum(exp(inputs[0] - shift), axes, {.keepdims = true}));
+  const Expr total = sum(exp(inputs[0] - greatest), axes, {.keepdims = true});
+  return where(isfinite(computed(greatest)), greatest + log(total), greatest);
 }
 
 Expr scaled_eps(const Expr& eps, const Expr& scale) {

@@ -37,11 +37,13 @@ View View::without(const Shape& shape, AxisSet dropped) {
   return view;
 }
 
-std::optional<View> View::of_rows(const Shape& rows, const Shape& shape, std::size_t axis) {
+std::optional<View> View::of_rows(const Shape& rows, const Shape& shape, const Axes& axes) {
+  Shape kept = shape;
+  for (const std::size_t axis : axes) kept[axis] = 1;
   View view{shape};
   std::size_t next = 0;
   const auto skip_ones = [&] {
-    while (next < shape.size() && (next == axis || shape[next] == 1)) ++next;
+    while (next < shape.size() && kept[next] == 1) ++next;
   };
   for (std::size_t source = 0; source < rows.size(); ++source) {
     if (rows[source] == 1) continue;

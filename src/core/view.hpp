@@ -34,9 +34,9 @@ struct View {
                     std::int64_t step = 1);
   /// The `dropped` axes are gone, each fixed at index 0.
   static View without(const Shape& shape, AxisSet dropped);
-  /// Repeats a source along `axis` of `shape`, if it has one element for each row along that axis:
+  /// Repeats a source along `axes` of `shape`, if it has one element for each row along those axes:
   /// if it has the other extents, with or without some of 1.
-  static std::optional<View> of_rows(const Shape& rows, const Shape& shape, std::size_t axis);
+  static std::optional<View> of_rows(const Shape& rows, const Shape& shape, const Axes& axes);
 
   /// Makes source axis `source_axis` follow `axis` of the view, whose extent is already set.
   void follow(std::size_t source_axis, std::size_t axis, std::int64_t start = 0,

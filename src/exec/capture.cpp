@@ -118,14 +118,19 @@ Graph Capture::take_abstract_graph(const EqualScalars& equal) {
 
 Planned Capture::plan(const EqualScalars& equal) {
   std::pmr::vector<Expr> compared;
-  const Graph graph = rewrite::run_passes(take_abstract_graph(equal), compared);
   std::vector<kernel::Buffer> buffers;
-  buffers.reserve(kernel::output_buffer(graph.roots().size()) + call.arguments.size() +
-                  leaves.tensors.size());
-  buffers.resize(kernel::output_buffer(graph.roots().size()));
+  const std::size_t first_input = kernel::output_buffer(graph_.roots().size());
+  buffers.reserve(first_input + call.arguments.size() + leaves.tensors.size());
+  buffers.resize(first_input);
   Values{call.arguments, leaves}.for_each_tensor([&](const TensorData* data) {
     buffers.push_back(data != nullptr ? buffer_of(*data) : kernel::Buffer());
   });
+  const auto has_contiguous_rows = [&](std::size_t position) {
+    return buffers[first_input + position].layout.strides.back() == 1;
+  };
+  const Graph graph =
+      rewrite::run_passes(take_abstract_graph(equal), compared,
+                          {backend.max_summed_row_bytes(), std::cref(has_contiguous_rows)});
   assign_outputs(graph, call, buffers);
   fuse::Fused fused =
       fuse::fuse({graph, buffers, call.out.size(), neighbours_, backend, call.may_have_out});

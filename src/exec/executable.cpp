@@ -42,6 +42,7 @@ Executable::Executable(Planned planned, std::size_t arguments, const Target& tar
       alignment_mask_(8 * target.backend.alignment() - 1) {
   fuse::Fused& fused = planned.fused;
   std::vector<ScalarPatch> patches;
+  CodeBatch batch;
   for_each_launch(fused.sequence, target, [&](Launch& launch) {
     const std::size_t first_word = words_.size(), step = steps_.size();
     for (const Launch::Part& part : launch.parts())
@@ -50,11 +51,14 @@ Executable::Executable(Planned planned, std::size_t arguments, const Target& tar
     if (model != nullptr &&
         (step == model->steps_.size() || model->steps_[step].key != key.bytes()))
       refuse_to_compile();
-    std::shared_ptr<const Code> code =
-        model != nullptr ? model->steps_[step].code : find_code(key, launch);
-    steps_.push_back({launch.take_schedule(), std::move(code), std::string(key.bytes()), first_word,
-                      words_.size() - first_word, launch.parts()[0].kernel->level == 0});
+    if (model == nullptr) batch.add(key, launch);
+    steps_.push_back({launch.take_schedule(), nullptr, std::string(key.bytes()), first_word,
+                      words_.size() - first_word,
+                      launch.parts()[0].kernel->level <= fused.sequence.output_level});
   });
+  const std::vector codes = std::move(batch).finish(target.backend);
+  for (std::size_t step = 0; step < steps_.size(); ++step)
+    steps_[step].code = model != nullptr ? model->steps_[step].code : codes[step];
   scratch_bytes_ = fused.sequence.scratch_bytes;
 
   if (!fused.computed.empty()) {
@@ -86,8 +90,9 @@ void Executable::add_words(const Launch::Part& part, std::int64_t workspace_offs
     }
   }
   for (const IndexedOperand& indexed : kernel.indexed) {
-    set_address(word + indexed.first_word, indexed.memory, indexed.footprint().range().begin);
-    std::ranges::copy(indexed.measures(), &words_[word + indexed.first_word + 1]);
+    const std::size_t first = word + kernel.formula.terms[indexed.first_term].position;
+    set_address(first, indexed.memory, indexed.memory.address);
+    std::ranges::copy(indexed.measures(), &words_[first + 1]);
   }
   if (kernel.fault_term)
     fault_words_.push_back(word + kernel.formula.terms[*kernel.fault_term].position);

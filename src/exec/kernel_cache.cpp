@@ -1,6 +1,9 @@
 #include "exec/kernel_cache.hpp"
 
+#include <future>
+
 #include "core/lru_cache.hpp"
+#include "core/stack.hpp"
 
 namespace fusewise::exec {
 namespace {
@@ -11,21 +14,46 @@ LruCache<Code>& cache() {
   return instance;
 }
 
-std::atomic<std::int64_t> misses = 0;
+std::atomic<std::int64_t> compiled = 0;
+
+// No lock is held while compiling, so two threads may compile the same kernel.
+void remember(const Key& key, const std::shared_ptr<const Code>& code) {
+  ++compiled;
+  cache().insert(key, code);
+}
 
 }  // namespace
 
-std::shared_ptr<const Code> find_code(const Key& key, const Launch& launch) {
-  if (std::shared_ptr<const Code> code = cache().find(key)) return code;
-  // No lock is held meanwhile, so threads compile in parallel; two may compile the same kernel.
-  std::shared_ptr<const Code> code = launch.build();
-  ++misses;
-  cache().insert(key, code);
-  return code;
+void CodeBatch::add(const Key& key, const Launch& launch) {
+  std::shared_ptr<const Code>& code = codes_.emplace_back(cache().find(key));
+  if (code) return;
+  if (const auto* call = dynamic_cast<const LibraryCall*>(&launch.schedule()))
+    return remember(key, code = call->configure());
+  const auto [entry, is_new] = miss_with_key_.try_emplace(std::string(key.bytes()), misses_.size());
+  if (is_new) misses_.push_back({key, launch.source(), {}});
+  misses_[entry->second].positions.push_back(codes_.size() - 1);
+}
+
+std::vector<std::shared_ptr<const Code>> CodeBatch::finish(const Backend& backend) && {
+  std::atomic<std::size_t> next = 0;
+  const auto compile_some = [&] {
+    for (std::size_t i = next++; i < misses_.size(); i = next++) {
+      const std::shared_ptr<const Code> code = backend.compile(misses_[i].source);
+      remember(misses_[i].key, code);
+      for (const std::size_t position : misses_[i].positions) codes_[position] = code;
+    }
+  };
+  // These threads end with the batch, so a fork finds none. One that cannot start is deferred.
+  std::vector<std::future<void>> helpers;
+  for (int i = 1; i < std::ssize(misses_) && i < host_thread_count(); ++i)
+    helpers.push_back(std::async([&] { with_deep_stack(compile_some); }));
+  compile_some();
+  for (std::future<void>& helper : helpers) helper.get();
+  return std::move(codes_);
 }
 
 }  // namespace fusewise::exec
 
 fusewise::CacheStats fusewise::cache_stats() {
-  return {exec::misses, static_cast<std::int64_t>(exec::cache().size())};
+  return {exec::compiled, static_cast<std::int64_t>(exec::cache().size())};
 }

@@ -3,11 +3,15 @@
 #include <list>
 #include <map>
 
+#include "kernel/unrolling.hpp"
+
 namespace fusewise::exec {
 namespace {
 
 /// Fewer would save too little to be worth compiling another kernel.
 constexpr std::size_t min_sharing = 4;
+/// Smaller loops neither outgrow a cache nor push much out of it.
+constexpr std::int64_t min_bytes_to_turn_back = 16 << 20;
 
 /// For launches that do not wait for each other. Returns those that remain.
 std::vector<Launch*> share_launches(std::list<Launch>& launches) {
@@ -37,9 +41,10 @@ std::vector<Launch*> share_launches(std::list<Launch>& launches) {
 Launch::Launch(const Kernel& kernel, Loop loop, const Target& target)
     : kernel_(kernel),
       target_(target),
-      ports_(kernel.product ? one_port_each(loop) : assign_ports(loop)),
+      ports_(kernel.product ? one_port_each(loop)
+                            : assign_ports(loop, kernel.formula, target.backend.sharing())),
       nesting_(kernel, loop, ports_, target.backend.min_slot_bits()) {
-  if (loop.reduced) loop.cost = std::max(loop.cost - nesting_.fallback_cost(), 1);
+  if (loop.reduced) loop.cost = nesting_.cost_per_element(loop);
   schedule_ = target.backend.schedule(std::move(loop), nesting_.nest());
   parts_.push_back({&kernel, schedule_.get()});
 }
@@ -78,22 +83,20 @@ std::string Launch::source() const {
                           kernel_.scalar_words);
 }
 
-std::shared_ptr<const Code> Launch::build() const {
-  if (const auto* call = dynamic_cast<const LibraryCall*>(schedule_.get()))
-    return call->configure();
-  return target_.backend.compile(source());
-}
-
 void for_each_launch(Sequence& sequence, const Target& target,
                      const std::function<void(Launch&)>& visit) {
   std::list<Launch> independent;
+  bool cache_holds_ends = false;
   for (auto kernel = sequence.kernels.begin(); kernel != sequence.kernels.end(); ++kernel) {
     std::vector<Loop> ends;
     if (!kernel->product) {
       simplify(kernel->loop);
-      ends = cut_to_index_blocks(kernel->loop);
+      ends = cut_for_unrolling(kernel->loop, kernel->formula, target.backend.sharing());
     }
-    independent.emplace_back(*kernel, std::move(kernel->loop), target);
+    const bool is_large = !kernel->product && kernel->loop.bytes() >= min_bytes_to_turn_back;
+    kernel->loop.runs_backwards = is_large && cache_holds_ends;
+    const Launch& own = independent.emplace_back(*kernel, std::move(kernel->loop), target);
+    if (is_large) cache_holds_ends = !own.schedule().ends_backwards();
     for (Loop& end : ends) independent.emplace_back(*kernel, std::move(end), target);
 
     const auto next = std::next(kernel);

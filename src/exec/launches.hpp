@@ -37,7 +37,6 @@ class Launch {
   std::string formula() const { return nesting_.to_string(); }
   /// Lowers and prints it, which only a miss in the kernel cache needs.
   std::string source() const;
-  std::shared_ptr<const Code> build() const;
 
  private:
   const Kernel& kernel_;

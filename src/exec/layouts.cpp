@@ -68,7 +68,8 @@ void Capture::add_overlaps(std::span<const TensorData* const> tensors,
   for (const auto& [output, other, distance] : overlaps) key.add(output, other, distance);
 }
 
-/// Neighbours start within a few elements of each other, and interleave.
+/// Neighbours interleave. They start within a few elements of each other, or are large and have the
+/// same strides, as the slices in a stencil do.
 void Capture::find_neighbours(std::span<const TensorData* const> tensors,
                               std::size_t first_buffer) {
   if (tensors.size() < 2) return;
@@ -79,12 +80,14 @@ void Capture::find_neighbours(std::span<const TensorData* const> tensors,
   }
   std::ranges::sort(starts);
   constexpr BitAddress max_distance = 8 * 64;
+  constexpr std::int64_t min_large_size = 1 << 16;
   for (std::size_t head = 0, next = 1; next < starts.size(); ++next) {
-    const auto range = [&](std::size_t i) {
-      return tensors[starts[i].second]->footprint().range();
-    };
-    if (starts[next].first - starts[next - 1].first > max_distance ||
-        !range(next).intersects(range(next - 1))) {
+    const Footprint own = tensors[starts[next].second]->footprint();
+    const Footprint before = tensors[starts[next - 1].second]->footprint();
+    const bool are_near =
+        starts[next].first - starts[next - 1].first <= max_distance ||
+        (element_count(own.shape) >= min_large_size && own.strides == before.strides);
+    if (!are_near || !own.range().intersects(before.range())) {
       head = next;
       continue;
     }

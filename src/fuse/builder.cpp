@@ -16,7 +16,7 @@ Builder::Builder(const Partition& planned)
   sequence.kernels.reserve(partition.groups.size());
   for (const Group& group : partition.groups) {
     Kernel& kernel = sequence.kernels.emplace_back(
-        Kernel{group.level, group.turn, {group.shape, {}, group.cost, group.axis, group.scatters}});
+        Kernel{group.level, group.turn, {group.shape, {}, group.cost, {}, group.scatters}});
     kernel.formula.terms.reserve(16);
     kernel.loop.operands.reserve(static_cast<std::size_t>(group.operands));
   }
@@ -25,15 +25,19 @@ Builder::Builder(const Partition& planned)
     for (const Handle id : partition.uses_of[vertex]) {
       const Use& use = partition.uses[id];
       term_of_use_[id] = use.temporary != none
-                             ? add_temporary_loads(use, dag.node(vertex))
+                             ? add_temporary_loads(use, vertex)
                              : rules_of(dag.node(vertex)).build(*this, vertex, use);
     }
   }
-  for (const auto& [vertex, group, target, use, result] : partition.stores) {
+  for (const auto& [vertex, group, target, use, result, is_summed] : partition.stores) {
     const auto value =
         static_cast<TermId>(term_of(group, use, vertex, dag.node(vertex).dtype) + result);
-    const std::uint32_t position =
-        add_operands(group, operand_of(Role::store, target), target.dtype);
+    Operand store = operand_of(Role::store, target);
+    if (is_summed)
+      store.summed_rows = static_cast<std::uint8_t>(partition.groups[group].sums.value().run);
+    if (!target.is_temporary)
+      sequence.output_level = std::max(sequence.output_level, partition.groups[group].level);
+    const std::uint32_t position = add_operands(group, store, target.dtype);
     add_term(group, {Formula::Kind::store, target.dtype, 1, position, {value}});
   }
   for (const Partition::Scatter& scatter : partition.scatters) build_scatter(*this, scatter);
@@ -73,14 +77,14 @@ TermId Builder::add_load(const Use& use, Place place, Handle origin) {
   const Layout own = place.layout;
   int repeat = 1;
   if (const Handle source = partition.maps.locate(use.map, place.layout); source != none) {
-    const auto repeating = group.axis && group.reductions > 0
-                               ? partition.maps.locate_repeating(use.map, own, *group.axis)
+    const auto repeating = group.axes.size() == 1 && (group.reductions > 0 || group.sums)
+                               ? partition.maps.locate_repeating(use.map, own, group.axes[0])
                                : std::nullopt;
     if (repeating) {
       place.layout = repeating->layout;
       repeat = repeating->repeat;
     } else {
-      obstacles.push_back(source);
+      must_store(source);
     }
   }
   Operand operand = operand_of(Role::load, place, origin);
@@ -89,12 +93,13 @@ TermId Builder::add_load(const Use& use, Place place, Handle origin) {
                               add_operands(use.group, operand, place.dtype)});
 }
 
-TermId Builder::add_temporary_loads(const Use& use, const Node& node) {
+TermId Builder::add_temporary_loads(const Use& use, Handle vertex) {
+  const Node& node = partition.dag.node(vertex);
   const std::size_t first = use.temporary, count = rules_of(node).result_dtypes(node).size();
   TermId last = 0;
   for (std::size_t i = first; i < first + count; ++i) {
     const Temporary& temporary = partition.temporaries[i];
-    last = add_load(use, {true, i, temporary.dtype, {temporary.shape, temporary.strides}});
+    last = add_load(use, {true, i, temporary.dtype, {temporary.shape, temporary.strides}}, vertex);
   }
   if (kind_of(partition.temporaries[first].dtype) == kind_of(node.dtype)) return last + 1 - count;
   // A library multiplied int8 in floats.
@@ -155,51 +160,25 @@ std::uint32_t Builder::add_operands(Handle group, const Operand& whole, DType dt
 }
 
 Layout Builder::locate(Handle map, Layout layout) {
-  if (const Handle source = partition.maps.locate(map, layout); source != none)
-    obstacles.push_back(source);
+  if (const Handle source = partition.maps.locate(map, layout); source != none) must_store(source);
   return layout;
 }
 
 void Builder::finish_loops() {
-  std::vector<Handle> transposing;
-  for (Handle group = 0; group < std::ssize(sequence.kernels); ++group) {
-    Loop& loop = sequence.kernels[group].loop;
+  for (Handle id = 0; id < std::ssize(sequence.kernels); ++id) {
+    const Group& group = partition.groups[id];
+    Loop& loop = sequence.kernels[id].loop;
     // A loop needs an operand, and one that only checks constants has none.
-    if (loop.operands.empty()) add_index(group, {loop.extents, row_major_strides(loop.extents)});
-    if (partition.groups[group].reductions == 0) {
-      flatten_rows(loop);
-    } else if (transposes(loop)) {
-      transposing.push_back(group);
-    }
+    if (loop.operands.empty()) add_index(id, {loop.extents, row_major_strides(loop.extents)});
+    if (group.sums) swap_axes(loop, 0, group.sums->axis);
+    if (group.has_rows()) set_reduced_axes(loop, group.axes);
+    if (group.reductions == 0) flatten_rows(loop);
   }
-  if (!transposing.empty()) store_row_values(transposing);
+  find_slow_loops(*this);
   if (sequence.kernels.size() == 1) return;
   std::ranges::stable_sort(sequence.kernels, {}, [](const Kernel& kernel) {
     return std::tuple(-kernel.level, kernel.loop.scatters, kernel.turn);
   });
-}
-
-/// Only plain loops transpose at memory speed, so these groups leave their reductions to others.
-void Builder::store_row_values(std::span<const Handle> groups) {
-  const Dag& dag = partition.dag;
-  for (Handle vertex = 0; vertex < dag.size(); ++vertex) {
-    if (dag.facts(vertex).reduction == none) continue;
-    const auto is_read_by_elements = [&](const Use& use) {
-      return use.temporary == none && use.access == RowAccess::many_elements &&
-             std::ranges::binary_search(groups, use.group);
-    };
-    for (const Handle id : partition.uses_of[vertex]) {
-      const Use& use = partition.uses[id];
-      for (std::size_t i = 0; is_read_by_elements(use) && i < dag.node(vertex).inputs.size(); ++i) {
-        const Handle input = dag.input(vertex, i);
-        if (use.inputs[i] != none && dag.facts(input).reduction != none &&
-            !partition.must_store[input] &&
-            partition.uses[use.inputs[i]].access == RowAccess::own_element) {
-          obstacles.push_back(input);
-        }
-      }
-    }
-  }
 }
 
 }  // namespace fusewise::fuse

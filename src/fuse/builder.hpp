@@ -32,6 +32,7 @@ class Builder {
   Operand operand_of(Role role, const Place& place, Handle origin = none) const;
   /// Adds one for each part of the elements, and returns the position of the first.
   std::uint32_t add_operands(Handle group, const Operand& whole, DType dtype);
+  void must_store(Handle vertex) { obstacles.push_back({vertex, {.must_store = true}}); }
   /// A vertex's layout as a loop sees it through `map`.
   Layout locate(Handle map, Layout layout);
 
@@ -39,16 +40,15 @@ class Builder {
   /// Its kernels are in the order of the groups until they are all built.
   Sequence sequence;
   std::pmr::vector<Expr> computed;
-  /// The vertices that turned out to need storing. If there are any, the kernels are of no use.
-  std::vector<Handle> obstacles;
+  /// If there are any, the kernels are of no use.
+  std::vector<std::pair<Handle, Obstacle>> obstacles;
   /// For each group with a product, how its epilogue reads the sums.
   std::unordered_map<Handle, std::pair<TermId, Layout>> sums;
 
  private:
-  TermId add_temporary_loads(const Use& use, const Node& node);
+  TermId add_temporary_loads(const Use& use, Handle vertex);
   TermId add_scalar(Handle group, Handle vertex, DType dtype);
   void finish_loops();
-  void store_row_values(std::span<const Handle> groups);
 
   const ScratchLayout scratch_;
   std::vector<TermId> term_of_use_;
@@ -56,5 +56,8 @@ class Builder {
   std::vector<std::vector<std::pair<Handle, TermId>>> scalars_;
   std::unordered_map<Handle, std::size_t> computed_positions_;
 };
+
+/// Adds to the builder's obstacles what would make its finished loops slow.
+void find_slow_loops(Builder& builder);
 
 }  // namespace fusewise::fuse

@@ -4,10 +4,43 @@
 
 namespace fusewise::fuse {
 
+namespace {
+
+/// Whether it has a value for each pair of two sets, and so would take far more memory than they
+/// do.
+bool is_of_all_pairs(const Facts& facts, const Shape& shape) {
+  constexpr std::int64_t min_reuse = 64, min_size = 1 << 24;
+  return facts.product == none && element_count(shape) >= min_size &&
+         facts.largest_source < element_count(shape) / min_reuse;
+}
+
+}  // namespace
+
+bool is_worth_hoisting(const Partition& partition, Handle vertex) {
+  constexpr int min_cost = 10, min_repeats = 4;
+  // A kernel computes what stands still in its innermost loop about once for this many positions.
+  constexpr std::int64_t positions_per_thread = 16;
+  const Facts& facts = partition.dag.facts(vertex);
+  if (facts.cost < min_cost || facts.reduction != none || facts.product != none) return false;
+  const Shape& shape = partition.dag.node(vertex).shape;
+  std::int64_t most = 0;
+  for (const Handle id : partition.uses_of[vertex]) {
+    const Use& use = partition.uses[id];
+    const std::int64_t size = element_count(partition.groups[use.group].shape);
+    most =
+        std::max(most, use.access == RowAccess::many_elements ? size : size / positions_per_thread);
+  }
+  return most / min_repeats >= element_count(shape) &&
+         most >= partition.dag.request.backend.kernel_cost() / facts.cost;
+}
+
 bool repeats_too_much(const Partition& partition, Handle vertex) {
+  if (is_worth_hoisting(partition, vertex)) return true;
   // How much repeated work a temporary must save.
   constexpr int max_cost_shared_by_kernels = 4, max_cost_of_repeats = 96, max_repeats = 16;
-  constexpr std::int64_t min_size_to_store_broadcast = 1 << 16;
+  constexpr std::int64_t min_size_to_store = 1 << 16, min_taps = 5;
+  // Enough for three coordinates and a total.
+  constexpr std::int64_t max_copies = 5;
 
   Handle first_group = none;
   bool spans_kernels = false, feeds_rows = false;
@@ -18,22 +51,35 @@ bool repeats_too_much(const Partition& partition, Handle vertex) {
     if (use.access != RowAccess::many_elements) continue;
     if (first_group == none) first_group = use.group;
     spans_kernels = spans_kernels || use.group != first_group;
-    feeds_rows = feeds_rows || partition.groups[use.group].axis;
+    feeds_rows = feeds_rows || partition.groups[use.group].has_rows();
     evaluations =
         std::min(evaluations + element_count(partition.groups[use.group].shape), max_size);
     ++count;
   }
   const Shape& shape = partition.dag.node(vertex).shape;
   const Facts& facts = partition.dag.facts(vertex);
-  if (count > max_repeats) return true;
-  if (evaluations <= element_count(shape)) return false;
+  if (count > max_repeats && facts.cost > max_cost_shared_by_kernels) return true;
+  if (count > max_repeats)
+    return count > max_repeats * max_repeats || facts.reduction != none || facts.product != none;
+  // A few samples, such as the first element of each row, do not count as a repeat.
+  if (evaluations - evaluations / 8 <= element_count(shape)) return false;
+  if (feeds_rows && is_of_all_pairs(facts, shape) &&
+      evaluations / max_copies <= element_count(shape))
+    return false;
   // The kernel that stores a reduction can as well store what follows from it.
-  if (facts.reduction != none && shape != partition.dag.rows(facts.reduction).shape) return true;
+  if (facts.reduction != none && (shape != partition.dag.rows(facts.reduction).shape ||
+                                  evaluations / count >= 2 * element_count(shape))) {
+    return true;
+  }
   // What a reduction reads is computed again, which saves it a pass over memory.
   const bool is_recomputed = feeds_rows && facts.product == none;
   if (spans_kernels && !is_recomputed && facts.cost > max_cost_shared_by_kernels) return true;
-  return count * facts.cost > max_cost_of_repeats &&
-         (count > 1 || evaluations >= min_size_to_store_broadcast);
+  const bool is_large = evaluations >= min_size_to_store;
+  const std::int64_t taps =
+      std::min<std::int64_t>(count, ceil_divide(evaluations, element_count(shape)));
+  if (is_large && !feeds_rows && taps >= min_taps)
+    return taps * facts.cost > partition.dag.request.backend.max_cost_of_taps();
+  return count * facts.cost > max_cost_of_repeats && (count > 1 || is_large);
 }
 
 Handle find_producer(const Partition& partition, Handle vertex) {

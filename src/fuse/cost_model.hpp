@@ -24,4 +24,7 @@ bool repeats_too_much(const Partition& partition, Handle vertex);
 /// them.
 Handle find_producer(const Partition& partition, Handle vertex);
 
+/// Whether a vertex is broadcast so widely that computing it once, in a kernel of its own, pays.
+bool is_worth_hoisting(const Partition& partition, Handle vertex);
+
 }  // namespace fusewise::fuse

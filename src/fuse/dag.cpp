@@ -4,16 +4,22 @@
 
 namespace fusewise::fuse {
 
-Dag::Dag(const Request& planned) : request(planned) {
+Dag::Dag(const Request& planned, std::span<const Obstacle> found)
+    : request(planned), obstacles(found) {
   facts_.reserve(static_cast<std::size_t>(size()));
   for (Handle vertex = 0; vertex < size(); ++vertex)
     facts_.push_back(rules_of(node(vertex)).analyze(*this, vertex));
 }
 
 Rows Dag::rows(Handle reduction) const {
-  const AxisSet axes = node(reduction).as<Node::Reduce>()->axes;
-  return {node(reduction).inputs[0].shape(),
-          static_cast<std::size_t>(std::countr_zero(axes.to_ulong()))};
+  const auto* reduce = node(reduction).as<Node::Reduce>();
+  const Handle source = input(reduction, 0);
+  const auto* before = node(source).as<Node::Reduce>();
+  const bool continues = before != nullptr && before->reducer == reduce->reducer &&
+                         node(reduction).inputs.size() == 1 && !obstacles[source].must_store;
+  Rows found = continues ? rows(source) : Rows{node(source).shape, {}, reduction};
+  found.axes.push_back(axis_list(reduce->axes)[0]);
+  return found;
 }
 
 std::optional<Stored> Dag::find_stored(Handle vertex, int views_left) const {
@@ -40,24 +46,28 @@ Facts Dag::facts_over(Handle vertex, std::span<const Handle> inputs, int cost) c
   constexpr int max_cost = 1 << 20;
   Facts own{cost};
   for (const Handle from : inputs) {
+    const bool is_stored = facts(from).largest_source == 0;
+    own.largest_source = std::max(own.largest_source, is_stored ? element_count(node(from).shape)
+                                                                : facts(from).largest_source);
     if (!node(from).is_host_scalar()) own.cost = std::min(own.cost + facts(from).cost, max_cost);
     if (facts(from).product == none || facts(from).chain < own.chain) continue;
     own.product = facts(from).product;
     own.chain = facts(from).chain;
   }
-  // It takes the largest reduction for which it has an element for each row, or for each element
-  // of a row. Being the epilogue of another product comes first.
+  // It takes a reduction for which it has each element of the rows, or else the largest for which
+  // it has an element for each row. Being the epilogue of another product comes first.
   const Shape& shape = node(vertex).shape;
   std::int64_t largest = 0;
   for (const Handle from : inputs) {
     const Handle reduction = facts(from).reduction;
     if (reduction == none) continue;
-    const auto [whole, axis] = rows(reduction);
-    const bool fits = shape == whole || View::of_rows(shape, whole, axis);
+    const auto [whole, axes, first_step] = rows(reduction);
+    const bool fits = shape == whole || View::of_rows(shape, whole, axes);
     const bool is_epilogue =
-        own.product != none && own.product != facts(input(reduction, 0)).product;
-    if (!fits || is_epilogue || element_count(whole) <= largest) continue;
-    largest = element_count(whole);
+        own.product != none && own.product != facts(input(first_step, 0)).product;
+    const std::int64_t size = shape == whole ? max_size + 1 : element_count(whole);
+    if (!fits || is_epilogue || size <= largest) continue;
+    largest = size;
     own.reduction = reduction;
   }
   return own;

@@ -15,12 +15,26 @@ struct Facts {
   int chain = 0;
   /// The reduction at or beneath it whose kernel it can be part of.
   Handle reduction = none;
+  /// The elements of the largest tensor or total that it is computed from, or 0 if it is one.
+  std::int64_t largest_source = 0;
 };
 
 /// What a reduction runs over.
 struct Rows {
   const Shape& shape;
-  std::size_t axis;
+  /// In the order that they are reduced.
+  Axes axes;
+  /// The reduction of the first axis. Those of the others follow it in a chain.
+  Handle first_step;
+};
+
+/// What an earlier partition showed about a vertex.
+struct Obstacle {
+  bool must_store = false;
+  /// If not `none`, its temporary is to be contiguous along this axis.
+  std::int8_t inner_axis = none;
+  /// The lowest level that may write it.
+  int level = 0;
 };
 
 /// Elements that can be read where they are.
@@ -33,7 +47,7 @@ struct Stored {
 /// A request's graph, with the facts that fusion needs.
 class Dag {
  public:
-  explicit Dag(const Request& planned);
+  Dag(const Request& planned, std::span<const Obstacle> found);
 
   Handle size() const { return request.graph.size(); }
   const Node& node(Handle vertex) const { return request.graph.node(vertex); }
@@ -54,6 +68,8 @@ class Dag {
   Facts facts_over(Handle vertex, std::span<const Handle> inputs, int cost) const;
 
   const Request& request;
+  /// For each vertex.
+  std::span<const Obstacle> obstacles;
 
  private:
   std::vector<Facts> facts_;

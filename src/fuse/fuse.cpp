@@ -7,27 +7,32 @@ namespace fusewise::fuse {
 // Whether strides can follow a reshape, a back end takes an epilogue, or an output overwrites an
 // input shows only in finished kernels. The nodes at fault are then stored, in a new partition.
 Fused fuse(const Request& request) {
-  const Dag dag(request);
   std::vector<BitAddress> bases;
   bases.reserve(request.buffers.size());
   for (const kernel::Buffer& buffer : request.buffers) bases.push_back(buffer.address);
 
-  std::vector<bool> must_store(static_cast<std::size_t>(dag.size()));
+  std::vector<Obstacle> obstacles(static_cast<std::size_t>(request.graph.size()));
   for (int attempt = 1;; ++attempt) {
-    const Partition partition(dag, must_store);
+    const Dag dag(request, obstacles);
+    const Partition partition(dag);
     Builder built(partition);
     if (built.obstacles.empty()) {
       kernel::Hazards hazards(built.sequence, request.buffers);
-      built.obstacles = hazards.find_overwritten(bases, request.given);
+      for (const Handle vertex : hazards.find_overwritten(bases, request.given))
+        built.must_store(vertex);
       if (built.obstacles.empty())
         return {std::move(built.sequence), std::move(hazards), std::move(built.computed)};
     }
-    for (const Handle vertex : built.obstacles) must_store[vertex] = true;
-
+    for (const auto& [vertex, found] : built.obstacles) {
+      Obstacle& known = obstacles[vertex];
+      known = {known.must_store || found.must_store, std::max(known.inner_axis, found.inner_axis),
+               std::max(known.level, found.level)};
+    }
     // Each temporary may defeat another reshape. Giving up on all of them bounds the attempts.
     constexpr int patience = 4;
     for (Handle vertex = 0; attempt == patience && vertex < dag.size(); ++vertex) {
-      if (dag.node(vertex).as<Node::Reshape>() != nullptr) must_store[dag.input(vertex, 0)] = true;
+      if (dag.node(vertex).as<Node::Reshape>() != nullptr)
+        obstacles[dag.input(vertex, 0)].must_store = true;
     }
   }
 }

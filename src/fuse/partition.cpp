@@ -3,14 +3,13 @@
 
 namespace fusewise::fuse {
 
-Partition::Partition(const Dag& graph, const std::vector<bool>& to_store)
+Partition::Partition(const Dag& graph)
     : dag(graph),
-      must_store(to_store),
-      uses_of(to_store.size()),
-      writes_(to_store.size()),
+      uses_of(graph.obstacles.size()),
+      writes_(graph.obstacles.size()),
       components_(find_components(graph)),
       last_in_component_(components_.size(), none) {
-  uses.reserve(to_store.size());
+  uses.reserve(graph.obstacles.size());
   for (std::size_t buffer = output_buffer(0); const Handle root : dag.request.graph.roots()) {
     const auto& [dtype, layout, address] = dag.request.buffers[buffer];
     if (element_count(layout.shape) > 0) request_write(root, {false, buffer, dtype, layout}, 0);
@@ -40,7 +39,7 @@ Handle Partition::group_for(int level, const Shape& shape, Handle vertex) {
   if (facts.reduction != none) {
     if (const Rows rows = dag.rows(facts.reduction);
         shape == dag.node(vertex).shape || shape == rows.shape) {
-      return join_group({level, rows.shape, facts.product, rows.axis}, vertex);
+      return join_group({level, rows.shape, facts.product, rows.axes}, vertex);
     }
   }
   return join_group({level, shape, facts.product}, vertex);
@@ -50,16 +49,22 @@ Handle Partition::join_group(const Group& wanted, Handle vertex) {
   while (wanted.level >= std::ssize(last_in_level_)) last_in_level_.push_back(none);
   Handle& last = vertex == none || components_.empty() ? last_in_level_[wanted.level]
                                                        : last_in_component_[components_[vertex]];
-  const std::optional<std::size_t>& axis = wanted.axis;
   // Looking only at the latest groups keeps planning linear.
   int tries = 16;
   for (Handle id = last; id != none && tries-- > 0; id = groups[id].next) {
     Group& group = groups[id];
-    const bool takes_axis = !axis || group.axis == axis || (!group.axis && !group.has_met_product);
-    if (has_room_for_output(group) && takes_axis && group.level == wanted.level &&
+    const bool takes_axes = !wanted.has_rows() || group.axes == wanted.axes ||
+                            (!group.has_rows() && !group.has_met_product);
+    const bool takes_sums = !wanted.sums || !group.sums ||
+                            (group.sums == wanted.sums &&
+                             group.summed_row_bytes + wanted.summed_row_bytes <=
+                                 dag.request.backend.max_summed_row_bytes() * 8 / wanted.sums->run);
+    if (has_room_for_output(group) && takes_axes && takes_sums && group.level == wanted.level &&
         group.follows == wanted.follows && group.scatters == wanted.scatters &&
         group.turn == wanted.turn && group.shape == wanted.shape) {
-      if (axis) group.axis = axis;
+      if (wanted.has_rows()) group.axes = wanted.axes;
+      if (wanted.sums) group.sums = wanted.sums;
+      group.summed_row_bytes += wanted.summed_row_bytes;
       return id;
     }
   }
@@ -72,12 +77,13 @@ Handle Partition::join_group(const Group& wanted, Handle vertex) {
 /// is a canonical one, so that all such uses compare equal.
 std::pair<RowAccess, Handle> Partition::look_from_row(const Group& group, const Node& node,
                                                       Handle map) {
-  if (!group.axis) return {RowAccess::many_elements, map};
+  if (!group.has_rows()) return {RowAccess::many_elements, map};
   const Layout dense{node.shape, row_major_strides(node.shape)};
   Layout seen = dense;
-  if (maps.locate(map, seen) != none || seen.strides[*group.axis] != 0)
+  const auto moves_along = [&](std::size_t axis) { return seen.strides[axis] != 0; };
+  if (maps.locate(map, seen) != none || std::ranges::any_of(group.axes, moves_along))
     return {RowAccess::many_elements, map};
-  const std::optional<View> own = View::of_rows(node.shape, group.shape, *group.axis);
+  const std::optional<View> own = View::of_rows(node.shape, group.shape, group.axes);
   if (!own || !same_strides(group.shape, seen.strides, own->of(dense).strides))
     return {RowAccess::one_element, map};
   return {RowAccess::own_element, maps.through(none, *own, node.shape)};
@@ -94,7 +100,7 @@ Handle Partition::find_use(Handle vertex, Handle group, Handle map) {
     if (tries-- == 0) break;
     if (Use& use = uses[id];
         use.group == group && use.temporary == none && maps.same(use.map, plain_map)) {
-      use.access = access;  // The group may have got its axis since.
+      use.access = access;  // The group may have got its axes since.
       return id;
     }
   }
@@ -111,8 +117,8 @@ void Partition::add_store(Handle vertex, Handle group, Handle map, Place target,
                           std::size_t result) {
   Group& own = groups[group];
   ++own.operands;
-  if (own.axis && target.layout.shape != own.shape) {
-    const View rows = View::of_rows(target.layout.shape, own.shape, *own.axis).value();
+  if (own.has_rows() && target.layout.shape != own.shape) {
+    const View rows = View::of_rows(target.layout.shape, own.shape, own.axes).value();
     map = maps.through(none, rows, target.layout.shape);
     target.layout = rows.of(target.layout);
   }
@@ -120,8 +126,8 @@ void Partition::add_store(Handle vertex, Handle group, Handle map, Place target,
 }
 
 Place Partition::add_temporary(Handle vertex, DType dtype, const Shape& shape, Handle producer) {
-  Temporary temporary{dtype, shape, 0, std::numeric_limits<int>::max(),
-                      temporary_strides(vertex, shape)};
+  Temporary temporary{dtype, shape, producer == none ? dag.obstacles[vertex].level : 0,
+                      std::numeric_limits<int>::max(), temporary_strides(vertex, shape)};
   for (const Handle id : uses_of[vertex]) {
     const int level = groups[uses[id].group].level;
     temporary.written_at_level =
@@ -134,13 +140,22 @@ Place Partition::add_temporary(Handle vertex, DType dtype, const Shape& shape, H
   return {true, temporaries.size() - 1, dtype, {shape, temporary.strides}};
 }
 
-/// Values for each row lie in the order of the tensor that is reduced. The kernel that writes them
-/// can then merge its axes, and its stores fill whole cache lines.
+/// A temporary lies in the order of the tensor that it is computed from. The kernel that writes it
+/// then has nothing to transpose, and its stores fill whole cache lines.
 Strides Partition::temporary_strides(Handle vertex, const Shape& shape) const {
-  const Handle reduction = dag.facts(vertex).reduction;
+  if (const std::int8_t inner = dag.obstacles[vertex].inner_axis;
+      inner != none && shape == dag.node(vertex).shape) {
+    constexpr std::int64_t row_alignment = 8;
+    Strides order = row_major_strides(shape);
+    for (std::int64_t& stride : order) ++stride;
+    order[inner] = 1;
+    Shape padded = shape;
+    padded[inner] = round_up(shape[inner], row_alignment);
+    return dense_strides_like({padded, order});
+  }
   // No other order suits every reshape.
   const auto is_reshaped = [&](Handle id) { return maps.count_reshapes(uses[id].map) > 0; };
-  if (reduction == none || dag.node(reduction).shape != shape ||
+  if (dag.facts(vertex).product != none || dag.node(vertex).shape != shape ||
       std::ranges::any_of(uses_of[vertex], is_reshaped)) {
     return row_major_strides(shape);
   }
@@ -151,8 +166,10 @@ Strides Partition::temporary_strides(Handle vertex, const Shape& shape) const {
     }
     const Node& node = dag.node(vertex);
     if (!node.as<Node::Reduce>() && !node.as<Node::Result>() && !node.as<Node::Compute>()) break;
-    vertex = dag.input(
-        vertex, std::ranges::max_element(node.inputs, {}, &Expr::size) - node.inputs.begin());
+    // Of the largest inputs, the cheapest is nearest to a tensor.
+    vertex = std::ranges::max(dag.request.graph.inputs(vertex), {}, [&](Handle input) {
+      return std::pair(element_count(dag.node(input).shape), -dag.facts(input).cost);
+    });
   }
   return row_major_strides(shape);
 }
@@ -166,6 +183,19 @@ void Partition::store(Handle vertex, Handle producer) {
                            ? uses[producer].group
                            : group_for(temporaries.back().written_at_level, node.shape, vertex);
   for (std::size_t i = 0; i < targets.size(); ++i) add_store(vertex, group, none, targets[i], i);
+}
+
+void Partition::store_part(Handle vertex, Handle use) {
+  const Group reader = groups[uses[use].group];
+  const int level = std::max(reader.level + 1, dag.obstacles[vertex].level);
+  const Place target{true,
+                     temporaries.size(),
+                     temporary_dtype(dag.node(vertex)),
+                     {reader.shape, row_major_strides(reader.shape)}};
+  temporaries.push_back({target.dtype, reader.shape, level, reader.level, target.layout.strides});
+  uses[use].temporary = static_cast<Handle>(target.position);
+  add_store(vertex, group_for(level, reader.shape, vertex), std::exchange(uses[use].map, none),
+            target);
 }
 
 Place Partition::provide_copy(Handle vertex, DType dtype, const Shape& padded, const Layout& layout,

@@ -6,15 +6,15 @@
 
 namespace fusewise::fuse {
 
-/// A fusion group: the nodes that will share a kernel. Those of level 0 write the outputs; the
-/// others write temporaries for lower levels, and run before them.
+/// A fusion group: the nodes that will share a kernel. Each runs before those of lower
+/// levels, which may read what it stores. Outputs are written at level 0, as a rule.
 struct Group {
   int level;
   Shape shape;
   /// Only nodes that follow the same product join, so that each product gets its own epilogue.
   Handle follows = none;
-  /// That of its rows, if it has any.
-  std::optional<std::size_t> axis = {};
+  /// Those of its rows, if it has any, in the order that they are reduced.
+  Axes axes = {};
   /// Whether it has met a product, and the one whose epilogue it is, if any.
   bool has_met_product = false;
   Handle product = none;
@@ -22,12 +22,17 @@ struct Group {
   bool scatters = false;
   /// Scatters run in the order of their turns, so that the last put of a chain wins.
   int turn = 0;
+  /// If it stores partial sums, they are all along one axis, in runs of one length.
+  std::optional<Node::PartialSums> sums = {};
+  std::int64_t summed_row_bytes = 0;
   int cost = 0;
   int operands = 0;
   int scalars = 0;
   int reductions = 0;
   /// The group made before it in its level, or in its component if there are components.
   Handle next = none;
+
+  bool has_rows() const { return !axes.empty(); }
 };
 
 /// What a row of a group reads of a node.
@@ -67,10 +72,17 @@ struct Temporary {
   Shape shape;
   int written_at_level;
   int last_read_at_level;
-  /// Dense. Only a temporary that stands in for a vertex has them.
+  /// Its rows may be padded. Only a temporary that stands in for a vertex has them.
   Strides strides = {};
   /// The vertex that it holds, if it is a copy for a product or a gather.
   Handle source = none;
+
+  std::int64_t bytes() const {
+    std::int64_t count = element_count(shape);
+    for (std::size_t axis = 0; axis < strides.size() && count > 0; ++axis)
+      count = std::max(count, shape[axis] * strides[axis]);
+    return byte_count({count}, dtype);
+  }
 };
 
 /// Decides what fuses: which groups there are, which nodes each computes, and which nodes are
@@ -83,6 +95,7 @@ class Partition {
     Place target;
     Handle use;
     std::size_t result;
+    bool is_summed = false;
   };
 
   /// A `Node::Scatter` that updates its target in place, or a `Node::LastWriter`.
@@ -95,6 +108,8 @@ class Partition {
     Handle values = none;
     /// The buffer that the target must remain part of.
     std::size_t buffer = 0;
+    /// Whether it writes each index's position instead, and the largest stays.
+    bool claims = false;
   };
 
   struct Contraction {
@@ -104,7 +119,7 @@ class Partition {
     BySide<Place> matrices;
   };
 
-  Partition(const Dag& graph, const std::vector<bool>& to_store);
+  explicit Partition(const Dag& graph);
 
   /// Asks for a vertex to be written to `target` by a group of `level`.
   void request_write(Handle vertex, const Place& target, int level);
@@ -121,14 +136,16 @@ class Partition {
 
   /// Adds a temporary for one of a vertex's results, which every use but `producer` then loads.
   Place add_temporary(Handle vertex, DType dtype, const Shape& shape, Handle producer = none);
+  Strides temporary_strides(Handle vertex, const Shape& shape) const;
   /// Stores all of a vertex for its uses. `producer` is one that computes it anyway.
   void store(Handle vertex, Handle producer = none);
+  /// Stores only what one use reads of a vertex, in the shape of its group.
+  void store_part(Handle vertex, Handle use);
   /// A copy of a vertex for a group of `level` to read. Those that need the same copy share it.
   Place provide_copy(Handle vertex, DType dtype, const Shape& padded, const Layout& layout,
                      int level);
 
   const Dag& dag;
-  const std::vector<bool>& must_store;
   IndexMaps maps;
   std::vector<Group> groups;
   std::vector<Use> uses;
@@ -147,7 +164,6 @@ class Partition {
   };
 
   std::pair<RowAccess, Handle> look_from_row(const Group& group, const Node& node, Handle map);
-  Strides temporary_strides(Handle vertex, const Shape& shape) const;
 
   /// For each vertex, until it has a group.
   std::vector<std::forward_list<Write>> writes_;

@@ -25,7 +25,14 @@ void Rules::write(Partition& partition, Handle vertex, const Place& target, int 
   const Shape& shape = target.layout.shape;
   const Handle map =
       partition.maps.through_broadcast(none, shape, partition.dag.node(vertex).shape);
-  partition.add_store(vertex, partition.group_for(level, shape, vertex), map, target);
+  const Obstacle& obstacle = partition.dag.obstacles[vertex];
+  if (!target.is_temporary) level = std::max(level, obstacle.level);
+  // A copy of a temporary needs no rows.
+  const bool is_copy = obstacle.must_store && !target.is_temporary;
+  partition.add_store(vertex,
+                      is_copy ? partition.join_group({level, shape}, vertex)
+                              : partition.group_for(level, shape, vertex),
+                      map, target);
 }
 
 bool Rules::fits(const Partition& partition, Handle /*vertex*/, const Use& use) const {
@@ -33,7 +40,7 @@ bool Rules::fits(const Partition& partition, Handle /*vertex*/, const Use& use) 
 }
 
 bool Rules::needs_storing(const Partition& partition, Handle vertex) const {
-  return partition.must_store[vertex] ||
+  return partition.dag.obstacles[vertex].must_store ||
          !std::ranges::all_of(partition.uses_of[vertex], [&](Handle use) {
            return fits(partition, vertex, partition.uses[use]);
          });

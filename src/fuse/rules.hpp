@@ -54,6 +54,7 @@ const Rules& rules_for(const Node::Reshape&);
 const Rules& rules_for(const Node::Concat&);
 const Rules& rules_for(const Node::Matmul&);
 const Rules& rules_for(const Node::Reduce&);
+const Rules& rules_for(const Node::PartialSums&);
 const Rules& rules_for(const Node::Result&);
 const Rules& rules_for(const Node::Gather&);
 const Rules& rules_for(const Node::Scatter&);

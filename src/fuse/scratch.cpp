@@ -76,8 +76,7 @@ ScratchLayout lay_out_scratch(std::span<const Temporary> temporaries) {
     while (!live.empty() && live.begin()->first > temporary.written_at_level) {
       gaps.give_back(live.extract(live.begin()).mapped());
     }
-    const Range range =
-        gaps.take(round_up(byte_count(temporary.shape, temporary.dtype), alignment));
+    const Range range = gaps.take(round_up(temporary.bytes(), alignment));
     live.emplace(temporary.last_read_at_level, range);
     layout.offsets[i] = range.begin;
     layout.bytes = std::max(layout.bytes, range.end);

@@ -10,6 +10,7 @@
 #include "graph/comparisons.hpp"
 #include "graph/promotion.hpp"
 #include "ops/catalogue.hpp"
+#include "ops/powers.hpp"
 
 namespace fusewise {
 namespace {
@@ -91,6 +92,10 @@ Expr apply_row(Code code, std::vector<Expr>&& operands) {
   Node::Compute compute{&row.definition};
   std::fill_n(&compute.operand_dtypes[first], operands.size() - first,
               row.typing == Typing::rounded ? common : computed);
+  if (code == Code::pow && traits(common).kind == Kind::floating) {
+    if (const Scalar* exponent = node_of(operands[1]).as<Scalar>())
+      ops::specialize_power(compute, exponent->as<double>());
+  }
 
   if (row.typing == Typing::predicate || row.typing == Typing::rounded) {
     for (std::size_t i = 0; i < operands.size(); ++i) {

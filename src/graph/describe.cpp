@@ -11,7 +11,7 @@ namespace fusewise {
 namespace {
 
 template <class T>
-concept HasAxis = OneOf<T, Node::Concat, Node::Gather, Node::Scatter, Node::LastWriter>;
+concept HasAxis = OneOf<T, Node::Concat, Node::Gather, Node::Scatter>;
 
 std::string to_string(AxisSet set) { return "axes " + fusewise::to_string(axis_list(set)); }
 
@@ -52,10 +52,15 @@ Label label_of(const Node& node) {
           [](const Node::Reduce& its) {
             return Label{ops::to_string(its.reducer), to_string(its.axes)};
           },
+          [&](const Node::PartialSums& its) {
+            return Label{"partial_sums", fmt::format("of {} along {}", its.run, along(its.axis))};
+          },
           [](const Node::Result& its) { return Label{"result", std::to_string(its.position)}; },
           [&](const Node::Gather& its) { return Label{"take", along(its.axis)}; },
           [&](const Node::Scatter& its) { return Label{"scatter", along(its.axis)}; },
-          [&](const Node::LastWriter& its) { return Label{"last_writer", along(its.axis)}; },
+          [&](const Node::LastWriter& its) {
+            return Label{its.is_sparse ? "sparse_last_writer" : "last_writer", along(its.axis)};
+          },
           [](const Node::Composite& its) {
             return Label{its.definition->name, to_string(its.axes)};
           }},
@@ -106,6 +111,14 @@ void add_attributes(const Node& node, Key& key) {
                  [&](const Node::Reduce& its) {
                    const auto [reducer, axes] = its;
                    key.add(reducer, axes.to_ulong());
+                 },
+                 [&](const Node::LastWriter& its) {
+                   const auto [axis, is_sparse] = its;
+                   key.add(axis, is_sparse);
+                 },
+                 [&](const Node::PartialSums& its) {
+                   const auto [axis, run] = its;
+                   key.add(axis, run);
                  },
                  [&](const Node::Result& its) {
                    const auto [position] = its;

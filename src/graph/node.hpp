@@ -68,6 +68,14 @@ struct detail::Node {
     AxisSet axes;
   };
 
+  /// The pairwise sum of each `run` slices along an axis that is not the last. `run` is a power of
+  /// two, so these are subtrees of the sum along the whole axis.
+  struct PartialSums {
+    std::size_t axis;
+    int run;
+
+    friend bool operator==(const PartialSums&, const PartialSums&) = default;
+  };
   struct Result {
     std::size_t position;
   };
@@ -89,6 +97,8 @@ struct detail::Node {
   /// counted from 1. Elsewhere it holds its second input, 0.
   struct LastWriter {
     std::size_t axis;
+    /// If so, the other places are undefined, so it costs only as much as the indices.
+    bool is_sparse;
   };
 
   /// A function, such as softmax, that is defined by a formula of other nodes.
@@ -102,9 +112,9 @@ struct detail::Node {
     double parameter = 0;
   };
 
-  using Kind =
-      std::variant<TensorInput, Scalar, Parameter, Index, Compute, AffineView, MaskedView, Reshape,
-                   Concat, Matmul, Reduce, Result, Gather, Scatter, LastWriter, Composite>;
+  using Kind = std::variant<TensorInput, Scalar, Parameter, Index, Compute, AffineView, MaskedView,
+                            Reshape, Concat, Matmul, Reduce, PartialSums, Result, Gather, Scatter,
+                            LastWriter, Composite>;
 
   struct Flags {
     /// It takes the dtype of the tensor it meets.

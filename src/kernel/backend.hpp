@@ -10,6 +10,7 @@
 #include "core/key.hpp"
 #include "ir/program.hpp"
 #include "kernel/regions.hpp"
+#include "kernel/unrolling.hpp"
 
 namespace fusewise::kernel {
 
@@ -36,6 +37,8 @@ class Schedule {
                             std::size_t scalar_words) const = 0;
   virtual Keeping keeping() const { return Keeping::nothing; }
   virtual std::int64_t workspace_bytes() const { return 0; }
+  /// Whether its last pass over memory goes from the end to the start.
+  virtual bool ends_backwards() const { return false; }
 
   /// Kernels that have the same key, and the same class here other than 0, can share a launch.
   virtual int sharing_class() const { return 0; }
@@ -77,6 +80,16 @@ class Backend {
   virtual int min_slot_bits() const = 0;
   /// Whether a kernel has ended, and any fault is known, by the time that its launch returns.
   virtual bool raises_faults_at_once() const = 0;
+  /// The work that one more kernel must save, in the units of `ops::Definition::cost`.
+  virtual std::int64_t kernel_cost() const = 0;
+  /// The most work, in those units, that the taps of a stencil may together spend on their input.
+  /// Beyond that it is quicker to store.
+  virtual int max_cost_of_taps() const = 0;
+  virtual Sharing sharing() const = 0;
+  /// The most that all the stores with `Operand::summed_rows` may take of one row. It may be 0.
+  virtual std::int64_t max_summed_row_bytes() const = 0;
+  /// Whether to run a simplified row program that has `Loop::outer_reduced` axes as one kernel.
+  virtual bool takes_outer_reduced(const Loop& loop) const = 0;
   virtual std::unique_ptr<Schedule> schedule(Loop loop, const Nest& nest) const = 0;
   virtual std::shared_ptr<const Code> compile(const std::string& source) const = 0;
 
@@ -89,5 +102,7 @@ class Backend {
 
 /// Only `compile` and `configure` need the device to be present.
 const Backend& backend_of(Device device);
+/// How many threads the host may keep busy.
+int host_thread_count();
 
 }  // namespace fusewise::kernel

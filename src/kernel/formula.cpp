@@ -41,10 +41,16 @@ Epilogue Formula::as_epilogue() const {
 
 void Formula::add_to(Key& key) const {
   key.add(terms.size());
-  for (const auto& [kind, dtype, arity, position, inputs, compute, reducer] : terms) {
-    key.add(kind, dtype, arity, position, inputs, reducer);
-    if (kind == Kind::compute) key.add(compute.definition, compute.options, compute.operand_dtypes);
+  for (const Term& term : terms) {
+    add_operation(key, term);
+    key.add(term.position, term.inputs);
   }
+}
+
+void Formula::add_operation(Key& key, const Term& term) {
+  const auto& [kind, dtype, arity, position, inputs, compute, reducer] = term;
+  key.add(kind, dtype, arity, reducer);
+  if (kind == Kind::compute) key.add(compute.definition, compute.options, compute.operand_dtypes);
 }
 
 std::string Formula::to_string(std::size_t id) const {

@@ -24,6 +24,14 @@ struct Formula {
     ops::Reducer reducer = {};
 
     std::span<const TermId> used_inputs() const { return std::span(inputs).first(arity); }
+    bool is_total() const { return kind == Kind::reduce; }
+    bool has_operand() const {
+      return kind == Kind::load || kind == Kind::index || kind == Kind::store;
+    }
+    /// In the units of `ops::Definition::cost`.
+    int cost() const {
+      return kind == Kind::compute ? compute.definition->cost : is_total() ? 1 : 0;
+    }
   };
 
   std::vector<Term> terms;
@@ -31,6 +39,8 @@ struct Formula {
   /// For a formula that has a product.
   Epilogue as_epilogue() const;
   void add_to(Key& key) const;
+  /// Adds what a term does, but not what it does that to.
+  static void add_operation(Key& key, const Term& term);
   std::string to_string(std::size_t term) const;
 };
 

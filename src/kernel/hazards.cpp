@@ -8,7 +8,7 @@ Hazards::Hazards(const Sequence& sequence, std::span<const Buffer> buffers)
     : distances_(sequence.distances) {
   std::vector<Access> reads;
   for (const Kernel& kernel : sequence.kernels) {
-    if (kernel.level != 0) continue;
+    if (kernel.level > sequence.output_level) continue;
     std::vector<std::pair<const Operand*, std::size_t>> writes;
     const auto add = [&](const Operand& operand, Footprint footprint) {
       if (operand.role == Role::index || operand.buffer == scratch_buffer) return;

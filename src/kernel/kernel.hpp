@@ -31,29 +31,26 @@ struct FixedDistance {
 /// A tensor that a kernel reads or writes at computed positions along one axis. The kernel gets
 /// the other axes as an index operand, and the rest as scalars, all counted as its addresses are.
 struct IndexedOperand {
-  /// Its lowest address, its span, and the extent and the stride of the axis.
-  static constexpr int words = 4;
+  /// Its address, and the extent and the stride of the axis.
+  static constexpr int words = 3;
 
   /// Its `bits` are those of a whole element.
   Operand memory;
   Shape shape;
   std::size_t axis;
-  /// Among the kernel's scalars.
-  std::uint32_t first_word = 0;
+  /// Its words are scalar terms, from this one on.
+  Formula::TermId first_term = 0;
 
   Footprint footprint() const { return {memory.address, memory.bits, shape, memory.strides}; }
 
   /// All its words but the first.
   std::array<std::int64_t, words - 1> measures() const {
-    const BitRange range = footprint().range();
-    return {(range.end - range.begin) >> memory.address_shift(), shape[axis],
-            memory.strides[axis] * memory.kernel_address_step()};
+    return {shape[axis], memory.strides[axis] * memory.kernel_address_step()};
   }
 
-  /// Where each line along the axis starts, counted from the lowest address.
-  Layout lines() const {
-    Layout layout{shape, memory.strides,
-                  (memory.address - footprint().range().begin) >> memory.address_shift()};
+  /// Where each element lies within a slice across the axis.
+  Layout offsets() const {
+    Layout layout{shape, memory.strides};
     layout.shape[axis] = 1;
     for (std::int64_t& stride : layout.strides) stride *= memory.kernel_address_step();
     return layout;
@@ -74,7 +71,7 @@ struct ScalarArgument {
 
 /// One kernel before it is scheduled.
 struct Kernel {
-  /// Higher levels run first, and only level 0 writes outputs.
+  /// Higher levels run first.
   int level;
   /// Those of one level and one turn do not wait for each other.
   int turn;
@@ -97,6 +94,8 @@ struct Sequence {
   std::int64_t workspace_offset = 0;
   std::int64_t scratch_bytes = workspace_offset;
   std::vector<FixedDistance> distances = {};
+  /// No higher level writes outputs.
+  int output_level = 0;
 
   void reserve_workspace(std::int64_t bytes) {
     scratch_bytes = std::max(scratch_bytes, workspace_offset + bytes);

@@ -3,10 +3,16 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
+#include <numeric>
+#include <span>
 
 namespace fusewise::kernel {
 namespace {
+
+/// An operand that is read in shorter runs needs transposing.
+constexpr std::int64_t sector_bytes = 32;
 
 void reverse_axis(Loop& loop, std::size_t axis) {
   for (Operand& operand : loop.operands) {
@@ -46,38 +52,138 @@ void merge_axes(Loop& loop) {
   }
 }
 
-void simplify_rows(Loop& loop, std::size_t reduced) {
-  const Operand& leader = loop.leader();
-  for (; reduced < loop.inner(); ++reduced) swap_axes(loop, reduced, reduced + 1);
-  const std::int64_t length = loop.extents.back();
+/// An axis that is taken out of a loop.
+struct Axis {
+  std::int64_t extent;
+  /// For each operand.
+  std::vector<std::int64_t> strides;
+};
+
+Axis remove_axis(Loop& loop, std::size_t axis) {
+  for (; axis < loop.inner(); ++axis) swap_axes(loop, axis, axis + 1);
+  Axis removed{loop.extents.back(), {}};
+  removed.strides.reserve(loop.operands.size());
   loop.extents.pop_back();
-  std::vector<std::int64_t> steps;
-  steps.reserve(loop.operands.size());
   for (Operand& operand : loop.operands) {
-    steps.push_back(operand.strides.back());
+    removed.strides.push_back(operand.strides.back());
     operand.strides.pop_back();
   }
+  return removed;
+}
 
-  order_axes(loop, leader);
-  merge_axes(loop);
+void insert_axis(Loop& loop, std::size_t axis, const Axis& added) {
+  loop.extents.push_back(added.extent);
+  for (std::size_t i = 0; i < added.strides.size(); ++i)
+    loop.operands[i].strides.push_back(added.strides[i]);
+  for (std::size_t i = loop.inner(); i > axis; --i) swap_axes(loop, i - 1, i);
+}
 
-  for (std::size_t i = 0; i < steps.size(); ++i) {
-    if (loop.extents.back() == 1) loop.operands[i].strides = {0};
-    loop.operands[i].strides.push_back(steps[i]);
+/// Takes the reduced axes out, in the order that they are reduced.
+std::vector<Axis> remove_reduced_axes(Loop& loop, std::size_t leader) {
+  std::vector<Axis> axes;
+  axes.push_back(remove_axis(loop, loop.row_axis()));
+  while (loop.outer_reduced > 0) axes.push_back(remove_axis(loop, --loop.outer_reduced));
+  if (!loop.is_ordered) {
+    std::ranges::stable_sort(axes, {},
+                             [&](const Axis& axis) { return std::abs(axis.strides[leader]); });
   }
-  loop.extents.push_back(length);
+  for (std::size_t i = axes.size() - 1; i > 0; --i) {
+    Axis& inner = axes[i - 1];
+    // In the pairwise tree of a longer axis, only runs of 2^k elements are subtrees.
+    const bool keeps_order =
+        !loop.is_ordered || std::has_single_bit(static_cast<std::uint64_t>(inner.extent));
+    const auto whole_run = [&](std::int64_t stride) { return stride * inner.extent; };
+    if (!keeps_order || !std::ranges::equal(inner.strides, axes[i].strides, {}, whole_run))
+      continue;
+    inner.extent *= axes[i].extent;
+    axes.erase(axes.begin() + static_cast<std::ptrdiff_t>(i));
+  }
+  return axes;
+}
+
+bool only_reduces_reused(const Loop& loop) {
+  return loop.reuses_loads() && !loop.stores_any(/*per_row=*/false);
+}
+
+/// The offset into indexed rows, if a row program reduces across such rows, as a bag of embeddings
+/// does.
+const Operand* find_indexed_across(const Loop& loop) {
+  const auto found = std::ranges::find_if(loop.operands, [&](const Operand& operand) {
+    return operand.indexed_bytes != 0 && loop.is_per_row(operand);
+  });
+  return found != loop.operands.end() &&
+                 loop.bytes_of(loop.leader()) < loop.size() * found->indexed_bytes / 2
+             ? &*found
+             : nullptr;
+}
+
+/// For a row program whose reduced axis is the last.
+bool is_better_across(const Loop& loop) {
+  const std::size_t axis = loop.inner() - 1;
+  if (const Operand* indexed = find_indexed_across(loop))
+    return indexed->strides[axis] == indexed->indexed_bytes;
+  const auto lies_across = [&](const Operand& operand) {
+    return loop.is_per_row(operand) || operand.role == Role::index ||
+           std::abs(operand.strides[axis]) <= 1;
+  };
+  if (vector_axis_in_cache(loop) == axis && only_reduces_reused(loop) &&
+      std::ranges::all_of(loop.operands, lies_across)) {
+    return true;
+  }
+  const Strides& strides = loop.leader().strides;
+  return strides[axis] != 0 && std::abs(strides[axis]) < std::abs(strides.back());
+}
+
+void simplify_rows(Loop& loop) {
+  const Operand* leader = &loop.leader();
+  const std::size_t position = leader - loop.operands.data();
+  if (const Operand* indexed = find_indexed_across(loop)) {
+    leader = indexed;
+  } else if (only_reduces_reused(loop)) {
+    leader = &*std::ranges::max_element(loop.operands, {}, [](const Operand& operand) {
+      return operand.role == Role::store ? operand.bits : 0;
+    });
+  }
+  const std::vector<Axis> reduced = remove_reduced_axes(loop, position);
+  std::optional<Axis> summed;
+  if (loop.summed_rows() > 1) summed = remove_axis(loop, 0);
+  order_axes(loop, *leader);
+  merge_axes(loop);
+  if (loop.extents.back() == 1) {
+    for (Operand& operand : loop.operands) operand.strides = {0};
+  }
+  for (const Axis& axis : std::span(reduced).subspan(1)) insert_axis(loop, 0, axis);
+  if (summed) insert_axis(loop, 0, *summed);
+  insert_axis(loop, loop.rank(), reduced[0]);
+  loop.outer_reduced = reduced.size() - 1;
   loop.reduced = loop.inner();
-  const std::int64_t across = leader.strides[loop.inner() - 1];
-  if (across != 0 && across < std::abs(leader.strides.back())) turn_rows(loop);
+  if (!summed && is_better_across(loop)) turn_rows(loop);
 }
 
 }  // namespace
 
 std::string describe(const Operand& operand, std::string_view access) {
+  if (operand.indexed_bytes != 0)
+    return fmt::format("indexed {}-bit {}", operand.moved_bits(), access);
   if (operand.role == Role::index) return "index";
   return fmt::format("{} {}{}-bit {}", operand.role == Role::load ? "load" : "store",
                      operand.fields == 1 ? "" : fmt::format("{}x", operand.fields), operand.bits,
                      access);
+}
+
+std::int64_t Loop::row_size() const {
+  return std::accumulate(extents.begin(), extents.begin() + outer_reduced, row_length(),
+                         std::multiplies());
+}
+
+bool Loop::reuses_loads() const {
+  constexpr std::int64_t min_reuse = 8;
+  return std::ranges::all_of(operands, [&](const Operand& operand) {
+    if (operand.role != Role::load) return operand.indexed_bytes == 0;
+    // A row's own value is held in a register, so fewer uses pay for it.
+    const std::int64_t reuse = is_per_row(operand) ? min_reuse / 2 : min_reuse;
+    return bytes_of(operand) * 8 / (operand.bits * operand.fields) <= size() / reuse;
+  });
 }
 
 const Operand& Loop::leader() const {
@@ -90,6 +196,10 @@ const Operand& Loop::leader() const {
     if (operand.role == Role::store) return operand.bits * operand.fields;
     return &operand == &operands.back() ? 1 : 0;
   });
+}
+
+int Loop::summed_rows() const {
+  return std::ranges::max_element(operands, {}, &Operand::summed_rows)->summed_rows;
 }
 
 bool Loop::stores_any(bool per_row) const {
@@ -110,13 +220,16 @@ std::int64_t Loop::bytes_of(const Operand& operand) const {
   for (std::size_t axis = 0; axis < rank(); ++axis) {
     if (operand.strides[axis] != 0) count *= extents[axis];
   }
-  if (operand.repeat > 1) count = ceil_divide(count, operand.repeat);
+  if (const int run = operand.repeat * operand.summed_rows; run > 1)
+    count = ceil_divide(count, run);
   return operand.bits == 4 ? ceil_divide(count, 2) : count * (operand.bits / 8);
 }
 
 std::int64_t Loop::bytes() const {
   std::int64_t total = 0;
-  for (const Operand& operand : operands) total += bytes_of(operand);
+  for (const Operand& operand : operands) {
+    if (operand.rereads < 0) total += bytes_of(operand) + operand.indexed_bytes * size();
+  }
   return total;
 }
 
@@ -139,6 +252,26 @@ bool moves_in_step(const Loop& loop, const Operand& load, const Operand& store) 
   return load.bits == store.bits && same_strides(loop.extents, load.strides, store.strides);
 }
 
+bool reads_nearby(const Loop& loop, const Operand& a, const Operand& b) {
+  if (a.role != Role::load || b.role != Role::load || a.anchor != b.anchor || a.bits != b.bits ||
+      a.fields != b.fields || a.repeat != b.repeat || a.strides != b.strides ||
+      (b.address - a.address) % a.bits != 0) {
+    return false;
+  }
+  std::int64_t distance = (b.address - a.address) / a.bits;
+  std::vector<std::pair<std::int64_t, std::int64_t>> axes;
+  for (std::size_t axis = 0; axis < loop.rank(); ++axis) {
+    if (a.strides[axis] != 0) axes.emplace_back(std::abs(a.strides[axis]), loop.extents[axis]);
+  }
+  std::ranges::sort(axes, std::greater());
+  for (const auto& [stride, extent] : axes) {
+    const std::int64_t shift = (std::abs(distance) + stride / 2) / stride;
+    if (3 * shift > extent) continue;
+    distance -= (distance < 0 ? -shift : shift) * stride;
+  }
+  return distance == 0;
+}
+
 bool steps_evenly(const Loop& loop, std::size_t outer, std::size_t inner) {
   return std::ranges::all_of(loop.operands, [&](const Operand& operand) {
     return operand.strides[outer] == operand.strides[inner] * loop.extents[inner];
@@ -146,9 +279,27 @@ bool steps_evenly(const Loop& loop, std::size_t outer, std::size_t inner) {
 }
 
 void simplify(Loop& loop) {
-  if (loop.reduced) return simplify_rows(loop, *loop.reduced);
+  if (loop.reduced) return simplify_rows(loop);
   order_axes(loop, loop.leader());
   merge_axes(loop);
+}
+
+void set_reduced_axes(Loop& loop, Axes axes) {
+  for (std::size_t i = 1; i < axes.size(); ++i) {
+    const auto place = static_cast<std::int64_t>(axes.size() - 1 - i), axis = axes[i];
+    swap_axes(loop, place, axis);
+    for (std::int64_t& each : axes) each = each == place ? axis : each == axis ? place : each;
+  }
+  loop.reduced = axes[0];
+  loop.outer_reduced = axes.size() - 1;
+}
+
+std::size_t vector_axis_in_cache(const Loop& loop) {
+  if (!loop.reduced || loop.is_across() || loop.stores_any(/*per_row=*/false)) return loop.inner();
+  constexpr std::int64_t min_neighbours = 16, max_row_size = 1024;
+  const std::int64_t neighbours = loop.extents[loop.inner() - 1];
+  const bool has_many = neighbours >= min_neighbours && 2 * neighbours >= loop.row_size();
+  return loop.inner() - (has_many && loop.row_size() <= max_row_size ? 1 : 0);
 }
 
 void turn_rows(Loop& loop) {
@@ -157,17 +308,20 @@ void turn_rows(Loop& loop) {
 }
 
 void flatten_rows(Loop& loop) {
-  if (!loop.reduced) return;
+  if (!loop.reduced || loop.summed_rows() > 1) return;
   if (!loop.stores_any(/*per_row=*/false)) {
-    loop.extents[*loop.reduced] = 1;
+    for (std::size_t axis = 0; axis < loop.rank(); ++axis) {
+      if (loop.is_reduced(axis)) loop.extents[axis] = 1;
+    }
   } else if (loop.stores_any(/*per_row=*/true)) {
     return;
   }
   loop.reduced.reset();
+  loop.outer_reduced = 0;
 }
 
 bool transposes(const Loop& rows) {
-  constexpr std::int64_t min_size = 1 << 16, min_run_bytes = 32;
+  constexpr std::int64_t min_size = 1 << 16;
   if (rows.size() < min_size || !rows.stores_any(/*per_row=*/false)) return false;
   Loop plain{rows.extents, rows.operands};
   std::erase_if(plain.operands, [&](const Operand& operand) {
@@ -176,8 +330,23 @@ bool transposes(const Loop& rows) {
   });
   simplify(plain);
   return std::ranges::any_of(plain.operands, [&](const Operand& operand) {
-    return crossing_axis(plain, operand, min_run_bytes).has_value();
+    return crossing_axis(plain, operand, sector_bytes).has_value();
   });
+}
+
+bool transposes_taps(Loop loop) {
+  constexpr int min_extra_taps = 3;
+  simplify(loop);
+  int extra_taps = 0, stores = 0;
+  for (auto tap = loop.operands.begin(); tap != loop.operands.end(); ++tap) {
+    stores += tap->role == Role::store ? 1 : 0;
+    const auto is_near = [&](const Operand& other) {
+      return other.address != tap->address && reads_nearby(loop, other, *tap);
+    };
+    if (crossing_axis(loop, *tap, sector_bytes) && std::any_of(loop.operands.begin(), tap, is_near))
+      ++extra_taps;
+  }
+  return extra_taps >= min_extra_taps * stores;
 }
 
 std::optional<std::size_t> crossing_axis(const Loop& loop, const Operand& operand,

@@ -57,6 +57,19 @@ void Nesting::add_passes(const Loop& loop, const PortMap& ports) {
   add_kept_values(ports.copies);
 }
 
+int Nesting::cost_per_element(const Loop& loop) const {
+  std::int64_t whole = 0, of_elements = 0, of_rows = 0;
+  for (std::size_t i = 0; i < formula_.terms.size(); ++i) {
+    whole += formula_.terms[i].cost();
+    if (!is_live(usual_, i)) continue;
+    const Term& term = formula_of(usual_).terms[i];
+    (usual_.timings[i].is_per_row && !term.is_total() ? of_rows : of_elements) += term.cost();
+  }
+  const std::int64_t own = of_elements + of_rows / loop.row_size();
+  return static_cast<int>(
+      std::max<std::int64_t>(loop.cost * own / std::max<std::int64_t>(whole, 1), 1));
+}
+
 int Nesting::slot_bits(const Term& term) const {
   return std::max(traits(real_dtype(held_dtype(term))).bits, min_slot_bits_);
 }
@@ -174,8 +187,10 @@ void Nesting::add_row_values(Version& version, int copies) {
   for (std::size_t i = 0; i < version.timings.size(); ++i) {
     const Term& term = formula_of(version).terms[i];
     Timing& timing = version.timings[i];
-    if (!timing.is_per_row || timing.first_pass == never || term.kind == Formula::Kind::scalar)
+    if (!timing.is_per_row || timing.first_pass == never || term.kind == Formula::Kind::scalar ||
+        term.kind == Formula::Kind::index) {
       continue;
+    }
     while (timing.slots.size() < std::size_t{count_parts(term.dtype)} * copies) {
       timing.slots.push_back(nest_.slots.size());
       nest_.slots.push_back({slot_bits(term)});

@@ -20,8 +20,9 @@ class Nesting {
   const Nest& nest() const { return nest_; }
   /// A term stands in the first region that computes it.
   std::string to_string() const;
-  /// Of the operations that only the fallback has.
-  int fallback_cost() const { return usual_formula_ ? usual_formula_->saved_cost : 0; }
+  /// The share of a row program's `Loop::cost` that the usual passes spend on each element.
+  int cost_per_element(const Loop& loop) const;
+
   std::vector<ir::Program> lower(const PortMap& ports, ir::Natives natives, Keeping keeping) const;
 
  private:

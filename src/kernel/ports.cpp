@@ -1,75 +1,15 @@
 #include "kernel/ports.hpp"
 
 #include <algorithm>
-#include <bit>
 
 namespace fusewise::kernel {
 namespace {
 
-constexpr std::int64_t max_tiny_extent = 4;
 constexpr std::int64_t max_fields = 8;
-constexpr std::int64_t max_unrolled_operands = 48;
-constexpr std::int64_t max_unrolled_cost = 768;
-/// Smaller loops gain too little to be worth a kernel of their own.
-constexpr std::int64_t min_unrolled_size = 256;
-
-struct Unrolling {
-  std::size_t axis;
-  int copies;
-};
-
-bool has_room_for(const Loop& loop, std::int64_t copies) {
-  return loop.size() >= min_unrolled_size && loop.cost * copies <= max_unrolled_cost &&
-         std::ssize(loop.operands) * copies <= max_unrolled_operands;
-}
-
-/// Whether `copies` neighbours along `axis` have indices that differ only in their low bits, once
-/// the first is a multiple of `copies`.
-bool steps_in_blocks(const Loop& loop, const Operand& operand, Unrolling unrolling) {
-  if (operand.role != Role::index || operand.index_block == 1) return false;
-  if (!std::has_single_bit(static_cast<unsigned>(unrolling.copies))) return false;
-  for (std::size_t axis = 0; axis < loop.rank(); ++axis) {
-    const std::int64_t stride = operand.strides[axis];
-    if (axis == unrolling.axis ? stride != 1 : stride % unrolling.copies != 0) return false;
-  }
-  return true;
-}
-
-std::pair<const Operand*, Unrolling> find_index_blocks(const Loop& loop) {
-  if (loop.reduced) return {};
-  for (const Operand& operand : loop.operands) {
-    if (operand.index_block == 1 || !has_room_for(loop, operand.index_block)) continue;
-    for (std::size_t axis = 0; axis < loop.rank(); ++axis) {
-      const Unrolling unrolling{axis, operand.index_block};
-      if (steps_in_blocks(loop, operand, unrolling)) return {&operand, unrolling};
-    }
-  }
-  return {};
-}
-
-std::optional<Unrolling> choose_unrolling(const Loop& loop) {
-  if (const auto [index, blocks] = find_index_blocks(loop);
-      index != nullptr && index->address % blocks.copies == 0 &&
-      loop.extents[blocks.axis] % blocks.copies == 0) {
-    return blocks;
-  }
-  if (loop.rank() == 1 || loop.reduced == loop.inner()) return std::nullopt;
-  for (std::size_t axis = loop.rank(); axis-- > 0;) {
-    const std::int64_t extent = loop.extents[axis];
-    if (extent > max_tiny_extent || !has_room_for(loop, extent) || loop.reduced == axis) continue;
-    const auto interleaves = [&](const Operand& operand) {
-      return std::abs(operand.strides[axis]) == 1 && operand.strides.back() == extent;
-    };
-    if (axis == loop.inner() || std::ranges::any_of(loop.operands, interleaves)) {
-      return Unrolling{axis, static_cast<int>(extent)};
-    }
-  }
-  return std::nullopt;
-}
 
 /// Afterwards each entry's `port` is an operand's position.
 void unroll(Loop& loop, PortMap& ports, Unrolling unrolling) {
-  const auto [axis, copies] = unrolling;
+  const auto [axis, copies, cost] = unrolling;
   std::vector<Operand> unrolled;
   ports = {.copies = copies, .entries = {}};
   for (int copy = 0; copy < copies; ++copy) {
@@ -86,14 +26,16 @@ void unroll(Loop& loop, PortMap& ports, Unrolling unrolling) {
   }
   loop.operands = std::move(unrolled);
   loop.extents[axis] /= copies;
-  loop.cost *= copies;
+  loop.cost = cost;
   simplify(loop);
 }
 
 /// Whether `b` moves as `a` does, `distance` fields after it.
 bool runs_beside(const Operand& a, const Operand& b, std::int64_t distance) {
   return b.address == a.address + distance * a.address_step() && a.role == b.role &&
-         a.bits == b.bits && a.anchor == b.anchor && a.strides == b.strides && a.repeat == b.repeat;
+         a.bits == b.bits && a.anchor == b.anchor && a.strides == b.strides &&
+         a.repeat == b.repeat && a.indexed_bytes == b.indexed_bytes &&
+         a.indexed_alignment == b.indexed_alignment;
 }
 
 /// How many fields an operand has if the others are there to fill the gaps between its elements.
@@ -147,25 +89,17 @@ void join_operands(Loop& loop, PortMap& ports) {
   std::erase_if(operands, [](const Operand& operand) { return operand.fields == 0; });
 }
 
-}  // namespace
-
-std::vector<Loop> cut_to_index_blocks(Loop& loop) {
-  const auto [index, blocks] = find_index_blocks(loop);
-  if (index == nullptr) return {};
-  const std::int64_t extent = loop.extents[blocks.axis];
-  const std::int64_t head = -index->address & (blocks.copies - 1);
-  const std::int64_t middle = (extent - head) / blocks.copies * blocks.copies;
-  if (middle <= 0) return {};
-
-  std::vector<Loop> ends;
-  for (const auto& [start, stop] : {std::pair{std::int64_t{0}, head}, {head + middle, extent}}) {
-    if (start == stop) continue;
-    ends.emplace_back(loop).narrow(blocks.axis, start, stop - start);
-    simplify(ends.back());
+void find_rereads(Loop& loop) {
+  for (auto operand = loop.operands.begin(); operand != loop.operands.end(); ++operand) {
+    const auto source = std::find_if(loop.operands.begin(), operand, [&](const Operand& earlier) {
+      return earlier.rereads < 0 && reads_nearby(loop, earlier, *operand);
+    });
+    if (source != operand)
+      operand->rereads = static_cast<std::int16_t>(source - loop.operands.begin());
   }
-  loop.narrow(blocks.axis, head, middle);
-  return ends;
 }
+
+}  // namespace
 
 PortMap one_port_each(const Loop& loop) {
   PortMap ports;
@@ -176,14 +110,15 @@ PortMap one_port_each(const Loop& loop) {
   return ports;
 }
 
-PortMap assign_ports(Loop& loop) {
+PortMap assign_ports(Loop& loop, const Formula& formula, Sharing sharing) {
   PortMap ports;
-  if (const std::optional<Unrolling> unrolling = choose_unrolling(loop)) {
+  if (const std::optional<Unrolling> unrolling = choose_unrolling(loop, formula, sharing)) {
     unroll(loop, ports, *unrolling);
   } else {
     ports = one_port_each(loop);
   }
   join_operands(loop, ports);
+  find_rereads(loop);
   return ports;
 }
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "kernel/loop.hpp"
+#include "kernel/unrolling.hpp"
 
 namespace fusewise::kernel {
 
@@ -21,14 +21,10 @@ struct PortMap {
   std::vector<Entry> entries;
 };
 
-/// Cuts off the ends of a loop that would keep `assign_ports` from tracing whole blocks of an index
-/// together. `loop` keeps the middle, and the ends are returned.
-std::vector<Loop> cut_to_index_blocks(Loop& loop);
-
-/// Unrolls a tiny axis or a block of indices into copies of the formula, and joins operands that
-/// are the same or are neighbours in memory. This is how pixels, pairs and complex numbers all
-/// become plain vectors.
-PortMap assign_ports(Loop& loop);
+/// Unrolls an axis into copies of the formula, if that pays, and joins operands that are the same
+/// or are neighbours in memory. This is how pixels, pairs and complex numbers all become plain
+/// vectors.
+PortMap assign_ports(Loop& loop, const Formula& formula, Sharing sharing);
 
 /// Each operand is one port.
 PortMap one_port_each(const Loop& loop);

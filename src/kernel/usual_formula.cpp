@@ -29,10 +29,6 @@ void find_live_terms(UsualFormula& usual) {
   const std::span<const Term> terms = usual.formula.terms;
   for (const Term& term : terms) usual.is_live.push_back(term.kind == Formula::Kind::store);
   add_inputs_of_live_terms(usual);
-  for (std::size_t i = 0; i < terms.size(); ++i) {
-    if (!usual.is_live[i] && terms[i].kind == Formula::Kind::compute)
-      usual.saved_cost += terms[i].compute.definition->cost;
-  }
   for (const std::size_t condition : usual.conditions) usual.is_live[condition] = true;
   add_inputs_of_live_terms(usual);
 }

@@ -15,8 +15,6 @@ struct UsualFormula {
   std::vector<bool> differs;
   /// The reductions that only the fallback computes. Here they are 0.
   std::vector<std::size_t> blank_reductions;
-  /// Of the operations that its outputs do not need.
-  int saved_cost = 0;
 };
 
 /// Absent if no row needs a fallback. `is_per_row` says which terms have one value for each row.

@@ -1,12 +1,14 @@
 #include <algorithm>
+#include <set>
 
 #include "rewrite/passes.hpp"
 
 namespace fusewise::rewrite {
 namespace {
 
-/// Past this many pieces, storing the concat costs less than the kernels for its parts.
-constexpr std::size_t max_pieces = 16;
+/// Past this many pieces, storing the concat costs less than the kernels for its parts. A stencil
+/// over a padded cube has as many.
+constexpr std::size_t max_pieces = 27;
 /// A last axis this short is cut into columns, which one kernel then writes interleaved.
 constexpr std::int64_t max_interleaved = 4;
 
@@ -66,19 +68,33 @@ Expr by_parts(const Node& concat, std::span<const Expr> operands,
   return concat_node(results, axis);
 }
 
+/// Where concats cut each axis, counted from the last.
+using Cuts = std::array<std::set<std::int64_t>, max_rank>;
+
+void add_cuts(const Node& node, Dims start, Cuts& cuts) {
+  if (node.as<Node::Concat>() == nullptr) return;
+  const std::size_t axis = axis_of(node);
+  for (const Expr& part : node.inputs) {
+    if (start[axis] > 0) cuts[node.shape.size() - 1 - axis].insert(start[axis]);
+    add_cuts(node_of(part), start, cuts);
+    start[axis] += part.shape()[axis];
+  }
+}
+
 std::optional<Expr> compute_by_parts(const Node& node) {
   const Node* concat = nullptr;
-  std::size_t pieces = 1;
+  Cuts cuts;
   for (const Expr& operand : node.inputs) {
     const Node& input = node_of(operand);
     if (input.as<Node::Concat>() == nullptr) continue;
-    // Concats along one axis add their cuts; along different axes they multiply them.
-    const bool is_parallel =
-        concat != nullptr && input.shape == concat->shape && axis_of(input) == axis_of(*concat);
-    pieces = is_parallel ? pieces + count_pieces(input) - 1 : pieces * count_pieces(input);
+    if (!is_small_concat(input)) return {};
+    add_cuts(input, Dims::filled(input.shape.size(), 0), cuts);
     // A concat that is broadcast is small, and not worth cutting the rest for.
     if (concat == nullptr && input.shape == node.shape) concat = &input;
   }
+  std::size_t pieces = 1;
+  for (const std::set<std::int64_t>& of_axis : cuts)
+    pieces = std::min(pieces * (of_axis.size() + 1), max_pieces + 1);
   if (concat == nullptr || pieces > max_pieces || element_count(node.shape) == 0) return {};
   return by_parts(*concat, node.inputs, [&](std::vector<Expr> cut) {
     const Expr part =
@@ -100,6 +116,24 @@ std::optional<Expr> reduce_by_parts(const Node& node) {
                                   reduce->axes)[result != nullptr ? result->position : 0];
     return reduce_by_parts(node_of(part)).value_or(part);
   });
+}
+
+/// For a reshape that leaves the concat's axis as it is.
+std::optional<Expr> reshape_by_parts(const Node& source, const Shape& shape) {
+  if (!is_small_concat(source) || element_count(shape) == 0) return {};
+  const std::int64_t stride = row_major_strides(source.shape)[axis_of(source)];
+  const Strides strides = row_major_strides(shape);
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (strides[axis] != stride || shape[axis] != source.shape[axis_of(source)]) continue;
+    std::vector<Expr> parts;
+    for (const Expr& part : source.inputs) {
+      Shape own = shape;
+      own[axis] = part.shape()[axis_of(source)];
+      parts.push_back(reshape_by_parts(node_of(part), own).value_or(reshape_node(part, own)));
+    }
+    return concat_node(parts, axis);
+  }
+  return {};
 }
 
 std::optional<Expr> as_columns(const Node& concat) {
@@ -131,6 +165,8 @@ Graph hoist_concats(Graph graph) {
     if (node.as<Node::Concat>() != nullptr) return as_columns(node);
     if (node.as<Node::Compute>() != nullptr) return compute_by_parts(node);
     if (const View* view = node.as_view()) return view_by_parts(node_of(node.inputs[0]), *view);
+    if (node.as<Node::Reshape>() != nullptr)
+      return reshape_by_parts(node_of(node.inputs[0]), node.shape);
     return reduce_by_parts(node);
   });
 }

@@ -7,6 +7,11 @@
 namespace fusewise::rewrite {
 
 Graph apply_rule(Graph graph, std::uint32_t kinds, const Rule& rule) {
+  return apply_rule(std::move(graph), kinds, [&](const Expr& expr, Handle) { return rule(expr); });
+}
+
+Graph apply_rule(Graph graph, std::uint32_t kinds,
+                 const std::function<std::optional<Expr>(const Expr&, Handle)>& rule) {
   if (!graph.has_any(kinds)) return graph;
   std::vector<std::optional<Expr>> replaced(static_cast<std::size_t>(graph.size()));
   const auto is_replaced = [&](Handle vertex) { return replaced[vertex].has_value(); };
@@ -21,7 +26,8 @@ Graph apply_rule(Graph graph, std::uint32_t kinds, const Rule& rule) {
       replaced[vertex] = with_inputs(graph.node(vertex), std::move(inputs));
     }
     if ((kinds >> graph.node(vertex).kind.index() & 1) == 0) continue;
-    if (std::optional<Expr> other = rule(current(vertex))) replaced[vertex] = std::move(other);
+    if (std::optional<Expr> other = rule(current(vertex), vertex))
+      replaced[vertex] = std::move(other);
   }
   if (std::ranges::none_of(graph.roots(), is_replaced)) return graph;
   std::pmr::vector<Expr> roots;
@@ -30,12 +36,13 @@ Graph apply_rule(Graph graph, std::uint32_t kinds, const Rule& rule) {
   return Graph(std::move(roots));
 }
 
-Graph run_passes(Graph graph, std::pmr::vector<Expr>& compared) {
-  static const char* const setting = std::getenv("FUSEWISE_PRINT_PASSES");
+Graph run_passes(Graph graph, std::pmr::vector<Expr>& compared, const Setting& setting) {
+  static const char* const variable = std::getenv("FUSEWISE_PRINT_PASSES");
   std::string shown;
   const auto run = [&](std::string_view name, const auto& pass) {
     graph = pass(std::move(graph));
-    if (setting == nullptr || setting != std::string_view("1") || to_string(graph) == shown) return;
+    if (variable == nullptr || variable != std::string_view("1") || to_string(graph) == shown)
+      return;
     fmt::print(stderr, "// {}\n{}\n", name, shown = to_string(graph));
   };
   run("as written", [](Graph same) { return same; });
@@ -43,13 +50,18 @@ Graph run_passes(Graph graph, std::pmr::vector<Expr>& compared) {
   run("expand_masks", expand_masks);
   run("widen_untyped", widen_untyped);
   run("split_reductions", split_reductions);
+  run("unroll_short_reductions", unroll_short_reductions);
   run("compose_views", compose_views);
+  run("hoist_reshapes", hoist_reshapes);
   run("sink_gathers", sink_gathers);
   run("hoist_concats", hoist_concats);
   run("compose_views", compose_views);
+  run("prepare_divisors", prepare_divisors);
   run("merge_common_subexpressions",
       [&](Graph own) { return merge_common_subexpressions(std::move(own), compared); });
   run("specialize_exp", specialize_exp);
+  run("sum_columns_with_rows",
+      [&](Graph own) { return sum_columns_with_rows(std::move(own), setting); });
   return graph;
 }
 

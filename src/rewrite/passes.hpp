@@ -1,6 +1,6 @@
 #pragma once
 
-// Passes from graph to graph. None changes a bit of any result, or knows a device.
+// Passes from graph to graph. None changes a bit of any result.
 
 #include <functional>
 
@@ -16,6 +16,10 @@ using Rule = std::function<std::optional<Expr>(const Expr&)>;
 /// rewritten.
 Graph apply_rule(Graph graph, std::uint32_t kinds, const Rule& rule);
 
+/// The same for a rule that has analysed the graph, and so also takes the node's vertex.
+Graph apply_rule(Graph graph, std::uint32_t kinds,
+                 const std::function<std::optional<Expr>(const Expr&, Handle)>& rule);
+
 Graph expand_composites(Graph graph);
 /// A masked view becomes a concat of its inside and its borders.
 Graph expand_masks(Graph graph);
@@ -23,6 +27,14 @@ Graph expand_masks(Graph graph);
 Graph widen_untyped(Graph graph);
 /// Leaves reductions of one axis each, in the documented order.
 Graph split_reductions(Graph graph);
+/// Turns a reduction of a few elements into element-wise work on slices, which needs no rows of its
+/// own and so can be part of another reduction.
+Graph unroll_short_reductions(Graph graph);
+/// The same tree as a reduction along `axis`, but element-wise.
+std::vector<Expr> unrolled(std::vector<Expr> tuple, ops::Reducer reducer, std::size_t axis);
+/// `f(reshape(x), y)` becomes `reshape(f(x, reshape(y)))` where strides could not follow the first
+/// reshape.
+Graph hoist_reshapes(Graph graph);
 /// Makes one view of a view of a view, and the same for reshapes.
 Graph compose_views(Graph graph);
 /// `take(f(x), i)` becomes `f(take(x, i))` where that computes less.
@@ -32,12 +44,27 @@ Graph sink_gathers(Graph graph);
 Graph hoist_concats(Graph graph);
 /// `view_node`, but a view of a concat of few parts is a concat of views of those that it reaches.
 Expr view_of_parts(const Expr& x, const View& view);
+/// Does once what depends only on a divisor that many elements share. Integer division by a host
+/// scalar becomes a multiplication and a shift.
+Graph prepare_divisors(Graph graph);
 /// Appends to `compared` the scalars whose being equal to others made it merge something.
 Graph merge_common_subexpressions(Graph graph, std::pmr::vector<Expr>& compared);
 /// `exp(x - max(x))` needs no test for overflow.
 Graph specialize_exp(Graph graph);
 
+/// All that the passes know of where a graph will run.
+struct Setting {
+  /// Of the longest row that a kernel can keep `Node::PartialSums` for.
+  std::int64_t max_summed_row_bytes = 0;
+  /// Whether the tensor parameter at a position is contiguous along its last axis.
+  std::function<bool(std::size_t)> has_contiguous_rows = {};
+};
+
+/// Where both the rows and the columns of a large tensor are reduced, the kernel for the rows also
+/// takes the first steps of the columns' sums. The tensor is then read only once.
+Graph sum_columns_with_rows(Graph graph, const Setting& setting);
+
 /// All of those. With `FUSEWISE_PRINT_PASSES` set, it prints the graph after each that changes it.
-Graph run_passes(Graph graph, std::pmr::vector<Expr>& compared);
+Graph run_passes(Graph graph, std::pmr::vector<Expr>& compared, const Setting& setting);
 
 }  // namespace fusewise::rewrite

@@ -11,18 +11,14 @@ const Node::Compute& compute_of(const Dag& dag, Handle vertex) {
 
 void store(Partition& partition, Handle vertex) {
   const Node& node = partition.dag.node(vertex);
-  Use& use = partition.uses[partition.uses_of[vertex].front()];
-  const Shape read = partition.groups[use.group].shape;
-  if (partition.must_store[vertex] || partition.dag.facts(vertex).reduction != none ||
+  const Use& use = partition.uses[partition.uses_of[vertex].front()];
+  const Shape& read = partition.groups[use.group].shape;
+  if (partition.dag.obstacles[vertex].must_store || partition.dag.facts(vertex).reduction != none ||
       !has_one_use(partition, vertex) || element_count(read) >= element_count(node.shape)) {
     return partition.store(vertex, find_producer(partition, vertex));
   }
   // A lone use of a part of the node needs only that part stored.
-  const Handle map = std::exchange(use.map, none);
-  const Place target = partition.add_temporary(vertex, temporary_dtype(node), read);
-  partition.add_store(
-      vertex, partition.group_for(partition.temporaries.back().written_at_level, read, vertex), map,
-      target);
+  partition.store_part(vertex, partition.uses_of[vertex].front());
 }
 
 /// Where the call itself can raise a fault, it does so before it writes to the caller's tensors.

@@ -1,7 +1,9 @@
 #include "ops/indexing.hpp"
 
+#include <numeric>
 #include <ranges>
 
+#include "fuse/cost_model.hpp"
 #include "fuse/rules.hpp"
 
 namespace fusewise::fuse {
@@ -28,25 +30,68 @@ Partition::Scatter& add_scatter(Partition& partition, Handle vertex, const Place
   return partition.scatters.emplace_back(Partition::Scatter{vertex, group, target, indices});
 }
 
-/// The address that `index` names, in a loop that reads `shape` through `map`.
-TermId add_address(Builder& builder, Handle group, IndexedOperand operand, TermId index,
-                   const Shape& shape, Handle map) {
+/// Whether the indices choose whole rows of neighbouring elements.
+bool indexes_rows(const IndexedOperand& operand, const Shape& indices) {
+  const int bits = operand.memory.bits;
+  for (std::size_t axis = 0; axis < indices.size() && bits >= 8 && bits <= 64; ++axis) {
+    if (axis != operand.axis && indices[axis] == 1 && operand.shape[axis] > 1 &&
+        operand.memory.strides[axis] == 1) {
+      return true;
+    }
+  }
+  return false;
+}
+
+/// The first term of an operand's words. Gathers from one tensor share them, and so can share work.
+TermId find_words(Builder& builder, Handle group, IndexedOperand operand) {
   Kernel& kernel = builder.sequence.kernels[group];
-  operand.first_word = kernel.scalar_words;
-  const Layout lines = kernel.indexed.emplace_back(operand).lines();
-  std::array<TermId, 2 + IndexedOperand::words> inputs{
-      index,
-      builder.add_index(group, builder.locate(map, View::broadcast(lines.shape, shape).of(lines)))};
-  for (TermId& word : std::span(inputs).subspan(2)) word = builder.add_word(group, int64);
-  return builder.add_compute(
-      group, {&ops::address_definition, 0, {int64, int64, int64, int64, int64, int64}}, uint64,
-      inputs);
+  for (const IndexedOperand& known : kernel.indexed) {
+    if (known.memory.role == Role::gather && operand.memory.role == Role::gather &&
+        known.memory.origin == operand.memory.origin) {
+      return known.first_term;
+    }
+  }
+  operand.first_term = builder.add_word(group, int64);
+  for (int word = 1; word < IndexedOperand::words; ++word) builder.add_word(group, int64);
+  return kernel.indexed.emplace_back(operand).first_term;
+}
+
+/// The slice that `index` names and the offset within it, in a loop that reads `shape` through
+/// `map`.
+std::array<TermId, 2> add_address(Builder& builder, Handle group, Handle vertex,
+                                  IndexedOperand operand, TermId index, const Shape& shape,
+                                  Handle map) {
+  Kernel& kernel = builder.sequence.kernels[group];
+  const Layout offsets = operand.offsets();
+  const TermId offset = builder.add_index(
+      group, builder.locate(map, View::broadcast(offsets.shape, shape).of(offsets)));
+  const Node& node = builder.partition.dag.node(vertex);
+  if (!is_complex(node.dtype) && indexes_rows(operand, node.inputs[0].shape())) {
+    Operand& added = kernel.loop.operands.back();
+    added.indexed_bytes = static_cast<std::uint8_t>(operand.memory.bits / 8);
+    added.indexed_alignment = static_cast<std::uint8_t>(
+        std::gcd(std::gcd(operand.memory.address / 8, operand.measures()[1]),
+                 builder.partition.dag.request.backend.alignment()));
+  }
+  std::array<TermId, 1 + IndexedOperand::words> inputs{index};
+  std::iota(inputs.begin() + 1, inputs.end(), find_words(builder, group, operand));
+  return {builder.add_compute(group, {&ops::address_definition, 0, {int64, int64, int64, int64}},
+                              uint64, inputs),
+          offset};
 }
 
 class GatherRules final : public Rules {
   Facts analyze(const Dag& dag, Handle vertex) const override {
     return dag.facts_over(vertex, dag.request.graph.inputs(vertex).first(1),
                           ops::address_definition.cost + ops::fetch_definition.cost);
+  }
+
+  /// With one index for each row it is nearly free. Otherwise a broadcast had better not repeat it.
+  void place(Partition& partition, Handle vertex) const override {
+    const Shape& indices = partition.dag.node(vertex).inputs[0].shape();
+    if (needs_storing(partition, vertex) ||
+        (indices.back() > 1 && is_worth_hoisting(partition, vertex)))
+      partition.store(vertex);
   }
 
   void expand(Partition& partition, Handle vertex, Handle use) const override {
@@ -68,13 +113,13 @@ class GatherRules final : public Rules {
   TermId build(Builder& builder, Handle vertex, const Use& use) const override {
     const Node& node = builder.partition.dag.node(vertex);
     const Place& source = builder.partition.sources[use.source];
-    const TermId address =
-        add_address(builder, use.group,
+    const std::array address =
+        add_address(builder, use.group, vertex,
                     {builder.operand_of(Role::gather, source, vertex), source.layout.shape,
                      node.as<Node::Gather>()->axis},
                     builder.input_of(use, vertex, 0, int64), node.shape, use.map);
-    return builder.add_compute(use.group, {&ops::fetch_definition, 0, {uint64}}, source.dtype,
-                               {&address, 1});
+    return builder.add_compute(use.group, {&ops::fetch_definition, 0, {uint64, int64}},
+                               source.dtype, address);
   }
 };
 
@@ -142,9 +187,17 @@ class LastWriterRules final : public PiecewiseRules {
   /// One kernel clears the temporary, and the next scatters into it.
   void write(Partition& partition, Handle vertex, const Place& target, int level) const override {
     partition.temporaries[target.position].written_at_level = level + 1;
-    partition.request_write(partition.dag.input(vertex, 1), target, level + 1);
-    add_scatter(partition, vertex, target,
-                scattering_group(level, partition.dag.node(vertex).inputs[0].shape()));
+    const Node& node = partition.dag.node(vertex);
+    const Shape& shape = node.inputs[0].shape();
+    const Handle zero = partition.dag.input(vertex, 1);
+    if (node.as<Node::LastWriter>()->is_sparse) {
+      Partition::Scatter& clearing =
+          add_scatter(partition, vertex, target, scattering_group(level + 1, shape));
+      clearing.values = partition.find_use(zero, clearing.group, none);
+    } else {
+      partition.request_write(zero, target, level + 1);
+    }
+    add_scatter(partition, vertex, target, scattering_group(level, shape)).claims = true;
   }
 };
 
@@ -155,24 +208,26 @@ const Rules& rules_for(const Node::Scatter& /*kind*/) { return instance<ScatterR
 const Rules& rules_for(const Node::LastWriter& /*kind*/) { return instance<LastWriterRules>; }
 
 void build_scatter(Builder& builder, const Partition::Scatter& scatter) {
-  const auto& [vertex, group, target, indices, values, buffer] = scatter;
+  const auto& [vertex, group, target, indices, values, buffer, claims] = scatter;
   const Dag& dag = builder.partition.dag;
   const auto* put = dag.node(vertex).as<Node::Scatter>();
   const std::size_t axis =
       put != nullptr ? put->axis : dag.node(vertex).as<Node::LastWriter>()->axis;
   const Shape& shape = builder.partition.groups[group].shape;
-  const TermId address = add_address(
-      builder, group, {builder.operand_of(Role::scatter, target), target.layout.shape, axis},
-      builder.term_of(group, indices, dag.input(vertex, 0), int64), shape, none);
+  const auto [slice, offset] =
+      add_address(builder, group, vertex,
+                  {builder.operand_of(Role::scatter, target), target.layout.shape, axis},
+                  builder.term_of(group, indices, dag.input(vertex, 0), int64), shape, none);
   const TermId position = builder.add_index(group, {shape, row_major_strides(shape), 1});
-  if (put == nullptr) {
-    builder.add_compute(group, {&ops::claim_definition, 0, {uint64, int64}}, uint32,
-                        std::array{address, position});
+  if (claims) {
+    builder.add_compute(group, {&ops::claim_definition, 0, {uint64, int64, int64}}, uint32,
+                        std::array{slice, offset, position});
     return;
   }
   const TermId value = builder.term_of(group, values, dag.input(vertex, 1), target.dtype);
-  builder.add_compute(group, {&ops::put_definition, 0, {uint64, target.dtype, int64}}, target.dtype,
-                      std::array{address, value, position});
+  builder.add_compute(group, {&ops::put_definition, 0, {uint64, int64, target.dtype}}, target.dtype,
+                      std::array{slice, offset, value});
+  if (target.is_temporary) return;
   const std::span<const Buffer> buffers = dag.request.buffers;
   builder.sequence.distances.push_back(
       {target.position, buffer, buffers[target.position].address - buffers[buffer].address});

@@ -8,6 +8,23 @@ class LeafRules : public Rules {
 };
 
 class ParameterRules final : public LeafRules {
+  /// If an output overwrites it, a few small reads need only their own elements copied.
+  void place(Partition& partition, Handle vertex) const override {
+    const Obstacle& obstacle = partition.dag.obstacles[vertex];
+    if (!obstacle.must_store) return;
+    const std::vector<Handle> uses(partition.uses_of[vertex].begin(),
+                                   partition.uses_of[vertex].end());
+    std::int64_t room = element_count(partition.dag.node(vertex).shape) / 2;
+    for (const Handle use : uses) {
+      const Group& group = partition.groups[partition.uses[use].group];
+      room -= element_count(group.shape);
+      if (room < 0 || group.has_rows() || obstacle.inner_axis != none ||
+          partition.maps.count_reshapes(partition.uses[use].map) > 0)
+        return partition.store(vertex);
+    }
+    for (const Handle use : uses) partition.store_part(vertex, use);
+  }
+
   TermId build(Builder& builder, Handle vertex, const Use& use) const override {
     const Dag& dag = builder.partition.dag;
     const auto [buffer, layout] = dag.find_stored(vertex).value();

@@ -73,10 +73,10 @@ class MatmulRules final : public Rules {
     std::vector<Group>& groups = partition.groups;
     Handle group = partition.uses[partition.uses_of[vertex].front()].group;
     // A group that was refused one product tries no other, which bounds the attempts.
-    const bool is_epilogue = has_one_use(partition, vertex) &&
-                             !std::exchange(groups[group].has_met_product, true) &&
-                             !partition.must_store[vertex] && !groups[group].axis &&
-                             kind_of(format.sums()) == kind_of(node.dtype);
+    const bool is_epilogue =
+        has_one_use(partition, vertex) && !std::exchange(groups[group].has_met_product, true) &&
+        !partition.dag.obstacles[vertex].must_store && !groups[group].has_rows() &&
+        kind_of(format.sums()) == kind_of(node.dtype);
     if (!is_epilogue) {
       const Place target = partition.add_temporary(vertex, format.sums(), node.shape);
       group = append(groups, {partition.temporaries.back().written_at_level, node.shape});
@@ -122,7 +122,7 @@ void build_contraction(Builder& builder, const Partition::Contraction& contracti
   };
   if (sums.shape != loop.extents || !std::ranges::all_of(loop.operands, is_located)) return;
   if (!align_with_product(loop, sums, node.shape, node.inputs[0].shape().back()))
-    return builder.obstacles.push_back(vertex);
+    return builder.must_store(vertex);
 
   kernel.formula.terms[term].position = static_cast<std::uint32_t>(loop.operands.size());
   for (const Side side : sides) {
@@ -137,7 +137,7 @@ void build_contraction(Builder& builder, const Partition::Contraction& contracti
 
   const std::optional<ProductNeeds> needs =
       builder.partition.dag.request.backend.needs_of(loop, product);
-  if (!needs) return builder.obstacles.push_back(vertex);
+  if (!needs) return builder.must_store(vertex);
   if (needs->workspace_bytes == 0) return;
   loop.operands.push_back({.role = Role::workspace,
                            .bits = 8,

@@ -22,7 +22,7 @@ class ReduceRules final : public Rules {
   bool fits(const Partition& partition, Handle vertex, const Use& use) const override {
     const Group& group = partition.groups[use.group];
     const Rows rows = partition.dag.rows(vertex);
-    return has_room(group) && use.access == RowAccess::own_element && group.axis == rows.axis &&
+    return has_room(group) && use.access == RowAccess::own_element && group.axes == rows.axes &&
            group.shape == rows.shape && group.reductions < max_reductions;
   }
 
@@ -33,6 +33,7 @@ class ReduceRules final : public Rules {
   }
 
   void expand(Partition& partition, Handle vertex, Handle use) const override {
+    vertex = partition.dag.rows(vertex).first_step;
     const Node& node = partition.dag.node(vertex);
     Group& group = partition.groups[partition.uses[use].group];
     ++group.cost;
@@ -43,6 +44,7 @@ class ReduceRules final : public Rules {
   }
 
   TermId build(Builder& builder, Handle vertex, const Use& use) const override {
+    vertex = builder.partition.dag.rows(vertex).first_step;
     const Node& node = builder.partition.dag.node(vertex);
     Term term{.kind = Formula::Kind::reduce,
               .dtype = node.dtype,
@@ -51,12 +53,36 @@ class ReduceRules final : public Rules {
       term.inputs[term.arity] = builder.input_of(use, vertex, term.arity, input.dtype());
       ++term.arity;
     }
+    Loop& loop = builder.sequence.kernels[use.group].loop;
+    loop.is_ordered = loop.is_ordered || ops::is_ordered(term.reducer, term.dtype);
     const TermId first = builder.add_term(use.group, term);
     while (++term.position < term.arity) {
       term.dtype = node.inputs[term.position].dtype();
       builder.add_term(use.group, term);
     }
     return first;
+  }
+};
+
+/// It is a store of a row program, which may be one that reduces the rows too.
+class PartialSumsRules final : public PiecewiseRules {
+  Facts analyze(const Dag& /*dag*/, Handle /*vertex*/) const override { return {}; }
+
+  void write(Partition& partition, Handle vertex, const Place& target, int level) const override {
+    const Handle input = partition.dag.input(vertex, 0);
+    const Shape& shape = partition.dag.node(input).shape;
+    const Handle group =
+        partition.join_group({.level = level,
+                              .shape = shape,
+                              .follows = partition.dag.facts(input).product,
+                              .axes = {std::ssize(shape) - 1},
+                              .sums = *partition.dag.node(vertex).as<Node::PartialSums>(),
+                              .summed_row_bytes = shape.back() * traits(target.dtype).bits / 8},
+                             input);
+    Place each_row = target;
+    each_row.layout.shape = shape;
+    partition.add_store(input, group, none, each_row);
+    partition.stores.back().is_summed = true;
   }
 };
 
@@ -70,6 +96,7 @@ class ResultRules final : public Rules {
 }  // namespace
 
 const Rules& rules_for(const Node::Reduce& /*kind*/) { return instance<ReduceRules>; }
+const Rules& rules_for(const Node::PartialSums& /*kind*/) { return instance<PartialSumsRules>; }
 const Rules& rules_for(const Node::Result& /*kind*/) { return instance<ResultRules>; }
 
 }  // namespace fusewise::fuse

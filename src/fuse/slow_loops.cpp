@@ -1,0 +1,144 @@
+// Some choices of fusion prove slow only once a kernel's strides are known. Storing a node, or
+// storing it elsewhere, undoes them.
+
+#include <algorithm>
+
+#include "fuse/builder.hpp"
+
+namespace fusewise::fuse {
+namespace {
+
+/// Only plain loops transpose at memory speed, so these groups leave their reductions to others.
+void store_row_values(Builder& builder, std::span<const Handle> groups) {
+  const Partition& partition = builder.partition;
+  const Dag& dag = partition.dag;
+  const auto store_if_of_row = [&](Handle vertex, Handle use) {
+    if (partition.uses[use].access == RowAccess::own_element &&
+        dag.facts(vertex).reduction != none && !dag.obstacles[vertex].must_store) {
+      builder.must_store(vertex);
+    }
+  };
+  // The uses between the stores and the nearest reductions.
+  std::vector<bool> is_reached(partition.uses.size());
+  for (const Partition::Store& store : partition.stores) {
+    if (store.use == none || !std::ranges::binary_search(groups, store.group)) continue;
+    is_reached[store.use] = true;
+    if (!store.target.is_temporary) store_if_of_row(store.vertex, store.use);
+  }
+  for (Handle vertex = dag.size(); vertex-- > 0;) {
+    for (const Handle id : partition.uses_of[vertex]) {
+      const Use& use = partition.uses[id];
+      if (!is_reached[id] || use.temporary != none || use.access != RowAccess::many_elements)
+        continue;
+      for (std::size_t i = 0; i < dag.node(vertex).inputs.size(); ++i) {
+        if (use.inputs[i] == none) continue;
+        is_reached[use.inputs[i]] = true;
+        store_if_of_row(dag.input(vertex, i), use.inputs[i]);
+      }
+    }
+  }
+}
+
+/// Each tap of a stencil would be transposed by itself. So the stencil runs in the order of its
+/// input, and another kernel transposes the results.
+void store_stencils(Builder& builder, std::span<const Handle> groups) {
+  const Partition& partition = builder.partition;
+  for (const Partition::Store& store : partition.stores) {
+    const Node& node = partition.dag.node(store.vertex);
+    if (!store.target.is_temporary && std::ranges::binary_search(groups, store.group) &&
+        node.as<Node::Compute>() != nullptr && !partition.dag.obstacles[store.vertex].must_store &&
+        partition.temporary_strides(store.vertex, node.shape) != row_major_strides(node.shape)) {
+      builder.must_store(store.vertex);
+    }
+  }
+}
+
+/// The first axis of these groups' rows gets a kernel of its own.
+void store_first_steps(Builder& builder, std::span<const Handle> groups) {
+  const Partition& partition = builder.partition;
+  const Dag& dag = partition.dag;
+  for (Handle vertex = 0; vertex < dag.size(); ++vertex) {
+    const Handle reduction = dag.facts(vertex).reduction;
+    if (reduction == none) continue;
+    const Rows rows = dag.rows(reduction);
+    for (const Handle id : partition.uses_of[vertex]) {
+      const Handle group = partition.uses[id].group;
+      if (rows.axes == partition.groups[group].axes && std::ranges::binary_search(groups, group))
+        builder.must_store(rows.first_step);
+    }
+  }
+}
+
+/// What a loop reads many times over is worth a copy that it can read in vectors.
+void transpose_reused_loads(Builder& builder, const Loop& loop) {
+  const Dag& dag = builder.partition.dag;
+  const std::size_t axis = vector_axis_in_cache(loop);
+  for (const Operand& load : loop.operands) {
+    const std::int64_t stride = std::abs(load.strides[axis]);
+    if (load.role != Role::load || stride <= 1 || loop.is_per_row(load) ||
+        dag.obstacles[load.origin].inner_axis != none) {
+      continue;
+    }
+    const Node& node = dag.node(load.origin);
+    if (is_complex(node.dtype) || element_count(node.shape) > loop.size() / 8) continue;
+    const std::optional<Stored> stored = dag.find_stored(load.origin);
+    const Strides strides = stored ? stored->layout.strides : row_major_strides(node.shape);
+    for (std::size_t own = 0; own < strides.size(); ++own) {
+      if (std::abs(strides[own]) != stride || node.shape[own] == 1) continue;
+      builder.obstacles.push_back({load.origin, {true, static_cast<std::int8_t>(own)}});
+    }
+  }
+}
+
+/// Partial sums are meant for the kernel that reduces the same rows. If they are at different
+/// levels, the later of the two moves up, but only once, since it may depend on the other.
+void join_partial_sums(Builder& builder, Handle vertex) {
+  const Partition& partition = builder.partition;
+  const auto sums = std::ranges::find_if(partition.stores, [&](const Partition::Store& store) {
+    return store.is_summed && store.vertex == partition.dag.input(vertex, 0);
+  });
+  const Group& own = partition.groups[sums->group];
+  for (const Partition::Store& store : partition.stores) {
+    const Group& rows = partition.groups[store.group];
+    if (rows.shape != own.shape || rows.axes != own.axes || rows.level == own.level ||
+        store.is_summed)
+      continue;
+    const Handle later = rows.level < own.level ? store.vertex : vertex;
+    if (partition.dag.obstacles[later].level == 0)
+      builder.obstacles.push_back({later, {.level = std::max(rows.level, own.level)}});
+  }
+}
+
+}  // namespace
+
+void find_slow_loops(Builder& builder) {
+  const Backend& backend = builder.partition.dag.request.backend;
+  std::vector<Handle> transposing, stencils, refused;
+  for (Handle group = 0; group < std::ssize(builder.sequence.kernels); ++group) {
+    const Kernel& kernel = builder.sequence.kernels[group];
+    const bool is_large = kernel.loop.size() >= backend.kernel_cost() / 64;
+    const bool reuses = kernel.loop.size() >= backend.kernel_cost() / 16 && !kernel.product &&
+                        kernel.loop.reuses_loads();
+    if (kernel.loop.reduced && transposes(kernel.loop)) transposing.push_back(group);
+    if (!kernel.loop.reduced && !kernel.product && is_large && transposes_taps(kernel.loop))
+      stencils.push_back(group);
+    if (!reuses && kernel.loop.outer_reduced == 0) continue;
+    Loop loop = kernel.loop;
+    simplify(loop);
+    if (loop.outer_reduced > 0 && !backend.takes_outer_reduced(loop)) {
+      refused.push_back(group);
+    } else if (reuses && loop.extents[vector_axis_in_cache(loop)] >= 16) {
+      transpose_reused_loads(builder, loop);
+    }
+  }
+  const Graph& graph = builder.partition.dag.request.graph;
+  for (Handle vertex = 0; graph.has_any(kinds_of<Node::PartialSums>) && vertex < graph.size();
+       ++vertex) {
+    if (graph.node(vertex).as<Node::PartialSums>() != nullptr) join_partial_sums(builder, vertex);
+  }
+  if (!refused.empty()) return store_first_steps(builder, refused);
+  if (!stencils.empty()) store_stencils(builder, stencils);
+  if (!transposing.empty()) store_row_values(builder, transposing);
+}
+
+}  // namespace fusewise::fuse

@@ -1,0 +1,115 @@
+#include <algorithm>
+#include <bit>
+#include <map>
+
+#include "core/dtype_traits.hpp"
+#include "rewrite/passes.hpp"
+
+namespace fusewise::rewrite {
+namespace {
+
+/// Smaller tensors are still in the cache when they are read again.
+constexpr std::int64_t min_size = 1 << 23;
+/// Enough runs to keep a chip busy, and rows that fill a warp.
+constexpr std::int64_t min_extent = 32, min_rows = 2048, min_row_length = 64;
+
+struct Beneath {
+  /// A bit for each large tensor that it reads along rows. Some share a bit, if there are many.
+  std::uint64_t tensors = 0;
+  /// Whether it reads a large tensor in some other way, or needs the totals of some columns.
+  bool has_columns = false;
+};
+
+bool keeps_rows(const Node& node) {
+  const View* view = node.as_view();
+  if (view == nullptr) return node.as<Node::Compute>() != nullptr;
+  const View::Source& last = view->sources[std::max<std::size_t>(node.inputs[0].ndim(), 1) - 1];
+  return node.inputs[0].size() < min_size || (last.step == 1 && last.axis + 1 == node.shape.size());
+}
+
+bool reduces_rows(const Node& node) {
+  const auto* reduce = node.as<Node::Reduce>();
+  return reduce != nullptr && reduce->axes[node.shape.size() - 1];
+}
+
+std::vector<Beneath> survey(const Graph& graph, const Setting& setting) {
+  std::vector<Beneath> all(static_cast<std::size_t>(graph.size()));
+  for (Handle vertex = 0; vertex < graph.size(); ++vertex) {
+    const Node& node = graph.node(vertex);
+    Beneath& own = all[vertex];
+    if (const auto* tensor = node.as<Node::Parameter>();
+        tensor && element_count(node.shape) >= min_size) {
+      own = {std::rotl(std::uint64_t{1}, static_cast<int>(tensor->position)),
+             !setting.has_contiguous_rows(tensor->position)};
+    }
+    for (const Handle input : graph.inputs(vertex)) {
+      own.tensors |= all[input].tensors;
+      own.has_columns = own.has_columns || all[input].has_columns;
+    }
+    if (!node.inputs.empty() && own.tensors != 0 && !keeps_rows(node) && !reduces_rows(node))
+      own.has_columns = true;
+  }
+  return all;
+}
+
+std::int64_t row_bytes(const Expr& x) {
+  return x.shape().back() * traits(traits(x.dtype()).compute).bits / 8;
+}
+
+bool sums_large_columns(const Node& node, const Setting& setting) {
+  const auto* reduce = node.as<Node::Reduce>();
+  if (reduce == nullptr || reduce->reducer != ops::Reducer::sum || reduces_rows(node) ||
+      kind_of(node.dtype) != Kind::floating) {
+    return false;
+  }
+  const Expr& x = node.inputs[0];
+  return x.size() >= min_size && x.size() / element_count(node.shape) >= min_extent &&
+         x.size() / x.shape().back() >= min_rows && x.shape().back() >= min_row_length &&
+         row_bytes(x) <= setting.max_summed_row_bytes;
+}
+
+}  // namespace
+
+Graph sum_columns_with_rows(Graph graph, const Setting& setting) {
+  std::vector<Handle> columns, rows;
+  for (Handle vertex = 0; graph.has_any(kinds_of<Node::Reduce>) && vertex < graph.size();
+       ++vertex) {
+    if (sums_large_columns(graph.node(vertex), setting)) columns.push_back(vertex);
+    if (reduces_rows(graph.node(vertex))) rows.push_back(vertex);
+  }
+  if (columns.empty() || rows.empty()) return graph;
+
+  const std::vector<Beneath> all = survey(graph, setting);
+  const auto summed = [&](Handle reduction) { return graph.inputs(reduction)[0]; };
+  // For each shape, the tensors that its rows read, and the column sums that read some of those.
+  std::map<Shape, std::pair<std::uint64_t, int>,
+           std::remove_const_t<decltype(std::ranges::lexicographical_compare)>>
+      families;
+  for (const Handle row : rows) {
+    if (!all[row].has_columns) families[graph.node(summed(row)).shape].first |= all[row].tensors;
+  }
+  std::erase_if(columns, [&](Handle column) {
+    auto& [tensors, count] = families[graph.node(summed(column)).shape];
+    const bool shares =
+        !all[summed(column)].has_columns && (all[summed(column)].tensors & tensors) != 0;
+    count += shares ? 1 : 0;
+    return !shares;
+  });
+
+  return apply_rule(
+      std::move(graph), kinds_of<Node::Reduce>,
+      [&](const Expr& expr, Handle vertex) -> std::optional<Expr> {
+        if (!std::ranges::binary_search(columns, vertex)) return {};
+        const Node& node = node_of(expr);
+        const Expr& x = node.inputs[0];
+        // A longer run leaves less to store, but more totals wait for their siblings.
+        const int run =
+            2 * families[x.shape()].second * row_bytes(x) <= setting.max_summed_row_bytes ? 16 : 8;
+        const std::size_t axis = axis_list(node.as<Node::Reduce>()->axes)[0];
+        Shape shape = x.shape();
+        shape[axis] = ceil_divide(shape[axis], run);
+        return with_inputs(node, {make_node(Node::PartialSums{axis, run}, x.dtype(), shape, {x})});
+      });
+}
+
+}  // namespace fusewise::rewrite

@@ -8,6 +8,7 @@
 #include "cuda/contract/matmul.hpp"
 #include "cuda/map/sweep.hpp"
 #include "cuda/map/tile.hpp"
+#include "cuda/reduce/row_shape.hpp"
 #include "cuda/reduce/rows.hpp"
 #include "cuda/runtime/module.hpp"
 
@@ -23,14 +24,16 @@ class CudaBackend final : public kernel::Backend {
       : index_(index), chip_(chip), compiler_(compiler) {}
 
   ir::Natives natives(Precision precision) const override {
-    ir::Natives natives{Primitive::from_float16, Primitive::to_float16, Primitive::reciprocal,
-                        Primitive::moderate_sqrt, Primitive::multiply_low_halves};
+    ir::Natives natives{Primitive::from_float16,        Primitive::to_float16,
+                        Primitive::reciprocal,          Primitive::moderate_sqrt,
+                        Primitive::multiply_low_halves, Primitive::stored_constant};
     if (chip_.architecture >= ampere) {
       for (const Primitive primitive :
            {Primitive::to_bfloat16, Primitive::minimum, Primitive::maximum}) {
         natives.add(primitive);
       }
     }
+    if (chip_.architecture >= hopper) natives.add(Primitive::to_saturated_e4m3);
     if (precision == Precision::fast) {
       for (const Primitive primitive :
            {Primitive::approximate_exp2, Primitive::approximate_log2,
@@ -46,6 +49,15 @@ class CudaBackend final : public kernel::Backend {
   /// What a register holds, and a shuffle moves.
   int min_slot_bits() const override { return 32; }
   bool raises_faults_at_once() const override { return false; }
+  /// What the chip computes in the two microseconds that a small kernel takes.
+  std::int64_t kernel_cost() const override { return std::int64_t{chip_.multiprocessors} << 19; }
+  int max_cost_of_taps() const override { return 96; }
+  kernel::Sharing sharing() const override { return {.max_operands = 48, .of_taps = true}; }
+  /// Shared memory holds three or four such rows, and their padding.
+  std::int64_t max_summed_row_bytes() const override {
+    return chip_.shared_bytes >= 160 << 10 ? 32 << 10 : 0;
+  }
+  bool takes_outer_reduced(const kernel::Loop& loop) const override { return suits_rows(loop); }
 
   std::unique_ptr<kernel::Schedule> schedule(kernel::Loop loop,
                                              const kernel::Nest& nest) const override {

@@ -11,9 +11,16 @@ namespace {
 using kernel::Operand;
 using kernel::Role;
 
-/// Bounds the code of a thread, and so the time to compile it.
-constexpr int max_cost_per_thread = 768;
-constexpr int max_fields_per_thread = 96;
+Access access_of_indexed_rows(const kernel::Loop& loop, const Operand& offset, std::size_t axis,
+                              int lanes) {
+  const int bytes = lanes * offset.indexed_bytes;
+  bool is_aligned = offset.strides[axis] == offset.indexed_bytes &&
+                    loop.extents[axis] % lanes == 0 && offset.indexed_alignment % bytes == 0 &&
+                    offset.address % bytes == 0;
+  for (std::size_t other = 0; other < loop.rank(); ++other)
+    is_aligned = is_aligned && (other == axis || offset.strides[other] % bytes == 0);
+  return is_aligned ? Access::vector : Access::strided;
+}
 
 }  // namespace
 
@@ -47,6 +54,7 @@ Access choose_access(const kernel::Loop& loop, const Operand& operand, std::size
                      int lanes) {
   const std::int64_t stride = operand.strides[axis];
   if (stride == 0 || (operand.repeat > 1 && axis == loop.reduced)) return Access::broadcast;
+  if (operand.indexed_bytes != 0) return access_of_indexed_rows(loop, operand, axis, lanes);
   const bool is_reversed = stride == -1 && lanes > 1;
   if (stride != operand.fields && !is_reversed) return Access::strided;
 
@@ -63,20 +71,25 @@ Access choose_access(const kernel::Loop& loop, const Operand& operand, std::size
 }
 
 bool is_bulk(const kernel::Loop& loop, const Operand& operand) {
-  return operand.role == Role::store || 16 * loop.bytes_of(operand) >= loop.bytes();
+  return operand.role == Role::store || operand.indexed_bytes != 0 ||
+         16 * loop.bytes_of(operand) >= loop.bytes();
 }
 
 int max_positions_per_thread(const kernel::Loop& loop) {
   int fields = 0;
   for (const Operand& operand : loop.operands) {
-    if (!loop.is_per_row(operand)) fields += operand.fields * std::max(operand.bits / 32, 1);
+    if (loop.is_per_row(operand) || (!loop.reduced && operand.strides.back() == 0)) continue;
+    fields += operand.indexed_bytes != 0 ? 1 : operand.fields * std::max(operand.bits / 32, 1);
   }
-  const int most = std::min(max_cost_per_thread / std::max(loop.cost, 1),
+  // Much of the cost of indexing rows is in addresses, which the lanes share.
+  const bool indexes_rows = std::ranges::any_of(loop.operands, &Operand::indexed_bytes);
+  const int most = std::min((indexes_rows ? 2 : 1) * max_cost_per_thread / std::max(loop.cost, 1),
                             max_fields_per_thread / std::max(fields, 1));
   return static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max(most, 1))));
 }
 
 int widest_lanes(const Operand& operand) {
+  if (operand.indexed_bytes != 0) return vector_bytes / operand.indexed_bytes;
   return std::max(8 * vector_bytes / (operand.bits * (operand.fields & -operand.fields)), 1);
 }
 

@@ -24,6 +24,10 @@ std::string_view name_of(Access access);
 void print_access_enum(CudaText& text);
 
 inline constexpr int vector_bytes = 16;
+/// Bounds the code of a thread, and so the time to compile it.
+inline constexpr int max_cost_per_thread = 768;
+/// Of its operands, what a thread holds in registers.
+inline constexpr int max_fields_per_thread = 96;
 
 constexpr bool is_vector(Access access) { return access <= Access::reversed_vector; }
 

@@ -85,7 +85,7 @@ class Arguments {
   bool has_workspace_;
   int index_bits_;
   /// Not a vector, since every eager call makes a schedule.
-  std::array<Field, 16> fields_;
+  std::array<Field, 17> fields_;
   std::size_t field_count_ = 0;
   /// The values of `fields_` in the first stage, and those that later stages replace.
   std::vector<std::uint64_t> words_;

@@ -92,6 +92,12 @@ FW_INLINE Port load_with_line(const char* address) {
   return value;
 }
 
+/// The taps of a stencil name the same strides, so that the compiler finds their offsets once.
+template <int id>
+FW_INLINE const i64* strides_of(const Arguments& arguments) {
+  return arguments.strides[operands[id].rereads < 0 ? id : operands[id].rereads];
+}
+
 /// The elements of operand `id` at `lanes` consecutive positions, in registers. Strides and offsets
 /// count fields. A load of an output, or a store of an input, does nothing.
 template <int id, int lanes, bool fetches_lines = false>
@@ -172,7 +178,11 @@ class Fragment {
   }
 
   FW_INLINE void to_ports(int lane, Port* ports) const {
-    if constexpr (role != Role::store) {
+    if constexpr (constexpr int bytes = operands[id].indexed_vector_bytes;
+                  bytes != 0 && lanes > 1) {
+      // The mask changes nothing, but shows the compiler that the lanes share a vector.
+      ports[first_port] = (get(0) & -bytes) | lane * (bytes / lanes);
+    } else if constexpr (role != Role::store) {
 #pragma unroll
       for (int field = 0; field < fields; ++field)
         ports[first_port + field] = get(slot(lane) + field);
@@ -187,14 +197,20 @@ class Fragment {
     }
   }
 
- private:
-  static FW_INLINE int slot(int lane) {
-    return access == Access::broadcast ? 0 : (is_reversed ? lanes - 1 - lane : lane) * fields;
-  }
-
   FW_INLINE Port get(int i) const {
     if constexpr (slot_bits == 64) return join_halves(words_[2 * i], words_[2 * i + 1]);
     return word(i * slot_bits / 32) >> i * slot_bits % 32 & ~0ULL >> (64 - slot_bits);
+  }
+
+  /// For elements of 32 or 64 bits.
+  FW_INLINE void replace(int i, Port value) {
+    if constexpr (slot_bits == 32) words_[i] = 0;
+    put(i, value);
+  }
+
+ private:
+  static FW_INLINE int slot(int lane) {
+    return access == Access::broadcast ? 0 : (is_reversed ? lanes - 1 - lane : lane) * fields;
   }
 
   FW_INLINE u32 word(int i) const {
@@ -244,3 +260,35 @@ class Fragment {
   /// The bytes of the first word that precede a shifted operand.
   int skew_ = 0;
 };
+
+/// Runs a program at each of a thread's lanes. `load(lane, ports)` fills the ports and says whether
+/// the lane is in bounds, and `store(lane, ports)` takes the results.
+///
+/// A branch to a rare block in each lane would keep the lanes from overlapping, and would be
+/// compiled for each. So they all skip those blocks, and if one should not have, all run again.
+template <class Code, int lanes, class Load, class Store>
+FW_INLINE void run_lanes(const u64* scalars, Load load, Store store) {
+  Effects effects;
+  Port ports[lanes][port_count];
+  bool has_skipped = false;
+#pragma unroll
+  for (int lane = 0; lane < lanes; ++lane) {
+    const bool in_bounds = load(lane, ports[lane]);
+    has_skipped |=
+        Code::template run<Code::has_side_exit>(ports[lane], scalars, effects, in_bounds) &
+        in_bounds;
+    if constexpr (!Code::has_side_exit) store(lane, ports[lane]);
+  }
+  if constexpr (Code::has_side_exit) {
+    if (__builtin_expect(has_skipped, false)) {
+#pragma unroll
+      for (int lane = 0; lane < lanes; ++lane) {
+        Port inputs[port_count];
+        const bool in_bounds = load(lane, inputs);
+        Code::run_rare(inputs, ports[lane], scalars, in_bounds);
+      }
+    }
+#pragma unroll
+    for (int lane = 0; lane < lanes; ++lane) store(lane, ports[lane]);
+  }
+}

@@ -11,3 +11,6 @@ FW_INLINE const Arguments& find_loop(const GroupedLaunch& launch, u32& block) {
   block -= launch.first_blocks[loop];
   return launch.loops[loop];
 }
+
+/// Blocks start in the order of their numbers. To run a loop backwards, `first` is its last.
+FW_INLINE u32 count_from(u32 first, u32 block) { return first == 0 ? block : first - block; }

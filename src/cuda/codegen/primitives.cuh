@@ -24,7 +24,7 @@ FW_INLINE To bit_cast(From from) {
 }
 
 /// With programmatic dependent launch, a kernel may start while the one before it in its stream
-/// still runs. So each calls this before it touches global memory.
+/// still runs. So each calls this before it touches global memory, and as late as it can.
 FW_INLINE void grid_dependency_sync() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -48,6 +48,12 @@ FW_UNARY(float, approximate_reciprocal, float, "rcp.approx.ftz.f32", "f", "f")
 FW_UNARY(float, approximate_rsqrt, float, "rsqrt.approx.f32", "f", "f")
 FW_UNARY(float, rsqrt_of_normal, float, "rsqrt.approx.ftz.f32", "f", "f")
 FW_UNARY(float, approximate_tanh, float, "tanh.approx.f32", "f", "f")
+
+FW_INLINE u16 to_saturated_e4m3(float x) {
+  u16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, 0f00000000, %1;" : "=h"(pair) : "f"(x));
+  return pair;
+}
 
 FW_INLINE float minimum(float a, float b) {
   float least;
@@ -80,16 +86,15 @@ FW_INLINE float moderate_sqrt(float x) {
   return fma(fma(-estimate, estimate, x), 0.5F * inverse, estimate);
 }
 
-template <class T>
-FW_INLINE T fetch(u64 address) {
-  return address != 0 ? __ldg(reinterpret_cast<const T*>(address)) : 0;
-}
-
-/// Collects the faults of a thread's lanes, and its destructor writes the last as a `Fault`. Lanes
-/// that share an index then share one test.
-class Faults {
+/// Collects what a thread's lanes write beside their operands, so that they write it together. Its
+/// destructor writes the last fault as a `Fault`, and lanes that share an index share one test.
+class Effects {
  public:
-  FW_INLINE void note_if(bool is_bad, u64 address, i64 index, i64 extent) {
+  /// For each of the first scatters, the vector that the lanes are filling.
+  static constexpr int max_scattered = 4;
+  u32 scattered[max_scattered][4] = {};
+
+  FW_INLINE void note_fault_if(bool is_bad, u64 address, i64 index, i64 extent) {
     has_any_ |= is_bad;
     address_ = address;
     index_ = is_bad ? index : index_;
@@ -97,7 +102,7 @@ class Faults {
   }
 
   // The store clobbers nothing that a kernel reads, so loads and stores may move past it.
-  FW_INLINE ~Faults() {
+  FW_INLINE ~Effects() {
     if (!has_any_) return;
     asm volatile("st.volatile.global.v2.b64 [%0], {%1, %2};" ::"l"(address_), "l"(index_),
                  "l"(extent_));

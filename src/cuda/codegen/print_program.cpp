@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 #include <utility>
 
 #include "core/dtype_traits.hpp"
@@ -26,7 +27,6 @@ std::string bits_name(DType type) { return fmt::format("u{}", traits(type).bits)
 std::string_view pattern(Primitive primitive) {
   switch (primitive) {
       // clang-format off
-    case Primitive::fetch:         return "fetch<{3}>({0})";
     case Primitive::add:           return "{4}({0}) + {4}({1})";
     case Primitive::subtract:      return "{4}({0}) - {4}({1})";
     case Primitive::multiply:      return "{4}({0}) * {4}({1})";
@@ -55,6 +55,7 @@ std::string_view pattern(Primitive primitive) {
     case Primitive::from_float16:  return "from_float16({0})";
     case Primitive::to_float16:    return "to_float16({0})";
     case Primitive::to_bfloat16:   return "to_bfloat16({0})";
+    case Primitive::to_saturated_e4m3: return "to_saturated_e4m3({0})";
     case Primitive::minimum:       return "minimum({0}, {1})";
     case Primitive::maximum:       return "maximum({0}, {1})";
     case Primitive::reciprocal:    return "reciprocal({0})";
@@ -71,7 +72,11 @@ std::string_view pattern(Primitive primitive) {
   }
 }
 
-std::string expression(const Instruction& instruction) {
+int port_or_none(const ir::Program& program, ir::Id value) {
+  return static_cast<int>(program.port_of(value).value_or(-1));
+}
+
+std::string expression(const ir::Program& program, const Instruction& instruction) {
   const DType type = instruction.type;
   const auto input = [&](std::size_t i) { return fmt::format("v{}", instruction.inputs[i]); };
   const auto from_bits = [&](const std::string& bits) {
@@ -80,10 +85,15 @@ std::string expression(const Instruction& instruction) {
   switch (instruction.primitive) {
     case Primitive::constant:
       return from_bits(fmt::format("{:#x}", instruction.immediate));
+    case Primitive::stored_constant:
+      return from_bits(fmt::format("constant_{:x}", instruction.immediate));
     case Primitive::argument:
       return fmt::format("scalars[{}]", instruction.immediate);
     case Primitive::load:
       return fmt::format("ports[{}]", instruction.immediate);
+    case Primitive::fetch:
+      return fmt::format("fetch<{}, {}>({}, {}, in_bounds)", type_name(type),
+                         port_or_none(program, instruction.inputs[1]), input(0), input(1));
     case Primitive::lookup:
       return from_bits(fmt::format("table{}[{}]", instruction.immediate, input(0)));
     default:
@@ -94,6 +104,58 @@ std::string expression(const Instruction& instruction) {
   }
 }
 
+/// A vector that is computed twice must have had no effect the first time.
+bool has_side_exit(const ir::Program& program) {
+  return program.scatters.empty() && program.reports.empty() &&
+         std::ranges::any_of(program.instructions, &Instruction::begins_side_exit);
+}
+
+void print_code(CudaText& text, const ir::Program& program) {
+  std::string parameters, arguments, inputs, results, outputs;
+  for (const Instruction& instruction : program.instructions) {
+    if (instruction.primitive != Primitive::load) continue;
+    parameters += fmt::format(", Port port{}", instruction.immediate);
+    arguments += fmt::format(", from[{}]", instruction.immediate);
+    inputs += fmt::format("  ports[{0}] = port{0};\n", instruction.immediate);
+  }
+  for (std::size_t i = 0; i < program.stores.size(); ++i) {
+    results += fmt::format("ports[{}], ", program.stores[i].port);
+    outputs += fmt::format("    to[{}] = results.ports[{}];\n", program.stores[i].port, i);
+  }
+  if (has_side_exit(program)) {
+    text.add(R"(
+struct Results {{
+  Port ports[{}];
+}};
+static __device__ __noinline__ Results compute_rare(const u64* scalars, bool in_bounds{}) {{
+  Port ports[port_count + 1];
+{}  Effects none;
+  compute(ports, scalars, none, in_bounds, false);
+  return {{{{{}}}}};
+}}
+)",
+             program.stores.size(), parameters, inputs, results);
+  }
+  text.add(R"(
+struct Code {{
+  static constexpr bool has_side_exit = {};
+  template <bool skips_rare = false>
+  static FW_INLINE bool run(Port* ports, const u64* scalars, Effects& effects, bool in_bounds) {{
+    return compute(ports, scalars, effects, in_bounds, skips_rare);
+  }}
+)",
+           has_side_exit(program));
+  if (has_side_exit(program)) {
+    text.add(
+        R"(  static FW_INLINE void run_rare(const Port* from, Port* to, const u64* scalars, bool in_bounds) {{
+    const Results results = compute_rare(scalars, in_bounds{});
+{}  }}
+)",
+        arguments, outputs);
+  }
+  text.add("}};\n");
+}
+
 }  // namespace
 
 void print_program(CudaText& text, const ir::Program& program) {
@@ -102,10 +164,20 @@ void print_program(CudaText& text, const ir::Program& program) {
     for (const std::uint64_t entry : program.tables[i].entries) text.add("{:#x}, ", entry);
     text.add("}};\n");
   }
+  std::set<std::uint64_t> stored;
+  for (const Instruction& instruction : program.instructions) {
+    // Were it const, the compiler would put it back into the instructions.
+    if (instruction.primitive == Primitive::stored_constant &&
+        stored.insert(instruction.immediate).second)
+      text.add("__constant__ u64 constant_{0:x} = {0:#x};\n", instruction.immediate);
+  }
 
-  text.add(
-      "\nFW_INLINE void compute(Port* ports, const u64* scalars, Faults& faults, bool in_bounds) "
-      "{{\n");
+  // In a template, NVRTC would take exponential time over the constants.
+  text.add(R"(
+FW_INLINE bool compute(Port* ports, const u64* scalars, Effects& effects, bool in_bounds,
+                       bool skips_rare) {{
+  bool has_skipped = false;
+)");
   const std::vector<Instruction>& instructions = program.instructions;
   for (std::size_t id = 0; id < instructions.size(); ++id) {
     const Instruction& instruction = instructions[id];
@@ -114,30 +186,37 @@ void print_program(CudaText& text, const ir::Program& program) {
       const auto end = std::ranges::find_if(instructions, [&](const Instruction& other) {
         return other.primitive == Primitive::end_rare && std::cmp_equal(other.inputs[0], id);
       });
-      text.add("  {} v{} = v{};\n  if (__builtin_expect(v{}, false)) {{\n", type_name(end->type),
-               end - instructions.begin(), end->inputs[2], a);
+      text.add("  {} v{} = v{};\n", type_name(end->type), end - instructions.begin(),
+               end->inputs[2]);
+      const bool may_skip = instruction.begins_side_exit();
+      if (may_skip) text.add("  has_skipped |= skips_rare && v{};\n", a);
+      text.add("  if ({}__builtin_expect(v{}, false)) {{\n", may_skip ? "!skips_rare && " : "", a);
     } else if (instruction.primitive == Primitive::end_rare) {
       text.add("  v{} = v{};\n  }}\n", id, b);
     } else {
-      text.add("  const {} v{} = {};\n", type_name(instruction.type), id, expression(instruction));
+      text.add("  const {} v{} = {};\n", type_name(instruction.type), id,
+               expression(program, instruction));
     }
   }
   for (const ir::Store& store : program.stores) {
     text.add("  ports[{}] = v{};\n", store.port, store.value);
   }
-  for (const auto [kind, address, value] : program.scatters) {
-    constexpr std::array<std::string_view, 3> writes{"*{} = v{}", "atomicMax({}, v{})",
-                                                     "atomicXor({}, v{})"};
-    const std::string pointer =
-        fmt::format("reinterpret_cast<{}*>(v{})", type_name(instructions[value].type), address);
-    text.add("  if (v{} != 0) {};\n", address,
-             fmt::format(fmt::runtime(writes[static_cast<std::size_t>(kind)]), pointer, value));
+  for (int number = 0; const auto [kind, address, offset, value] : program.scatters) {
+    if (kind == ir::Scatter::Kind::store) {
+      text.add("  scatter<{}, {}>(v{}, v{}, v{}, effects, in_bounds);\n",
+               port_or_none(program, offset), number++, address, offset, value);
+    } else {
+      text.add("  if (in_bounds && v{0} != 0) {1}(reinterpret_cast<u32*>(v{0} + v{2}), v{3});\n",
+               address, kind == ir::Scatter::Kind::maximum ? "atomicMax" : "atomicXor", offset,
+               value);
+    }
   }
   for (const auto [condition, address, index, extent] : program.reports) {
-    text.add("  faults.note_if(in_bounds & v{}, v{}, v{}, v{});\n", condition, address, index,
-             extent);
+    text.add("  effects.note_fault_if(in_bounds & v{}, v{}, v{}, v{});\n", condition, address,
+             index, extent);
   }
-  text.add("}}\n");
+  text.add("  return has_skipped;\n}}\n");
+  print_code(text, program);
 }
 
 }  // namespace fusewise::gpu

@@ -5,9 +5,9 @@
 
 namespace fusewise::gpu {
 
-/// Defines `compute(Port* ports, const u64* scalars, Faults& faults, bool in_bounds)`, which
-/// runs a program at one position. Past the end of the loop `in_bounds` is false, and it notes no
-/// fault.
+/// Defines `Code`, whose `run(ports, scalars, effects, in_bounds)` runs a program at one position.
+/// Past the end of the loop `in_bounds` is false, and it touches no memory and notes no fault. The
+/// other members are for `run_lanes` in fragment.cuh.
 void print_program(CudaText& text, const ir::Program& program);
 
 }  // namespace fusewise::gpu

@@ -17,6 +17,9 @@ constexpr std::string_view primitives_source =
 constexpr std::string_view fragment_source =
 #include "fragment.cuh.inc"
     ;
+constexpr std::string_view indexed_source =
+#include "indexed.cuh.inc"
+    ;
 constexpr std::string_view launch_source =
 #include "grouped_launch.cuh.inc"
     ;
@@ -50,6 +53,15 @@ void Skeleton::define(const char* name, std::int64_t value) {
   constants_.emplace_back(name, static_cast<int>(value));
 }
 
+void Skeleton::add_operand(OperandClass layout, int lanes) {
+  const int bytes = loop().operands[operands_.size()].indexed_bytes;
+  if (bytes != 0 && layout.access == Access::vector) {
+    layout.access = Access::strided;  // The offsets themselves are not in memory.
+    if (lanes > 1) layout.indexed_vector_bytes = static_cast<std::uint8_t>(lanes * bytes);
+  }
+  operands_.push_back(layout);
+}
+
 Arguments& Skeleton::define_launch(std::int64_t blocks, std::int64_t positions) {
   blocks_ = blocks;
   for (const Operand& operand : loop().operands)
@@ -65,14 +77,17 @@ void Skeleton::add_class(Key& key) const {
           static_cast<std::uint16_t>(arguments_->word_count(0)));
   for (const auto& [name, value] : constants_) key.add(value);
   for (const OperandClass operand : operands_) key.add(operand);
+  for (const Operand& operand : loop().operands) key.add(operand.rereads, operand.summed_rows);
 }
 
 std::string Skeleton::describe() const {
   std::string text = fmt::format("{}, {}-bit indices", name_, index_bits_);
   for (const auto& [name, value] : constants_) text += fmt::format(", {} {}", name, value);
   for (std::size_t i = 0; i < operands_.size(); ++i) {
-    text +=
-        (i == 0 ? "; " : ", ") + kernel::describe(loop().operands[i], name_of(operands_[i].access));
+    text += (i == 0 ? "; " : ", ") +
+            kernel::describe(loop().operands[i],
+                             name_of(operands_[i].indexed_vector_bytes != 0 ? Access::vector
+                                                                            : operands_[i].access));
   }
   return text;
 }
@@ -92,12 +107,16 @@ void Skeleton::print_operands(CudaText& text) const {
     table.push_back({Cell::enumerator("Role", "role", name_of(operand.role)),
                      Cell::integer("bits", operand.bits), Cell::integer("fields", operand.fields),
                      Cell::integer("first_port", ports), Cell::integer("repeat", operand.repeat),
+                     Cell::integer("rereads", operand.rereads),
+                     Cell::flag("is_summed", operand.summed_rows > 1),
                      Cell::enumerator("Access", "access", name_of(layout.access)),
                      Cell::flag("is_step_invariant", layout.is_step_invariant),
                      Cell::integer("mode", layout.mode),
                      Cell::integer("broadcast_modes", layout.broadcast_modes),
                      Cell::flag("is_prefetched", layout.is_prefetched),
-                     Cell::flag("is_aligned_index", layout.is_aligned_index)});
+                     Cell::flag("packs_steps", layout.packs_steps),
+                     Cell::flag("is_aligned_index", layout.is_aligned_index),
+                     Cell::integer("indexed_vector_bytes", layout.indexed_vector_bytes)});
     ports += operand.fields;
     widest = std::max(widest, operand.bits);
   }
@@ -111,6 +130,8 @@ void Skeleton::print_operands(CudaText& text) const {
            name_of(Role::index));
   print_access_enum(text);
   text.add_table("Operand", "operands", table);
+  if (std::ranges::find(loop().operands, Role::index, &Operand::role) != loop().operands.end())
+    text.add("{}", indexed_source);
 }
 
 std::string Skeleton::print(std::span<const ir::Program> programs, std::size_t scalar_words) const {

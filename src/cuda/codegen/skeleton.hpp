@@ -21,8 +21,12 @@ struct OperandClass {
   std::uint8_t broadcast_modes = 0;
   /// For rows: whether it is worth prefetching into L2.
   bool is_prefetched = false;
+  /// Across rows, for an operand that the lanes share: whether 16 bytes hold several steps of it.
+  bool packs_steps = false;
   /// For an epilogue: whether it is an index whose vectors start at multiples of the lanes.
   bool is_aligned_index = false;
+  /// For an offset into indexed rows: the bytes that a thread moves as one vector, or 0.
+  std::uint8_t indexed_vector_bytes = 0;
 };
 
 /// What the skeletons share on the host. Each defines its layout class, and then its launch.
@@ -43,7 +47,8 @@ class Skeleton : public kernel::Schedule {
 
   /// Defines a constant for the skeleton's source.
   void define(const char* name, std::int64_t value);
-  void add_operand(OperandClass operand) { operands_.push_back(operand); }
+  /// Given the `lanes` of a thread, it also moves indexed rows in vectors.
+  void add_operand(OperandClass layout, int lanes = 1);
   /// Returns the arguments, for the skeleton to add its fields to. `positions` bounds what the
   /// kernel counts up to.
   Arguments& define_launch(std::int64_t blocks, std::int64_t positions);

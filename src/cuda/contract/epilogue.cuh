@@ -153,13 +153,13 @@ class Epilogue<Ids<id...>> : OperandIterator<id>... {
     for (int step = 0; step < steps; ++step, coord.row += step_rows) {
       const bool in_bounds =
           coord.row < u32(arguments_.rows) && coord.column < u32(arguments_.columns);
-      Faults faults;
+      Effects effects;
 #pragma unroll
       for (int lane = 0; lane < lanes; ++lane) {
         Port ports[port_count + 1];
         ports[port_count] = accumulators[step][lane];
         (OperandIterator<id>::at(step).to_ports(lane, ports), ...);
-        compute(ports, arguments_.scalars, faults, in_bounds);
+        Code::run(ports, arguments_.scalars, effects, in_bounds);
         (OperandIterator<id>::at(step).from_ports(lane, ports), ...);
       }
       if (in_bounds) (OperandIterator<id>::store(step, coord), ...);

@@ -45,18 +45,25 @@ int choose_lanes(const Loop& loop) {
 int choose_steps(const Loop& loop, int lanes) {
   int loaded_bits = 0, stored_bits = 0;
   for (const Operand& operand : loop.operands) {
-    if (!is_bulk(loop, operand)) continue;
-    (operand.role == Role::store ? stored_bits : loaded_bits) +=
-        lanes * operand.fields * operand.bits;
+    if (!is_bulk(loop, operand) || operand.rereads >= 0) continue;
+    (operand.role == Role::store ? stored_bits : loaded_bits) += lanes * operand.moved_bits();
   }
   // Where arithmetic is the limit, more steps spread the cost of finding a position.
   const bool is_heavy = 8 * lanes * loop.cost >= 5 * (loaded_bits + stored_bits);
-  const int bits_in_flight = 8 * (is_heavy ? 64 : 16);
+  // The taps of a stencil take registers, and so leave room for fewer threads.
+  const bool has_taps = std::ranges::max(loop.operands, {}, &Operand::rereads).rereads >= 0;
+  const int bits_in_flight = 8 * (has_taps ? 32 : is_heavy ? 64 : 16);
   const auto wanted = static_cast<unsigned>(
-      ceil_divide(bits_in_flight, loaded_bits != 0 ? loaded_bits : stored_bits));
+      ceil_divide(bits_in_flight, std::max(loaded_bits != 0 ? loaded_bits : stored_bits, 4)));
 
-  return std::min(
-      {static_cast<int>(std::bit_ceil(wanted)), max_positions_per_thread(loop) / lanes, 16});
+  // An operand that the lanes share still takes a register for each step.
+  const std::int64_t moving = std::ranges::count_if(loop.operands, [&](const Operand& operand) {
+    return std::ranges::any_of(operand.strides, std::identity());
+  });
+  const unsigned most = std::bit_floor(
+      std::clamp<unsigned>(max_fields_per_thread / std::max<std::int64_t>(moving, 1), 1, 16));
+  return std::min(static_cast<int>(std::min(std::bit_ceil(wanted), most)),
+                  max_positions_per_thread(loop) / lanes);
 }
 
 std::int64_t threads_along(const Loop& loop, std::size_t axis, std::int64_t extent, int steps) {
@@ -73,7 +80,8 @@ std::size_t choose_sweep_axis(const Loop& loop, int lanes, int steps) {
     const auto slots = static_cast<double>(threads_along(loop, axis, extent, steps) * steps);
     double score = static_cast<double>(extent) / std::max(slots, 1.0);
     for (const Operand& operand : loop.operands) {
-      if (operand.strides[axis] == 0 && operand.strides.back() != 0) score *= 1.25;
+      if (operand.strides[axis] == 0)
+        score *= operand.strides.back() != 0 ? 1.25 : lanes == 1 ? 1.05 : 1;
       if (crossing_axis(loop, operand, 512) == axis) score *= 1.5;
     }
     // An outer axis must be clearly better, since it spreads a block over more of the memory.
@@ -94,7 +102,8 @@ class Sweep final : public Skeleton {
     define("sweep_axis", static_cast<std::int64_t>(sweep_axis));
     for (const Operand& operand : loop().operands) {
       add_operand({.access = choose_access(loop(), operand, loop().inner(), lanes),
-                   .is_step_invariant = operand.strides[sweep_axis] == 0});
+                   .is_step_invariant = operand.strides[sweep_axis] == 0},
+                  lanes);
     }
 
     Shape threads = loop().extents;
@@ -105,8 +114,9 @@ class Sweep final : public Skeleton {
     threads.back() += loop().extents.back() % lanes;
     const std::int64_t total = element_count(threads);
 
-    Arguments& arguments =
-        define_launch(ceil_divide(total, block_threads), std::max(total, loop().size()));
+    const std::int64_t blocks = ceil_divide(total, block_threads);
+    Arguments& arguments = define_launch(blocks, std::max(total, loop().size()));
+    arguments.add("first_block", loop().runs_backwards ? blocks - 1 : 0);
     arguments.add("threads", total);
     // In vectors, if it is the inner axis.
     arguments.add("sweep_extent", sweep_extent);
@@ -120,6 +130,7 @@ class Sweep final : public Skeleton {
     arguments.add_strides(loop().operands, std::span(axes).first(loop().rank()));
   }
 
+  bool ends_backwards() const override { return loop().runs_backwards; }
   int sharing_class() const override { return 1; }
 
  private:

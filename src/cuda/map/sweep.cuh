@@ -5,6 +5,9 @@
 constexpr int inner = rank - 1;
 /// Along the inner axis a warp's steps interleave, so that each is one unbroken access.
 constexpr int step_length = sweep_axis == inner ? 32 : 1;
+/// Whether to find the addresses while the kernel before still runs. Many would take too many
+/// registers.
+constexpr bool syncs_late = operand_count <= 8;
 
 template <int id, int width, int length>
 struct OperandIterator {
@@ -19,7 +22,7 @@ struct OperandIterator {
   static constexpr bool is_invariant = operands[id].is_step_invariant;
 
   FW_INLINE OperandIterator(const Arguments& arguments, const Index* position) {
-    const i64* strides = arguments.strides[id];
+    const i64* strides = strides_of<id>(arguments);
     lane_stride = OperandFragment::lane_stride(strides[inner]);
     step_stride =
         sweep_axis == inner ? lane_stride * step_length * width : Index(strides[sweep_axis]);
@@ -49,6 +52,7 @@ struct OperandIterator {
 /// before the first is used.
 template <int width, int length, class... Iterators>
 FW_INLINE void take_steps(const Arguments& arguments, Index remaining, Iterators... iterators) {
+  if constexpr (syncs_late) grid_dependency_sync();
 #pragma unroll
   for (int step = 0; step < length; ++step) {
     (iterators.load(step, step == 0 || step * step_length < remaining), ...);
@@ -56,14 +60,13 @@ FW_INLINE void take_steps(const Arguments& arguments, Index remaining, Iterators
 
 #pragma unroll
   for (int step = 0; step < length; ++step) {
-    Faults faults;
-#pragma unroll
-    for (int lane = 0; lane < width; ++lane) {
-      Port ports[port_count];
-      (iterators.at(step).to_ports(lane, ports), ...);
-      compute(ports, arguments.scalars, faults, step == 0 || step * step_length < remaining);
-      (iterators.at(step).from_ports(lane, ports), ...);
-    }
+    run_lanes<Code, width>(
+        arguments.scalars,
+        [&](int lane, Port* ports) {
+          (iterators.at(step).to_ports(lane, ports), ...);
+          return step == 0 || step * step_length < remaining;
+        },
+        [&](int lane, const Port* ports) { (iterators.at(step).from_ports(lane, ports), ...); });
     (iterators.store(step, step == 0 || step * step_length < remaining), ...);
   }
 }
@@ -101,6 +104,6 @@ extern "C" __global__ void __launch_bounds__(block_threads)
     kernel(const __grid_constant__ GroupedLaunch launch) {
   u32 block = blockIdx.x;
   const Arguments& arguments = find_loop(launch, block);
-  grid_dependency_sync();
-  run(arguments, block, OperandIds{});
+  if constexpr (!syncs_late) grid_dependency_sync();
+  run(arguments, count_from(arguments.first_block, block), OperandIds{});
 }

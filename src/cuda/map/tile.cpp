@@ -29,6 +29,12 @@ int bytes_of_fields(const Operand& operand) {
 }
 
 std::optional<std::size_t> transposed_axis(const Loop& loop, const Operand& operand) {
+  // Elements this near share sectors, and several taps would each be staged.
+  const bool has_taps = std::ranges::any_of(loop.operands, [&](const Operand& other) {
+    return other.rereads >= 0 && other.anchor == operand.anchor;
+  });
+  if (has_taps && std::abs(operand.strides.back()) * operand.bits <= 8 * vector_bytes)
+    return std::nullopt;
   // Runs of a whole sector are read as well where they are.
   return operand.fields == 1 ? crossing_axis(loop, operand, sector_bytes) : std::nullopt;
 }

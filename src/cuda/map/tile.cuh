@@ -264,14 +264,13 @@ FW_INLINE void run_tile(const Arguments& arguments, const Tile& tile,
   if (tile.is_active<0>()) {
 #pragma unroll
     for (int pass = 0; pass < passes<0>; ++pass) {
-      Faults faults;
-#pragma unroll
-      for (int lane = 0; lane < lanes0; ++lane) {
-        Port ports[port_count];
-        (tile_operands.to_ports(pass, lane, ports), ...);
-        compute(ports, arguments.scalars, faults, tile.contains(point_at<0>(pass)));
-        (tile_operands.from_ports(pass, lane, ports), ...);
-      }
+      run_lanes<Code, lanes0>(
+          arguments.scalars,
+          [&](int lane, Port* ports) {
+            (tile_operands.to_ports(pass, lane, ports), ...);
+            return tile.contains(point_at<0>(pass));
+          },
+          [&](int lane, const Port* ports) { (tile_operands.from_ports(pass, lane, ports), ...); });
       (tile_operands.store_directly(pass), ...);
     }
   }
@@ -282,11 +281,11 @@ template <int... id>
 FW_INLINE void run(const Arguments& arguments, Ids<id...>) {
   __shared__ Offsets offsets;
   const Tile tile(arguments, offsets);
+  grid_dependency_sync();
   run_tile(arguments, tile, TileOperand<id>(arguments, tile)...);
 }
 
 extern "C" __global__ void __launch_bounds__(block_threads, resident_blocks)
     kernel(const __grid_constant__ Arguments arguments) {
-  grid_dependency_sync();
   run(arguments, OperandIds{});
 }

@@ -19,9 +19,10 @@ constexpr int max_kept_bytes_per_thread = 128;
 constexpr int max_stack_bytes = 128;
 constexpr int max_threads_that_keep = 512;
 constexpr int max_kept_slots = 8;
-constexpr int max_light_cost = 40;
+constexpr int max_light_cost = 40, min_heavy_cost = 24;
 constexpr int shared_partials_bytes = 16 << 10;
 constexpr int sector_bytes = 32;
+constexpr std::int64_t min_large_size = 1 << 21;
 /// For each thread.
 constexpr int bytes_in_flight_along = 64, bytes_in_flight_across = 128;
 /// For each multiprocessor. With much more, L2 drops some before their use.
@@ -43,12 +44,23 @@ int word_bytes(std::span<const kernel::Slot> slots) {
   return std::ranges::find(slots, 64, &kernel::Slot::bits) != slots.end() ? 8 : 4;
 }
 
-/// Whether a misaligned row of narrow elements is worth cutting from the words around it.
-bool is_shifted(const Loop& loop, const Operand& operand) {
+/// Whether a misaligned vector of narrow elements is worth cutting from the words around it.
+bool is_shifted(const Loop& loop, const Operand& operand, int lanes) {
   return !loop.is_across() && operand.role == kernel::Role::load && operand.fields == 1 &&
          (operand.bits == 8 || operand.bits == 16) &&
-         loop.row_length() * operand.bits > 8 * sector_bytes &&
-         choose_access(loop, operand, loop.inner(), 32 / operand.bits) == Access::adjacent;
+         loop.row_length() * operand.bits > 8 * sector_bytes && lanes * operand.bits >= 32 &&
+         choose_access(loop, operand, loop.inner(), lanes) == Access::adjacent;
+}
+
+int bits_to_count(std::int64_t extent) {
+  return std::bit_width(static_cast<std::uint64_t>(extent - 1));
+}
+
+std::int64_t padded_length(const Loop& loop) {
+  Shape extents = row_extents(loop);
+  for (std::size_t i = 0; i + 1 < extents.size(); ++i)
+    extents[i] = std::int64_t{1} << bits_to_count(extents[i]);
+  return element_count(extents);
 }
 
 class Fitter {
@@ -58,6 +70,7 @@ class Fitter {
         loop_(loop),
         chip_(chip),
         has_one_pass_(nest.usual_count() == 1),
+        reuses_loads_(loop.reuses_loads() && !loop.stores_any(/*per_row=*/false)),
         is_ordered_(std::ranges::any_of(nest.regions, &kernel::Region::is_ordered)),
         accumulator_bytes_(std::max<int>(std::ssize(nest.accumulators()), 1) *
                            shape.accumulator_word_bytes),
@@ -67,15 +80,25 @@ class Fitter {
         max_positions_(max_positions_per_thread(loop)) {
     for (const Operand& operand : loop.operands) {
       element_operands_ += loop.is_per_row(operand) ? 0 : operand.fields;
+      has_indices_ |= operand.role == kernel::Role::index && !loop.is_per_row(operand);
       stores_elements_ |= operand.role == kernel::Role::store && !loop.is_per_row(operand);
-      if (is_bulk_in_rows(loop, operand) && operand.role == kernel::Role::load) {
-        loaded_bits_ += operand.fields * operand.bits;
+      if (is_bulk_in_rows(loop, operand) && operand.role != kernel::Role::store &&
+          operand.rereads < 0) {
+        loaded_bits_ += operand.moved_bits();
       }
     }
     leader_bits_ = loop.leader().fields * loop.leader().bits;
-    if (kept_bytes_ > 0) {
+    for (const Operand& operand : loop.operands) {
+      if (operand.indexed_bytes != 0 && is_bulk_in_rows(loop, operand))
+        leader_bits_ = operand.moved_bits();
+    }
+    if (reuses_loads_ && shape.is_across) {
+      // The lanes share most loads, so only the size of the code limits them.
+      max_positions_ = power_at_most(max_cost_per_thread / loop.cost, 64);
+    } else if (kept_bytes_ > 0) {
       // Each pass holds only some of the operands and of the code.
-      max_positions_ = power_at_most(max_kept_bytes_per_thread / kept_bytes_, 2 * max_positions_);
+      max_positions_ = power_at_most(
+          (is_summed_ ? 3 : 2) * max_kept_bytes_per_thread / 2 / kept_bytes_, 2 * max_positions_);
     } else if (has_one_pass_ && !stores_elements_ && !shape.is_across && leader_bits_ <= 8) {
       // It takes more narrow elements to have enough bytes in flight, and they share registers.
       max_positions_ *= 16 / leader_bits_;
@@ -84,8 +107,15 @@ class Fitter {
 
   void fit() {
     choose_lanes();
-    shape_.rows = loop_.size() / shape_.length / shape_.row_lanes();
+    shape_.rows = loop_.size() / loop_.row_size() / shape_.row_lanes();
+    if (is_summed_)
+      shape_.rows =
+          shape_.rows / loop_.extents[0] * ceil_divide(loop_.extents[0], loop_.summed_rows());
     shape_.is_across ? fit_across() : fit_along();
+    // Large loops repay a kernel that has no steps past the end of a row.
+    if (!shape_.is_across && shape_.tiles == 1 && !shape_.has_gaps &&
+        loop_.size() >= min_large_size)
+      shape_.used_steps = static_cast<int>(ceil_divide(shape_.length, shape_.width * shape_.lanes));
     shape_.partials_per_thread = power_at_most(128 / thread_bytes(), 16);
   }
 
@@ -95,15 +125,17 @@ class Fitter {
     int& lanes = shape_.lanes;
     lanes = std::min(max_positions_, vector_bytes);
     if (shape_.is_across) {
-      lanes = power_at_most((is_ordered_ ? 32 : 64) / accumulator_bytes_, lanes);
+      lanes = power_at_most((is_ordered_ && !reuses_loads_ ? 32 : 64) / accumulator_bytes_, lanes);
+      if (accumulator_bytes_ <= 32) lanes = std::max(lanes, std::min(32 / leader_bits_, 2));
+      if (reuses_loads_) lanes = std::min(lanes, 4);
       lanes = static_cast<int>(std::gcd<std::int64_t>(lanes, loop_.extents.back()));
     }
     for (const Operand& operand : loop_.operands) {
       if (!is_bulk_in_rows(loop_, operand) ||
           choose_access(loop_, operand, loop_.inner(), 1) == Access::broadcast)
         continue;
-      lanes = std::min(lanes, widest_lanes(operand));
-      if (is_shifted(loop_, operand)) continue;
+      if (operand.summed_rows == 1) lanes = std::min(lanes, widest_lanes(operand));
+      if (is_shifted(loop_, operand, 64 / operand.bits)) continue;
       while (lanes > 1 && !is_vector(choose_access(loop_, operand, loop_.inner(), lanes)))
         lanes /= 2;
     }
@@ -112,12 +144,14 @@ class Fitter {
         loop_.leader().strides.back() == 1) {
       lanes = std::max(lanes, power_at_most(64 / leader_bits_, std::min(max_positions_, 4)));
     }
+    if (!shape_.is_across) lanes = power_at_least(loop_.row_length(), lanes);
   }
 
   int most_steps() const { return std::min(max_positions_ / shape_.lanes, max_steps); }
 
   /// Enough for a thread to have `bytes` in flight.
   int steps_for(int bytes) const {
+    if (reuses_loads_) return std::min(most_steps(), shape_.is_across ? 16 : 4);
     return power_at_least(ceil_divide(8 * bytes, std::max(loaded_bits_, 4) * shape_.lanes),
                           most_steps());
   }
@@ -154,8 +188,13 @@ class Fitter {
     const bool rereads = !has_one_pass_ && shape_.rows >= chip_.multiprocessors;
     const bool underfills =
         !rereads && row_bytes > 128 << 10 && shape_.rows < 32 * chip_.multiprocessors;
+    if (is_summed_)
+      shape_.max_partials = std::max(power_at_least(shape_.tiles, 1 << 10), block_warps);
+    if (is_summed_) return set_warps(block_warps);
     if (shape_.tiles <= shape_.max_partials && !underfills) {
-      return set_warps(rereads ? max_block_threads / warp_threads : block_warps);
+      return set_warps(rereads || shape_.rows < 2 * chip_.multiprocessors
+                           ? max_block_threads / warp_threads
+                           : block_warps);
     }
     // A part has no more tiles than shared memory has partial results, and fewer while there are
     // few blocks.
@@ -170,13 +209,20 @@ class Fitter {
   /// A row is one tile, and a warp may take several.
   void fit_short_rows(std::int64_t vectors, int steps) {
     const int padded = power_at_least(vectors, warp_threads * steps);
+    // Few rows take more threads each, to fill the chip.
+    while (steps > 1 && padded / steps < warp_threads &&
+           shape_.rows * (padded / steps) < max_block_threads * chip_.multiprocessors &&
+           loop_.size() >= min_large_size / 8) {
+      steps /= 2;
+    }
     const int vector_bits = shape_.lanes * leader_bits_;
     // A subwarp's accesses should cover a sector, while each thread still has a vector's worth.
     const int covering =
-        std::min(8 * sector_bytes, padded * vector_bits * vector_bits / (8 * vector_bytes));
+        std::min(8 * sector_bytes * (stores_elements_ && vector_bits >= 64 ? 2 : 1),
+                 padded * vector_bits * vector_bits / (8 * vector_bytes));
     shape_.width = power_at_most(std::max(padded / steps, covering / vector_bits),
                                  std::min(padded, warp_threads));
-    shape_.rows_per_block = block_threads / shape_.width;
+    shape_.rows_per_block = (is_summed_ ? warp_threads : block_threads) / shape_.width;
     shape_.row_blocks = ceil_divide(shape_.rows, shape_.rows_per_block);
     shape_.keeps_values = kept_bytes_ > 0;
     set_steps(padded / shape_.width);
@@ -194,20 +240,24 @@ class Fitter {
     // Single elements need long tiles to pay for a warp's own work, if registers allow.
     const int most_short_tiles = shape_.lanes == 1 && element_operands_ <= 2 ? 2 : block_warps;
     if (shape_.tiles > most_short_tiles) set_steps(most_steps());
-    if (shape_.tiles > std::int64_t{chip_.cluster_blocks()} * most_warps) return false;
+    if (shape_.tiles > std::int64_t{is_summed_ ? 1 : chip_.cluster_blocks()} * most_warps)
+      return false;
 
     const int tiles = static_cast<int>(shape_.tiles);
     shape_.keeps_values = true;
-    shape_.subwarps = tiles <= block_warps ? tiles : warps_in_cluster_block(tiles);
+    shape_.subwarps = tiles <= block_warps || is_summed_ ? tiles : warps_in_cluster_block(tiles);
     shape_.cluster_blocks = static_cast<int>(ceil_divide(tiles, shape_.subwarps));
     shape_.max_partials =
         power_at_least(std::max(shape_.cluster_blocks * shape_.subwarps, block_warps), 1 << 10);
     if (tiles > block_warps) shape_.max_threads = shape_.threads();
 
-    // A light formula needs 48 registers, and others get 64.
+    // A light formula needs 48 registers. Others get 64, or 80 if they have 64-bit indices.
     const bool is_light = tiles > block_warps && element_operands_ <= 2 &&
                           loop_.cost <= max_light_cost && shape_.kept_word_bytes == 4;
-    shape_.min_blocks = (is_light ? 1280 : 1024) / shape_.max_threads;
+    shape_.min_blocks = std::max(1, (is_light                     ? 1280
+                                     : has_indices_ || is_summed_ ? 768
+                                                                  : 1024) /
+                                        shape_.max_threads);
     shape_.prefetch_distance =
         ceil_divide(std::int64_t{8} * prefetched_bytes * chip_.multiprocessors,
                     shape_.length * std::max(loaded_bits_, 8));
@@ -223,18 +273,22 @@ class Fitter {
   }
 
   void fit_across() {
-    set_steps(power_at_least(shape_.length, steps_for(bytes_in_flight_across)));
+    set_steps(power_at_least(
+        shape_.length,
+        steps_for(loop_.cost < min_heavy_cost ? bytes_in_flight_across : bytes_in_flight_along)));
     const std::int64_t neighbours = loop_.extents.back() / shape_.lanes;
     // Neighbours that fall to two blocks are fetched by both, which a wider block makes rarer.
     const bool straddles = !std::has_single_bit(static_cast<std::uint64_t>(neighbours));
-    const int wide = power_at_least(std::min(shape_.rows, (straddles ? 4 : 1) * neighbours),
-                                    std::max(run_bytes * 8 / (shape_.lanes * leader_bits_), 1));
+    int run = std::max(run_bytes * 8 / (shape_.lanes * leader_bits_), 1);
+    if (straddles && shape_.rows <= 2 * run && loop_.size() >= 8 * min_large_size) run *= 2;
+    const int wide = power_at_least(std::min(shape_.rows, (straddles ? 4 : 1) * neighbours), run);
     const int most_threads =
         power_at_most(2 * shared_partials_bytes / thread_bytes(), max_threads_that_keep);
     // To keep its values a row needs a thread for each tile, which leaves the block narrow.
     const int narrow =
         power_at_least(ceil_divide(8 * sector_bytes, shape_.lanes * leader_bits_), wide);
-    int threads = std::min(most_threads, block_threads);
+    // The partial results of a few long rows all fall to one block, so that had better be large.
+    int threads = std::min(most_threads, shape_.rows <= wide ? 2 * block_threads : block_threads);
     shape_.keeps_values = kept_bytes_ > 0 && shape_.tiles * narrow <= most_threads;
     if (shape_.keeps_values) {
       shape_.subwarps = static_cast<int>(shape_.tiles);
@@ -244,6 +298,9 @@ class Fitter {
     }
     shape_.max_partials = power_at_least(shape_.subwarps, threads);
     shape_.rows_per_block = shape_.width = threads / shape_.max_partials;
+    // A few long rows, as the columns of a table are, would leave many threads of a block idle.
+    if (shape_.rows < shape_.width && loop_.size() >= min_large_size / 2)
+      shape_.rows_per_block = shape_.width = static_cast<int>(shape_.rows);
     shape_.max_threads = threads;
     shape_.min_blocks = max_threads_that_keep / threads;
     shape_.row_blocks = ceil_divide(shape_.rows, shape_.width);
@@ -258,9 +315,12 @@ class Fitter {
   void choose_tiles_per_thread(int most_subwarps) {
     const std::int64_t wanted_threads =
         std::int64_t{max_block_threads} * chip_.multiprocessors *
-        power_at_most(8 * vector_bytes / (shape_.lanes * leader_bits_), 8);
+        (reuses_loads_ ? 1 : power_at_most(8 * vector_bytes / (shape_.lanes * leader_bits_), 8)) /
+        (loop_.cost >= min_heavy_cost ? 2 : 1);
     const int max_stack_depth =
-        is_ordered_ ? std::clamp(max_stack_bytes / thread_bytes(), 1, 6) : 10;
+        is_ordered_
+            ? std::clamp((reuses_loads_ ? 3 : 2) * max_stack_bytes / 2 / thread_bytes(), 1, 6)
+            : 10;
     std::int64_t& tiles_per_thread = shape_.tiles_per_thread;
     const auto threads_per_row = [&] { return ceil_divide(shape_.tiles, tiles_per_thread); };
     // A second launch would cost a small loop more than its idle threads do.
@@ -295,6 +355,8 @@ class Fitter {
   const Loop& loop_;
   const Chip& chip_;
   bool has_one_pass_;
+  /// Whether all its loads come from the cache, so that arithmetic is the limit.
+  bool reuses_loads_;
   bool is_ordered_;
   /// For one element: of all the accumulators, and of the kept values if there are few enough to
   /// keep.
@@ -302,6 +364,9 @@ class Fitter {
   int kept_bytes_;
   int max_positions_;
   bool stores_elements_ = false;
+  bool has_indices_ = false;
+  /// If so, one block must take a whole row, and keeps sums of rows in its shared memory.
+  bool is_summed_ = loop_.summed_rows() > 1;
   int element_operands_ = 0;
   int loaded_bits_ = 0;
   int leader_bits_ = 0;
@@ -310,19 +375,58 @@ class Fitter {
 }  // namespace
 
 bool is_bulk_in_rows(const Loop& loop, const Operand& operand) {
+  // Across indexed rows, it is their indices that move along the reduced axis.
+  if (operand.indexed_bytes != 0 && loop.is_across()) return true;
   return !loop.is_per_row(operand) && is_bulk(loop, operand);
+}
+
+Shape row_extents(const Loop& loop) {
+  Shape extents{loop.row_length()};
+  for (std::size_t axis = loop.outer_reduced; axis-- > 0;) extents.push_back(loop.extents[axis]);
+  return extents;
+}
+
+bool suits_rows(const Loop& loop) {
+  // After a longer first axis, little is left for a second kernel.
+  constexpr std::int64_t max_first_extent = 1024, max_length = 1 << 30;
+  // Idle lanes are a small price for not reading the rows again.
+  const std::int64_t max_padding_percent = loop.stores_any(/*per_row=*/false) ? 80 : 40;
+  if (loop.outer_reduced > 2 || loop.row_length() > max_first_extent ||
+      loop.row_size() > max_length ||
+      100 * padded_length(loop) > (100 + max_padding_percent) * loop.row_size()) {
+    return false;
+  }
+  // The neighbours in memory must lie along the axis that threads do.
+  const Strides& strides = loop.leader().strides;
+  return std::all_of(strides.begin(), strides.begin() + loop.outer_reduced,
+                     [&](std::int64_t stride) {
+                       return stride == 0 || std::abs(stride) > std::abs(strides.back());
+                     });
 }
 
 RowShape::RowShape(const Loop& loop, const kernel::Nest& nest, const Chip& chip)
     : is_across(loop.is_across()),
-      length(loop.row_length()),
+      length(padded_length(loop)),
+      has_gaps(length != loop.row_size()),
       accumulator_word_bytes(word_bytes(nest.accumulators())),
       kept_word_bytes(word_bytes(nest.kept())) {
+  const Shape extents = row_extents(loop);
+  for (std::size_t i = 0; i + 1 < extents.size(); ++i) axis_bits.at(i) = bits_to_count(extents[i]);
   Fitter(*this, loop, nest, chip).fit();
 }
 
+bool RowShape::packs_steps(const Loop& loop, const Operand& operand) const {
+  if (!is_across || operand.role != kernel::Role::load || operand.bits < 32 || operand.fields > 1 ||
+      operand.repeat > 1 || operand.strides.back() != 0) {
+    return false;
+  }
+  const int count = widest_lanes(operand);
+  return steps >= count && loop.row_length() % count == 0 &&
+         choose_access(loop, operand, loop.row_axis(), count) == Access::vector;
+}
+
 Access RowShape::access_of(const Loop& loop, const Operand& operand) const {
-  if (lanes * operand.bits >= 32 && is_shifted(loop, operand)) return Access::shifted;
+  if (is_shifted(loop, operand, lanes)) return Access::shifted;
   return choose_access(loop, operand, loop.inner(), lanes);
 }
 

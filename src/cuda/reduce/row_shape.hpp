@@ -11,10 +11,19 @@ struct RowShape {
   RowShape(const kernel::Loop& loop, const kernel::Nest& nest, const Chip& chip);
 
   bool is_across;
+  /// A row with several axes is numbered as one, with each but the last padded to a power of two.
+  /// Its pairwise tree is then that of reducing them in turn.
   std::int64_t length;
+  /// The bits of that number that count along the first axis and along the second, if another
+  /// follows.
+  std::array<int, 2> axis_bits = {};
+  /// Whether that padding leaves gaps.
+  bool has_gaps = false;
   int lanes = 1;
   int width = 1;
   int steps = 1;
+  /// If not 0, a row is one tile, and ends within this many steps.
+  int used_steps = 0;
   /// The subwarps that share a row, in each of its blocks.
   int subwarps = 1;
   int cluster_blocks = 1;
@@ -25,7 +34,8 @@ struct RowShape {
   /// The blocks that must fit on a multiprocessor.
   int min_blocks = 1;
 
-  /// Across rows, the `lanes` neighbours that a thread takes count as one.
+  /// Across rows, the `lanes` neighbours that a thread takes count as one. So does a run of rows
+  /// that are summed.
   std::int64_t rows = 0;
   /// The blocks, or clusters, for one part of every row.
   std::int64_t row_blocks = 0;
@@ -48,6 +58,7 @@ struct RowShape {
   bool keeps_values = false;
 
   Access access_of(const kernel::Loop& loop, const kernel::Operand& operand) const;
+  bool packs_steps(const kernel::Loop& loop, const kernel::Operand& operand) const;
   int threads() const { return subwarps * rows_per_block * (is_across ? 1 : width); }
   int row_lanes() const { return is_across ? lanes : 1; }
   int tile_length() const { return is_across ? steps : width * lanes * steps; }
@@ -55,9 +66,16 @@ struct RowShape {
   bool is_looped() const { return tiles > std::int64_t{subwarps} * cluster_blocks; }
   /// Whether some subwarp has less than a whole tile.
   bool has_partial_tile() const {
-    return length % tile_length() != 0 || tiles < std::int64_t{subwarps} * cluster_blocks;
+    return has_gaps || length % tile_length() != 0 ||
+           tiles < std::int64_t{subwarps} * cluster_blocks;
   }
 };
+
+/// The extents of a row's axes, in the order that they are reduced.
+Shape row_extents(const kernel::Loop& loop);
+
+/// Whether a row program with `Loop::outer_reduced` axes is quicker as one kernel than as several.
+bool suits_rows(const kernel::Loop& loop);
 
 /// Whether an operand moves along the rows, and is a sizeable share of the traffic.
 bool is_bulk_in_rows(const kernel::Loop& loop, const kernel::Operand& operand);

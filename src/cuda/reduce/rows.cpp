@@ -20,6 +20,8 @@ constexpr std::string_view source =
 #include "cluster.cuh.inc"
 #include "tree.cuh.inc"
 #include "block_reduce.cuh.inc"
+#include "row_sums.cuh.inc"
+#include "row_tile.cuh.inc"
 #include "rows.cuh.inc"
     ;
 // clang-format on
@@ -33,9 +35,9 @@ struct Stage {
   /// How many partial results of each row it leaves.
   std::int64_t parts = 1;
   std::int64_t destination = 0;
+  /// Its last block, if it runs backwards.
+  std::int64_t first_block = 0;
 };
-
-constexpr std::array<Stage, 1> single_stage{};
 
 class Rows final : public Skeleton {
  public:
@@ -44,28 +46,56 @@ class Rows final : public Skeleton {
         nest_(std::move(nest)),
         shape_(loop(), nest_, chip) {
     define_class();
-    if (shape_.parts() > 1) plan_stages();
+    if (shape_.parts() > 1) {
+      plan_stages();
+    } else {
+      stages_.push_back(stage_of_pass(0, 0));
+    }
     add_arguments();
+    for (const Operand& operand : loop().operands) {
+      const int levels = std::countr_zero(static_cast<unsigned>(operand.summed_rows));
+      summed_bytes_ += static_cast<int>(levels * shape_.tiles * shape_.tile_length() *
+                                        shape_.rows_per_block * operand.bits / 8);
+    }
   }
 
   kernel::Keeping keeping() const override {
     return shape_.keeps_values ? kernel::Keeping::all_values : kernel::Keeping::nothing;
   }
   std::int64_t workspace_bytes() const override { return workspace_bytes_; }
-  int sharing_class() const override { return shape_.cluster_blocks == 1 ? threads() : 0; }
+  bool ends_backwards() const override {
+    return runs_backwards(shape_.parts() > 1 ? static_cast<std::int64_t>(nest_.usual_count()) - 1
+                                             : 0);
+  }
+  int sharing_class() const override {
+    return shape_.cluster_blocks == 1 && loop().summed_rows() == 1 ? threads() : 0;
+  }
+
+  void launch(const kernel::Code& code, std::span<const std::uint64_t> words,
+              Stream stream) const override {
+    launch_with(code, words, stream, {.threads = threads(), .shared_bytes = summed_bytes_});
+  }
 
  private:
   int threads() const override { return shape_.threads(); }
-  std::size_t stage_count() const override { return stages().size(); }
-  std::int64_t parts_in_stage(std::size_t stage) const override { return stages()[stage].parts; }
+  std::size_t stage_count() const override { return stages_.size(); }
+  std::int64_t parts_in_stage(std::size_t stage) const override { return stages_[stage].parts; }
 
-  std::span<const Stage> stages() const {
-    if (stages_.empty()) return single_stage;
-    return stages_;
+  /// Each pass over the operands starts where the last ended, in memory that L2 still holds.
+  bool runs_backwards(std::int64_t pass) const {
+    return shape_.cluster_blocks == 1 && loop().runs_backwards == (pass % 2 == 0);
+  }
+
+  Stage stage_of_pass(std::int64_t pass, std::int64_t destination) const {
+    const std::int64_t parts = shape_.parts();
+    return {.pass = pass,
+            .parts = parts,
+            .destination = destination,
+            .first_block = runs_backwards(pass) ? shape_.row_blocks * parts - 1 : 0};
   }
 
   void define_class() {
-    const bool has_tail = !shape_.is_across && shape_.length % shape_.lanes != 0;
+    const bool has_tail = !shape_.is_across && loop().row_length() % shape_.lanes != 0;
     define("is_across", shape_.is_across);
     define("lanes", shape_.lanes);
     define("width", shape_.width);
@@ -83,6 +113,12 @@ class Rows final : public Skeleton {
     define("stack_depth", shape_.stack_depth);
     define("has_partial_tile", shape_.has_partial_tile());
     define("has_tail", has_tail);
+    define("used_steps", shape_.used_steps);
+    define("row_rank", 1 + static_cast<std::int64_t>(loop().outer_reduced));
+    define("first_axis_bits", shape_.axis_bits[0]);
+    define("second_axis_bits", shape_.axis_bits[1]);
+    define("summed_rows", loop().summed_rows());
+    define("has_gaps", shape_.has_gaps);
     for (const Operand& operand : loop().operands) {
       const bool is_streamed = operand.role == kernel::Role::load && operand.bits >= 8 &&
                                is_bulk_in_rows(loop(), operand);
@@ -90,7 +126,10 @@ class Rows final : public Skeleton {
       const bool is_sparse = !shape_.is_across && shape_.is_looped() &&
                              shape_.lanes * std::abs(operand.strides.back()) * operand.bits < 32;
       add_operand({.access = shape_.access_of(loop(), operand),
-                   .is_prefetched = is_streamed && (shape_.cluster_blocks > 1 || is_sparse)});
+                   .is_prefetched = is_streamed && (shape_.cluster_blocks > 1 || is_sparse ||
+                                                    loop().summed_rows() > 1),
+                   .packs_steps = shape_.packs_steps(loop(), operand)},
+                  shape_.lanes);
     }
   }
 
@@ -109,7 +148,7 @@ class Rows final : public Skeleton {
     workspace_bytes_ = second_buffer + ceil_divide(parts, fan_in) * totals_bytes_;
 
     for (std::int64_t pass = 0; pass < std::ssize(nest_.regions); ++pass) {
-      stages_.push_back({.pass = pass, .parts = parts, .destination = first_buffer});
+      stages_.push_back(stage_of_pass(pass, first_buffer));
       while (nest_.regions[pass].accumulator_count > 0 && stages_.back().parts > 1) {
         const Stage last = stages_.back();
         const std::int64_t left = ceil_divide(last.parts, fan_in);
@@ -123,12 +162,12 @@ class Rows final : public Skeleton {
 
   void add_arguments() {
     Arguments& arguments = define_launch(shape_.row_blocks * shape_.cluster_blocks, loop().size());
-    arguments.add_for_each_stage("stage_pass", stages(), &Stage::pass);
-    arguments.add_for_each_stage("stage_count", stages(), &Stage::count);
-    arguments.add_for_each_stage("stage_source", stages(), &Stage::source);
-    arguments.add_for_each_stage("stage_parts", stages(), &Stage::parts);
-    arguments.add_for_each_stage("stage_destination", stages(), &Stage::destination);
-    arguments.add("padding", 0);
+    arguments.add_for_each_stage<Stage>("stage_pass", stages_, &Stage::pass);
+    arguments.add_for_each_stage<Stage>("stage_count", stages_, &Stage::count);
+    arguments.add_for_each_stage<Stage>("stage_source", stages_, &Stage::source);
+    arguments.add_for_each_stage<Stage>("stage_parts", stages_, &Stage::parts);
+    arguments.add_for_each_stage<Stage>("stage_destination", stages_, &Stage::destination);
+    arguments.add_for_each_stage<Stage>("stage_first_block", stages_, &Stage::first_block);
     arguments.add("length", shape_.length);
     arguments.add("rows", shape_.rows);
     arguments.add("row_blocks", shape_.row_blocks);
@@ -138,16 +177,20 @@ class Rows final : public Skeleton {
     arguments.add("prefetch_distance", shape_.prefetch_distance);
     arguments.add("totals_bytes", totals_bytes_);
 
-    // The axes that tell rows apart come first, and the reduced axis last.
+    // The axes that tell rows apart come first, and then those of a row.
     Axes axes;
     Shape extents;
     for (std::size_t axis = 0; axis < loop().rank(); ++axis) {
-      if (axis == loop().reduced) continue;
+      if (loop().is_reduced(axis)) continue;
       axes.push_back(static_cast<std::int64_t>(axis));
       extents.push_back(loop().extents[axis] / (axis == loop().inner() ? shape_.lanes : 1));
     }
+    arguments.add_array("extents", axes.size(), extents, Arguments::Type::divisor);
     axes.push_back(static_cast<std::int64_t>(loop().row_axis()));
-    arguments.add_array("extents", loop().rank() - 1, extents, Arguments::Type::divisor);
+    for (std::size_t axis = loop().outer_reduced; axis-- > 0;)
+      axes.push_back(static_cast<std::int64_t>(axis));
+    const Shape row = row_extents(loop());
+    arguments.add_array("row_extents", row.size(), row);
     arguments.add_strides(loop().operands, axes);
   }
 
@@ -213,12 +256,9 @@ FW_INLINE AccumulatorWord identity_of(int accumulator) {{
       text.add(R"(}}
 
 template <>
-struct Program<{0}> {{
+struct Program<{0}> : program{0}::Code {{
   using Operands = Ids<{1}>;
   static constexpr u32 kept_loads = {2}, kept_stores = {3};
-  static FW_INLINE void run(Port* ports, const u64* scalars, Faults& faults, bool in_bounds) {{
-    program{0}::compute(ports, scalars, faults, in_bounds);
-  }}
 }};
 )",
                number, fmt::join(operands_of(program), ", "), kept_loads, kept_stores);
@@ -237,11 +277,12 @@ struct Program<{0}> {{
 
   kernel::Nest nest_;
   RowShape shape_;
-  /// Empty unless the rows are split.
   std::vector<Stage> stages_;
   /// The workspace starts with this much for the final totals of each pass.
   std::int64_t totals_bytes_ = 0;
   std::int64_t workspace_bytes_ = 0;
+  /// Of the shared memory in row_sums.cuh.
+  int summed_bytes_ = 0;
 };
 
 }  // namespace

@@ -11,97 +11,7 @@
 // A row that is split has a block for each part. Each pass is then a launch, and further launches
 // combine the partial results in the workspace. Each of those launches is a stage.
 
-/// In `strides`. It comes after the axes that tell rows apart.
-constexpr int reduced_axis = rank - 1;
-constexpr int lane_axis = is_across ? reduced_axis - 1 : reduced_axis;
-constexpr int tile_length = steps * step_length;
-
 using PrefetchedIds = Program<passes[0].element_program>::Operands;
-
-/// Where a row starts.
-class Origin {
- public:
-  FW_INLINE Origin(const Arguments& arguments, Index row) : arguments_(arguments) {
-#pragma unroll
-    for (int axis = reduced_axis - 1; axis > 0; --axis) {
-      position_[axis] = divmod(row, arguments.extents[axis]);
-    }
-    position_[0] = row;
-    position_[reduced_axis - 1] *= row_lanes;
-  }
-
-  template <int id>
-  FW_INLINE char* address() const {
-    Index offset = 0;
-#pragma unroll
-    for (int axis = 0; axis < reduced_axis; ++axis) {
-      offset += position_[axis] * Index(arguments_.strides[id][axis]);
-    }
-    return Fragment<id, 1>::advance(arguments_.addresses[id], offset);
-  }
-
- private:
-  const Arguments& arguments_;
-  Index position_[reduced_axis];
-};
-
-/// A thread's elements of one operand: `length` steps of `count` lanes, from element `first` on.
-template <int id, int count, int length>
-class OperandTile {
-  // Across rows, a warp's single elements may be only part of a line.
-  using OperandFragment = Fragment<id, count, is_across && count == 1>;
-  using Count = Unsigned<8 * sizeof(Index)>;
-  static constexpr int repeat = operands[id].repeat;
-
- public:
-  FW_INLINE OperandTile(const Arguments& arguments, const Origin& origin, Index first)
-      : lane_stride_(OperandFragment::lane_stride(arguments.strides[id][lane_axis])),
-        stride_(is_across || repeat > 1 ? Index(arguments.strides[id][reduced_axis])
-                                        : lane_stride_),
-        phase_(Count(first) % repeat),
-        start_(OperandFragment::advance(origin.address<id>(),
-                                        Index(Count(first) / repeat) * stride_)) {}
-
-  FW_INLINE OperandFragment& at(int step) { return fragments_[step]; }
-
-  /// The row has `left` elements from the step on.
-  FW_INLINE void load(int step, Index left) {
-    if constexpr (operands[id].access == Access::shifted) {
-      at(step).load_around(left, address(step));
-    } else if (left >= (has_tail ? count : 1)) {
-      at(step).load(start_, lane_stride_, offset(step));
-    } else if constexpr (has_tail) {
-      at(step).load_first(left, address(step), lane_stride_);
-    }
-  }
-
-  FW_INLINE void prefetch() const {
-    if (operands[id].is_prefetched) asm volatile("prefetch.global.L2 [%0];" ::"l"(start_));
-  }
-
-  FW_INLINE void store(int step, Index left) {
-    if (left >= (has_tail ? count : 1)) {
-      at(step).store(address(step), lane_stride_);
-    } else if constexpr (has_tail) {
-      at(step).store_first(left, address(step), lane_stride_);
-    }
-  }
-
- private:
-  FW_INLINE char* address(int step) const { return OperandFragment::advance(start_, offset(step)); }
-
-  FW_INLINE i64 offset(int step) const {
-    const int distance = step * step_length;
-    const int strides = distance / repeat + (phase_ + distance % repeat) / repeat;
-    return i64(stride_) * strides;
-  }
-
-  Index lane_stride_;
-  Index stride_;
-  u32 phase_;
-  char* start_;
-  OperandFragment fragments_[length];
-};
 
 /// The values that a thread keeps from one pass for a later one. It then takes only one tile.
 class Kept {
@@ -128,7 +38,7 @@ class Kept {
 class RowThread {
  public:
   /// Threads past the last row repeat its work without storing, since the others wait for them.
-  FW_INLINE RowThread(const Arguments& arguments, Index row_block, Index part)
+  FW_INLINE RowThread(const Arguments& arguments, Index row_block, Index part, int turn = 0)
       : arguments_(arguments),
         part_(part),
         subwarp_(find_subwarp()),
@@ -136,7 +46,14 @@ class RowThread {
                                            : has_shared_partials ? 0
                                                                  : threadIdx.x / width)),
         in_bounds_(rows_per_block == 1 || row_ < Index(arguments.rows)),
-        origin_(arguments, in_bounds_ ? row_ : Index(arguments.rows) - 1) {}
+        origin_(arguments, in_bounds_ ? row_ : Index(arguments.rows) - 1, turn) {
+    grid_dependency_sync();
+    if constexpr (summed_rows > 1) {
+      in_bounds_ &= origin_.rows_left() > 0;
+      // Its block has no other row to keep memory busy meanwhile.
+      if (origin_.rows_left() > 1) prefetch(row_, turn + 1, subwarp_, OperandIds{});
+    }
+  }
 
   template <int pass = 0, bool falls_back = false>
   FW_INLINE void take_whole_rows() {
@@ -231,11 +148,11 @@ class RowThread {
   template <class Code, class... OperandTiles>
   FW_INLINE void run_on_rows(OperandTiles... tiles) {
     (tiles.load(0, lanes), ...);
-    Faults faults;
+    Effects effects;
 #pragma unroll
     for (int lane = 0; lane < row_lanes; ++lane) {
       (tiles.at(0).to_ports(lane, ports_[lane]), ...);
-      Code::run(ports_[lane], arguments_.scalars, faults, in_bounds_);
+      Code::run(ports_[lane], arguments_.scalars, effects, in_bounds_);
       (tiles.at(0).from_ports(lane, ports_[lane]), ...);
     }
     (tiles.store(0, lanes), ...);
@@ -268,7 +185,7 @@ class RowThread {
 #pragma unroll 1
       for (int i = subwarp_; i < count; i += subwarps()) {
         const int next = i + subwarps();
-        if (pass == 0 && next < count) prefetch(row_, first + next, PrefetchedIds{});
+        if (pass == 0 && next < count) prefetch(row_, 0, first + next, PrefetchedIds{});
         store_partial(i, take_tile<pass>(first + i));
       }
     }
@@ -281,7 +198,7 @@ class RowThread {
   FW_INLINE void store_partial(int position, const Accumulators<pass>& totals) const {
     if constexpr (cluster_blocks > 1 && pass == 0) {
       // Its blocks all wait for memory at once, so L2 fetches a later cluster's row.
-      prefetch(row_ + Index(arguments_.prefetch_distance), subwarp_, PrefetchedIds{});
+      prefetch(row_ + Index(arguments_.prefetch_distance), 0, subwarp_, PrefetchedIds{});
       wait_for_cluster();
     }
     if constexpr (has_shared_partials && has_accumulators<pass>)
@@ -293,43 +210,95 @@ class RowThread {
     if (is_across && !in_bounds_) return {};
     const typename Program<passes[pass].element_program>::Operands ids;
     const Index remaining = Index(arguments_.length) - tile * tile_length;
-    // Whole tiles have code of their own, with no tests.
-    if (has_partial_tile && (!(has_shared_partials || is_looped) || remaining < tile_length)) {
-      return remaining > 0 ? take_tile<pass, true>(tile, remaining, ids)
-                           : Accumulators<pass>::identity();
+    const Index first = tile * tile_length + rank_in_subwarp() * lanes;
+    if constexpr (pass >= usual_count) {
+      return take_steps_in_a_loop<pass>(first, remaining, ids);
+    } else {
+      // Whole tiles have code of their own, with no tests.
+      if constexpr (!has_partial_tile || (!has_gaps && (has_shared_partials || is_looped))) {
+        if (!has_partial_tile || remaining >= tile_length)
+          return take_steps<pass, false>(first, tile_length, ids);
+      }
+      if constexpr (has_partial_tile) {
+        if (remaining > 0) return take_steps<pass, true>(first, remaining, ids);
+      }
+      return Accumulators<pass>::identity();
     }
-    return take_tile<pass, false>(tile, tile_length, ids);
+  }
+
+  /// Of the row's elements from a thread's `step` on, those that precede its end or a gap.
+  FW_INLINE Index left_at(int step, Index first, Index remaining) const {
+    if (has_gaps) return left_before_gap(arguments_, first + step * step_length);
+    return remaining - rank_in_subwarp() * lanes - step * step_length;
+  }
+
+  /// A fallback is rare, so it is made quick to compile.
+  template <int pass, int... id>
+  FW_INLINE Accumulators<pass> take_steps_in_a_loop(Index first, Index remaining, Ids<id...>) {
+    StepTree<pass> tree;
+    Accumulators<pass> totals;
+#pragma unroll 1
+    for (int step = 0; step < steps; ++step) {
+      totals = tree.of_step(load_and_take_step<pass>(
+          left_at(step, first, remaining),
+          OperandTile<id, lanes, 1>(arguments_, origin_, first + step * step_length)...));
+      totals = tree.template add<1, steps>(step, totals);
+    }
+    return tree.finish(totals);
+  }
+
+  template <int pass, class... OperandTiles>
+  FW_INLINE Accumulators<pass> load_and_take_step(Index left, OperandTiles... tiles) {
+    (tiles.load(0, left), ...);
+    return take_step<pass, has_partial_tile>(0, left, tiles...);
   }
 
   template <int pass, bool is_partial, int... id>
-  FW_INLINE Accumulators<pass> take_tile(Index tile, Index remaining, Ids<id...>) {
-    const Index first = tile * tile_length + rank_in_subwarp() * lanes;
-    return take_steps<pass, is_partial>(
-        remaining, OperandTile<id, lanes, steps>(arguments_, origin_, first)...);
+  FW_INLINE Accumulators<pass> take_steps(Index first, Index remaining, Ids<id...>) {
+    return take_steps_of<pass, is_partial>(
+        first, remaining, OperandTile<id, lanes, steps>(arguments_, origin_, first)...);
   }
 
   /// The row has `remaining` elements from the tile's start on. All loads are in flight before the
   /// first is used.
   template <int pass, bool is_partial, class... OperandTiles>
-  FW_INLINE Accumulators<pass> take_steps(Index remaining, OperandTiles... tiles) {
-    const auto left_at = [&](int step) {
-      return is_partial ? remaining - rank_in_subwarp() * lanes - step * step_length : lanes;
+  FW_INLINE Accumulators<pass> take_steps_of(Index first, Index remaining, OperandTiles... tiles) {
+    const auto left = [&](int step) {
+      return is_partial && step + 1 >= used_steps ? left_at(step, first, remaining) : lanes;
     };
 #pragma unroll
     for (int step = 0; step < steps; ++step) {
-      (tiles.load(step, left_at(step)), ...);
+      if (used_steps == 0 || step < used_steps) (tiles.load(step, left(step)), ...);
     }
     // A branch for each step would keep them from overlapping. Short of registers, the compiler
     // would even move the first pass's loads behind the branches.
-    constexpr bool branches = is_partial && steps >= 4 && (pass > 0 || kept_count == 0);
-    constexpr int share = branches ? steps / 4 : steps;
+    constexpr bool branches =
+        is_partial && used_steps == 0 && steps >= 4 && (pass > 0 || kept_count == 0);
+    constexpr int shares = branches ? 4 : 1, share = steps / shares;
     // Masking many lanes costs as much as reducing them, and only the row's last step needs it.
-    constexpr bool skips_masks = is_partial && has_tail && lanes >= 8 && !is_looped;
-    return reduce_steps<pass, share>(remaining, [&](int step) {
-      if (skips_masks && remaining >= (step + 1) * step_length)
-        return take_step<pass, false>(step, lanes, tiles...);
-      return take_step<pass, is_partial>(step, left_at(step), tiles...);
-    });
+    constexpr bool skips_masks = is_partial && has_tail && lanes >= 8 && !is_looped && !has_gaps;
+    StepTree<pass> tree;
+    Accumulators<pass> totals;
+#pragma unroll
+    for (int start = 0; start < steps; start += share) {
+      totals = Accumulators<pass>::identity();
+      if (start == 0 || remaining > start * step_length) {
+#pragma unroll
+        for (int i = 0; i < share; ++i) {
+          const int step = start + i;
+          if (used_steps > 0 && step >= used_steps) {
+            totals = Accumulators<pass>::identity();
+          } else if (skips_masks && remaining >= (step + 1) * step_length) {
+            totals = tree.of_step(take_step<pass, false>(step, lanes, tiles...));
+          } else {
+            totals = tree.of_step(take_step<pass, is_partial>(step, left(step), tiles...));
+          }
+          totals = tree.template add<1, share>(i, totals);
+        }
+      }
+      totals = tree.template add<share, steps>(start, totals);
+    }
+    return tree.finish(totals);
   }
 
   template <int pass, bool is_partial, class... OperandTiles>
@@ -337,21 +306,19 @@ class RowThread {
     using Code = Program<passes[pass].element_program>;
     Accumulators<pass> totals = {};
     Accumulators<pass, 1> singles[lanes] = {};
-    Faults faults;
-#pragma unroll
-    for (int lane = 0; lane < lanes; ++lane) {
-      Port ports[port_count];
+    const auto load = [&](int lane, Port* ports) {
 #pragma unroll
       for (int i = 0; i < port_count; ++i) ports[i] = ports_[is_across ? lane : 0][i];
       (tiles.at(step).to_ports(lane, ports), ...);
       kept_.to_ports(Code::kept_loads, step * lanes + lane, ports);
-      Code::run(ports, arguments_.scalars, faults,
-                in_bounds_ && (!is_partial || (has_tail ? lane : 0) < left));
+      return in_bounds_ && (!is_partial || (has_tail ? lane : 0) < left);
+    };
+    run_lanes<Code, lanes>(arguments_.scalars, load, [&](int lane, const Port* ports) {
       (tiles.at(step).from_ports(lane, ports), ...);
       kept_.from_ports(Code::kept_stores, step * lanes + lane, ports);
       is_across ? totals.from_ports(lane, ports) : singles[lane].from_ports(0, ports);
       if (is_partial && has_tail) singles[lane].mask_unless(lane < left);
-    }
+    });
     if constexpr (!is_across) totals = reduce_array<lanes>(singles);
     if (is_partial && !has_tail) totals.mask_unless(left > 0);
     if (in_bounds_) (tiles.store(step, left), ...);
@@ -392,10 +359,10 @@ class RowThread {
   }
 
   template <int... id>
-  FW_INLINE void prefetch(Index row, Index tile, Ids<id...>) const {
+  FW_INLINE void prefetch(Index row, int turn, Index tile, Ids<id...>) const {
     const Index first = tile * tile_length + rank_in_subwarp() * (tile_length / width);
     if (row >= Index(arguments_.rows) || first >= Index(arguments_.length)) return;
-    (OperandTile<id, 1, 1>(arguments_, Origin(arguments_, row), first).prefetch(), ...);
+    (OperandTile<id, 1, 1>(arguments_, Origin(arguments_, row, turn), first).prefetch(), ...);
   }
 
   const Arguments& arguments_;
@@ -412,12 +379,18 @@ extern "C" __global__ void __launch_bounds__(max_threads, min_blocks) FW_CLUSTER
     kernel(const __grid_constant__ GroupedLaunch launch) {
   u32 block = blockIdx.x;
   const Arguments& arguments = find_loop(launch, block);
-  grid_dependency_sync();
+  if constexpr (cluster_blocks == 1) block = count_from(arguments.stage_first_block, block);
   if constexpr (is_split) {
     // Blocks that run together read neighbouring memory.
     const u32 inner = is_across ? arguments.row_blocks : arguments.stage_parts;
     const u32 minor = block % inner, major = block / inner;
     RowThread(arguments, is_across ? minor : major, is_across ? major : minor).take_part();
+  } else if constexpr (summed_rows > 1) {
+#pragma unroll 1
+    for (int turn = 0; turn < summed_rows; ++turn) {
+      RowThread(arguments, block, 0, turn).take_whole_rows();
+      if constexpr (has_shared_partials) __syncthreads();
+    }
   } else {
     if constexpr (cluster_blocks > 1) {
       if (threadIdx.x == 0) initialize_barriers();

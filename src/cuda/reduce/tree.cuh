@@ -40,7 +40,7 @@ struct Accumulators {
 #pragma unroll
       for (int i = 0; i < count; ++i)
         ports[i] = words[at + i], ports[count + i] = other.words[at + i];
-      Faults none;
+      Effects none;
       Program<passes[pass].combining_program>::run(ports, nullptr, none, true);
 #pragma unroll
       for (int i = 0; i < count; ++i) sum.words[at + i] = ports[i];
@@ -76,6 +76,8 @@ struct Accumulators {
   }
 };
 
+__device__ constexpr int log2_of(int power) { return power == 1 ? 0 : 1 + log2_of(power / 2); }
+
 template <int count, class T>
 FW_INLINE T reduce_array(const T* values) {
   if constexpr (count == 1) {
@@ -94,33 +96,54 @@ FW_INLINE T reduce_threads(T value) {
   return value;
 }
 
-/// The totals of a subwarp's `count` steps from the `first` on; `take` gives the thread's own for a
-/// step. The row ends within `remaining` elements, which is tested once for every `share` steps.
+/// Combines the totals of a subwarp's steps as they come. Each finished subtree waits on a stack
+/// for its sibling, like a carry in a binary counter.
 ///
 /// Steps follow each other in the row, so where order matters each must be reduced over the threads
 /// first. A butterfly exchange halves that work at each level: one thread of a pair goes on with
 /// the earlier steps, and the other with the later ones.
-template <int pass, int share, int count = steps, int first = 0, class Take>
-FW_INLINE Accumulators<pass> reduce_steps(Index remaining, Take take) {
-  if (count == share && first > 0 && remaining <= first * step_length)
-    return Accumulators<pass>::identity();
-  constexpr int half = count / 2, threads = is_across || !has_accumulators<pass> ? 1 : width;
-  constexpr bool exchanges = passes[pass].is_ordered && count <= threads;
-  Accumulators<pass> totals;
-  if constexpr (count == 1) {
-    totals = take(first);
-  } else {
-    const Accumulators<pass> early = reduce_steps<pass, share, half, first>(remaining, take);
-    const Accumulators<pass> late = reduce_steps<pass, share, half, first + half>(remaining, take);
-    const bool is_odd = (threadIdx.x & half) != 0;
-    totals = exchanges ? early.unless(is_odd, late) + late.unless(is_odd, early).shuffle_xor(half)
-                       : early + late;
+template <int pass>
+class StepTree {
+  using T = Accumulators<pass>;
+  static constexpr int threads = is_across || !has_accumulators<pass> ? 1 : width;
+  /// The steps of the largest subtree that exchanges.
+  static constexpr int exchanged = !passes[pass].is_ordered ? 0 : threads < steps ? threads : steps;
+
+ public:
+  /// Takes a thread's own totals of one step.
+  static FW_INLINE T of_step(const T& own) {
+    return exchanged == 1 ? reduce_threads<1, threads>(own) : own;
   }
-  if constexpr (exchanges && (count == threads || count == steps)) {
-    return reduce_threads<1, count>(reduce_threads<count, threads>(totals));
+
+  /// `totals` are of `low` steps, from the `first` on. It joins them to the subtrees before them,
+  /// up to one of `high` steps, and returns the largest that they finish.
+  template <int low, int high>
+  FW_INLINE T add(int first, T totals) {
+    constexpr int first_level = log2_of(low), last_level = log2_of(high);
+#pragma unroll
+    for (int level = first_level; level < last_level; ++level) {
+      const int half = 1 << level;
+      if ((first & half) == 0) return stack_[level] = totals;
+      const T& early = stack_[level];
+      const bool is_odd = (threadIdx.x & half) != 0;
+      totals = half < exchanged
+                   ? early.unless(is_odd, totals) + totals.unless(is_odd, early).shuffle_xor(half)
+                   : early + totals;
+      if (2 * half == exchanged)
+        totals =
+            reduce_threads<1, exchanged>(reduce_threads<exchanged + !exchanged, threads>(totals));
+    }
+    return totals;
   }
-  return count == steps && !passes[pass].is_ordered ? reduce_threads<1, threads>(totals) : totals;
-}
+
+  /// Takes the totals of all the steps.
+  static FW_INLINE T finish(const T& totals) {
+    return exchanged == 0 ? reduce_threads<1, threads>(totals) : totals;
+  }
+
+ private:
+  T stack_[log2_of(steps) + 1];
+};
 
 /// The first `count` of `span` values in memory. Each thread of the warp gets the result.
 template <int span, class T>

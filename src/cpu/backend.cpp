@@ -22,6 +22,13 @@ class CpuBackend final : public kernel::Backend {
   std::int64_t alignment() const override { return 1; }
   int min_slot_bits() const override { return 8; }
   bool raises_faults_at_once() const override { return true; }
+  /// A launch costs little, but a few microseconds should pay for compiling.
+  std::int64_t kernel_cost() const override { return 1 << 18; }
+  /// Unlike a GPU's threads, a core has few instructions to spare for each byte that it moves.
+  int max_cost_of_taps() const override { return 20; }
+  kernel::Sharing sharing() const override { return {.max_operands = 10, .of_taps = false}; }
+  std::int64_t max_summed_row_bytes() const override { return 0; }
+  bool takes_outer_reduced(const kernel::Loop& /*loop*/) const override { return false; }
 
   std::unique_ptr<kernel::Schedule> schedule(kernel::Loop loop,
                                              const kernel::Nest& nest) const override {

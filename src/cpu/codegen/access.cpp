@@ -35,8 +35,9 @@ std::string describe_accesses(std::span<const kernel::Operand> operands,
 
 Access direct_access(const Operand& operand, std::size_t axis) {
   const std::int64_t stride = operand.strides[axis];
-  if (operand.role == Role::index) return Access::strided;
   if (stride == 0) return Access::broadcast;
+  if (operand.role == Role::index)
+    return stride == operand.indexed_bytes ? Access::contiguous : Access::strided;
   if (operand.bits == 4) {
     return stride == 1 && starts_rows_on_bytes(operand) ? Access::contiguous : Access::strided;
   }

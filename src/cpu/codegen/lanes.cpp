@@ -14,8 +14,8 @@ using kernel::Operand;
 using kernel::Role;
 
 constexpr int many_registers = 4;
-/// Longer programs would take too long to compile for that many registers.
-constexpr std::size_t max_short_program = 200;
+/// The time to compile grows with the size and the registers, so longer programs need more reason.
+constexpr std::size_t max_short_program = 200, max_long_program = 1200;
 
 /// What a program does outside its rare blocks.
 struct UsualPath {
@@ -49,33 +49,32 @@ bool splits_several_lines(std::span<const Operand> operands, int lanes) {
          }) > 1;
 }
 
-/// Interleaving several registers hides the latency of a chain, as long as their values do not
-/// spill.
+/// Interleaving several registers hides the latency of a chain, but their values may spill.
 int interleave_count(std::size_t size, int fmas, std::span<const Operand> operands, int widest) {
   // A block of random bits is one long chain, with few enough values for any instruction set.
   const auto is_random_counter = [](const Operand& operand) { return operand.index_block > 1; };
   if (size <= 600 && std::ranges::any_of(operands, is_random_counter)) return many_registers;
+  if (widest < 32 || size > max_long_program) return 1;
 
-  const auto has_many_fields = [](const Operand& operand) { return operand.fields > 2; };
-  if (widest < 32 || size > 400 || std::ranges::any_of(operands, has_many_fields)) return 1;
-  // AVX-512 has the registers for any chain. For a polynomial, AVX2 gains even though it spills.
   const int bits = target().vector_bits;
-  const bool is_long_chain = bits == 512 ? size >= 24 : bits == 256 && fmas >= 4;
-  if (!is_long_chain || operands.size() > 4 || size > max_short_program) return 2;
-  // In a program that is mostly polynomials, such as gelu, each step waits for the last and few
-  // values are live.
-  const bool is_latency_bound = bits == 512 && fmas >= 26 && size <= max_short_program / 2;
-  return is_latency_bound ? 2 * many_registers : many_registers;
+  const bool has_spare_registers = bits == 512 && operands.size() <= 4 && size <= max_short_program;
+  // Each step of a polynomial waits for the last, so it gains even if it spills. In a program that
+  // is little else, such as gelu, few values are live.
+  if (bits >= 256 && fmas >= 4) {
+    const bool is_mostly_polynomial = fmas >= 26 && size <= max_short_program / 2;
+    return has_spare_registers && is_mostly_polynomial ? 2 * many_registers : many_registers;
+  }
+  const auto has_many_fields = [](const Operand& operand) { return operand.fields > 2; };
+  if (size > 2 * max_short_program || std::ranges::any_of(operands, has_many_fields)) return 1;
+  return has_spare_registers && size >= 24 ? many_registers : 2;
 }
 
 }  // namespace
 
-Lanes::Lanes(const ir::Program& program, std::span<const Operand> operands,
-             std::span<const Access> accesses, bool is_rare) {
-  int widest = 8;
-  for (const ir::Instruction& instruction : program.instructions) {
-    widest = std::max(widest, traits(instruction.type).bits);
-  }
+Lanes::Lanes(const UniformValues& values, std::span<const Operand> operands,
+             std::span<const Access> accesses, int most) {
+  const ir::Program& program = values.program;
+  const int widest = values.widest();
   bool gathers = false;
   for (std::size_t i = 0; i < operands.size(); ++i) {
     gathers = gathers || (accesses[i] == Access::strided && operands[i].role != Role::index);
@@ -85,14 +84,15 @@ Lanes::Lanes(const ir::Program& program, std::span<const Operand> operands,
   const bool is_mostly_rare =
       program.instructions.size() > std::max(2 * usual.size, max_short_program);
   const std::size_t size = is_mostly_rare ? usual.size : program.instructions.size();
-  const bool is_narrow = gathers || is_rare;
-  in_vector = in_register * (is_narrow ? 1 : interleave_count(size, usual.fmas, operands, widest));
-  if (!is_narrow && size <= max_short_program) {
+  in_vector = in_register * (gathers ? 1 : interleave_count(size, usual.fmas, operands, widest));
+  if (!gathers && size <= max_short_program) {
     while (in_vector < many_registers * in_register && splits_several_lines(operands, in_vector)) {
       in_vector *= 2;
     }
   }
-  has_side_exit = is_mostly_rare && in_vector > in_register;
+  in_vector = std::max(std::min(in_vector, most), in_register);
+  has_side_exit = is_mostly_rare && in_vector > in_register &&
+                  std::ranges::any_of(program.instructions, &ir::Instruction::begins_side_exit);
   splits_lines = splits_several_lines(operands, in_vector);
 }
 

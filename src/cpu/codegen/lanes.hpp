@@ -2,15 +2,17 @@
 #pragma once
 
 #include "cpu/codegen/access.hpp"
-#include "ir/program.hpp"
+#include "cpu/codegen/uniform_values.hpp"
 
 namespace fusewise::host {
 
 struct Lanes {
+  static constexpr int unlimited = 512;
+
   Lanes() = default;
-  /// For the operands that the program uses. A program that `is_rare` takes one register at a time.
-  Lanes(const ir::Program& program, std::span<const kernel::Operand> operands,
-        std::span<const Access> accesses, bool is_rare = false);
+  /// For the operands that the program uses. A vector is one register, or has at `most` so many.
+  Lanes(const UniformValues& values, std::span<const kernel::Operand> operands,
+        std::span<const Access> accesses, int most = unlimited);
 
   bool may_stream(const kernel::Operand& operand) const;
 

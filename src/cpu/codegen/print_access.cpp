@@ -270,20 +270,36 @@ void RowAccess::store_vector(const Typed& pointer, const Typed& vector, const Co
 
 void RowAccess::store_active_lanes(const Typed& pointer, const Typed& vector, int lanes,
                                    const ActiveLanes& active) {
-  const std::string all = text_.fresh("all"), some = text_.fresh("some"),
+  const std::string whole = text_.fresh("whole"), some = text_.fresh("some"),
                     stored = text_.fresh("stored");
-  text_.line("br {}, label %{}, label %{}", text_.let("i1", "icmp eq {}, {}", active.count, lanes),
-             all, some);
-  text_.begin_block(all);
+  const bool may_stream = streaming_lanes_ != 0;
+  const Typed needs_care =
+      may_stream ? text_.binary("or", active.is_in_place, streams_) : active.is_in_place;
+  const Typed is_partial = text_.let("i1", "icmp ne {}, {}", active.count, lanes);
+  text_.line("br {}, label %{}, label %{}", text_.binary("and", needs_care, is_partial), some,
+             whole);
+  text_.begin_block(whole);
   text_.line("store {}, {}, align 1", vector, pointer);
   text_.line("br label %{}", stored);
 
   text_.begin_block(some);
-  const Typed lanes_before = access_ == Access::reversed
-                                 ? text_.let("i64", "sub i64 {}, {}", lanes,
-                                             text_.binary("add", active.first, active.count).name)
-                                 : active.first;
-  const Typed offset = text_.binary("mul", lanes_before, bytes_per_column());
+  if (may_stream) {
+    const std::string copy = text_.fresh("copy"), blend = text_.fresh("blend");
+    text_.line("br {}, label %{}, label %{}", streams_, copy, blend);
+    text_.begin_block(copy);
+    copy_active_lanes(pointer, vector, active);
+    text_.line("br label %{}", stored);
+    text_.begin_block(blend);
+  }
+  blend_active_lanes(pointer, vector, lanes, active);
+  text_.line("br label %{}", stored);
+  text_.begin_block(stored);
+}
+
+/// Reading back what has just bypassed the cache would wait for memory.
+void RowAccess::copy_active_lanes(const Typed& pointer, const Typed& vector,
+                                  const ActiveLanes& active) {
+  const Typed offset = text_.binary("mul", active.first, bytes_per_column());
   const auto within = [&](const Typed& start) {
     return text_.let("ptr", "getelementptr i8, {}, {}", start, offset);
   };
@@ -293,8 +309,23 @@ void RowAccess::store_active_lanes(const Typed& pointer, const Typed& vector, in
               within(active.buffer),
               text_.binary("mul", active.count, bytes_per_column()),
               {"i1", "false"}});
-  text_.line("br label %{}", stored);
-  text_.begin_block(stored);
+}
+
+/// The other lanes belong to this thread too, so they may be written back as they are.
+void RowAccess::blend_active_lanes(const Typed& pointer, const Typed& vector, int lanes,
+                                   const ActiveLanes& active) {
+  const int count = lanes * operand_.fields;
+  const Typed numbers = constant_vector(count, element(), [&](int i) {
+    return access_ == Access::reversed ? lanes - 1 - i : i / operand_.fields;
+  });
+  const auto spread = [&](const Typed& x) {
+    return text_.splat(text_.cast("trunc", x, element()), count);
+  };
+  const Typed is_active =
+      text_.let(vector_type(count, "i1"), "icmp ult {}, {}",
+                text_.binary("sub", numbers, spread(active.first)), spread(active.count).name);
+  text_.line("store {}, {}, align 1",
+             text_.select(is_active, vector, load_vector(pointer, count, std::nullopt)), pointer);
 }
 
 void RowAccess::store_packed_nibbles(const Columns& columns, const Typed& nibbles) {

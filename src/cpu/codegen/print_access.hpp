@@ -10,10 +10,12 @@
 
 namespace fusewise::host {
 
-/// The only lanes of a vector that may be stored. They pass through `buffer`.
+/// The lanes of a vector that are new. They may pass through `buffer`.
 struct ActiveLanes {
   Typed first;
   Typed count;
+  /// Whether an input has been overwritten. If not, the other lanes get the values they should.
+  Typed is_in_place;
   Typed buffer;
 };
 
@@ -74,6 +76,9 @@ class RowAccess {
   void store_one(const Typed& address, const Typed& value);
   void store_vector(const Typed& pointer, const Typed& vector, const Columns& columns);
   void store_active_lanes(const Typed& pointer, const Typed& vector, int lanes,
+                          const ActiveLanes& active);
+  void copy_active_lanes(const Typed& pointer, const Typed& vector, const ActiveLanes& active);
+  void blend_active_lanes(const Typed& pointer, const Typed& vector, int lanes,
                           const ActiveLanes& active);
   void store_packed_nibbles(const Columns& columns, const Typed& nibbles);
   Typed interleave(std::span<const Typed> fields, int lanes);

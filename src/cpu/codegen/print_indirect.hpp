@@ -1,15 +1,19 @@
 #pragma once
 
-// Loads and stores at a vector of addresses. Lanes whose address is 0 touch nothing.
+// Loads and stores at a vector of addresses. Lanes outside `mask` touch nothing, and load 0.
 
 #include "cpu/codegen/llvm_text.hpp"
 #include "ir/program.hpp"
 
 namespace fusewise::host {
 
-Typed print_fetch(LlvmText& text, const Typed& addresses, int bits, int lanes);
+/// What is read in place of memory that is out of range. It is as long as any vector.
+inline constexpr std::string_view zeros_declaration =
+    "@zeros = private constant [512 x i8] zeroinitializer, align 64";
+
+Typed print_fetch(LlvmText& text, const Typed& addresses, const Typed& mask, int bits, int lanes);
 void print_scatter(LlvmText& text, ir::Scatter::Kind kind, const Typed& addresses,
-                   const Typed& values, int bits, int lanes);
+                   const Typed& mask, const Typed& values, int lanes);
 
 /// Writes the `Fault` of the first lane where `conditions` holds, if there is one.
 void print_report(LlvmText& text, const Typed& conditions, const Typed& addresses,

@@ -5,7 +5,7 @@
 //   a tail, in parts.
 //
 // A part is one register, masked where the processor has masks. Elsewhere it moves back to fit in
-// the row, and only its new lanes are stored. Failing that, a part is one element.
+// the row, and computes some columns again. Failing that, a part is one element.
 
 #include "cpu/codegen/print_kernel.hpp"
 
@@ -14,8 +14,8 @@
 
 #include "core/layout.hpp"
 #include "cpu/codegen/jit.hpp"
-#include "cpu/codegen/lanes.hpp"
 #include "cpu/codegen/print_function.hpp"
+#include "cpu/codegen/print_indirect.hpp"
 #include "cpu/codegen/print_program.hpp"
 #include "cpu/runtime/target.hpp"
 
@@ -28,10 +28,16 @@ using kernel::Role;
 class KernelPrinter {
  public:
   KernelPrinter(LlvmText& text, const ir::Program& program, std::span<const Operand> operands,
-                std::span<const Access> accesses, ReadAhead read_ahead, bool is_rare)
-      : text_(text), program_(program), read_ahead_(read_ahead), operand_count_(operands.size()) {
+                std::span<const Access> accesses, ReadAhead read_ahead, int most_lanes)
+      : text_(text),
+        values_(program, operands, accesses),
+        read_ahead_(read_ahead),
+        operand_count_(operands.size()) {
     for (std::size_t i = 0; i < operands.size(); ++i) add_if_used(i, operands[i], accesses[i]);
-    lanes_ = Lanes(program, operands_, accesses_, is_rare);
+    direct_count_ = operands_.size();
+    for (const UniformValues::IndexedRow& indexed : values_.indexed_rows)
+      add_if_used(indexed.offset_operand, indexed.operand, Access::contiguous);
+    lanes_ = Lanes(values_, operands_, accesses_, most_lanes);
   }
 
   void print(std::size_t scalar_words) {
@@ -41,7 +47,8 @@ class KernelPrinter {
     const std::vector<Typed> steps = load_words(text_, "%steps", 2 * operand_count_);
     queue_end_ =
         text_.let("ptr", "load ptr, {}", text_.let("ptr", "getelementptr ptr, ptr %queue, i64 1"));
-    part_buffer_ = print_part_buffer();
+    spare_vector_ = text_.let("ptr", "alloca [512 x i8], align 64");
+    if (!can_mask()) is_in_place_ = print_is_in_place(addresses);
     text_.line("br label %row");
 
     text_.begin_block("row");
@@ -49,8 +56,11 @@ class KernelPrinter {
     for (std::size_t i = 0; i < operands_.size(); ++i) {
       const std::size_t at = uses_[i].position;
       starts_.push_back(text_.binary("add", addresses[at], text_.binary("mul", row, steps[at])));
+      if (i >= direct_count_) continue;
       rows_.emplace_back(text_, operands_[i], accesses_[i], starts_[i], steps[operand_count_ + at]);
     }
+    print_uniform_values();
+    for (const UniformValues::IndexedRow& indexed : values_.indexed_rows) add_indexed_row(indexed);
     const Typed peel = print_peel_length();
     allow_streaming(peel);
     print_parts(peel);
@@ -80,6 +90,79 @@ class KernelPrinter {
     if (is_stored) operands_.back().role = Role::store;
   }
 
+  /// A store overlaps a load only if they move in step, and so start within the same fields.
+  Typed print_is_in_place(std::span<const Typed> addresses) {
+    Typed any{"i1", "false"};
+    for (std::size_t store = 0; store < direct_count_; ++store) {
+      for (std::size_t load = 0; load < direct_count_; ++load) {
+        if (operands_[store].role != Role::store || !uses_[load].is_loaded ||
+            operands_[load].bits != operands_[store].bits)
+          continue;
+        const Typed distance =
+            text_.binary("sub", addresses[uses_[store].position], addresses[uses_[load].position]);
+        any = text_.binary(
+            "or", any,
+            text_.let("i1", "icmp ult {}, {}", text_.binary("add", distance, line_bytes - 1),
+                      2 * line_bytes - 1));
+      }
+    }
+    return any;
+  }
+
+  void print_uniform_values() {
+    std::vector<Typed> ports(port_count_);
+    for (std::size_t i = 0; i < direct_count_; ++i) {
+      if (uses_[i].is_loaded && accesses_[i] == Access::broadcast)
+        rows_[i].load({{"i64", "0"}, 1}, ports_of(i, ports));
+    }
+    uniforms_ = print_chosen(text_, program_, values_.is_uniform, scalars_, ports);
+    std::erase_if(values_.program.reports, [&](const ir::Report& report) {
+      const auto [condition, address, index, extent] = report;
+      if (!values_.is_uniform[condition] || !values_.is_uniform[index]) return false;
+      print_report(text_, uniforms_[condition], uniforms_[address], uniforms_[index],
+                   uniforms_[extent], 1);
+      return true;
+    });
+  }
+
+  /// If its index is out of range, every vector of the row lies at one harmless address.
+  void add_indexed_row(const UniformValues::IndexedRow& indexed) {
+    const Typed slice = text_.let("i64", "extractelement {}, i32 0", uniforms_[indexed.slice]);
+    const Typed exists = text_.let("i1", "icmp ne {}, 0", slice);
+    text_.declare(zeros_declaration);
+    const Typed harmless =
+        indexed.operand.role == Role::load ? Typed{"ptr", "@zeros"} : spare_vector_;
+    Typed& start = starts_[rows_.size()];
+    start = text_.select(exists, text_.binary("add", slice, start),
+                         text_.cast("ptrtoint", harmless, "i64"));
+    rows_.emplace_back(text_, indexed.operand, Access::contiguous, start, Typed{"i64", "0"});
+    column_masks_.push_back(text_.cast("sext", exists, "i64"));
+  }
+
+  Columns columns_of(std::size_t operand, Columns columns) {
+    if (operand >= direct_count_)
+      columns.first = text_.binary("and", columns.first, column_masks_[operand - direct_count_]);
+    return columns;
+  }
+
+  /// Adds the uniform values that `known` lacks. LLVM keeps masks poorly from one block to the
+  /// next.
+  std::vector<Typed> spread_uniforms(std::vector<Typed> known, int lanes, bool with_masks) {
+    known.resize(uniforms_.size());
+    for (std::size_t i = 0; i < known.size(); ++i) {
+      const ir::Instruction& instruction = program_.instructions[i];
+      if (!values_.is_uniform[i] || !known[i].name.empty() ||
+          instruction.primitive == ir::Primitive::constant ||
+          (instruction.type == bool_ && !with_masks)) {
+        continue;
+      }
+      const std::string_view type = uniforms_[i].type;  // Such as <1 x float>.
+      const std::string_view element = type.substr(5, type.size() - 6);
+      known[i] = text_.shuffle(uniforms_[i], uniforms_[i], element, lanes, [](int) { return 0; });
+    }
+    return known;
+  }
+
   std::span<Typed> ports_of(std::size_t operand, std::span<Typed> ports) const {
     return ports.subspan(uses_[operand].first_port, operands_[operand].fields);
   }
@@ -99,14 +182,6 @@ class KernelPrinter {
     return program_.scatters.empty();
   }
 
-  /// Holds one register's lanes of any operand.
-  Typed print_part_buffer() {
-    int bits = 0;
-    for (const Operand& operand : operands_) bits = std::max(bits, operand.bits * operand.fields);
-    return text_.let("ptr", "alloca [{} x i8], align {}", lanes_.in_register * bits / 8,
-                     target().vector_bits / 8);
-  }
-
   Typed print_peel_length() {
     Typed no_peel{"i64", "0"};
     // Packed nibbles must start on a whole byte.
@@ -119,8 +194,15 @@ class KernelPrinter {
       }
       const Typed gap =
           text_.binary("and", text_.binary("sub", no_peel, starts_[i]), line_bytes - 1);
-      const Typed is_long = text_.let("i1", "icmp sge i64 %columns, {}",
-                                      std::max<int>(2 * lanes_.in_vector, 4 * line_bytes / bytes));
+      // Only a store that streams needs alignment badly enough to pay for it in a short row.
+      constexpr int lines_to_stream = 4, lines_to_keep = 32;
+      const Typed lines = text_.select(text_.let("i1", "icmp ne i64 %streaming, 0"),
+                                       {"i64", std::to_string(lines_to_stream)},
+                                       {"i64", std::to_string(lines_to_keep)});
+      const Typed least = text_.call("i64", "smax",
+                                     {text_.binary("mul", lines, line_bytes / bytes),
+                                      {"i64", std::to_string(2 * lanes_.in_vector)}});
+      const Typed is_long = text_.let("i1", "icmp sge i64 %columns, {}", least.name);
       return text_.select(is_long, text_.binary("lshr", gap, std::countr_zero(bytes)), no_peel);
     }
     return no_peel;
@@ -136,12 +218,13 @@ class KernelPrinter {
 
   /// Runs from `%from` to `%to`: the peel loop, a vector that takes the side exit, or the tail.
   void print_parts(const Typed& peel) {
+    const std::string before = text_.block();
     text_.line("br label %parts");
     text_.begin_block("parts");
-    text_.line("%from = phi i64 [0, %row], [%part.next, %part.end], [%tail, %vectors.end]{}",
+    text_.line("%from = phi i64 [0, %{}], [%part.next, %part.end], [%tail, %vectors.end]{}", before,
                lanes_.has_side_exit ? ", [%column, %side_exit]" : "");
-    text_.line("%to = phi i64 [{}, %row], [%to, %part.end], [%columns, %vectors.end]{}", peel.name,
-               lanes_.has_side_exit ? ", [%side_exit.next, %side_exit]" : "");
+    text_.line("%to = phi i64 [{}, %{}], [%to, %part.end], [%columns, %vectors.end]{}", peel.name,
+               before, lanes_.has_side_exit ? ", [%side_exit.next, %side_exit]" : "");
     const Typed left = text_.let("i64", "sub i64 %to, %from");
     text_.line("br {}, label %part, label %vectors", text_.let("i1", "icmp sgt {}, 0", left));
 
@@ -168,7 +251,7 @@ class KernelPrinter {
       const Typed fits = text_.let("i1", "icmp sge {}, 0", last);
       const Typed first = text_.call("i64", "smin", {from, last});
       const ActiveLanes active{text_.binary("sub", from, first), in_one_register(left),
-                               part_buffer_};
+                               is_in_place_, spare_vector_};
       count = text_.select(fits, active.count, count);
       text_.line("br {}, label %register, label %element", fits);
       text_.begin_block("register");
@@ -187,9 +270,8 @@ class KernelPrinter {
   void print_whole_vectors() {
     text_.begin_block("vectors");
     const Columns whole{{"i64", "%column"}, lanes_.in_vector};
-    std::vector<Typed> ports = print_loads(whole, /*only_broadcasts=*/true);
     const std::vector<Typed> invariants =
-        print_invariants(text_, program_, lanes_.in_vector, scalars_, ports);
+        spread_uniforms({}, lanes_.in_vector, /*with_masks=*/false);
     const Typed last = text_.let("i64", "sub i64 %columns, {}", lanes_.in_vector);
     text_.line("br {}, label %vector, label %vectors.end",
                text_.let("i1", "icmp sle i64 %from, {}", last.name));
@@ -197,7 +279,7 @@ class KernelPrinter {
     text_.begin_block("vector");
     text_.line("%column = phi i64 [%from, %vectors], [%column.next, %vector.end]");
     print_prefetches();
-    for (std::size_t i = 0; i < operands_.size(); ++i) {
+    for (std::size_t i = 0; i < direct_count_; ++i) {
       if (accesses_[i] == Access::staged || !read_ahead_.has(uses_[i].position)) continue;
       for (const Typed& line : rows_[i].lines(whole)) read_ahead_.print(text_, line);
     }
@@ -239,29 +321,24 @@ class KernelPrinter {
     text_.begin_block("body");
   }
 
-  /// Returns the program's ports.
-  std::vector<Typed> print_loads(const Columns& columns, bool only_broadcasts) {
+  void print_body(const Columns& columns, const std::vector<Typed>& invariants = {},
+                  std::string_view side_exit = {}) {
     std::vector<Typed> ports(port_count_);
     for (std::size_t i = 0; i < operands_.size(); ++i) {
-      if (uses_[i].is_loaded && (!only_broadcasts || accesses_[i] == Access::broadcast)) {
-        rows_[i].load(columns, ports_of(i, ports));
-      }
+      if (uses_[i].is_loaded) rows_[i].load(columns_of(i, columns), ports_of(i, ports));
     }
-    return ports;
-  }
-
-  void print_body(const Columns& columns, std::span<const Typed> invariants = {},
-                  std::string_view side_exit = {}) {
-    std::vector<Typed> ports = print_loads(columns, /*only_broadcasts=*/false);
-    print_program(text_, program_, columns.lanes, scalars_, ports, invariants, side_exit,
+    print_program(text_, program_, columns.lanes, scalars_, ports,
+                  spread_uniforms(invariants, columns.lanes, /*with_masks=*/true), side_exit,
                   columns.count);
     for (std::size_t i = 0; i < operands_.size(); ++i) {
-      if (operands_[i].role == Role::store) rows_[i].store(columns, ports_of(i, ports));
+      if (operands_[i].role == Role::store)
+        rows_[i].store(columns_of(i, columns), ports_of(i, ports));
     }
   }
 
   LlvmText& text_;
-  const ir::Program& program_;
+  UniformValues values_;
+  const ir::Program& program_ = values_.program;
   ReadAhead read_ahead_;
   std::size_t operand_count_;
   std::size_t port_count_ = 0;
@@ -269,20 +346,28 @@ class KernelPrinter {
   std::vector<Use> uses_;
   std::vector<Operand> operands_;
   std::vector<Access> accesses_;
+  /// The rest are indexed rows.
+  std::size_t direct_count_ = 0;
   Lanes lanes_;
   std::vector<Typed> scalars_;
   Typed queue_end_;
-  Typed part_buffer_;
+  Typed is_in_place_;
   std::vector<Typed> starts_;
   std::vector<RowAccess> rows_;
+  /// For each instruction that is uniform, its value in one lane.
+  std::vector<Typed> uniforms_;
+  /// For each indexed row, all ones, or 0 if it is out of range.
+  std::vector<Typed> column_masks_;
+  /// Room for any vector, whose contents nothing needs for long.
+  Typed spare_vector_;
 };
 
 }  // namespace
 
 void print_kernel(LlvmText& text, std::size_t number, const ir::Program& program,
                   std::span<const Operand> operands, std::span<const Access> accesses,
-                  ReadAhead read_ahead, std::size_t scalar_words, bool is_rare) {
-  KernelPrinter(text, program, operands, accesses, read_ahead, is_rare).print(scalar_words);
+                  ReadAhead read_ahead, std::size_t scalar_words, int most_lanes) {
+  KernelPrinter(text, program, operands, accesses, read_ahead, most_lanes).print(scalar_words);
   end_block_function(text, number);
 }
 

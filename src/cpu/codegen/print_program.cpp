@@ -31,43 +31,35 @@ class ProgramPrinter {
                  std::span<const Typed> scalars, std::span<Typed> ports)
       : text_(text), program_(program), lanes_(lanes), scalars_(scalars), ports_(ports) {}
 
-  std::vector<Typed> print_invariants() && {
-    int rare_depth = 0;
-    for (const Instruction& instruction : program_.instructions) {
-      if (instruction.primitive == Primitive::begin_rare) ++rare_depth;
-      const auto is_known = [&](auto id) { return id == ir::no_id || !values_[id].name.empty(); };
-      // LLVM keeps masks poorly from one block to the next.
-      const bool is_invariant = rare_depth == 0 && instruction.type != bool_ &&
-                                std::ranges::all_of(instruction.inputs, is_known);
-      values_.push_back(is_invariant ? print(instruction) : Typed{});
-      if (instruction.primitive == Primitive::end_rare) --rare_depth;
-    }
+  std::vector<Typed> print_chosen(const std::vector<bool>& is_chosen) && {
+    for (std::size_t i = 0; i < is_chosen.size(); ++i)
+      values_.push_back(is_chosen[i] ? print(program_.instructions[i]) : Typed{});
     return std::move(values_);
   }
 
-  void print_rest(std::span<const Typed> invariants, std::string_view side_exit,
+  void print_rest(std::span<const Typed> known, std::string_view side_exit,
                   const std::optional<Typed>& count) {
-    values_.assign(invariants.begin(), invariants.end());
+    values_.assign(known.begin(), known.end());
     values_.resize(program_.instructions.size());
     for (std::size_t i = 0; i < values_.size(); ++i) {
-      if (!side_exit.empty() && program_.instructions[i].primitive == Primitive::begin_rare) {
+      if (!side_exit.empty() && program_.instructions[i].begins_side_exit()) {
         i = print_side_exit(i, side_exit);
       } else if (values_[i].name.empty()) {
         values_[i] = print(program_.instructions[i]);
       }
     }
     for (const ir::Store& store : program_.stores) ports_[store.port] = values_[store.value];
-    for (const auto [kind, address, value] : program_.scatters) {
-      print_scatter(text_, kind, values_[address], values_[value],
-                    width(program_.instructions[value].type), lanes_);
+    const auto where_in_bounds = [&](const Typed& mask) {
+      return count ? text_.binary("and", mask, text_.lanes_below(*count, lanes_, std::identity()))
+                   : mask;
+    };
+    for (const auto [kind, address, offset, value] : program_.scatters) {
+      print_scatter(text_, kind, text_.binary("add", values_[address], values_[offset]),
+                    where_in_bounds(is_non_null(values_[address])), values_[value], lanes_);
     }
     for (const auto [condition, address, index, extent] : program_.reports) {
-      const Typed& is_bad = values_[condition];
-      print_report(
-          text_,
-          count ? text_.binary("and", is_bad, text_.lanes_below(*count, lanes_, std::identity()))
-                : is_bad,
-          values_[address], values_[index], values_[extent], lanes_);
+      print_report(text_, where_in_bounds(values_[condition]), values_[address], values_[index],
+                   values_[extent], lanes_);
     }
   }
 
@@ -111,7 +103,7 @@ class ProgramPrinter {
       case Primitive::argument:    return argument(type, instruction.immediate);
       case Primitive::load:        return ports_[instruction.immediate];
       case Primitive::lookup:      return lookup(instruction.immediate, input(0));
-      case Primitive::fetch:       return print_fetch(text_, input(0), width(type), lanes_);
+      case Primitive::fetch:       return print_fetch(text_, binary("add"), is_non_null(input(0)), width(type), lanes_);
       case Primitive::add:         return binary(is_float(type) ? "fadd" : "add");
       case Primitive::subtract:    return binary(is_float(type) ? "fsub" : "sub");
       case Primitive::multiply:    return binary(is_float(type) ? "fmul" : "mul");
@@ -147,6 +139,10 @@ class ProgramPrinter {
         fail<std::logic_error>("the CPU lacks primitive {}",
                                static_cast<int>(instruction.primitive));
     }
+  }
+
+  Typed is_non_null(const Typed& addresses) {
+    return text_.let(vector_of(bool_), "icmp ne {}, zeroinitializer", addresses);
   }
 
   Typed argument(DType type, std::uint64_t word) {
@@ -280,16 +276,17 @@ class ProgramPrinter {
 
 }  // namespace
 
-std::vector<Typed> print_invariants(LlvmText& text, const ir::Program& program, int lanes,
-                                    std::span<const Typed> scalars, std::span<Typed> ports) {
-  return ProgramPrinter(text, program, lanes, scalars, ports).print_invariants();
+std::vector<Typed> print_chosen(LlvmText& text, const ir::Program& program,
+                                const std::vector<bool>& is_chosen, std::span<const Typed> scalars,
+                                std::span<Typed> ports) {
+  return ProgramPrinter(text, program, 1, scalars, ports).print_chosen(is_chosen);
 }
 
 void print_program(LlvmText& text, const ir::Program& program, int lanes,
                    std::span<const Typed> scalars, std::span<Typed> ports,
-                   std::span<const Typed> invariants, std::string_view side_exit,
+                   std::span<const Typed> known, std::string_view side_exit,
                    const std::optional<Typed>& count) {
-  ProgramPrinter(text, program, lanes, scalars, ports).print_rest(invariants, side_exit, count);
+  ProgramPrinter(text, program, lanes, scalars, ports).print_rest(known, side_exit, count);
 }
 
 }  // namespace fusewise::host

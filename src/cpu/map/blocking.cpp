@@ -18,8 +18,8 @@ using kernel::Role;
 
 constexpr std::int64_t min_blocks_per_thread = 4;
 
-/// Shorter rows waste lanes.
-constexpr std::int64_t min_columns = 32;
+/// Shorter rows waste lanes. Once a row fills a register, that costs less than staging many loads.
+constexpr std::int64_t min_columns = 32, register_bytes = 32, max_staged_row_bytes = 256;
 /// Shorter rows that end within a cache line leave too few whole lines to stream.
 constexpr std::int64_t min_unaligned_row_bytes = 512;
 
@@ -52,6 +52,14 @@ bool is_transposed(const Operand& operand) {
          });
 }
 
+/// Of the loads that have one value for each row. Staging those costs more than streaming saves.
+int broadcast_bits(const Loop& loop) {
+  int bits = 0;
+  for (const Operand& operand : loop.operands)
+    bits += can_stage(operand) && operand.strides.back() == 0 ? operand.bits : 0;
+  return bits;
+}
+
 /// Joins short rows end to end. The loads that do not continue from one to the next get staged.
 std::size_t choose_column_axis(const Loop& loop, bool is_large) {
   const Operand& leader = loop.leader();
@@ -61,9 +69,16 @@ std::size_t choose_column_axis(const Loop& loop, bool is_large) {
     const std::int64_t bytes = columns * leader.fields * leader.bits / 8;
     const bool splits_lines =
         (bytes % line_bytes != 0 || is_misaligned) && bytes < min_unaligned_row_bytes;
-    const bool is_short = columns < min_columns || (is_large && splits_lines);
+    const auto is_uneven = [&](const Operand& operand) {
+      return !is_even_from(loop, operand, axis - 1);
+    };
+    const std::int64_t staged_bytes = bytes * std::ranges::count_if(loop.operands, is_uneven);
+    const bool is_short =
+        (columns < min_columns &&
+         (bytes < register_bytes || staged_bytes < max_staged_row_bytes)) ||
+        (is_large && splits_lines && broadcast_bits(loop) <= 2 * leader.fields * leader.bits);
     const auto can_continue = [&](const Operand& operand) {
-      return is_even_from(loop, operand, axis - 1) || (is_short && can_stage(operand)) ||
+      return !is_uneven(operand) || (is_short && can_stage(operand)) ||
              (splits_lines && is_transposed(operand));
     };
     if (!std::ranges::all_of(loop.operands, can_continue)) break;
@@ -87,9 +102,10 @@ std::int64_t choose_block_size(const Loop& loop, const Blocking& blocking, bool 
   for (const Operand& operand : loop.operands) {
     if (operand.role != Role::index) bits += operand.bits * operand.fields;
   }
-  // Memory is fast only in long runs. Where operands lie in different orders, only a big block has
-  // those in all of them.
-  const bool is_big = blocking.is_large && (crosses || !blocking.stages);
+  // Beyond L2, only long runs are fast. Where operands lie in different orders, only a big block
+  // has those in all of them.
+  const bool is_big =
+      crosses ? loop.bytes() >= 16 * big_block_bytes : blocking.is_large && !blocking.stages;
   return std::min(most, (is_big ? big_block_bytes : small_block_bytes) * 8 / bits);
 }
 

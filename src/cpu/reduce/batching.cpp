@@ -1,5 +1,6 @@
 #include "cpu/reduce/batching.hpp"
 
+#include "cpu/codegen/lanes.hpp"
 #include "cpu/runtime/streaming.hpp"
 #include "cpu/runtime/threads.hpp"
 
@@ -12,9 +13,11 @@ constexpr std::int64_t tile_bytes = 16 << 10;
 /// enough for full speed.
 constexpr std::int64_t batch_bytes_across = 4096;
 constexpr std::int64_t min_batch_that_keeps = 64, min_shared_batch = 256;
-/// Memory is idle between batches, and a reducing kernel fills only part of its buffer, so a large
-/// reduction takes this many tiles in a batch.
-constexpr std::int64_t tiles_of_large_batch = 4;
+/// A batch has a fixed cost, during which memory is idle too. So one along rows may outgrow L1 to
+/// take this many rows, up to the size of this many tiles.
+constexpr std::int64_t min_batch_along = 32, max_tiles_of_batch = 8;
+/// A reducing kernel fills only part of its buffer.
+constexpr std::int64_t tiles_of_reducing_batch = 4;
 /// Kept values stay in L2.
 constexpr std::int64_t max_kept_bytes = 1 << 20;
 constexpr std::int64_t min_tasks_per_thread = 8;
@@ -37,6 +40,7 @@ Batching::Batching(const kernel::Loop& loop, const kernel::Nest& nest)
   }
   const std::int64_t tile_size =
       std::max(tile_bytes / power_at_least(accumulator_bytes), max_parts);
+  const std::int64_t tasks = min_tasks_per_thread * threads;
   const std::int64_t neighbours = loop.extents[batch_axis];
   const std::int64_t rows_that_keep =
       max_kept_bytes / std::max<std::int64_t>(bytes_of(nest.kept()), 1) / length;
@@ -55,16 +59,18 @@ Batching::Batching(const kernel::Loop& loop, const kernel::Nest& nest)
         power_at_least(length),
         std::max<std::int64_t>(tile_size / power_at_least(round_up(batch, max_lanes)), wide_radix));
   } else {
-    tile = std::min(padded_along(length), tile_size);
+    const std::int64_t padded = padded_along(length);
+    const std::int64_t most =
+        std::min(max_tiles_of_batch * tile_size / padded, loop.size() / length / tasks);
     const bool only_reduces = nest.usual_count() == 1 && !loop.stores_any(/*per_row=*/false);
-    const std::int64_t tiles =
-        is_large && only_reduces && length <= tile ? tiles_of_large_batch : 1;
-    batch = std::min(tiles * tile_size / tile, neighbours);
+    const std::int64_t wanted =
+        std::max(min_batch_along, only_reduces ? tiles_of_reducing_batch * tile_size / padded : 0);
+    tile = most > 0 ? padded : std::min(padded, tile_size);
+    batch = std::min(std::max(tile_size / tile, std::min(wanted, most)), neighbours);
   }
   pitch = round_up(batch, max_lanes);
   batch_count = loop.size() / length / neighbours * ceil_divide(neighbours, batch);
 
-  const std::int64_t tasks = min_tasks_per_thread * threads;
   if (batch_count % threads != 0 && batch_count < tasks && length >= tasks * tile) {
     part = power_at_least(ceil_divide(length, std::min(2 * tasks, max_parts)));
   } else {
@@ -73,6 +79,11 @@ Batching::Batching(const kernel::Loop& loop, const kernel::Nest& nest)
   keeps_values = !nest.kept().empty() && part == 0 && batch <= rows_that_keep;
   // Across rows, only a batch of all the neighbours goes through memory in order.
   if (is_large && (!is_across || batch == neighbours)) read_ahead = ReadAhead(loop);
+}
+
+int Batching::most_lanes() const {
+  const std::int64_t columns = is_across ? batch : length;
+  return columns < 16 ? 8 : columns < 32 ? 16 : Lanes::unlimited;
 }
 
 }  // namespace fusewise::host

@@ -13,6 +13,9 @@ namespace fusewise::host {
 struct Batching {
   Batching(const kernel::Loop& loop, const kernel::Nest& nest);
 
+  /// How wide a vector of elements may be and still fit in a short row, or a narrow batch.
+  int most_lanes() const;
+
   /// Whether vectors run across the rows.
   bool is_across;
   /// Of a row.

@@ -10,15 +10,26 @@ namespace {
 
 /// Combining reads this many values at a time, and its last vector may hang over the end.
 constexpr std::int64_t max_values_read = max_lanes * wide_radix;
+constexpr std::int64_t fill_unit = 8;
+
+/// The same range of `count` rows that lie `pitch` apart.
+struct Ranges {
+  std::int64_t begin;
+  std::int64_t end;
+  std::int64_t count = 1;
+  std::int64_t pitch = 0;
+};
 
 template <class Word>
-void fill(std::uintptr_t plane, std::int64_t begin, std::int64_t end, std::uint64_t bits) {
+void fill(std::uintptr_t plane, Ranges ranges, std::uint64_t bits) {
   Word* values = reinterpret_cast<Word*>(plane);
-  // Only a fill of known length becomes vector stores at -O2.
-  for (; begin + max_lanes <= end; begin += max_lanes) {
-    std::fill_n(values + begin, max_lanes, static_cast<Word>(bits));
+  for (std::int64_t row = 0; row < ranges.count; ++row, values += ranges.pitch) {
+    // Only a fill of known length becomes vector stores at -O2.
+    std::int64_t begin = ranges.begin;
+    for (; begin + fill_unit <= ranges.end; begin += fill_unit)
+      std::fill_n(values + begin, fill_unit, static_cast<Word>(bits));
+    std::fill(values + begin, values + ranges.end, static_cast<Word>(bits));
   }
-  std::fill(values + begin, values + end, static_cast<Word>(bits));
 }
 
 constexpr std::array fills{fill<std::uint8_t>, fill<std::uint16_t>, fill<std::uint32_t>,
@@ -31,10 +42,10 @@ std::int64_t Partials::size_for(const Batching& batching, std::int64_t length) {
   return round_up(values, max_values_read) + max_lanes;
 }
 
-void Partials::pad(std::int64_t begin, std::int64_t end) const {
+void Partials::pad(std::int64_t begin, std::int64_t end, std::int64_t rows) const {
   for (std::size_t i = 0; i < reducer_.slots.size(); ++i) {
     const kernel::Slot& slot = reducer_.slots[i];
-    fills[std::countr_zero(static_cast<unsigned>(slot.bits / 8))](plane(i), begin, end,
+    fills[std::countr_zero(static_cast<unsigned>(slot.bits / 8))](plane(i), {begin, end, rows, end},
                                                                   slot.identity);
   }
 }
@@ -44,11 +55,9 @@ void Partials::prepare(std::int64_t rows, std::int64_t count) {
   padded_count_ = batching_.is_across ? power_at_least(count) : padded_along(count);
   if (padded_count_ == count) return;
   if (batching_.is_across) return pad(count * batching_.pitch, padded_count_ * batching_.pitch);
-  // Filling short rows whole is quicker than filling the end of each.
-  if (count < min_long_row) return pad(0, rows * padded_count_);
-  for (std::int64_t row = 0; row < rows; ++row) {
-    pad(row * padded_count_ + count, (row + 1) * padded_count_);
-  }
+  // The values will overwrite whatever is filled before their end.
+  if (padded_count_ <= fill_unit) return pad(0, rows * padded_count_);
+  pad(count / fill_unit * fill_unit, padded_count_, rows);
 }
 
 std::int64_t Partials::spread(std::int64_t count) const {

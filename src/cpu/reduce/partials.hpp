@@ -53,7 +53,8 @@ class Partials {
   void combine() const;
 
  private:
-  void pad(std::int64_t begin, std::int64_t end) const;
+  /// Puts identities from `begin` to `end`, in each of `rows` that are `end` long.
+  void pad(std::int64_t begin, std::int64_t end, std::int64_t rows = 1) const;
   /// Moves rows of `count` values apart, and pads them to a power of two, which it returns.
   std::int64_t spread(std::int64_t count) const;
 

@@ -26,12 +26,14 @@ class ReducingPrinter {
         operands_(operands),
         accesses_(accesses),
         lanes_(accumulator_lanes(tree.accumulators)),
-        chunk_(is_across_ ? tree.radix : tree.radix * lanes_) {
+        chunk_(is_across_ ? tree.radix : tree.radix * lanes_),
+        short_length_(Unrolling::short_length(batching)) {
     for (std::size_t i = 0; i < operands.size(); ++i) {
       if (program.loads(port_count_, operands[i].fields)) loads_.push_back({i, port_count_});
       if (program.stores_to(port_count_)) accumulators_.push_back({i, port_count_});
       port_count_ += operands[i].fields;
     }
+    takes_pairs_ = can_take_pairs();
   }
 
   void print(std::size_t scalar_words) {
@@ -43,6 +45,7 @@ class ReducingPrinter {
       const Typed left = is_across_ ? text_.binary("sub", {"i64", "%rows"}, row)
                                     : text_.binary("sub", {"i64", "%columns"}, column);
       for (const Use& load : loads_) print_prefetches(load.operand, row, column, left);
+      if (short_length_ != 0) return print_chunk(row, column, std::nullopt);
       text_.line("br {}, label %whole, label %tail",
                  text_.let("i1", "icmp sge {}, {}", left, chunk_));
       for (const bool is_whole : {true, false}) {
@@ -66,23 +69,45 @@ class ReducingPrinter {
     std::size_t port;
   };
 
+  /// Of a vector's lanes, among the elements of a chunk.
+  struct Positions {
+    int first;
+    int step;
+  };
+
+  /// A shift or a mask takes the even or the odd elements of bfloat16 out of their 32-bit words, so
+  /// the tree's lowest level needs no shuffles. Converting float16 would need them after all.
+  bool can_take_pairs() const {
+    const auto is_in_pairs = [&](const Use& load) {
+      const kernel::Operand& operand = operands_[load.operand];
+      return accesses_[load.operand] == Access::broadcast ||
+             (accesses_[load.operand] == Access::contiguous && operand.bits == 16 &&
+              operand.fields == 1);
+    };
+    return tree_.joins_neighbours && tree_.radix > 1 && std::ranges::all_of(loads_, is_in_pairs) &&
+           std::ranges::count(program_.instructions, ir::Primitive::from_float16,
+                              &ir::Instruction::primitive) == 0;
+  }
+
+  Typed start_of(std::size_t operand, const Typed& row) {
+    return text_.binary("add", addresses_[operand], text_.binary("mul", row, steps_[operand]));
+  }
+
   RowAccess access(std::size_t operand, const Typed& row) {
-    const Typed start =
-        text_.binary("add", addresses_[operand], text_.binary("mul", row, steps_[operand]));
-    return {text_, operands_[operand], accesses_[operand], start,
+    return {text_, operands_[operand], accesses_[operand], start_of(operand, row),
             steps_[operands_.size() + operand]};
   }
 
   void print_prefetches(std::size_t operand, const Typed& row, const Typed& column,
                         const Typed& left) {
-    const int rows = is_across_ ? chunk_ : 1;
+    const int rows = short_length_ != 0 ? short_length_ : is_across_ ? chunk_ : 1;
     const Columns columns{column, is_across_ ? lanes_ : chunk_};
     for (int i = 0; i < rows; ++i) {
       if (batching_.read_ahead.has(operand)) {
         for (const Typed& line : access(operand, row_below(row, i, {})).lines(columns)) {
           batching_.read_ahead.print(text_, line);
         }
-      } else if (is_across_ && batching_.is_large) {
+      } else if (is_across_ && batching_.is_large && short_length_ == 0) {
         // The processor cannot foresee the runs of the next chunk.
         for (const Typed& line : access(operand, row_below(row, rows + i, left)).lines(columns)) {
           text_.prefetch(line);
@@ -93,12 +118,15 @@ class ReducingPrinter {
 
   /// In the tail, `left` counts the elements that remain.
   void print_chunk(const Typed& row, const Typed& column, const std::optional<Typed>& left) {
-    const std::vector<Typed> totals = print_tree(text_, tree_, [&](int leaf) {
-      std::vector<Typed> values =
-          is_across_ ? print_values(row_below(row, leaf, left), column)
-                     : print_values(row, text_.binary("add", column, std::int64_t{leaf} * lanes_));
-      if (left) pad(values, leaf, *left);
-      return values;
+    Tree tree = tree_;
+    if (takes_pairs_) tree.radix /= 2;
+    const std::vector<Typed> totals = print_tree(text_, tree, [&](int leaf) {
+      if (short_length_ != 0 && leaf >= short_length_) return identities();
+      if (is_across_)
+        return print_values(load(row_below(row, leaf, left), column), {leaf, 0}, left);
+      if (takes_pairs_) return print_pair_totals(row, column, 2 * leaf * lanes_, left);
+      const int first = leaf * lanes_;
+      return print_values(load(row, text_.binary("add", column, first)), {first, 1}, left);
     });
     const auto shrink = [&](const Typed& position) {
       return text_.binary("lshr", position, std::countr_zero(static_cast<unsigned>(tree_.radix)));
@@ -117,30 +145,59 @@ class ReducingPrinter {
                         text_.call("i64", "smin", {last, {"i64", std::to_string(distance)}}));
   }
 
-  std::vector<Typed> print_values(const Typed& row, const Typed& column) {
+  std::vector<Typed> load(const Typed& row, const Typed& column) {
     std::vector<Typed> ports(port_count_);
     for (const auto [operand, port] : loads_) {
       access(operand, row)
           .load({column, lanes_}, std::span(ports).subspan(port, operands_[operand].fields));
     }
-    print_program(text_, program_, lanes_, scalars_, ports);
-    std::vector<Typed> values(accumulators_.size());
-    for (std::size_t i = 0; i < values.size(); ++i) values[i] = ports[accumulators_[i].port];
+    return ports;
+  }
+
+  std::vector<Typed> print_pair_totals(const Typed& row, const Typed& column, int first,
+                                       const std::optional<Typed>& left) {
+    const Typed pair = text_.binary("add", text_.binary("lshr", column, 1), first / 2);
+    const kernel::Operand in_pairs{.bits = 16, .fields = 2, .strides = {}};
+    std::vector sides(2, std::vector<Typed>(port_count_));
+    for (const auto [operand, port] : loads_) {
+      std::array<Typed, 2> fields;
+      const bool is_shared = accesses_[operand] == Access::broadcast;
+      RowAccess(text_, is_shared ? operands_[operand] : in_pairs, accesses_[operand],
+                start_of(operand, row), {})
+          .load({pair, lanes_}, fields);
+      sides[0][port] = fields[0];
+      sides[1][port] = fields[is_shared ? 0 : 1];
+    }
+    return print_tree(text_, {tree_.combining, tree_.accumulators, 2, false}, [&](int side) {
+      return print_values(std::move(sides[side]), {first + side, 2}, left);
+    });
+  }
+
+  std::vector<Typed> identities() const {
+    std::vector<Typed> values;
+    values.reserve(tree_.accumulators.size());
+    for (const kernel::Slot& slot : tree_.accumulators)
+      values.push_back(uniform_vector(lanes_, integer_type(slot.bits), slot.identity));
     return values;
   }
 
-  /// Puts identities in the lanes of a leaf that are past the end.
-  void pad(std::span<Typed> values, int leaf, const Typed& left) {
-    for (std::size_t i = 0; i < values.size(); ++i) {
+  /// Runs the program. Lanes that are past the end get identities.
+  std::vector<Typed> print_values(std::vector<Typed> ports, Positions positions,
+                                  const std::optional<Typed>& left) {
+    print_program(text_, program_, lanes_, scalars_, ports);
+    std::vector<Typed> values;
+    values.reserve(accumulators_.size());
+    for (const Use& accumulator : accumulators_) values.push_back(ports[accumulator.port]);
+    for (std::size_t i = 0; left && i < values.size(); ++i) {
       const std::string element = integer_type(tree_.accumulators[i].bits);
-      const Typed positions = constant_vector(
-          lanes_, element, [&](int lane) { return is_across_ ? leaf : leaf * lanes_ + lane; });
-      const Typed limit = text_.splat(text_.cast("trunc", left, element), lanes_);
+      const Typed in_chunk = constant_vector(
+          lanes_, element, [&](int lane) { return positions.first + lane * positions.step; });
+      const Typed limit = text_.splat(text_.cast("trunc", *left, element), lanes_);
       const Typed in_bounds =
-          text_.let(vector_type(lanes_, "i1"), "icmp slt {}, {}", positions, limit.name);
-      values[i] = text_.select(in_bounds, values[i],
-                               uniform_vector(lanes_, element, tree_.accumulators[i].identity));
+          text_.let(vector_type(lanes_, "i1"), "icmp slt {}, {}", in_chunk, limit.name);
+      values[i] = text_.select(in_bounds, values[i], identities()[i]);
     }
+    return values;
   }
 
   LlvmText& text_;
@@ -153,6 +210,8 @@ class ReducingPrinter {
   int lanes_;
   /// The elements of a row that one trip through the tree takes.
   int chunk_;
+  int short_length_;
+  bool takes_pairs_ = false;
   std::size_t port_count_ = 0;
   std::vector<Use> loads_;
   std::vector<Use> accumulators_;

@@ -319,7 +319,7 @@ void RowSchedule::choose_addressing() {
     };
     if (operand.repeat > 1) period_ = std::gcd(period_, operand.repeat);
     const std::size_t inner = loop().inner(), batch_axis = batching_.batch_axis;
-    const bool is_invariant = step(inner) == 0 && operand.role != kernel::Role::index;
+    const bool is_invariant = step(inner) == 0;
     add(by_element_, is_invariant ? Access::broadcast : direct_access(operand, inner),
         step(inner - 1), step(inner));
     // A batch may start within a byte, and a lone row's store has no stride.
@@ -378,7 +378,7 @@ kernel::Keeping RowSchedule::keeping() const {
 
 void RowSchedule::add_class(Key& key) const {
   key.add(batching_.is_across, batching_.keeps_values, batching_.is_large, batching_.read_ahead,
-          unrolling_.longest());
+          batching_.most_lanes(), unrolling_.longest(), Unrolling::short_length(batching_));
   for (std::size_t i = 0; i < loop().operands.size(); ++i) {
     key.add(by_element_.accesses[i]);
     if (loop().is_per_row(loop().operands[i])) key.add(by_row_.accesses[i]);
@@ -412,8 +412,10 @@ std::string RowSchedule::print(std::span<const ir::Program> programs,
     const bool is_rare = number >= kernel::row_program(nest_.usual_count()) &&
                          number != kernel::last_row_program(count, false) &&
                          number != kernel::deciding_program(count);
+    const int most_lanes = &addressing == &by_element_ ? batching_.most_lanes() : Lanes::unlimited;
+    // One register at a time is quickest to compile.
     print_kernel(text, number, programs[number], operands, addressing.accesses, read_ahead,
-                 scalar_words, is_rare);
+                 scalar_words, is_rare ? 1 : most_lanes);
   };
   for (std::size_t pass = 0; pass < nest_.regions.size(); ++pass) {
     print_if_needed(kernel::row_program(pass), by_row_);

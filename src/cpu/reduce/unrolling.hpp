@@ -16,6 +16,13 @@ class Unrolling {
   Unrolling() = default;
   Unrolling(const kernel::Loop& loop, std::span<const Access> accesses);
 
+  /// The length of rows that are taken across in one chunk, or else 0. Their kernel is compiled for
+  /// that length, and so needs no masks.
+  static int short_length(const Batching& batching) {
+    return batching.is_across && batching.length <= max_radix ? static_cast<int>(batching.length)
+                                                              : 0;
+  }
+
   /// The most elements of a row in a chunk, or 0 if there are no reducing kernels.
   int longest() const { return longest_; }
   int radix(std::span<const kernel::Slot> accumulators) const;

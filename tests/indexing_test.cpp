@@ -62,7 +62,8 @@ TEST_P(Indexing, FindsTheWinnersInScratchThatHoldsAnything) {
 }
 
 TEST_P(Indexing, WritesNothingWhenTheWinnersDoNotFit) {
-  const Tensor x = eval(ones({1 << 20}, {float32, device()})), indices = tensor<int>({3, 5});
+  const Tensor x = eval(ones({1 << 20}, {float32, device()}));
+  const Tensor indices = eval(arange(0, 1000, 3, {int32, device()}));
   {
     const MemoryLimit little(device(), 1 << 10);
     EXPECT_THROW(eval(put(x, indices, 0), {.out = x}), MemoryError);

@@ -5,15 +5,18 @@ A peer's column is its time over fusewise's. eager, compile and autotune are PyT
 """
 
 import argparse
+import functools
 import importlib.metadata
 import os
 import sys
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import fusewise as fw
 import report
+from corpus import FORMULAS
 from decode import run_decode
 from functions import run_functions
 from growth import run_growth
@@ -22,15 +25,17 @@ from latency import first_calls, small_calls
 from matmuls import run_matmuls, run_sweep
 from optimizer import run_adamw
 from packed_weights import run_int4
-from peers import CONTENDERS, installed_peers
+from peers import CONTENDERS, Task, installed_peers
 from random_fills import run_random_fills
-from reduction_workloads import REDUCTIONS
-from throughput import Row, Setting, run_workloads, warm_torch_compile
+from throughput import Row, Setting, make_task, run_workloads, warm_disk_caches
 from timing import best_device, copy_bandwidth
-from workloads import WORKLOADS, Workload
+from untuned import CORPUS_PEERS, Case, run_corpus
+from workloads import REDUCTIONS, WORKLOADS, Workload
 
 WORKLOAD_PARTS = ("large", "in-cache", "reductions", "reductions-in-cache")
 PARTS = (
+    "corpus",
+    "samples",
     *WORKLOAD_PARTS,
     "functions",
     "random",
@@ -54,6 +59,16 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--workloads", nargs="+", choices=names, help="run these, and by default no other part"
     )
+    parser.add_argument(
+        "--formulas",
+        nargs="+",
+        choices=FORMULAS,
+        metavar="NAME",
+        help="run these of the corpus, and by default no other part",
+    )
+    parser.add_argument(
+        "--seeds", nargs="+", type=int, default=[100], help="for the corpus; tuning uses 1 to 5"
+    )
     parser.add_argument("--peers", nargs="*", choices=list(CONTENDERS)[1:])
     parser.add_argument(
         "--outputs",
@@ -62,7 +77,9 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--output", type=Path, default=report.RESULTS, help="the results' folder")
     arguments = parser.parse_args()
-    arguments.parts = arguments.parts or (WORKLOAD_PARTS if arguments.workloads else PARTS)
+    named = WORKLOAD_PARTS * bool(arguments.workloads) + ("corpus",) * bool(arguments.formulas)
+    arguments.parts = arguments.parts or named or PARTS
+    arguments.formulas = arguments.formulas or list(FORMULAS)
     arguments.workloads = arguments.workloads or names
     return arguments
 
@@ -89,11 +106,32 @@ def main() -> int:
     elementwise = runs_of(WORKLOADS, "large", "in-cache")
     reductions = runs_of(REDUCTIONS, "reductions", "reductions-in-cache")
 
+    formulas = [FORMULAS[name] for name in arguments.formulas]
+    drawn = [
+        Case(each, seed, device)
+        for each in formulas
+        for seed in arguments.seeds
+        if "corpus" in parts
+    ]
+    standard = {workload.formula or workload.name for workload in WORKLOADS + REDUCTIONS}
+    samples = [
+        Case(each, None, device)
+        for each in formulas
+        if each.sample and each.name not in standard and "samples" in parts and device == "cuda"
+    ]
+    corpus_peers = CORPUS_PEERS[device] if arguments.peers is None else arguments.peers
+
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(report.RESULTS.parent / "torch-compile")
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # Its pool would start up during timings.
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # The other check leaves forks without CUDA.
-    warm_torch_compile(elementwise + reductions, peers)
+    tasks: list[Callable[[], Task]] = [
+        functools.partial(make_task, workload, setting)
+        for workloads, setting in elementwise + reductions
+        for workload in workloads
+    ]
+    warm_disk_caches(tasks, peers, device)
+    warm_disk_caches([case.task for case in drawn + samples], corpus_peers, device)
 
     bandwidth = copy_bandwidth(device)
     title = f"{fw.device_name(device)}; a copy moves {bandwidth / 1e9:.0f} GB/s"
@@ -104,6 +142,13 @@ def main() -> int:
         tables[name] = rows
         print(f"\n{heading}\n{table(rows)}", flush=True)
 
+    for is_held_out, name in ((False, "tuned"), (True, "held-out")):
+        if cases := [case for case in drawn if case.formula.is_held_out == is_held_out]:
+            rows = list(run_corpus(cases, corpus_peers, bandwidth))
+            show(name, f"The corpus, {name} formulas", rows, report.worst_table)
+    if samples:
+        rows = list(run_corpus(samples, corpus_peers, bandwidth))
+        show("samples", "A large sample of each kind of formula", rows, report.throughput_table)
     for workloads, setting in elementwise:
         rows = list(run_workloads(workloads, setting, peers, bandwidth))
         show(setting.name, setting.heading, rows, report.throughput_table)
@@ -146,7 +191,9 @@ def main() -> int:
         heading = "The first call of a new expression"
         show("first-call", heading, first_calls(device, peers), report.first_call_table)
 
-    packages = {"torch", "numpy"} | {"jax", "numexpr"}.intersection(peers)
+    packages = {"torch", "numpy"} | {"jax", "numexpr", "numba"}.intersection(
+        peers + corpus_peers * bool(drawn)
+    )
     report.write_json(
         arguments.output / f"compare-{device}.json",
         {

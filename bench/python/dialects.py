@@ -134,7 +134,7 @@ def torch_dialect() -> SimpleNamespace:
     def cast(x: Any, dtype: str, out: Any = None) -> Any:
         if out is not None:
             return out.copy_(x)
-        return x.to(getattr(torch, dtype), memory_format=torch.contiguous_format).contiguous()
+        return x.to(getattr(torch, dtype), memory_format=torch.contiguous_format, copy=True)
 
     def gelu(x: Any, out: Any = None) -> Any:
         return torch.nn.functional.gelu(x) if out is None else torch.nn.functional.gelu(x, out=out)

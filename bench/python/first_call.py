@@ -19,14 +19,23 @@ def chain(xp: Any, x: Any, steps: int, offset: float = 0.5) -> Any:
 
 
 def main(device: str) -> None:
-    x = fw.asarray(np.linspace(0, 1, 2**16, dtype=np.float32), device=device)
-    seconds = []
-    for steps in range(6):
+    x = fw.asarray(np.linspace(0, 1, 2**22, dtype=np.float32).reshape(-1, 4096), device=device)
+    formulas = {
+        "element-wise": [chain(fw, x[0], steps) for steps in range(6)],
+        "a sum of rows": [fw.sum(chain(fw, x, steps), 1) for steps in range(3)],
+        "a sum of columns": [fw.sum(chain(fw, x, steps), 0) for steps in range(3)],
+        "softmax": [fw.softmax(y) for y in (x * 2, x + 1, -x)],
+        "rms_norm": [fw.rms_norm(y, (4096,)) for y in (x * 2, x + 1, -x)],
+        "layer_norm": [fw.layer_norm(y, (4096,)) for y in (x * 2, x + 1, -x)],
+    }
+
+    def seconds(y: fw.Expr) -> float:
         start = time.perf_counter()
-        fw.eval(chain(fw, x, steps))
+        fw.eval(y)
         fw.synchronize(device)
-        seconds.append(time.perf_counter() - start)
-    print(json.dumps(seconds))
+        return time.perf_counter() - start
+
+    print(json.dumps({name: list(map(seconds, each)) for name, each in formulas.items()}))
 
 
 if __name__ == "__main__":

@@ -75,9 +75,11 @@ def first_calls(device: str, peers: list[str]) -> list[Latency]:
         command = [sys.executable, first_call.__file__, device]
         environment = os.environ | {"FUSEWISE_CACHE_DIR": cache}
         cold, cached = (json.loads(subprocess.check_output(command, env=environment)) for _ in "12")
-    seconds = {"fusewise, first in its process": cold[0], "fusewise": statistics.median(cold[1:])}
+    first, *later = cold.pop("element-wise")
+    seconds = {"fusewise, first in its process": first, "fusewise": statistics.median(later)}
     if device == "cuda":
-        seconds["fusewise, from the disk cache"] = statistics.median(cached[1:])
+        seconds["fusewise, from the disk cache"] = statistics.median(cached["element-wise"][1:])
+    seconds |= {f"fusewise, {name}": statistics.median(each) for name, each in cold.items()}
 
     x = torch.linspace(0, 1, 2**16, device=device)
     compilers: dict[str, tuple[Callable[..., Any], Any, Any]] = {}

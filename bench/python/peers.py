@@ -1,9 +1,9 @@
 """Each contender turns a problem into a call. All read the same memory, without a copy."""
 
+import ast
 import functools
 import importlib.util
 import inspect
-import types
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -112,8 +112,14 @@ def numba(task: Task) -> Call:
         name: numba.njit(inline="always")(value) if inspect.isfunction(value) else value
         for name, value in function.__globals__.items()
     }
-    jitted = numba.njit(parallel=True)(types.FunctionType(function.__code__, names))
-    call = functools.partial(jitted, dialects.numba_dialect(), *task.arguments(to_numpy)[0])
+    # A module cannot be an argument, so the first one becomes a global.
+    (definition,) = ast.parse(inspect.getsource(function)).body
+    assert isinstance(definition, ast.FunctionDef)
+    definition.decorator_list.clear()
+    names[definition.args.args.pop(0).arg] = dialects.numba_dialect()
+    exec(ast.unparse(definition), names)
+    jitted = numba.njit(parallel=True)(names[definition.name])
+    call = functools.partial(jitted, *task.arguments(to_numpy)[0])
     try:
         call()
     except Exception as error:  # It refuses in many ways.

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from throughput import Row
 
 RESULTS = Path(__file__).parents[2] / "build" / "results"
+SUMMARY = "Speed over each row's best peer:"
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
@@ -53,10 +54,29 @@ def throughput_table(rows: list["Row"]) -> str:
     notes = [f"WRONG RESULT: {name} on {row.name}" for row in rows for name in row.wrong]
     if over_best:
         notes.append(
-            f"Speed over each row's best peer: geometric mean "
+            f"{SUMMARY} geometric mean "
             f"{statistics.geometric_mean(over_best):.2f}x, least {min(over_best):.2f}x."
         )
     return "\n".join([markdown(headers, lines), *notes])
+
+
+def speed_over_best(row: "Row") -> float:
+    ours, *peers = row.microseconds.values()
+    return min(peers, default=ours) / ours
+
+
+def worst_table(rows: list["Row"]) -> str:
+    """The ten rows that do worst against their best peer, and a summary of all."""
+    ratios = sorted(map(speed_over_best, rows))
+    lines = throughput_table(
+        sorted(rows, key=lambda row: (not row.wrong, speed_over_best(row)))[:10]
+    )
+    return (
+        f"{lines.partition(SUMMARY)[0]}{SUMMARY} "
+        f"geometric mean {statistics.geometric_mean(ratios):.2f}x "
+        f"over {len(rows)} cases, of which {sum(ratio < 0.95 for ratio in ratios)} are below 0.95x "
+        f"and {sum(ratio < 1 for ratio in ratios)} below 1x."
+    )
 
 
 def sweep_table(rows: list["Row"]) -> str:

@@ -1,8 +1,9 @@
 """Runs the workloads on each contender, and checks what they return."""
 
+import itertools
 import multiprocessing
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -43,12 +44,15 @@ class Row:
     wrong: list[str] = field(default_factory=list)
 
 
-def make_task(workload: Workload, setting: Setting) -> tuple[Task, list[Any]]:
-    """The task, and an example of each output."""
-    problem = workload.problem(setting.device, setting.in_cache)
-    examples = as_tuple(problem.formula(dialects.torch_dialect(), *problem.inputs))
-    outputs = tuple(map(torch.empty_like, examples)) if setting.preallocated else None
-    return Task(problem, outputs, workload.precision), list(examples)
+def make_task(workload: Workload, setting: Setting) -> Task:
+    task = Task(workload.problem(setting.device, setting.in_cache), None, workload.precision)
+    if setting.preallocated:
+        task.outputs = tuple(map(torch.empty_like, examples_of(task.problem)))
+    return task
+
+
+def examples_of(problem: Problem) -> list[Any]:
+    return list(as_tuple(problem.formula(dialects.torch_dialect(), *problem.inputs)))
 
 
 def reference(problem: Problem) -> tuple[Any, ...]:
@@ -68,9 +72,9 @@ def is_close(actual: Any, expected: Any, dtype: Any, atol: float | None = None) 
 
 
 def measure(workload: Workload, setting: Setting, contenders: list[str], bandwidth: float) -> Row:
-    task, examples = make_task(workload, setting)
+    task = make_task(workload, setting)
     problem, device = task.problem, setting.device
-    expected = reference(problem)
+    examples, expected = examples_of(problem), reference(problem)
     traffic = sum(tensor.nbytes for tensor in problem.inputs + examples)
     if setting.in_cache:
         bandwidth = copy_bandwidth(device, traffic)
@@ -91,9 +95,7 @@ def measure(workload: Workload, setting: Setting, contenders: list[str], bandwid
         wait_for(returned, device)
         results = task.outputs or [torch.from_dlpack(fw.asarray(x)) for x in as_tuple(returned)]
         if not all(
-            problem.check(result)
-            if problem.check
-            else is_close(result, truth, example.dtype, problem.atol)
+            is_close(result, truth, example.dtype, workload.atol)
             for result, truth, example in zip(results, expected, examples, strict=True)
         ):
             row.wrong.append(name)
@@ -102,31 +104,32 @@ def measure(workload: Workload, setting: Setting, contenders: list[str], bandwid
     return row
 
 
-def _compile_once(job: tuple[Workload, Setting, str]) -> None:
-    workload, setting, peer = job
+# What makes a task, and the contender to compile it with. Forked workers find them here.
+_jobs: list[tuple[Callable[[], Task], str]] = []
+
+
+def _compile_once(number: int) -> None:
+    task, contender = _jobs[number]
     torch.compiler.reset()
-    task, _ = make_task(workload, setting)
-    wait_for(CONTENDERS[peer](task)(), setting.device)
+    CONTENDERS[contender](task())()
+    torch.cuda.empty_cache()
 
 
-def warm_torch_compile(runs: list[tuple[list[Workload], Setting]], peers: list[str]) -> None:
-    """Fills torch.compile's disk cache on all cores. It forks, so it must come first."""
-    jobs = [
-        (workload, setting, peer)
-        for peer in ("autotune", "compile")
-        for workloads, setting in runs
-        for workload in workloads
-        if peer in peers
-    ]
-    if not jobs:
+def warm_disk_caches(tasks: list[Callable[[], Task]], peers: list[str], device: str) -> None:
+    """Compiles on all cores. It forks, so it must come first."""
+    compilers = [peer for peer in ("autotune", "compile") if peer in peers]
+    _jobs[:] = itertools.product(tasks, compilers + ["fusewise"] * (device == "cuda"))
+    if not _jobs or not compilers:
         return
     import torch._inductor.compile_fx
     import torch._inductor.cpu_vec_isa
 
-    if runs[0][1].device == "cpu" and not torch._inductor.cpu_vec_isa.pick_vec_isa():
+    if device == "cpu" and not torch._inductor.cpu_vec_isa.pick_vec_isa():
         raise SystemExit("torch.compile finds no vector instructions here, so it is no fair peer.")
-    with multiprocessing.get_context("fork").Pool(min(CORES, len(jobs))) as pool:
-        for _ in tqdm(pool.imap_unordered(_compile_once, jobs), "torch.compile", len(jobs), False):
+    with multiprocessing.get_context("fork").Pool(min(CORES, len(_jobs))) as pool:
+        for _ in tqdm(
+            pool.imap_unordered(_compile_once, range(len(_jobs))), "compiling", len(_jobs), False
+        ):
             pass
     # The workers tuned their kernels on a busy GPU, so their choices must be made again.
     for choice in Path(os.environ["TORCHINDUCTOR_CACHE_DIR"]).rglob("*.best_config"):

@@ -18,9 +18,27 @@ def on(device):
 def test_a_put_in_place_moves_only_the_chosen_places(on, indices):
     x, index = on(counting(1000, 256)), on(np.array(indices))
     report = fw.explain(lenient.put(x, index, on(counting(256)), 0), out=x).kernels
-    assert len(report) == (1 if index.size == 1 else 3)
-    winners = 0 if index.size == 1 else 4 * (1000 + index.size)
+    assert len(report) == (1 if index.size == 1 else 2)
+    winners = 0 if index.size == 1 else 8 * index.size
     assert sum(kernel.bytes_written for kernel in report) <= index.size * 256 * 4 + winners
+
+
+@pytest.mark.parametrize("repeats", [1, 50])
+def test_a_few_places_of_a_long_axis_are_put_without_a_pass_over_it(on, repeats):
+    array = np.zeros(100_000, np.float32)
+    x = on(array)
+    put = fw.fuse(lambda x, indices, values: fw.put(x, indices, values))
+    # The second call must not see the winners that the first left in the scratch.
+    for places in ([5, 99_999, 70_000, 5, -1, 9], [9, 5, 3, 3, 70_000, 4]):
+        indices = np.repeat(places, repeats)
+        values = np.arange(indices.size, dtype=np.float32) + places[0]
+        arguments = x, on(indices), on(values)
+        report = fw.explain(fw.put(*arguments), out=x)
+        assert sum(kernel.bytes_written for kernel in report.kernels) <= 12 * indices.size
+        assert repeats > 1 or report.scratch_bytes < 1000
+        put(*arguments, out=x)
+        array[indices] = values
+        assert_same(x, array)
 
 
 def test_a_put_into_another_tensor_fills_all_of_it(on):

@@ -151,18 +151,20 @@ testing::AssertionResult agrees_with_oracle(const Case& test, Device device) {
   try {
     const std::string faults = find_faults(test, device);
     if (faults.empty()) return testing::AssertionSuccess();
+    const auto plan = [&](const OneOrMore<Expr>& exprs, const EvalOptions& options) {
+      return fusewise::explain(exprs, options, device);
+    };
     return testing::AssertionFailure()
            << "\n"
-           << faults << describe(test) << to_string(explain(test, device), false);
+           << faults << describe(test) << to_string(explain(test, plan), false);
   } catch (const Error& error) {
     return testing::AssertionFailure() << "\nthrew " << error.what() << "\n" << describe(test);
   }
 }
 
-Explanation explain(const Case& test, Device target) {
+Explanation explain(const Case& test, const Planner& plan) {
   const Upload upload(test, cpu());
-  return fusewise::explain(expressions(test, upload), {.out = upload.outputs, .order = test.order},
-                           target);
+  return plan(expressions(test, upload), {.out = upload.outputs, .order = test.order});
 }
 
 }  // namespace fusewise::oracle

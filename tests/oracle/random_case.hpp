@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <functional>
+
 #include "oracle/families.hpp"
 #include "oracle/terms.hpp"
 
@@ -34,7 +36,9 @@ Case random_case(const Family& family, std::uint64_t seed);
 /// Runs the case and compares each result, and every other byte of every buffer, with the oracle.
 testing::AssertionResult agrees_with_oracle(const Case& test, Device device);
 
-/// The kernels that the case would run on `target`.
-Explanation explain(const Case& test, Device target);
+using Planner = std::function<Explanation(const OneOrMore<Expr>&, const EvalOptions&)>;
+
+/// The kernels that `plan` makes of the case.
+Explanation explain(const Case& test, const Planner& plan);
 
 }  // namespace fusewise::oracle

@@ -65,13 +65,11 @@ std::string compile_for(const Chip& chip, const OneOrMore<Expr>& exprs,
 using RandomKernels = testing::TestWithParam<oracle::Trial>;
 
 TEST_P(RandomKernels, Compile) {
-  const Explanation explanation =
-      explain(random_case(*GetParam().family, GetParam().seed), cuda(0));
-  // These are planned for Hopper, and only the schedule of a reduction depends on the chip.
-  const bool reduces = std::ranges::any_of(explanation.kernels, [](const KernelReport& kernel) {
-    return kernel.skeleton.starts_with("rows");
-  });
-  expect_compiles(reduces ? h100 : chip_for(GetParam().seed), explanation);
+  const Chip& chip = chip_for(GetParam().seed);
+  const auto plan = [&](const OneOrMore<Expr>& exprs, const EvalOptions& options) {
+    return explain_for(*gpu::make_backend(chip), cuda(0), exprs, options);
+  };
+  expect_compiles(chip, explain(random_case(*GetParam().family, GetParam().seed), plan));
 }
 
 INSTANTIATE_TEST_SUITE_P(, RandomKernels, testing::ValuesIn(trials(oracle::families(), {cpu()}, 5)),
@@ -178,6 +176,7 @@ TEST_P(RowSchedules, AllCompile) {
   }
   const Tensor columns = empty({64, 1024});
   skeletons += compile_for(chip, columns - sum(columns, 0));
+  skeletons += compile_for(chip, sum(empty({8, 1 << 21}), 0));
 
   for (const std::string across : {"is_across 0", "is_across 1"}) {
     for (const char* kind : {"kept_count [1-9]", "has_shared_partials 0", "has_shared_partials 1",
@@ -192,6 +191,21 @@ TEST_P(RowSchedules, AllCompile) {
 INSTANTIATE_TEST_SUITE_P(, RowSchedules, testing::ValuesIn(chips), [](const auto& test) {
   return "sm_" + std::to_string(test.param.architecture);
 });
+
+TEST(Kernels, ThatShareWorkCompile) {
+  const Tensor images = empty({64, 32, 28, 28}), x = empty({8192, 2048});
+  const Tensor points = empty({5000, 1, 32}), centres = empty({64, 32});
+  const Tensor odd = empty({20'000, 197}, bfloat16);
+  std::size_t turn = 0;
+  const auto expect = [&](const OneOrMore<Expr>& exprs, const char* pattern) {
+    EXPECT_THAT(compile_for(chip_for(turn++), exprs), testing::ContainsRegex(pattern));
+  };
+  expect(images - sum(images, {2, 3}, {.keepdims = true}), "row_rank 2.*has_gaps 1");
+  expect({sum(x, 0), sum(x, 1)}, "summed_rows (8|16)");
+  expect(sum(abs(points - centres), 2), "is_across 1");
+  expect(odd - sum(odd, 1, {.keepdims = true}), "used_steps [1-9]");
+  expect(take(x, empty({300}, int32), 0), "indexed 32-bit");
+}
 
 TEST(Kernels, OfIndexedReadsAndWritesCompile) {
   const Tensor position = empty({}, int64), ids = empty({300}, int32);

@@ -139,9 +139,10 @@ TEST(CpuLanes, FillARegisterWithTheWidestValue) {
   const std::array operands{load({1}), load({1}), store({1})};
   const std::vector accesses(3, Access::contiguous);
   ir::Program program = addition();
-  EXPECT_EQ(32 * Lanes(program, operands, accesses).in_register, target().vector_bits);
-  program.instructions.push_back({.type = float64});
-  const Lanes lanes(program, operands, accesses);
+  EXPECT_EQ(32 * Lanes({program, operands, accesses}, operands, accesses).in_register,
+            target().vector_bits);
+  program.instructions.back().type = float64;
+  const Lanes lanes({program, operands, accesses}, operands, accesses);
   EXPECT_EQ(64 * lanes.in_register, target().vector_bits);
   EXPECT_EQ(lanes.in_vector % lanes.in_register, 0);
 }

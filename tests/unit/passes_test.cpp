@@ -22,6 +22,11 @@ std::string after(Graph (*pass)(Graph), std::initializer_list<Expr> exprs) {
 
 Graph unchanged(Graph graph) { return graph; }
 
+Graph all_passes(Graph graph) {
+  std::pmr::vector<Expr> compared;
+  return run_passes(std::move(graph), compared, {});
+}
+
 template <auto pass>
 Graph alone(Graph graph) {
   std::pmr::vector<Expr> compared;
@@ -46,7 +51,7 @@ TEST(LogicalGraph, IsNotChangedByThePasses) {
   const Expr x = input(0, {4, 6});
   const Expr y = var(pad(x, {{1, 1}, {0, 2}}) + 1, 1);
   const std::string before = after(unchanged, {y});
-  EXPECT_NE(after(alone<run_passes>, {y}), before);
+  EXPECT_NE(after(all_passes, {y}), before);
   EXPECT_EQ(after(unchanged, {y}), before);
 }
 
@@ -142,6 +147,71 @@ TEST(SplitReductions, UnrollsSeveralTinyAxes) {
   EXPECT_THAT(after(split_reductions, {max(input(0, {100, 2, 3}), {1, 2})}), Not(HasSubstr("max")));
 }
 
+TEST(UnrollShortReductions, KeepsThePairwiseOrder) {
+  EXPECT_EQ(after(unroll_short_reductions, {sum(input(0, {1000, 3}), 1, {.keepdims = true})}), R"(
+%0 = tensor #0: float32[1000, 3]
+%1 = view(%0) [i0, 0]: float32[1000, 1]
+%2 = view(%0) [i0, 1]: float32[1000, 1]
+%3 = combine(%1, %2): float32[1000, 1]
+%4 = view(%0) [i0, 2]: float32[1000, 1]
+%5 = combine(%3, %4): float32[1000, 1]
+return %5
+)");
+}
+
+TEST(UnrollShortReductions, TakesALongerAxisOnlyAmongAllPairs) {
+  const auto distances = [](const Shape& left, const Shape& right) {
+    return after(unroll_short_reductions, {sum(abs(input(0, left) - input(1, right)), 2)});
+  };
+  EXPECT_THAT(distances({100, 1, 8}, {1, 100, 8}), Not(HasSubstr("sum")));
+  EXPECT_THAT(distances({100, 100, 8}, {100, 100, 8}), HasSubstr("sum"));
+  EXPECT_THAT(distances({100, 1, 17}, {1, 100, 17}), HasSubstr("sum"));
+}
+
+TEST(HoistReshapes, LeavesAJoinOfBroadcastAxesToTheOutput) {
+  const Expr scaled = input(0, {6, 10}) * input(1, {6, 1});
+  EXPECT_EQ(after(hoist_reshapes, {reshape(scaled, {60}) + input(2, {60})}), R"(
+%0 = tensor #0: float32[6, 10]
+%1 = tensor #1: float32[6, 1]
+%2 = multiply(%0, %1): float32[6, 10]
+%3 = tensor #2: float32[60]
+%4 = reshape(%3): float32[6, 10]
+%5 = add(%2, %4): float32[6, 10]
+%6 = reshape(%5): float32[60]
+return %6
+)");
+}
+
+TEST(HoistReshapes, LeavesAJoinOfDenseAxes) {
+  const Expr y = reshape(exp(input(0, {6, 10})), {60}) + input(1, {60});
+  EXPECT_EQ(after(hoist_reshapes, {y}), after(unchanged, {y}));
+}
+
+TEST(PrepareDivisors, TakesOnlyThoseThatElementsShare) {
+  const Expr x = input(0, {4, 6}), i = input(1, {4, 6}, int32);
+  const auto changes = [](const Expr& y) {
+    const Graph graph = prepare_divisors(Graph({y}));
+    return &graph.node(graph.roots()[0]) != &node_of(y);
+  };
+  for (const Expr& y : {x / input(2, {4, 1}), floor_divide(i, 7), remainder(i, 7)})
+    EXPECT_TRUE(changes(y)) << after(unchanged, {y});
+  for (const Expr& y : {x / input(2, {6}), floor_divide(i, i), remainder(x, 7)})
+    EXPECT_FALSE(changes(y)) << after(unchanged, {y});
+}
+
+TEST(SumColumnsWithRows, NeedsBothSumsAndRoomForARow) {
+  const auto joins = [](std::initializer_list<Expr> exprs, std::int64_t room) {
+    const Setting setting{room, [](std::size_t) { return true; }};
+    return to_string(sum_columns_with_rows(Graph(exprs), setting)).find("partial_sums") !=
+           std::string::npos;
+  };
+  const Expr x = input(0, {8192, 2048});
+  EXPECT_TRUE(joins({sum(x, 0), sum(x, 1)}, 32 << 10));
+  EXPECT_FALSE(joins({sum(x, 0), sum(x, 1)}, 0));
+  EXPECT_FALSE(joins({sum(x, 0)}, 32 << 10));
+  EXPECT_FALSE(joins({sum(x, 0), sum(input(1, {8192, 2048}), 1)}, 32 << 10));
+}
+
 TEST(ComposeViews, LeavesOneViewOrNone) {
   const Expr x = input(0, {4, 6});
   EXPECT_EQ(after(compose_views,
@@ -177,7 +247,7 @@ return %7
 }
 
 TEST(HoistConcats, LeavesOneOfManyPieces) {
-  const Expr y = exp(concat(std::vector<Expr>(17, input(0, {5}))));
+  const Expr y = exp(concat(std::vector<Expr>(28, input(0, {5}))));
   EXPECT_EQ(after(hoist_concats, {y}), after(unchanged, {y}));
 }
 

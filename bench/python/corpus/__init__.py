@@ -12,6 +12,7 @@ from corpus import (  # noqa: F401
     quantization,
     signals,
     solvers,
+    standard,
     statistics,
     transformers,
     vision,

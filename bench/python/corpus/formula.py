@@ -12,6 +12,8 @@ import torch
 Array = Any
 Xp = Any
 Extents = dict[str, int]
+# Powers of two between which the number of elements is drawn.
+Sizes = tuple[int, int]
 
 HALF = ("bfloat16", "bfloat16", "float16", "float32")
 SINGLE = ("float32",)
@@ -37,7 +39,6 @@ CHOICES = {
     "blocks": (6, 12, 16, 32, 56),
 }
 
-# Powers of two between which the number of elements is drawn.
 SIZES = {"cpu": (15, 25), "cuda": (20, 28)}
 
 
@@ -138,12 +139,12 @@ class Formula:
         torch.manual_seed(0)
         return [each.draw(extents, dtype, device) for each in self.inputs]
 
-    def draw(self, seed: int | None, device: str) -> list[Array]:
+    def draw(self, seed: int | None, device: str, sizes: Sizes | None = None) -> list[Array]:
         """No seed means the sample. In one draw of five, the large inputs are not row-major."""
         if seed is None and self.sample:
             return self.tensors(self.sample, self.dtypes[0], device)
         dice = random.Random(f"{self.name} {seed}")
-        size = 2 ** dice.uniform(*SIZES[device]) * (4 if self.work else 1)
+        size = 2 ** dice.uniform(*sizes or SIZES[device]) * (4 if self.work else 1)
         tensors = self.tensors(self.draw_extents(size, dice), dice.choice(self.dtypes), device)
         if dice.random() >= 0.2:
             return tensors

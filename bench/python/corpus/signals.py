@@ -27,7 +27,7 @@ def sobel(xp: Xp, x: Array) -> Array:
 @formula(SINGLE, "height+4 breadth+4 3")
 def separable_blur(xp: Xp, x: Array) -> Array:
     taps = list(enumerate((1 / 16, 4 / 16, 6 / 16, 4 / 16, 1 / 16)))
-    rows = sum(w * x[i : x.shape[0] - 4 + i] for i, w in taps)
+    rows: Array = sum(w * x[i : x.shape[0] - 4 + i] for i, w in taps)
     return sum(w * rows[:, i : x.shape[1] - 4 + i] for i, w in taps)
 
 

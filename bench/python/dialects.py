@@ -19,9 +19,11 @@ def _functional(**functions: Any) -> Any:
     """A named tuple, since a fused function that reads a mutable object is traced at each call."""
 
     def without_out(function: Any) -> Any:
-        if not callable(function):
-            return function
-        return lambda *operands, out=None, **options: function(*operands, **options)
+        def call(*operands: Any, **options: Any) -> Any:
+            options.pop("out", None)
+            return function(*operands, **options)
+
+        return call if callable(function) else function
 
     dialect: Any = collections.namedtuple("dialect", functions)  # type: ignore[misc]
     return dialect(*map(without_out, functions.values()))

@@ -36,6 +36,12 @@ bool has_attribute(PyObject* guard) {
   return found.ptr() == item_of(guard, 2);
 }
 
+bool has_code(PyObject* guard) {
+  return PyFunction_GET_CODE(item_of(guard, 0)) == item_of(guard, 1);
+}
+
+bool has_value(PyObject* guard) { return PyCell_GET(item_of(guard, 0)) == item_of(guard, 1); }
+
 bool all_hold(PyObject* guards, const auto& holds) {
   for (Py_ssize_t i = 0; i < PyList_GET_SIZE(guards); ++i) {
     if (!holds(PyList_GET_ITEM(guards, i))) return false;
@@ -48,7 +54,9 @@ bool all_hold(PyObject* guards, const auto& holds) {
 bool guards_hold(nb::handle guards) {
   return all_hold(item_of(guards.ptr(), 0), has_item) &&
          all_hold(item_of(guards.ptr(), 1), has_attribute) &&
-         all_hold(item_of(guards.ptr(), 2), [](PyObject* guard) {
+         all_hold(item_of(guards.ptr(), 2), has_code) &&
+         all_hold(item_of(guards.ptr(), 3), has_value) &&
+         all_hold(item_of(guards.ptr(), 4), [](PyObject* guard) {
            return has_contents(item_of(guard, 0), item_of(guard, 1));
          });
 }

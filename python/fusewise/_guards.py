@@ -25,6 +25,9 @@ class Guards(NamedTuple):
     items: list[tuple[Any, ...]]
     # An object, the name of an attribute, and its value.
     attributes: list[tuple[object, str, object]]
+    # The two commonest attributes, which are much quicker to read without their names.
+    codes: list[tuple[types.FunctionType, types.CodeType]]
+    cells: list[tuple[types.CellType, object]]
     # A list, a dict or a class, and all that is in it.
     contents: list[tuple[object, tuple[object, ...]]]
 
@@ -178,7 +181,7 @@ def _is_generated(function: types.FunctionType) -> bool:
 class _Search:
     def __init__(self, has_floats: bool) -> None:
         self._has_floats = has_floats
-        self.guards = Guards([], [], [])
+        self.guards = Guards([], [], [], [], [])
         # By their ids. Holding them keeps those from being reused.
         self._seen: dict[object, object] = {}
 
@@ -254,7 +257,7 @@ class _Search:
         code = function.__code__
         if (reads := _reads_of(code)) is None:
             raise _UnwatchableError
-        self.guards.attributes.append((function, "__code__", code))
+        self.guards.codes.append((function, code))
         for name in ("__defaults__", "__kwdefaults__", "__dict__"):
             if getattr(function, name):
                 self._watch_attribute(function, name)
@@ -280,7 +283,7 @@ class _Search:
         except ValueError:
             raise _UnwatchableError from None
         if self._is_new(id(cell), cell):
-            self.guards.attributes.append((cell, "cell_contents", value))
+            self.guards.cells.append((cell, value))
         return value
 
     def _visit_class(self, kind: type) -> None:

@@ -74,6 +74,10 @@ std::vector<Workload> workloads() {
       {{4, 9001, 6}, {1}},
       {{50, 301, 2}, {1}, int64},
       {{40, 12, 25}, {0, 2}},
+      // Many planes of a few short rows, across them and along them.
+      {{1009, 7, 12}, {1}, bfloat16},
+      {{3, 211, 19, 5}, {2}},
+      {{1009, 5, 21}, {2}, float32, broadcast},
       // Layouts, along rows and across them.
       {{21, 1024}, {1}, float32, misaligned},
       {{200'001}, {0}, uint8, misaligned},

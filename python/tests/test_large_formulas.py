@@ -262,3 +262,13 @@ def test_rows_in_another_order_are_reduced_apart_from_their_elements(device):
     check(formula, device, x)
     kernels = fw.explain(*formula(fw.asarray(x)), target="cuda:0").kernels
     assert any(kernel.skeleton.startswith("tiles") for kernel in kernels)
+
+
+@pytest.mark.parametrize("axis", [1, 2])
+def test_small_planes_with_operands_of_their_own(device, axis):
+    def formula(x, scale, shift):
+        y = x * scale + shift
+        sums = total(y, axis)
+        return y * total(y * sums, axis), sums - scale
+
+    check(formula, device, normal(701, 7, 13), normal(701, 1, 1), normal(7, 13))

@@ -116,6 +116,12 @@ TEST(CpuBlocks, JoinShortRows) {
   EXPECT_THAT(blocking.accesses, ElementsAre(Access::staged, Access::contiguous));
 }
 
+TEST(CpuBlocks, OfALargeLoopDoNotCopyRowsThatFillALine) {
+  const Blocking blocking({{1 << 20, 20}, {load({28, 1}), store({20, 1})}});
+  EXPECT_FALSE(blocking.stages);
+  EXPECT_EQ(blocking.most_lanes, 16);
+}
+
 TEST(CpuAccess, FollowsTheStride) {
   EXPECT_EQ(direct_access(load({1}), 0), Access::contiguous);
   EXPECT_EQ(direct_access(load({0}), 0), Access::broadcast);
@@ -185,19 +191,31 @@ TEST(CpuBatches, CoverTheRowsInSubtrees) {
       for (const Loop& loop : {sum_along(rows, length), sum_across(rows, length)}) {
         SCOPED_TRACE(to_string(loop.extents));
         const Batching batching(loop, reduction(/*kept=*/2));
-        EXPECT_GE(batching.batch_count * batching.batch, rows);
-        EXPECT_LT((batching.batch_count - 1) * batching.batch, rows);
-        EXPECT_GE(batching.pitch, batching.batch);
+        EXPECT_GE(batching.batch_count * batching.rows(), rows);
+        EXPECT_LT((batching.batch_count - 1) * batching.rows(), rows);
+        EXPECT_GE(batching.pitch, batching.rows());
         EXPECT_EQ(batching.pitch % max_lanes, 0);
         // Only an aligned run of 2^k elements is a subtree, and so keeps the bits.
         EXPECT_TRUE(batching.tile >= length || is_power_of_two(batching.tile));
         EXPECT_TRUE(batching.part == 0 || is_power_of_two(batching.part));
         EXPECT_TRUE(batching.part == 0 || batching.part * max_parts >= length);
         // Two kept values of 4 bytes must fit in 1 MiB of L2.
-        EXPECT_TRUE(!batching.keeps_values || 8 * batching.batch * length <= 1 << 20);
+        EXPECT_TRUE(!batching.keeps_values || 8 * batching.rows() * length <= 1 << 20);
       }
     }
   }
+}
+
+TEST(CpuBatches, OfFewShortRowsTakeSeveralPlanes) {
+  const Loop loop{.extents = {100'003, 7, 12},
+                  .operands = {load({84, 12, 1}), store({12, 0, 1})},
+                  .reduced = 1};
+  const Batching batching(loop, reduction());
+  EXPECT_EQ(batching.width, 12);
+  EXPECT_GT(batching.planes, 1);
+  EXPECT_EQ(batching.batch_count, ceil_divide(100'003, batching.planes));
+  // The last plane may store a whole vector.
+  EXPECT_GE(batching.pitch, batching.rows() - 12 + max_lanes);
 }
 
 TEST(CpuUnrolling, NeverLoadsPastAnOperand) {

@@ -9,6 +9,11 @@ namespace fusewise::host {
 struct Lanes {
   static constexpr int unlimited = 512;
 
+  /// The most lanes that fit in a row. It takes few values, since each needs a kernel of its own.
+  static int most_in(std::int64_t columns) {
+    return columns < 16 ? 8 : columns < 32 ? 16 : columns < 64 ? 32 : unlimited;
+  }
+
   Lanes() = default;
   /// For the operands that the program uses. A vector is one register, or has at `most` so many.
   Lanes(const UniformValues& values, std::span<const kernel::Operand> operands,

@@ -238,9 +238,20 @@ class KernelPrinter {
 
   /// These return how many columns they take.
   Typed print_masked_part(const Typed& left) {
+    print_prefetches_of_part();
     Typed count = in_one_register(left);
     print_body({{"i64", "%from"}, lanes_.in_register, count});
     return count;
+  }
+
+  /// Zen 5's prefetcher does not learn from masked loads, and short rows have few others.
+  void print_prefetches_of_part() {
+    for (std::size_t i = 0; i < direct_count_; ++i) {
+      const bool is_in_buffer = accesses_[i] == Access::staged || operands_[i].strides.empty();
+      if (operands_[i].role != Role::load || is_in_buffer) continue;
+      for (const Typed& line : rows_[i].lines({{"i64", "%from"}, lanes_.in_register}))
+        text_.prefetch(line);
+    }
   }
 
   Typed print_unmasked_part(const Typed& left) {

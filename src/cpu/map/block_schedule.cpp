@@ -227,7 +227,7 @@ void BlockSchedule::lay_out_buffer() {
 
 void BlockSchedule::add_class(Key& key) const {
   for (const Access access : blocking_.accesses) key.add(access);
-  key.add(blocking_.read_ahead);
+  key.add(blocking_.read_ahead, blocking_.most_lanes);
 }
 
 std::string BlockSchedule::describe() const {
@@ -245,7 +245,7 @@ std::string BlockSchedule::print(std::span<const ir::Program> programs,
                                  std::size_t scalar_words) const {
   LlvmText text;
   print_kernel(text, 0, programs[0], loop().operands, blocking_.accesses, blocking_.read_ahead,
-               scalar_words);
+               scalar_words, blocking_.most_lanes);
   return text.finish();
 }
 

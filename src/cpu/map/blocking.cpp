@@ -60,6 +60,27 @@ int broadcast_bits(const Loop& loop) {
   return bits;
 }
 
+/// Whether rows of so many columns are worth joining to the next ones along `axis`, at the cost of
+/// staging the loads that do not continue there.
+bool is_worth_staging(const Loop& loop, std::size_t axis, std::int64_t columns, bool is_large,
+                      bool splits_lines) {
+  const Operand& leader = loop.leader();
+  const std::int64_t bytes = columns * leader.fields * leader.bits / 8;
+  if (columns < min_columns && bytes < register_bytes) return true;
+
+  // A broadcast load is often staged already, but a load with gaps is copied in full.
+  std::int64_t staged = 0, copied = 0;
+  for (const Operand& operand : loop.operands) {
+    if (is_even_from(loop, operand, axis)) continue;
+    ++staged;
+    const bool is_big = 8 * loop.bytes_of(operand) > loop.bytes();
+    if (is_big && can_stage(operand) && !is_transposed(operand)) ++copied;
+  }
+  if (is_large && copied > 0 && bytes >= line_bytes) return false;
+  return (columns < min_columns && (staged + copied) * bytes < max_staged_row_bytes) ||
+         (is_large && splits_lines && broadcast_bits(loop) <= 2 * leader.fields * leader.bits);
+}
+
 /// Joins short rows end to end. The loads that do not continue from one to the next get staged.
 std::size_t choose_column_axis(const Loop& loop, bool is_large) {
   const Operand& leader = loop.leader();
@@ -69,16 +90,9 @@ std::size_t choose_column_axis(const Loop& loop, bool is_large) {
     const std::int64_t bytes = columns * leader.fields * leader.bits / 8;
     const bool splits_lines =
         (bytes % line_bytes != 0 || is_misaligned) && bytes < min_unaligned_row_bytes;
-    const auto is_uneven = [&](const Operand& operand) {
-      return !is_even_from(loop, operand, axis - 1);
-    };
-    const std::int64_t staged_bytes = bytes * std::ranges::count_if(loop.operands, is_uneven);
-    const bool is_short =
-        (columns < min_columns &&
-         (bytes < register_bytes || staged_bytes < max_staged_row_bytes)) ||
-        (is_large && splits_lines && broadcast_bits(loop) <= 2 * leader.fields * leader.bits);
+    const bool stages = is_worth_staging(loop, axis - 1, columns, is_large, splits_lines);
     const auto can_continue = [&](const Operand& operand) {
-      return !is_uneven(operand) || (is_short && can_stage(operand)) ||
+      return is_even_from(loop, operand, axis - 1) || (stages && can_stage(operand)) ||
              (splits_lines && is_transposed(operand));
     };
     if (!std::ranges::all_of(loop.operands, can_continue)) break;
@@ -212,6 +226,7 @@ Blocking::Blocking(const Loop& loop) : block(loop.extents) {
   if (is_large && crosses) sort_by_distance(order, loop, block);
   if (is_large && !crosses) read_ahead = ReadAhead(loop);
   threads = static_cast<int>(std::min<std::int64_t>(threads, block_count));
+  if (column_axis > 0) most_lanes = Lanes::most_in(columns_of(loop.extents));
 }
 
 }  // namespace fusewise::host

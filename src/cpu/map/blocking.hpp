@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cpu/codegen/access.hpp"
+#include "cpu/codegen/lanes.hpp"
 #include "cpu/codegen/read_ahead.hpp"
 
 namespace fusewise::host {
@@ -18,6 +19,8 @@ struct Blocking {
   bool stages = false;
   int threads = 1;
   ReadAhead read_ahead;
+  /// Limited only where the loop is large enough to repay a kernel for its short rows.
+  int most_lanes = Lanes::unlimited;
 
   Shape block;
   /// The axes along which blocks follow each other, slowest first.

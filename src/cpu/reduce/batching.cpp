@@ -44,7 +44,10 @@ Batching::Batching(const kernel::Loop& loop, const kernel::Nest& nest)
   const std::int64_t neighbours = loop.extents[batch_axis];
   const std::int64_t rows_that_keep =
       max_kept_bytes / std::max<std::int64_t>(bytes_of(nest.kept()), 1) / length;
+  const bool only_reduces = nest.usual_count() == 1 && !loop.stores_any(/*per_row=*/false);
+  const std::int64_t batch_size = tile_size * (only_reduces ? tiles_of_reducing_batch : 1);
 
+  std::int64_t wanted_rows = 0;
   if (is_across) {
     std::int64_t most = tile_size * batch_bytes_across / tile_bytes;
     if (!nest.kept().empty() && rows_that_keep >= min_batch_that_keeps) {
@@ -53,37 +56,41 @@ Batching::Batching(const kernel::Loop& loop, const kernel::Nest& nest)
     if (loop.size() == length * neighbours) {
       most = std::min(most, std::max(ceil_divide(neighbours, threads), min_shared_batch));
     }
-    batch = std::min(round_up(ceil_divide(neighbours, ceil_divide(neighbours, most)), max_lanes),
+    width = std::min(round_up(ceil_divide(neighbours, ceil_divide(neighbours, most)), max_lanes),
                      neighbours);
     tile = std::min(
         power_at_least(length),
-        std::max<std::int64_t>(tile_size / power_at_least(round_up(batch, max_lanes)), wide_radix));
+        std::max<std::int64_t>(tile_size / power_at_least(round_up(width, max_lanes)), wide_radix));
+    if (tile >= length) wanted_rows = batch_size / tile;
   } else {
     const std::int64_t padded = padded_along(length);
     const std::int64_t most =
         std::min(max_tiles_of_batch * tile_size / padded, loop.size() / length / tasks);
-    const bool only_reduces = nest.usual_count() == 1 && !loop.stores_any(/*per_row=*/false);
-    const std::int64_t wanted =
-        std::max(min_batch_along, only_reduces ? tiles_of_reducing_batch * tile_size / padded : 0);
     tile = most > 0 ? padded : std::min(padded, tile_size);
-    batch = std::min(std::max(tile_size / tile, std::min(wanted, most)), neighbours);
+    wanted_rows =
+        std::max(tile_size / tile, std::min(std::max(min_batch_along, batch_size / padded), most));
+    width = std::min(wanted_rows, neighbours);
   }
-  pitch = round_up(batch, max_lanes);
-  batch_count = loop.size() / length / neighbours * ceil_divide(neighbours, batch);
+  batch_count = loop.size() / length / neighbours * ceil_divide(neighbours, width);
+  if (const auto axis = plane_axis(loop); axis && width == neighbours) {
+    const std::int64_t extent = loop.extents[*axis];
+    const std::int64_t most =
+        std::clamp<std::int64_t>(std::min(wanted_rows / width, batch_count / tasks), 1, extent);
+    planes = ceil_divide(extent, ceil_divide(extent, most));
+    batch_count = batch_count / extent * ceil_divide(extent, planes);
+  }
+  pitch = round_up(rows() - width + round_up(width, max_lanes), max_lanes);
 
   if (batch_count % threads != 0 && batch_count < tasks && length >= tasks * tile) {
     part = power_at_least(ceil_divide(length, std::min(2 * tasks, max_parts)));
   } else {
     threads = static_cast<int>(std::min<std::int64_t>(threads, batch_count));
   }
-  keeps_values = !nest.kept().empty() && part == 0 && batch <= rows_that_keep;
+  keeps_values = !nest.kept().empty() && part == 0 && rows() <= rows_that_keep;
   // Across rows, only a batch of all the neighbours goes through memory in order.
-  if (is_large && (!is_across || batch == neighbours)) read_ahead = ReadAhead(loop);
+  if (is_large && (!is_across || width == neighbours)) read_ahead = ReadAhead(loop);
 }
 
-int Batching::most_lanes() const {
-  const std::int64_t columns = is_across ? batch : length;
-  return columns < 16 ? 8 : columns < 32 ? 16 : Lanes::unlimited;
-}
+int Batching::most_lanes() const { return Lanes::most_in(is_across ? width : length); }
 
 }  // namespace fusewise::host

@@ -16,14 +16,19 @@ struct Batching {
   /// How wide a vector of elements may be and still fit in a short row, or a narrow batch.
   int most_lanes() const;
 
+  std::int64_t rows() const { return planes * width; }
+
   /// Whether vectors run across the rows.
   bool is_across;
   /// Of a row.
   std::int64_t length;
-  /// The axis along which the rows of a batch are neighbours.
+  /// The axis along which the rows of a batch are neighbours, and how many of them it takes.
   std::size_t batch_axis;
-  std::int64_t batch = 1;
-  /// `batch`, in whole vectors.
+  std::int64_t width = 1;
+  /// A batch has a fixed cost. So where rows are short and have few neighbours, it takes this many
+  /// planes of them, along `plane_axis`.
+  std::int64_t planes = 1;
+  /// The rows of a batch, with room for whole vectors of them.
   std::int64_t pitch = 0;
   std::int64_t batch_count = 0;
   /// The elements of a row in a tile: a power of two, unless the tile holds the whole row.
@@ -44,6 +49,11 @@ inline constexpr std::int64_t max_parts = 256;
 inline constexpr int wide_radix = 16;
 /// A row this long still fills whole vectors after it is combined once.
 inline constexpr std::int64_t min_long_row = 256;
+
+/// The innermost axis outside those that one call of a kernel covers, if there is one.
+inline std::optional<std::size_t> plane_axis(const kernel::Loop& loop) {
+  return loop.rank() > 2 ? std::optional(loop.rank() - 3) : std::nullopt;
+}
 
 inline std::int64_t power_at_least(std::int64_t n) {
   return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(n)));

@@ -38,7 +38,7 @@ constexpr std::array fills{fill<std::uint8_t>, fill<std::uint16_t>, fill<std::ui
 }  // namespace
 
 std::int64_t Partials::size_for(const Batching& batching, std::int64_t length) {
-  const std::int64_t values = length * (batching.is_across ? batching.pitch : batching.batch);
+  const std::int64_t values = length * (batching.is_across ? batching.pitch : batching.rows());
   return round_up(values, max_values_read) + max_lanes;
 }
 

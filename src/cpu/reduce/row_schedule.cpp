@@ -53,9 +53,8 @@ class RowSchedule::Worker {
         code_(code),
         words_(words),
         batch_buffer_(batch_buffer) {
-    const std::int64_t columns = batching_.is_across ? batching_.batch : batching_.length;
+    const std::int64_t columns = batching_.is_across ? batching_.width : batching_.length;
     if (batching_.is_large) streaming_ = streaming_stores(loop_, words, columns);
-    point_at_slots(0, nest_.first_kept);
   }
 
   ~Worker() {
@@ -108,19 +107,27 @@ class RowSchedule::Worker {
   bool decide() {
     run_row_program(kernel::deciding_program(nest_.regions.size()));
     const std::uintptr_t bools = batch_buffer_ + schedule_.slot_offsets_[nest_.fallback->slot];
-    return std::memchr(reinterpret_cast<const void*>(bools), 1, rows_) != nullptr;
+    return std::memchr(reinterpret_cast<const void*>(bools), 1, rows()) != nullptr;
   }
 
   void move_to(std::int64_t batch) {
     std::copy_n(words_.begin(), starts_.size(), starts_.begin());
     for (std::size_t axis = batching_.batch_axis + 1; axis-- > 0;) {
       if (axis == loop_.reduced) continue;
-      const std::int64_t size = axis == batching_.batch_axis ? batching_.batch : 1;
-      const std::int64_t count = ceil_divide(loop_.extents[axis], size);
-      const std::int64_t position = batch % count * size;
-      batch /= count;
-      if (axis == batching_.batch_axis) rows_ = std::min(size, loop_.extents[axis] - position);
-      advance(starts_, loop_.operands, axis, position);
+      const auto take = [&](std::int64_t size) {
+        const std::int64_t count = ceil_divide(loop_.extents[axis], size);
+        const std::int64_t position = batch % count * size;
+        batch /= count;
+        advance(starts_, loop_.operands, axis, position);
+        return std::min(size, loop_.extents[axis] - position);
+      };
+      if (axis == batching_.batch_axis) {
+        width_ = take(batching_.width);
+      } else if (axis == plane_axis(loop_)) {
+        planes_ = take(batching_.planes);
+      } else {
+        take(1);
+      }
     }
   }
 
@@ -132,6 +139,7 @@ class RowSchedule::Worker {
       addresses_[i] =
           starts_[i] + strides * operand.strides[loop_.row_axis()] * operand.kernel_address_step();
     }
+    point_at_slots(0, nest_.first_kept);
     point_at_slots(nest_.first_kept, nest_.slots.size(),
                    first * (batching_.is_across ? batching_.pitch : 1));
   }
@@ -149,8 +157,25 @@ class RowSchedule::Worker {
     BlockFunction* function = code_.function(number);
     if (function == nullptr) return;
     point_at(0);
-    function(addresses_.data(), scalars(), schedule_.by_row_.steps.data(), 1,
-             std::max(rows_, schedule_.min_rows_), 0, &queue_);
+    const bool is_one_run = schedule_.min_rows_ != 0;
+    function(addresses_.data(), scalars(), schedule_.by_row_.steps.data(), is_one_run ? 1 : planes_,
+             is_one_run ? std::max(rows(), schedule_.min_rows_) : width_, 0, &queue_);
+  }
+
+  std::int64_t rows() const { return planes_ * width_; }
+
+  void move_planes(std::int64_t count) {
+    for (std::size_t i = 0; i < addresses_.size(); ++i) addresses_[i] += count * plane_steps_[i];
+  }
+
+  /// Runs a kernel on `count` elements of each row.
+  void run_planes(BlockFunction* function, std::int64_t count) {
+    for (std::int64_t plane = 0; plane < planes_; ++plane) {
+      if (plane > 0) move_planes(1);
+      function(addresses_.data(), scalars(), element_steps_.data(),
+               batching_.is_across ? count : width_, batching_.is_across ? width_ : count,
+               streaming_, &queue_);
+    }
   }
 
   /// Makes the kernels store the pass's values in `partials`, from `position` on.
@@ -159,6 +184,7 @@ class RowSchedule::Worker {
       const std::size_t operand = starts_.size() + nest_.regions[pass_].first_accumulator + i;
       addresses_[operand] = partials.address_of(i, position);
       element_steps_[operand] = partials.row_bytes(i);
+      if (!batching_.is_across) plane_steps_[operand] = width_ * element_steps_[operand];
     }
   }
 
@@ -173,9 +199,7 @@ class RowSchedule::Worker {
           std::min(count - done, period == 0 ? longest_run : period - (first + done) % period);
       point_at(first + done);
       if (partials != nullptr) point_accumulators_at(*partials, done);
-      code_.function(kernel::element_program(pass_))(
-          addresses_.data(), scalars(), element_steps_.data(), batching_.is_across ? run : rows_,
-          batching_.is_across ? rows_ : run, streaming_, &queue_);
+      run_planes(code_.function(kernel::element_program(pass_)), run);
       done += run;
     }
   }
@@ -190,16 +214,21 @@ class RowSchedule::Worker {
     BlockFunction* function = code_.function(number_of(reducing_kernel, nest_, pass_));
     if (function == nullptr || count > Unrolling::max_radix * batching_.tile) return false;
     const Unrolling& unrolling = schedule_.unrolling_;
-    const std::int64_t rows = batching_.is_across ? count : rows_;
-    const std::int64_t columns = batching_.is_across ? rows_ : count;
+    const auto stays_within = [&] {
+      return unrolling.stays_within(reducer_.slots, words_, addresses_, element_steps_,
+                                    batching_.is_across ? count : width_,
+                                    batching_.is_across ? width_ : count);
+    };
     point_at(first);
-    if (!unrolling.stays_within(reducer_.slots, words_, addresses_, element_steps_, rows,
-                                columns)) {
-      return false;
+    if (!stays_within()) return false;
+    if (planes_ > 1) {
+      move_planes(planes_ - 1);
+      if (!stays_within()) return false;
+      point_at(first);
     }
-    partials.prepare(rows_, unrolling.count_partials(reducer_.slots, count));
+    partials.prepare(rows(), unrolling.count_partials(reducer_.slots, count));
     point_accumulators_at(partials, 0);
-    function(addresses_.data(), scalars(), element_steps_.data(), rows, columns, 0, nullptr);
+    run_planes(function, count);
     return true;
   }
 
@@ -214,12 +243,12 @@ class RowSchedule::Worker {
     const auto level = std::ranges::lower_bound(schedule_.levels_, count, {}, &Level::span);
     Partials partials = partials_at(*level);
     if (level == schedule_.levels_.begin()) {
-      partials.prepare(rows_, count);
+      partials.prepare(rows(), count);
       run_elements(first, count, &partials);
     } else {
       poll_interrupts();
       const std::int64_t span = level[-1].span;
-      partials.prepare(rows_, ceil_divide(count, span));
+      partials.prepare(rows(), ceil_divide(count, span));
       for (std::int64_t done = 0; done < count; done += span) {
         partials.put(done / span, reduce(first + done, std::min(span, count - done)));
       }
@@ -231,7 +260,7 @@ class RowSchedule::Worker {
   void run_pass_in_parallel(std::int64_t batch) {
     const std::int64_t part = batching_.part, parts = ceil_divide(batching_.length, part);
     Partials shared(batching_, reducer_, max_parts, batch_buffer_ + schedule_.batch_bytes_);
-    shared.prepare(rows_, parts);
+    shared.prepare(rows(), parts);
     const auto work = [&](std::int64_t begin, std::int64_t end) {
       Worker helper(schedule_, code_, words_, batch_buffer_);
       helper.use_partials_at(ThreadBuffer::of_task(schedule_.partials_bytes_));
@@ -255,13 +284,12 @@ class RowSchedule::Worker {
 
   void take_totals(const Partials& partials) {
     const std::size_t first = nest_.regions[pass_].first_accumulator;
-    point_at_slots(first, first + reducer_.slots.size());
     for (std::size_t i = 0; i < reducer_.slots.size(); ++i) {
       const std::int64_t offset = schedule_.slot_offsets_[first + i];
       // NOLINTBEGIN(performance-no-int-to-ptr): kernels take addresses as words.
       std::memcpy(reinterpret_cast<void*>(batch_buffer_ + offset),
                   reinterpret_cast<const void*>(partials.plane(i)),
-                  rows_ * reducer_.slots[i].bits / 8);
+                  rows() * reducer_.slots[i].bits / 8);
       // NOLINTEND(performance-no-int-to-ptr)
     }
   }
@@ -281,7 +309,10 @@ class RowSchedule::Worker {
   std::pmr::vector<std::uint64_t> addresses_{starts_.size() + nest_.slots.size(), &arena_};
   std::pmr::vector<std::int64_t> element_steps_{schedule_.by_element_.steps.begin(),
                                                 schedule_.by_element_.steps.end(), &arena_};
-  std::int64_t rows_ = 0;
+  std::pmr::vector<std::int64_t> plane_steps_{schedule_.plane_steps_.begin(),
+                                              schedule_.plane_steps_.end(), &arena_};
+  /// Those of `Batching`, cut to fit the loop.
+  std::int64_t width_ = 0, planes_ = 1;
   std::size_t pass_ = 0;
   Reducer reducer_{};
   PrefetchQueue queue_;
@@ -325,13 +356,17 @@ void RowSchedule::choose_addressing() {
     // A batch may start within a byte, and a lone row's store has no stride.
     const bool is_irregular =
         operand.bits == 4 || (operand.role == kernel::Role::store && step(batch_axis) == 0);
-    add(by_row_, is_irregular ? Access::strided : direct_access(operand, batch_axis), 0,
-        step(batch_axis));
+    const std::optional<std::size_t> planes = plane_axis(loop());
+    plane_steps_.push_back(planes ? step(*planes) : 0);
+    add(by_row_, is_irregular ? Access::strided : direct_access(operand, batch_axis),
+        plane_steps_.back(), step(batch_axis));
   }
   for (std::size_t slot = 0; slot < nest_.slots.size(); ++slot) {
     const std::int64_t bytes = nest_.slots[slot].bits / 8;
     const bool is_accumulator = slot < nest_.first_row_value, is_kept = slot >= nest_.first_kept;
-    add(by_row_, Access::contiguous, 0, bytes);
+    add(by_row_, Access::contiguous, batching_.width * bytes, bytes);
+    plane_steps_.push_back(batching_.width * bytes *
+                           (is_kept && !batching_.is_across ? batching_.length : 1));
     if (is_kept) {
       add(by_element_, Access::contiguous,
           (batching_.is_across ? batching_.pitch : batching_.length) * bytes, bytes);
@@ -390,7 +425,7 @@ std::string RowSchedule::describe() const {
   return fmt::format(
       "{} pass{} {} rows{}, batches of {} in tiles of {} on {} thread{}{}, {}-bit vectors{}{};{}",
       count, count == 1 ? "" : "es", batching_.is_across ? "across" : "along",
-      batching_.keeps_values ? ", keeping values" : "", batching_.batch, batching_.tile,
+      batching_.keeps_values ? ", keeping values" : "", batching_.rows(), batching_.tile,
       batching_.threads, batching_.threads == 1 ? "" : "s",
       batching_.part != 0 ? " that share each" : "", target().vector_bits,
       batching_.read_ahead.is_empty() ? "" : ", reading ahead",

@@ -39,6 +39,8 @@ class RowSchedule final : public kernel::Schedule {
   Batching batching_;
   Addressing by_element_;
   Addressing by_row_;
+  /// For the element programs, from one plane of a batch to the next.
+  std::vector<std::int64_t> plane_steps_;
   Unrolling unrolling_;
   /// Operands that repeat keep their value for this many elements. 0 if there are none.
   std::int64_t period_ = 0;

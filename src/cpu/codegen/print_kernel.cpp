@@ -32,7 +32,8 @@ class KernelPrinter {
       : text_(text),
         values_(program, operands, accesses),
         read_ahead_(read_ahead),
-        operand_count_(operands.size()) {
+        operand_count_(operands.size()),
+        has_short_rows_(most_lanes < Lanes::unlimited) {
     for (std::size_t i = 0; i < operands.size(); ++i) add_if_used(i, operands[i], accesses[i]);
     direct_count_ = operands_.size();
     for (const UniformValues::IndexedRow& indexed : values_.indexed_rows)
@@ -238,7 +239,7 @@ class KernelPrinter {
 
   /// These return how many columns they take.
   Typed print_masked_part(const Typed& left) {
-    print_prefetches_of_part();
+    if (has_short_rows_) print_prefetches_of_part();
     Typed count = in_one_register(left);
     print_body({{"i64", "%from"}, lanes_.in_register, count});
     return count;
@@ -352,6 +353,7 @@ class KernelPrinter {
   const ir::Program& program_ = values_.program;
   ReadAhead read_ahead_;
   std::size_t operand_count_;
+  bool has_short_rows_;
   std::size_t port_count_ = 0;
   /// One of each for each operand that the program uses.
   std::vector<Use> uses_;

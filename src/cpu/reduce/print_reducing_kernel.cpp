@@ -5,6 +5,7 @@
 #include "cpu/codegen/print_function.hpp"
 #include "cpu/codegen/print_program.hpp"
 #include "cpu/reduce/unrolling.hpp"
+#include "cpu/runtime/target.hpp"
 
 namespace fusewise::host {
 namespace {
@@ -78,6 +79,8 @@ class ReducingPrinter {
   /// A shift or a mask takes the even or the odd elements of bfloat16 out of their 32-bit words, so
   /// the tree's lowest level needs no shuffles. Converting float16 would need them after all.
   bool can_take_pairs() const {
+    // With AVX-512 a large loop waits for memory either way, and measures slower in pairs.
+    if (batching_.is_large && target().vector_bits == 512) return false;
     const auto is_in_pairs = [&](const Use& load) {
       const kernel::Operand& operand = operands_[load.operand];
       return accesses_[load.operand] == Access::broadcast ||

@@ -117,6 +117,12 @@ class KernelPrinter {
         rows_[i].load({{"i64", "0"}, 1}, ports_of(i, ports));
     }
     uniforms_ = print_chosen(text_, program_, values_.is_uniform, scalars_, ports);
+    wide_bools_.resize(uniforms_.size());
+    for (std::size_t i = 0; i < uniforms_.size(); ++i) {
+      if (!values_.is_uniform[i] || program_.instructions[i].type != bool_) continue;
+      wide_bools_[i] = text_.cast("sext", text_.let("i1", "extractelement {}, i32 0", uniforms_[i]),
+                                  integer_type(values_.widest()));
+    }
     std::erase_if(values_.program.reports, [&](const ir::Report& report) {
       const auto [condition, address, index, extent] = report;
       if (!values_.is_uniform[condition] || !values_.is_uniform[index]) return false;
@@ -147,19 +153,23 @@ class KernelPrinter {
   }
 
   /// Adds the uniform values that `known` lacks. LLVM keeps masks poorly from one block to the
-  /// next.
+  /// next, so each block makes its own.
   std::vector<Typed> spread_uniforms(std::vector<Typed> known, int lanes, bool with_masks) {
     known.resize(uniforms_.size());
     for (std::size_t i = 0; i < known.size(); ++i) {
       const ir::Instruction& instruction = program_.instructions[i];
       if (!values_.is_uniform[i] || !known[i].name.empty() ||
-          instruction.primitive == ir::Primitive::constant ||
-          (instruction.type == bool_ && !with_masks)) {
+          instruction.primitive == ir::Primitive::constant) {
         continue;
       }
-      const std::string_view type = uniforms_[i].type;  // Such as <1 x float>.
-      const std::string_view element = type.substr(5, type.size() - 6);
-      known[i] = text_.shuffle(uniforms_[i], uniforms_[i], element, lanes, [](int) { return 0; });
+      if (instruction.type != bool_) {
+        const std::string_view type = uniforms_[i].type;  // Such as <1 x float>.
+        const std::string_view element = type.substr(5, type.size() - 6);
+        known[i] = text_.shuffle(uniforms_[i], uniforms_[i], element, lanes, [](int) { return 0; });
+      } else if (with_masks) {
+        known[i] = text_.let(vector_type(lanes, "i1"), "icmp slt {}, zeroinitializer",
+                             text_.splat(wide_bools_[i], lanes));
+      }
     }
     return known;
   }
@@ -369,6 +379,8 @@ class KernelPrinter {
   std::vector<RowAccess> rows_;
   /// For each instruction that is uniform, its value in one lane.
   std::vector<Typed> uniforms_;
+  /// The bools among those, as all ones or 0. LLVM spreads a single bit very slowly.
+  std::vector<Typed> wide_bools_;
   /// For each indexed row, all ones, or 0 if it is out of range.
   std::vector<Typed> column_masks_;
   /// Room for any vector, whose contents nothing needs for long.

@@ -118,10 +118,12 @@ class KernelPrinter {
     }
     uniforms_ = print_chosen(text_, program_, values_.is_uniform, scalars_, ports);
     wide_bools_.resize(uniforms_.size());
+    // Often only a rare block needs 64 bits.
+    const std::string wide = integer_type(std::min(values_.widest(), 32));
     for (std::size_t i = 0; i < uniforms_.size(); ++i) {
       if (!values_.is_uniform[i] || program_.instructions[i].type != bool_) continue;
-      wide_bools_[i] = text_.cast("sext", text_.let("i1", "extractelement {}, i32 0", uniforms_[i]),
-                                  integer_type(values_.widest()));
+      wide_bools_[i] =
+          text_.cast("sext", text_.let("i1", "extractelement {}, i32 0", uniforms_[i]), wide);
     }
     std::erase_if(values_.program.reports, [&](const ir::Report& report) {
       const auto [condition, address, index, extent] = report;

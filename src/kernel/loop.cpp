@@ -101,10 +101,6 @@ std::vector<Axis> remove_reduced_axes(Loop& loop, std::size_t leader) {
   return axes;
 }
 
-bool only_reduces_reused(const Loop& loop) {
-  return loop.reuses_loads() && !loop.stores_any(/*per_row=*/false);
-}
-
 /// The offset into indexed rows, if a row program reduces across such rows, as a bag of embeddings
 /// does.
 const Operand* find_indexed_across(const Loop& loop) {
@@ -126,7 +122,7 @@ bool is_better_across(const Loop& loop) {
     return loop.is_per_row(operand) || operand.role == Role::index ||
            std::abs(operand.strides[axis]) <= 1;
   };
-  if (vector_axis_in_cache(loop) == axis && only_reduces_reused(loop) &&
+  if (vector_axis_in_cache(loop) == axis && loop.only_reduces_reused() &&
       std::ranges::all_of(loop.operands, lies_across)) {
     return true;
   }
@@ -139,7 +135,7 @@ void simplify_rows(Loop& loop) {
   const std::size_t position = leader - loop.operands.data();
   if (const Operand* indexed = find_indexed_across(loop)) {
     leader = indexed;
-  } else if (only_reduces_reused(loop)) {
+  } else if (loop.only_reduces_reused()) {
     leader = &*std::ranges::max_element(loop.operands, {}, [](const Operand& operand) {
       return operand.role == Role::store ? operand.bits : 0;
     });

@@ -117,6 +117,7 @@ struct Loop {
   bool stores_any(bool per_row) const;
   /// Whether every load is read many times over, as in a formula of all pairs of two sets.
   bool reuses_loads() const;
+  bool only_reduces_reused() const { return reuses_loads() && !stores_any(/*per_row=*/false); }
   /// What the order of the axes follows: the widest store, or a row program's largest operand.
   const Operand& leader() const;
   Footprint footprint_of(const Operand& operand) const;

@@ -91,6 +91,6 @@ Batching::Batching(const kernel::Loop& loop, const kernel::Nest& nest)
   if (is_large && (!is_across || width == neighbours)) read_ahead = ReadAhead(loop);
 }
 
-int Batching::most_lanes() const { return Lanes::most_in(is_across ? width : length); }
+int Batching::most_lanes() const { return Lanes::most_in(columns()); }
 
 }  // namespace fusewise::host

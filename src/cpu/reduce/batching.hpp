@@ -17,6 +17,8 @@ struct Batching {
   int most_lanes() const;
 
   std::int64_t rows() const { return planes * width; }
+  /// What a kernel's vectors run along.
+  std::int64_t columns() const { return is_across ? width : length; }
 
   /// Whether vectors run across the rows.
   bool is_across;

@@ -25,6 +25,13 @@ class RowSchedule final : public kernel::Schedule {
  private:
   class Worker;
 
+  /// The functions that each pass may have beside its programs, after which they are numbered.
+  enum Extra : std::uint8_t { by_many, by_parts, reducing_kernel, extra_count };
+
+  static std::size_t number_of(Extra extra, const kernel::Nest& nest, std::size_t pass) {
+    return kernel::deciding_program(nest.regions.size()) + 1 + extra_count * pass + extra;
+  }
+
   /// How one kind of kernel addresses the operands, and then the slots.
   struct Addressing {
     std::vector<Access> accesses;

@@ -70,7 +70,7 @@ class Fitter {
         loop_(loop),
         chip_(chip),
         has_one_pass_(nest.usual_count() == 1),
-        reuses_loads_(loop.reuses_loads() && !loop.stores_any(/*per_row=*/false)),
+        reuses_loads_(loop.only_reduces_reused()),
         is_ordered_(std::ranges::any_of(nest.regions, &kernel::Region::is_ordered)),
         accumulator_bytes_(std::max<int>(std::ssize(nest.accumulators()), 1) *
                            shape.accumulator_word_bytes),

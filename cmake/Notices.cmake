@@ -1,8 +1,7 @@
 # Installs the notices of the libraries that a binary of ours holds or bundles, as the Debian
 # packages that it was built from state them.
 function(fusewise_install_notices destination component)
-  set(packages llvm-19-dev libfmt-dev libtbb-dev libopenblas-dev libgfortran5 libquadmath0
-               libzstd-dev libxxhash-dev nlohmann-json3-dev)
+  set(packages llvm-19-dev libfmt-dev libtbb-dev libzstd-dev libxxhash-dev nlohmann-json3-dev)
   foreach(package IN LISTS packages)
     file(REAL_PATH /usr/share/doc/${package}/copyright notice)
     install(FILES ${notice} RENAME ${package} DESTINATION ${destination} COMPONENT ${component}

@@ -1,5 +1,4 @@
 include(${PROJECT_SOURCE_DIR}/cmake/StaticLLVM.cmake)
-find_package(BLAS REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(TBB REQUIRED)
@@ -14,7 +13,7 @@ add_library(fusewise_objects OBJECT ${sources})
 target_include_directories(fusewise_objects
   PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(fusewise_objects PUBLIC
-  BLAS::BLAS fmt::fmt nlohmann_json::nlohmann_json TBB::tbb fusewise_llvm ${CMAKE_DL_LIBS})
+  fmt::fmt nlohmann_json::nlohmann_json TBB::tbb fusewise_llvm ${CMAKE_DL_LIBS})
 target_precompile_headers(fusewise_objects PRIVATE
   <algorithm> <atomic> <complex> <fmt/format.h> <fmt/ranges.h> <functional> <map> <memory>
   <memory_resource> <mutex> <numeric> <optional> <set> <span> <unordered_map> <variant> <vector>)

@@ -53,7 +53,7 @@ TEST(Promotion, RefusesADTypeByListingThoseThatFit) {
                "float64");
   EXPECT_ERROR(where(of(float32), 1, 2), TypeError, "where", "float32", "bool");
   EXPECT_ERROR(astype(of(complex64), float32), TypeError, "astype", "imaginary");
-  EXPECT_ERROR(bitcast(of(float32), int16), TypeError, "bitcast", "32", "16");
+  EXPECT_ERROR(bitcast(of(bool_), int16), TypeError, "bitcast", "8", "16");
 }
 
 TEST(Scalars, TakeTheDTypeOfTheTensor) {

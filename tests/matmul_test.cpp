@@ -1,18 +1,18 @@
 // What matmul and the linear combinations promise, case by case. random_matmul_test.cpp covers
 // shapes and layouts.
 
+#include "oracle/memory.hpp"
 #include "support/paths.hpp"
 
 namespace fusewise::test {
 namespace {
 
 using testing::Each;
-using testing::Not;
 
-/// Each test runs on the CPU and on each of the GPU's paths.
+/// Each test runs on each route.
 class Matmul : public testing::TestWithParam<Route> {
  protected:
-  void SetUp() override { SKIP_UNLESS_OPEN(GetParam()); }
+  void SetUp() override { SKIP_UNLESS_PRESENT(device()); }
 
   static Device device() { return GetParam().device; }
 
@@ -77,7 +77,6 @@ TEST_P(Matmul, MayOverwriteOneOperandInEitherOrderBesideAComputedOne) {
   constexpr std::int64_t size = 512;
   for (int variant = 0; variant < 8; ++variant) {
     const DType dtype = variant / 4 == 0 ? float16 : float32;
-    if (dtype == float32 && GetParam().path == MatmulPath::fused) continue;
     const Tensor memory = eval(astype(sequential({size, size}) % 61, dtype)).to(device());
     const Tensor x = variant % 2 == 0 ? memory : matrix_transpose(memory);
     // Multiplying by this reverses the rows or the columns.
@@ -91,7 +90,6 @@ TEST_P(Matmul, MayOverwriteOneOperandInEitherOrderBesideAComputedOne) {
 
 TEST_P(Matmul, AddsToOneRowInPlace) {
   for (const DType dtype : {bfloat16, float32}) {
-    if (dtype == float32 && GetParam().path == MatmulPath::fused) continue;
     const Tensor state = filled({1, 512}, 64, dtype), weights = filled({512, 4096}, 0.25, dtype);
     const Expr update = state + product(filled({1, 4096}, 1, dtype), matrix_transpose(weights));
     EXPECT_THAT(numbers(eval(update)), Each(1088));
@@ -223,7 +221,11 @@ TEST(MatmulErrors, NameTheCause) {
   EXPECT_ERROR(matmul(ones(Shape::filled(15, 1)), ones({1})), ValueError, "14 axes");
   EXPECT_ERROR(matmul(ones({2}, {int32}), ones({2}, {int32})), TypeError, "int32", "astype");
   EXPECT_ERROR(matmul(half, half, {.split_k = 0}), ValueError, "split_k is 0");
-  EXPECT_ERROR(eval(matmul(half, half, {MatmulPath::fused})), ValueError, "Hopper", "CPU");
+  const EvalOptions portable{.precision = Precision::portable};
+  EXPECT_ERROR(eval(matmul(half, half, {MatmulPath::library}), portable), ValueError, "library",
+               "portable");
+  EXPECT_ERROR(eval(matmul(a, matrix_transpose(a), {.tf32 = true}), portable), ValueError, "tf32",
+               "portable");
   EXPECT_ERROR(matmul(ones({2}, {.device = cpu()}), ones({2}, {.device = cuda(0)})), ValueError,
                "cpu", "cuda:0");
   EXPECT_ERROR(linear_combination(a, half, 1, 1), ValueError, "(2, 2)", "(2, 3)");
@@ -236,17 +238,23 @@ TEST(MatmulPlans, ReadTransposedAndPaddedOperandsInPlace) {
       explain(matmul(slice(wide, 1, {3, 67}), matrix_transpose(slice(wide, 1, {0, 64}))));
   ASSERT_EQ(plan.kernels.size(), 1);
   EXPECT_EQ(plan.scratch_bytes, 0);
-  EXPECT_THAT(plan.kernels[0].skeleton, HasSubstr("BLAS"));
+  EXPECT_THAT(plan.kernels[0].skeleton,
+              has_phrases({"left packed in order", "right packed transposed"}));
 }
 
 TEST(MatmulPlans, CopyAVectorWithoutPadding) {
   const Tensor v = empty({1024}, float32), w = empty({8, 1024}, float32);
-  EXPECT_EQ(explain(matmul(w, v + 1)).scratch_bytes, 4096);
+  EXPECT_EQ(explain(matmul(w, take(v, empty({1024}, int32)))).scratch_bytes, 4096);
+  EXPECT_EQ(explain(matmul(w, v + 1)).scratch_bytes, 0);
 }
 
 TEST(MatmulPlans, ReachTheLongestDepth) {
   constexpr std::int64_t depth = (1LL << 31) - 16;
-  EXPECT_EQ(explain(matmul(ones({2, depth}), ones({depth, 2}))).kernels.back().loops.back(), depth);
+  std::int64_t terms = 0;
+  for (const KernelReport& kernel : explain(matmul(ones({2, depth}), ones({depth, 2}))).kernels) {
+    if (kernel.skeleton.starts_with("matmul")) terms += oracle::count(kernel.loops);
+  }
+  EXPECT_EQ(terms, 4 * depth);
 }
 
 TEST(MatmulPlans, SplitWhatIsLeftOfALongInt8SumToo) {
@@ -261,13 +269,27 @@ TEST(MatmulPlans, SplitWhatIsLeftOfALongInt8SumToo) {
 TEST(MatmulPlans, MakeRowsOfBatchesAndShareCopies) {
   const Tensor x = empty({5, 7, 16}, float32), w = empty({16, 32}, float32);
   EXPECT_EQ(explain(matmul(x, w)).kernels[0].loops, (Shape{1, 35, 32, 16}));
-  const Expr activated = exp(x);
-  EXPECT_EQ(explain({matmul(activated, w), matmul(activated, flip(w, {0}))}).kernels.size(), 4);
+  const Expr activated = softmax(x);
+  EXPECT_EQ(explain({matmul(activated, w), matmul(activated, flip(w, {0}))}).kernels.size(), 3);
+}
+
+TEST(MatmulPlans, StoreACostlyOperandThatWouldBeComputedOftenUnlessForced) {
+  const Tensor x = empty({64, 16, 256}, float32), w = empty({16, 16}, float32);
+  const Expr costly = tanh(exp(w));
+  EXPECT_EQ(explain(matmul(costly, x)).kernels.size(), 2);
+  EXPECT_EQ(explain(matmul(costly, x, {MatmulPath::fused})).kernels.size(), 1);
+  EXPECT_EQ(explain(matmul(costly, select(x, 0, 0))).kernels.size(), 1);
+}
+
+TEST(MatmulPaths, AllRunTheSameKernelsOnTheCpu) {
+  const Tensor a = eval(random::normal({20, 300}, {.seed = 1}));
+  const Tensor expected = eval(matmul(a, matrix_transpose(a)));
+  EXPECT_TRUE(same_bits(eval(matmul(a, matrix_transpose(a), {MatmulPath::library})), expected));
+  EXPECT_TRUE(same_bits(eval(matmul(a, matrix_transpose(a), {.tf32 = true})), expected));
 }
 
 #ifdef FUSEWISE_HAS_CUDA
-TEST(MatmulPlans, SayWhichPathAGpuTakesAndWhy) {
-  SKIP_UNLESS_OPEN(routes[cuda_device_count() == 0 ? 0 : 3]);
+TEST(MatmulPlans, UseTheLibraryOnAGpuOnlyIfAsked) {
   const auto steps = [](const Expr& y) {
     std::vector<std::string> skeletons;
     for (const KernelReport& kernel : explain(y, {}, cuda(0)).kernels) {
@@ -276,16 +298,14 @@ TEST(MatmulPlans, SayWhichPathAGpuTakesAndWhy) {
     return skeletons;
   };
   const Tensor a = empty({4096, 4096}, bfloat16), bias = empty({4096}, bfloat16);
-  const Tensor odd = slice(a, 1, {1}), single = empty({64, 64}, float32);
-  EXPECT_THAT(steps(silu(matmul(a, a) + bias) * a), ElementsAre(has_phrases({"fused", "faster"})));
-  EXPECT_THAT(steps(matmul(a, a) + bias), ElementsAre(HasSubstr("cuBLASLt in bfloat16")));
-  EXPECT_THAT(steps(relu(matmul(a, odd))),
-              ElementsAre(HasSubstr("not aligned"), HasSubstr("sweep")));
+  const Tensor single = empty({64, 64}, float32);
+  const auto by_library = HasSubstr("cuBLASLt");
+  EXPECT_THAT(steps(silu(matmul(a, a) + bias) * a), ElementsAre(testing::Not(by_library)));
+  EXPECT_THAT(steps(matmul(a, a) + bias), ElementsAre(testing::Not(by_library)));
+  EXPECT_THAT(steps(matmul(single, single, {MatmulPath::fused})),
+              ElementsAre(testing::Not(by_library)));
   EXPECT_THAT(steps(relu(matmul(a, a, {MatmulPath::library}))),
-              ElementsAre(HasSubstr("as asked"), HasSubstr("sweep")));
-  EXPECT_THAT(steps(matmul(single, single)), ElementsAre(Not(HasSubstr("TF32"))));
-  EXPECT_THAT(steps(matmul(single, single, {.tf32 = true})), ElementsAre(HasSubstr("TF32")));
-  EXPECT_ERROR(steps(matmul(single, single, {MatmulPath::fused})), TypeError, "not float32");
+              ElementsAre(by_library, HasSubstr("sweep")));
 }
 #endif
 

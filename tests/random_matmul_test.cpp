@@ -18,13 +18,13 @@ Tensor as_accumulator(const Tensor& sums, DType factors) {
 
 class RandomProducts : public testing::TestWithParam<std::tuple<Route, int>> {
  protected:
-  void SetUp() override { SKIP_UNLESS_OPEN(route()); }
+  void SetUp() override { SKIP_UNLESS_PRESENT(route().device); }
 
   static Route route() { return std::get<Route>(GetParam()); }
 
   /// Draws `a_` and `b_`, and returns their product.
   Expr draw_product(bool is_exact) {
-    dtype_ = route().path == MatmulPath::fused || dice_.percent(50)
+    dtype_ = dice_.percent(50)
                  ? dice_.pick({float16, bfloat16, bfloat16, int8, float8_e4m3fn, float8_e5m2})
                  : dice_.pick({float32, float32, float64, complex64, complex128});
     const auto [left, right] = random_factor_shapes(dice_);
@@ -71,11 +71,11 @@ TEST_P(RandomProducts, OfExactDataGiveTheBitsOfTheDefinition) {
                                     << to_string(explain(actual, {.out = views}), false));
     eval(actual, {.out = views});
     for (std::size_t i = 0; i < actual.size(); ++i) {
-      // The sign of a sum that is zero depends on its order. Adding 0 drops it.
-      const auto unsigned_zeros = [](const Tensor& x) {
-        return x.dtype() == bool_ ? x : eval(x.to(cpu()) + 0);
+      // The sign of a complex sum that is zero depends on its order. Adding 0 drops it.
+      const auto comparable = [](const Tensor& x) {
+        return kind_of(x.dtype()) == Kind::complex ? eval(x.to(cpu()) + 0) : x;
       };
-      EXPECT_TRUE(same_bits(unsigned_zeros(wholes[i]), unsigned_zeros(references[i].whole)));
+      EXPECT_TRUE(same_bits(comparable(wholes[i]), comparable(references[i].whole)));
     }
   }
 }
@@ -94,8 +94,18 @@ TEST_P(RandomProducts, StayWithinTheStatedBound) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, RandomProducts,
-                         testing::Combine(testing::ValuesIn(routes), testing::Range(0, 32)),
+/// A GPU gets fewer, since each of its kernels takes a second to compile.
+std::vector<std::tuple<Route, int>> seeds_of_routes() {
+  std::vector<std::tuple<Route, int>> all;
+  for (const Route& route : routes) {
+    const int on_cpu = route.path == MatmulPath::automatic ? 32 : 8;
+    const int seeds = route.device == cpu() ? on_cpu : on_cpu / 5;
+    for (int seed = 0; seed < seeds; ++seed) all.emplace_back(route, seed);
+  }
+  return all;
+}
+
+INSTANTIATE_TEST_SUITE_P(, RandomProducts, testing::ValuesIn(seeds_of_routes()),
                          [](const auto& test) {
                            return std::string(std::get<Route>(test.param).name) + "_" +
                                   std::to_string(std::get<int>(test.param));
@@ -114,7 +124,7 @@ using LargeProducts_cuda = testing::TestWithParam<LargeCase>;  // NOLINT(*-ident
 // Enough tiles for each block to take several, and for every tiling to be chosen. The CPU's
 // products, which the tests above hold to the definition, are the reference.
 TEST_P(LargeProducts_cuda, EqualTheCpusInEveryOrientation) {
-  SKIP_UNLESS_OPEN(routes.back());
+  SKIP_UNLESS_PRESENT(cuda(0));
   const LargeCase& large = GetParam();
   const auto draw = [&](std::int64_t rows, std::int64_t columns, int seed, DType dtype) {
     Shape shape = large.batch;

@@ -64,8 +64,6 @@ Options parse(const std::vector<std::string>& words) {
 std::function<void()> stepper(const Decoder& decoder) {
 #ifdef GPT2_HAS_CUDA
   if (decoder.tokens().device() != fw::cpu() && decoder.steps() > 0) {
-    decoder.step();  // cuBLAS sets itself up in its first call, which a capture may not allow.
-    decoder.rewind();
     return record_cuda_graph([&](fw::Stream stream) { decoder.step(stream); });
   }
 #endif

@@ -27,10 +27,12 @@ enum class Order : std::uint8_t {
 };
 
 enum class Precision : std::uint8_t {
-  /// The same bits on every device.
+  /// The same bits on every device, but for matrix products of 8- and 16-bit floats.
   reproducible,
   /// May use the GPU's approximate instructions.
   fast,
+  /// Those products too have the same bits everywhere: the bits of Hopper's tensor cores.
+  portable,
 };
 
 struct EvalOptions {

@@ -52,7 +52,8 @@ struct CastOptions {
 /// Converts with one rounding, straight from the source dtype.
 FUSEWISE_API Expr astype(const Expr& x, DType dtype, CastOptions options = {});
 
-/// The same bits as another dtype of the same width.
+/// The same bits as another dtype. Between widths the last axis grows or shrinks, and the first
+/// narrow element is the lowest bits of a wide one.
 FUSEWISE_API Expr bitcast(const Expr& x, DType dtype);
 
 /// The shape, dtype and device; not the values.

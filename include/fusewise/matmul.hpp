@@ -5,20 +5,18 @@
 
 namespace fusewise {
 
-/// What multiplies the matrices on a GPU. The CPU always calls BLAS.
 enum class MatmulPath : std::uint8_t {
+  /// Our own kernels. An operand that is a formula is computed in them where that is faster.
   automatic,
-  /// Our tensor-core kernel, with the epilogue in it. It takes float16, bfloat16, int8 and the
-  /// 8-bit floats on Hopper; anything else is an error.
+  /// The same bits, but such an operand is computed in the kernel even where storing it is faster.
   fused,
-  /// cuBLASLt, then one pass for the epilogue.
+  /// On a GPU, cuBLASLt and then one pass for the epilogue. Its bits depend on the shapes.
   library,
 };
 
 struct MatmulOptions {
   MatmulPath path = MatmulPath::automatic;
-  /// Cuts K into this many parts, up to 256, whose unrounded sums are added in order. cuBLASLt may
-  /// split K further, and a long K of int8 is always split.
+  /// Cuts K into this many parts, up to 256, whose unrounded sums are added in order.
   std::optional<int> split_k = {};
   /// Lets a GPU round float32 and complex64 operands to 10 bits of fraction.
   bool tf32 = false;
@@ -26,8 +24,14 @@ struct MatmulOptions {
 
 /// The matrix product, with NumPy's rules for vectors and batches. The element-wise expression
 /// around it is its epilogue, and sees the sums unrounded. int8 gives int32, and the 8-bit floats
-/// give float32.
+/// give float32. An element's bits depend only on its own row of `a` and column of `b`.
 FUSEWISE_API Expr matmul(const Expr& a, const Expr& b, const MatmulOptions& options = {});
+
+/// The float32 product of 8-bit floats, or of int8, in which the sum of each 128 terms is
+/// multiplied by a scale from each side. The scales have their matrix's shape, but with one element
+/// for each 128 along K, and optionally along its rows or columns too.
+FUSEWISE_API Expr scaled_matmul(const Expr& a, const Expr& b, const Expr& a_scales,
+                                const Expr& b_scales);
 
 struct LinearCombinationOptions {
   /// By default, the source's.

@@ -16,6 +16,11 @@ void bind_matmul(nb::module_& module, ExprClass& exprs) {
       "The element-wise expression around it is its epilogue, and sees the sums unrounded. int8 "
       "gives int32, and the 8-bit floats give float32. `split_k` cuts K into parts whose sums are "
       "added in order. `tf32` lets a GPU round float32 operands to 10 bits of fraction.");
+  module.def("scaled_matmul", &scaled_matmul, "a"_a, "b"_a, "a_scales"_a, "b_scales"_a,
+             "The float32 product of 8-bit floats, or of int8, in which the sum of each 128 terms "
+             "is multiplied by a scale from each side.\n\n"
+             "The scales have their matrix's shape, but with one element for each 128 along K, and "
+             "optionally along its rows or columns too.");
   exprs.def(
       "__matmul__",
       [](const ExprObject& self, const Expr& other) { return matmul(self.expr(), other); },

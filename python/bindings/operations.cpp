@@ -174,7 +174,8 @@ void bind_casts(nb::module_& module, ExprClass& exprs) {
   exprs.def("astype", convert, "dtype"_a, nb::kw_only(), "rounding"_a = nb::none(),
             "saturate"_a = false, doc);
   module.def("bitcast", &bitcast, "x"_a, "dtype"_a,
-             "The same bits as another dtype of the same width.");
+             "The same bits as another dtype.\n\nBetween widths the last axis grows or shrinks, "
+             "and the first narrow element is the lowest bits of a wide one.");
   module.def("weak", &weak, "scalar"_a,
              "A 0-d value that promotes like a host scalar, so that a scalar can live on the "
              "device without changing a result's dtype.");

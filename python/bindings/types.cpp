@@ -31,12 +31,15 @@ void bind_enums(nb::module_& module) {
   bind_enum<Order>(module, "Order", "The layout of new tensors: row-major, or the inputs' own.",
                    {FUSEWISE_MEMBER(row_major), FUSEWISE_MEMBER(keep)});
   using enum Precision;
-  bind_enum<Precision>(module, "Precision",
-                       "The same bits on every device, or the GPU's approximate instructions.",
-                       {FUSEWISE_MEMBER(reproducible), FUSEWISE_MEMBER(fast)});
+  bind_enum<Precision>(
+      module, "Precision",
+      "`reproducible` gives the same bits on every device, but for matrix products of 8- and "
+      "16-bit floats. `portable` includes those. `fast` may use the GPU's approximate "
+      "instructions.",
+      {FUSEWISE_MEMBER(reproducible), FUSEWISE_MEMBER(fast), FUSEWISE_MEMBER(portable)});
   using enum MatmulPath;
   bind_enum<MatmulPath>(
-      module, "MatmulPath", "What multiplies matrices on a GPU: our own kernel, or cuBLASLt.",
+      module, "MatmulPath", "What multiplies matrices: our own kernels, or on a GPU cuBLASLt.",
       {FUSEWISE_MEMBER(automatic), FUSEWISE_MEMBER(fused), FUSEWISE_MEMBER(library)});
   using enum NanPolicy;
   bind_enum<NanPolicy>(

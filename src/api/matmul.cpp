@@ -1,10 +1,13 @@
 #include <fusewise/fills.hpp>
 #include <fusewise/matmul.hpp>
 #include <fusewise/operations.hpp>
+#include <fusewise/reductions.hpp>
 #include <fusewise/views.hpp>
 
 #include "core/fail.hpp"
-#include "graph/build.hpp"
+#include "graph/view_chain.hpp"
+#include "kernel/summation.hpp"
+#include "ops/casts.hpp"
 
 namespace fusewise {
 namespace {
@@ -14,15 +17,18 @@ constexpr int max_split = 256;
 constexpr std::int64_t max_extent = (std::int64_t{1} << 31) - 16;
 /// Leaves one axis for a split and one for K.
 constexpr std::size_t max_operand_rank = max_rank - 2;
-/// So many products of int8 cannot overflow int32. Longer sums are split, and wrap in our own adds.
-constexpr std::int64_t max_int8_k = 1 << 16;
 
 bool is_float8(DType dtype) { return dtype == float8_e4m3fn || dtype == float8_e5m2; }
 
 /// The operand rounded to `dtype`, as a tensor would hold it.
 Expr as_operand(const Expr& x, DType dtype) {
   const bool is_rounded = node_of(x).keeps_bits || traits(dtype).compute == dtype;
-  return x.dtype() == dtype && is_rounded ? x : astype(x, dtype);
+  if (x.dtype() == dtype && is_rounded) return x;
+  // Beneath any views, the rounding is part of the formula, in the formula's own shape.
+  const Expr* formula = &x;
+  while (node_of(*formula).as_view() != nullptr || node_of(*formula).as<Node::Reshape>() != nullptr)
+    formula = node_of(*formula).inputs.data();
+  return ViewChain(x).of(astype(*formula, dtype));
 }
 
 struct Typed {
@@ -91,45 +97,83 @@ void check_operands(const Expr& a, const Expr& b, const MatmulOptions& options) 
   }
 }
 
-/// The parts of K become one more batch axis, and what is left over a product of its own.
-Expr multiply_in_parts(const Typed& operands, std::int64_t parts, const MatmulOptions& options) {
-  const auto& [a, b, result] = operands;
-  const std::int64_t k = rows_of(b);
-  if (result == int32) parts = std::max(parts, ceil_divide(k, max_int8_k));
-  const auto multiply = [&](const Expr& left, const Expr& right) {
-    return make_node(Node::Matmul{options}, operands.result, product_shape(left, right),
-                     {left, right});
+/// With K cut into `parts` of `length`, which become one more batch axis.
+Expr partial_products(const Typed& operands, std::int64_t parts, std::int64_t length,
+                      const MatmulOptions& options) {
+  const auto cut = [&](const Expr& x) {
+    return reshape(slice(x, -2, {0, parts * length}),
+                   followed_by(without_last(x.shape(), 2), {parts, length, x.shape().back()}));
   };
-  if (parts == 1) return multiply(a, b);
+  const Expr a = matrix_transpose(cut(matrix_transpose(operands.a))), b = cut(operands.b);
+  return make_node(Node::Matmul{options}, operands.result, product_shape(a, b), {a, b});
+}
 
-  const std::int64_t share = k / parts;
+Expr multiply_reals(const Typed& operands, const MatmulOptions& options) {
+  const auto& [a, b, result] = operands;
+  const std::int64_t k = rows_of(b), asked = std::min<std::int64_t>(options.split_k.value_or(1), k);
+  const std::int64_t share = k / asked;
+  const bool is_long = share > kernel::max_unsplit_k;
+  if (asked == 1 && !is_long)
+    return make_node(Node::Matmul{options}, result, product_shape(a, b), {a, b});
+
   constexpr std::int64_t aligned_length = 16;
-  const std::int64_t length = share < 4 * aligned_length ? share : share & -aligned_length;
-  const Slice head{0, parts * length}, tail{parts * length};
-
-  const Expr a_parts =
-      reshape(slice(matrix_transpose(a), -2, head),
-              followed_by(without_last(a.shape(), 2), {parts, length, rows_of(a)}));
-  const Expr b_parts = reshape(slice(b, -2, head), followed_by(without_last(b.shape(), 2),
-                                                               {parts, length, b.shape().back()}));
-  const Expr partial_sums = multiply(matrix_transpose(a_parts), b_parts);
-
-  Expr total = select(partial_sums, -3, 0);
-  for (std::int64_t part = 1; part < parts; ++part) total = total + select(partial_sums, -3, part);
+  const std::int64_t length = is_long                      ? kernel::max_unsplit_k
+                              : share < 4 * aligned_length ? share
+                                                           : share & -aligned_length;
+  const std::int64_t parts = is_long ? k / length : asked;
+  const Expr partial_sums = partial_products(operands, parts, length, options);
+  Expr total =
+      is_long && parts > 1
+          ? sum(partial_sums, -3, {.dtype = result == int32 ? std::optional(int32) : std::nullopt})
+          : select(partial_sums, -3, 0);
+  for (std::int64_t part = 1; !is_long && part < parts; ++part)
+    total = total + select(partial_sums, -3, part);
   if (parts * length == k) return total;
-  return total + multiply_in_parts({slice(a, -1, tail), slice(b, -2, tail), result}, 1, options);
+  const Slice tail{parts * length};
+  return total + multiply_reals({slice(a, -1, tail), slice(b, -2, tail), result},
+                                {.path = options.path, .tf32 = options.tf32});
 }
 
 Expr multiply_matrices(const Expr& a, const Expr& b, const MatmulOptions& options) {
   const Typed operands = promote_operands(a, b);
-  const std::int64_t k = rows_of(b);
   const Shape shape = product_shape(a, b);
-  if (k == 0 || element_count(shape) == 0) {
-    const Expr empty_sums = make_node(Node::Matmul{options}, operands.result, shape, {a, b});
-    return zeros_like(empty_sums);
+  if (rows_of(b) == 0 || element_count(shape) == 0)
+    return zeros_like(make_node(Node::Matmul{options}, operands.result, shape, {a, b}));
+  if (!is_complex(operands.result)) return multiply_reals(operands, options);
+
+  const auto times = [&](const Expr& left, const Expr& right) {
+    return multiply_reals({left, right, real_dtype(operands.result)}, options);
+  };
+  const Expr a_real = real(operands.a), a_imag = imag(operands.a);
+  const Expr b_real = real(operands.b), b_imag = imag(operands.b);
+  return compute_node({&ops::complex_definition, 0, {a_real.dtype(), a_real.dtype()}},
+                      operands.result,
+                      {times(a_real, b_real) - times(a_imag, b_imag),
+                       times(a_real, b_imag) + times(a_imag, b_real)});
+}
+
+/// For a factor whose last two axes are K and its rows or columns, in the order `k_first` says.
+Expr as_scales(std::string_view name, const Expr& scales, const Expr& factor, bool k_first) {
+  Shape blocks = factor.shape();
+  const std::size_t rank = blocks.size(), k_axis = rank - (k_first ? 2 : 1);
+  const std::size_t line_axis = rank - (k_first ? 1 : 2);
+  blocks[k_axis] = ceil_divide(blocks[k_axis], kernel::scale_block);
+  const Shape lines = blocks;
+  blocks[line_axis] = ceil_divide(blocks[line_axis], kernel::scale_block);
+  if (scales.shape() != lines && scales.shape() != blocks) {
+    fail<ValueError>(
+        "scaled_matmul: {0}_scales has shape {1}, but {0} has shape {2} and takes {3} or {4}: a "
+        "scale "
+        "for each {5} elements along K. For other blocks, multiply {0} by its scales and use "
+        "matmul.",
+        name, to_string(scales.shape()), to_string(factor.shape()), to_string(lines),
+        to_string(blocks), kernel::scale_block);
   }
-  return multiply_in_parts(operands, std::min<std::int64_t>(options.split_k.value_or(1), k),
-                           options);
+  if (kind_of(scales.dtype()) != Kind::floating) {
+    fail<TypeError>("scaled_matmul: {}_scales must be floats, not {}.", name,
+                    to_string(scales.dtype()));
+  }
+  return as_operand(scales, float32);
 }
 
 }  // namespace
@@ -140,6 +184,23 @@ Expr matmul(const Expr& a, const Expr& b, const MatmulOptions& options) {
                                    b.ndim() == 1 ? expand_dims(b, 1) : b, options);
   if (a.ndim() == 1) product = squeeze(product, {-2});
   return b.ndim() == 1 ? squeeze(product, {-1}) : product;
+}
+
+Expr scaled_matmul(const Expr& a, const Expr& b, const Expr& a_scales, const Expr& b_scales) {
+  if (std::min(a.ndim(), b.ndim()) < 2) {
+    fail<ValueError>("scaled_matmul: takes matrices, not shapes {} and {}.", to_string(a.shape()),
+                     to_string(b.shape()));
+  }
+  check_operands(a, b, {});
+  if (!(is_float8(a.dtype()) && is_float8(b.dtype())) && (a.dtype() != int8 || b.dtype() != int8)) {
+    fail<TypeError>("scaled_matmul: takes two 8-bit floats, or int8 with int8, not {} with {}.",
+                    to_string(a.dtype()), to_string(b.dtype()));
+  }
+  const Typed operands = promote_operands(a, b);
+  const Expr product = make_node(Node::Matmul{}, float32, product_shape(a, b),
+                                 {operands.a, operands.b, as_scales("a", a_scales, a, false),
+                                  as_scales("b", b_scales, b, true)});
+  return rows_of(b) == 0 || product.size() == 0 ? zeros_like(product) : product;
 }
 
 }  // namespace fusewise

@@ -7,6 +7,7 @@
 #include "api/reductions.hpp"
 #include "core/dtype_traits.hpp"
 #include "core/fail.hpp"
+#include "ops/exp_parts.hpp"
 #include "ops/rescaling.hpp"
 
 namespace fusewise {
@@ -84,8 +85,18 @@ Expr computed(const Expr& x) { return is_half(x.dtype()) ? promote_to(x, float32
 Expr expand_logsumexp(Inputs inputs, const Node::Composite& composite) {
   const Axes axes = axis_list(composite.axes);
   const Expr greatest = max(inputs[0], axes, keep);
-  const Expr total = sum(exp(inputs[0] - greatest), axes, {.keepdims = true});
-  return where(isfinite(computed(greatest)), greatest + log(total), greatest);
+  const DType dtype = traits(greatest.dtype()).compute;
+  const auto apply = [&](const ops::Definition& definition, std::vector<Expr> operands) {
+    return compute_node({&definition, 0, {dtype, dtype, dtype}}, dtype, std::move(operands));
+  };
+  const auto fraction = [&](const Expr& x) { return apply(ops::exp_fraction_definition, {x}); };
+  const Expr powers =
+      apply(ops::relative_power_definition,
+            {apply(ops::exp_exponent_definition, {inputs[0]}), fraction(inputs[0]), greatest});
+  const Expr total = sum(powers, axes, {.keepdims = true}) / fraction(greatest);
+  const Expr result = where(abs(computed(greatest)) < ops::max_split_magnitude,
+                            greatest + log(total), computed(greatest));
+  return promote_to(result, greatest.dtype());
 }
 
 Expr scaled_eps(const Expr& eps, const Expr& scale) {

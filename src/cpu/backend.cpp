@@ -1,7 +1,6 @@
 #include "cpu/backend.hpp"
 
-#include "core/fail.hpp"
-#include "cpu/contract/blas.hpp"
+#include "cpu/contract/product_schedule.hpp"
 #include "cpu/map/block_schedule.hpp"
 #include "cpu/reduce/row_schedule.hpp"
 #include "cpu/runtime/target.hpp"
@@ -38,7 +37,7 @@ class CpuBackend final : public kernel::Backend {
       case kernel::Region::Kind::reduce:
         return std::make_unique<RowSchedule>(std::move(loop), nest);
       case kernel::Region::Kind::contract:
-        return schedule_blas(std::move(loop), nest.product());
+        return std::make_unique<ProductSchedule>(std::move(loop), nest.product());
     }
     __builtin_unreachable();
   }
@@ -47,20 +46,15 @@ class CpuBackend final : public kernel::Backend {
     return std::make_shared<MachineCode>(source);
   }
 
-  kernel::MatrixFormat matrix_format(kernel::BySide<DType> dtypes, std::int64_t k,
-                                     std::int64_t /*columns*/,
-                                     const MatmulOptions& options) const override {
-    if (options.path == MatmulPath::fused) {
-      fail<ValueError>("matmul: the fused path runs on Hopper GPUs, not on the CPU.");
-    }
-    const DType dtype = blas_dtype(dtypes.front(), k);
-    return {{{dtype, dtype}}};
+  kernel::MatrixFormat matrix_format(const kernel::Arithmetic& arithmetic, std::int64_t /*k*/,
+                                     std::int64_t /*columns*/) const override {
+    return {arithmetic.dtypes};
   }
-
-  std::optional<kernel::ProductNeeds> needs_of(const kernel::Loop& loop,
-                                               const kernel::Product& product) const override {
-    return suits_blas(loop, product) ? std::optional(kernel::ProductNeeds{}) : std::nullopt;
+  bool takes_prologue(kernel::ProductLoop parts, const kernel::Factor& factor) const override {
+    return parts.product.arithmetic.options.path == MatmulPath::fused ||
+           prologue_pays(parts, factor);
   }
+  bool takes_epilogue(kernel::ProductLoop /*parts*/) const override { return true; }
 };
 
 }  // namespace

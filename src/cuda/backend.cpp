@@ -3,9 +3,13 @@
 #include <map>
 #include <mutex>
 
+#include "core/fail.hpp"
 #include "cuda/codegen/access.hpp"
 #include "cuda/codegen/compiler.hpp"
-#include "cuda/contract/matmul.hpp"
+#include "cuda/contract/cublas.hpp"
+#include "cuda/contract/multistage.hpp"
+#include "cuda/contract/self_test.hpp"
+#include "cuda/contract/wgmma.hpp"
 #include "cuda/map/sweep.hpp"
 #include "cuda/map/tile.hpp"
 #include "cuda/reduce/row_shape.hpp"
@@ -26,14 +30,18 @@ class CudaBackend final : public kernel::Backend {
   ir::Natives natives(Precision precision) const override {
     ir::Natives natives{Primitive::from_float16,        Primitive::to_float16,
                         Primitive::reciprocal,          Primitive::moderate_sqrt,
-                        Primitive::multiply_low_halves, Primitive::stored_constant};
+                        Primitive::multiply_low_halves, Primitive::stored_constant,
+                        Primitive::from_small_integer};
     if (chip_.architecture >= ampere) {
       for (const Primitive primitive :
            {Primitive::to_bfloat16, Primitive::minimum, Primitive::maximum}) {
         natives.add(primitive);
       }
     }
-    if (chip_.architecture >= hopper) natives.add(Primitive::to_saturated_e4m3);
+    if (chip_.architecture >= hopper) {
+      natives.add(Primitive::to_saturated_e4m3);
+      natives.add(Primitive::from_e4m3);
+    }
     if (precision == Precision::fast) {
       for (const Primitive primitive :
            {Primitive::approximate_exp2, Primitive::approximate_log2,
@@ -78,25 +86,48 @@ class CudaBackend final : public kernel::Backend {
     return std::make_shared<Module>(gpu, chip_, compiler_.value().compile(source));
   }
 
-  kernel::MatrixFormat matrix_format(kernel::BySide<DType> dtypes, std::int64_t k,
-                                     std::int64_t columns,
-                                     const MatmulOptions& options) const override {
-    return choose_matrix_format(chip_, dtypes, k, columns, options);
+  kernel::MatrixFormat matrix_format(const kernel::Arithmetic& arithmetic, std::int64_t k,
+                                     std::int64_t columns) const override {
+    if (arithmetic.options.path == MatmulPath::library) {
+      if (const auto format = cublas_format(arithmetic.dtypes, k, columns)) return *format;
+    }
+    return format_for(chip_, arithmetic, multiplier_for(arithmetic));
   }
 
-  std::optional<kernel::ProductNeeds> needs_of(const kernel::Loop& loop,
-                                               const kernel::Product& product) const override {
-    if (choose_path(chip_, loop, product).tiling) return kernel::ProductNeeds{};
-    if (suits_cublas(loop, product)) return kernel::ProductNeeds{cublas_workspace_bytes(loop)};
-    return std::nullopt;
+  bool takes_prologue(kernel::ProductLoop parts, const kernel::Factor& factor) const override {
+    return is_worth_a_prologue(problem_of(parts), factor);
+  }
+
+  bool takes_epilogue(kernel::ProductLoop parts) const override {
+    if (parts.product.format.is_for_library) return suits_cublas(parts);
+    // Two right factors lie side by side in shared memory.
+    const kernel::Factor& last = parts.product.factors.back();
+    if (last.is_plain && parts.matrix_of(last).is_row_major != is_k_major(parts, last.side))
+      return false;
+    return choose_tiling(problem_of(parts)).has_value();
   }
 
  private:
+  Multiplier multiplier_for(const kernel::Arithmetic& arithmetic) const {
+    return choose_multiplier(chip_, arithmetic, [&] {
+      // Without a GPU to ask, a plan follows what is published.
+      return compiler_ ? test_tensor_cores(index_, *compiler_)
+                       : TensorCoreBits{chip_.architecture >= hopper, true};
+    });
+  }
+
+  TilingProblem problem_of(kernel::ProductLoop parts) const {
+    return {parts, chip_, multiplier_for(parts.product.arithmetic)};
+  }
+
   std::unique_ptr<kernel::Schedule> schedule_product(kernel::Loop loop,
                                                      const kernel::Product& product) const {
-    const Path path = choose_path(chip_, loop, product);
-    return path.tiling ? schedule_fused(std::move(loop), product, chip_, path)
-                       : schedule_cublas(std::move(loop), product, index_, path);
+    if (product.format.is_for_library) return schedule_cublas(std::move(loop), product, index_);
+    const Tiling tiling = choose_tiling(problem_of({loop, product})).value();
+    if (std::holds_alternative<Warpgroups>(tiling.roles))
+      return schedule_wgmma(std::move(loop), product, chip_, tiling);
+    return schedule_multistage(std::move(loop), product, chip_, multiplier_for(product.arithmetic),
+                               tiling);
   }
 
   int index_;
@@ -104,11 +135,26 @@ class CudaBackend final : public kernel::Backend {
   std::optional<Compiler> compiler_;
 };
 
+/// An older chip to plan and compile for, so that a newer one can test those kernels.
+std::optional<Chip> chip_asked_for() {
+  const char* variable = std::getenv("FUSEWISE_GPU");
+  const std::string_view name = variable != nullptr ? variable : "native";
+  if (name == "native") return std::nullopt;
+  for (const Chip& chip : {t4, a100, l40}) {
+    if (name == fmt::format("sm_{}", chip.architecture)) return chip;
+  }
+  fail<ValueError>("FUSEWISE_GPU is '{}'. It must be sm_75, sm_80, sm_89 or native.", name);
+}
+
 /// Plans may use only the instructions that NVRTC knows, so for a real GPU this must open it.
 CudaBackend open_backend(int index) {
   if (index >= device_count()) return {h100, index};
   Chip chip = open_gpu(index).chip;
-  const Compiler compiler(chip.architecture);
+  if (const std::optional<Chip> older = chip_asked_for();
+      older && older->architecture < chip.architecture)
+    chip = {older->architecture, chip.multiprocessors,
+            std::min(older->shared_bytes, chip.shared_bytes)};
+  const Compiler compiler(open_gpu(index).chip.architecture, chip.architecture);
   // PTX for Hopper runs on later chips only without the instructions that Hopper alone has, so
   // the plans of those keep their own architecture.
   if (compiler.architecture() < hopper) chip.architecture = compiler.architecture();

@@ -132,9 +132,14 @@ Planned Capture::plan(const EqualScalars& equal) {
       rewrite::run_passes(take_abstract_graph(equal), compared,
                           {backend.max_summed_row_bytes(), std::cref(has_contiguous_rows)});
   assign_outputs(graph, call, buffers);
-  fuse::Fused fused =
-      fuse::fuse({graph, buffers, call.out.size(), neighbours_, backend, call.may_have_out});
-  return {std::move(fused), std::move(buffers), graph.roots().size(),
+  const auto fuse = [&](const Graph& version) {
+    return fuse::fuse({version, buffers, call.out.size(), neighbours_, backend, call.precision,
+                       call.may_have_out});
+  };
+  const std::optional<Graph> reducing = rewrite::reduce_in_epilogues(graph);
+  std::optional<fuse::Fused> fused = reducing ? fuse(*reducing) : std::nullopt;
+  if (!fused) fused = fuse(graph);
+  return {std::move(fused).value(), std::move(buffers), graph.roots().size(),
           pairs_among(std::move(compared))};
 }
 

@@ -25,7 +25,8 @@ std::unique_ptr<Executable> make_prelude(std::pmr::vector<Expr> scalars, std::si
                                   .given = 0,
                                   .neighbours = {},
                                   .backend = host.backend,
-                                  .computes_scalars = true});
+                                  .computes_scalars = true})
+                          .value();
   return std::make_unique<Executable>(
       Planned{std::move(fused), std::move(buffers), graph.roots().size()}, arguments, host, model);
 }
@@ -98,7 +99,7 @@ void Executable::add_words(const Launch::Part& part, std::int64_t workspace_offs
     fault_words_.push_back(word + kernel.formula.terms[*kernel.fault_term].position);
   if (has_workspace) {
     set_address(words_.size() - 1,
-                {.role = Role::workspace, .bits = 8, .strides = {}, .buffer = scratch_buffer},
+                {.role = Role::store, .bits = 8, .strides = {}, .buffer = scratch_buffer},
                 8 * (workspace_offset + part.workspace_offset));
   }
 }

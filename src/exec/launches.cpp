@@ -68,10 +68,12 @@ Key Launch::key() const {
   key.add(target_.device.type, target_.device.index, target_.precision);
   kernel_.formula.add_to(key);
   key.add(ports_.copies, nesting_.nest().kind());
+  if (kernel_.product) kernel_.product->add_to(key);
   for (const PortMap::Entry entry : ports_.entries) key.add(entry);
   const Loop& loop = schedule_->loop();
   for (const Operand& operand : loop.operands) {
-    key.add(static_cast<std::uint8_t>(operand.fields), loop.is_per_row(operand), operand.repeat);
+    key.add(static_cast<std::uint8_t>(operand.fields), loop.is_per_row(operand), operand.repeat,
+            operand.row_repeat, operand.column_repeat);
   }
   schedule_->add_class(key);
   return key;

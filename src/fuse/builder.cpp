@@ -1,7 +1,6 @@
 #include <tuple>
 
 #include "fuse/rules.hpp"
-#include "ops/casts.hpp"
 
 namespace fusewise::fuse {
 
@@ -29,9 +28,19 @@ Builder::Builder(const Partition& planned)
                              : rules_of(dag.node(vertex)).build(*this, vertex, use);
     }
   }
-  for (const auto& [vertex, group, target, use, result, is_summed] : partition.stores) {
+  add_stores();
+  for (const Partition::Scatter& scatter : partition.scatters) build_scatter(*this, scatter);
+  for (const Partition::Contraction& contraction : partition.contractions)
+    build_contraction(*this, contraction);
+  if (obstacles.empty()) finish_loops();
+}
+
+void Builder::add_stores() {
+  for (const auto& [vertex, group, target, use, result, is_summed, run_reducer] :
+       partition.stores) {
+    if (run_reducer) continue;
     const auto value =
-        static_cast<TermId>(term_of(group, use, vertex, dag.node(vertex).dtype) + result);
+        static_cast<TermId>(term_of(group, use, vertex, partition.dag.node(vertex).dtype) + result);
     Operand store = operand_of(Role::store, target);
     if (is_summed)
       store.summed_rows = static_cast<std::uint8_t>(partition.groups[group].sums.value().run);
@@ -40,10 +49,6 @@ Builder::Builder(const Partition& planned)
     const std::uint32_t position = add_operands(group, store, target.dtype);
     add_term(group, {Formula::Kind::store, target.dtype, 1, position, {value}});
   }
-  for (const Partition::Scatter& scatter : partition.scatters) build_scatter(*this, scatter);
-  for (const Partition::Contraction& contraction : partition.contractions)
-    build_contraction(*this, contraction);
-  if (obstacles.empty()) finish_loops();
 }
 
 TermId Builder::add_term(Handle group, const Term& term) {
@@ -72,23 +77,39 @@ TermId Builder::add_index(Handle group, const Layout& layout, int block) {
   return add_term(group, {Formula::Kind::index, int64, 0, add_operands(group, index, int64)});
 }
 
-TermId Builder::add_load(const Use& use, Place place, Handle origin) {
+bool Builder::locate_repeating(const Use& use, Place place, Operand& operand) const {
   const Group& group = partition.groups[use.group];
-  const Layout own = place.layout;
-  int repeat = 1;
-  if (const Handle source = partition.maps.locate(use.map, place.layout); source != none) {
-    const auto repeating = group.axes.size() == 1 && (group.reductions > 0 || group.sums)
-                               ? partition.maps.locate_repeating(use.map, own, group.axes[0])
-                               : std::nullopt;
-    if (repeating) {
-      place.layout = repeating->layout;
-      repeat = repeating->repeat;
-    } else {
-      must_store(source);
-    }
+  const std::size_t rank = group.shape.size();
+  AxisSet allowed;
+  if (group.prologue_of) {
+    allowed.set(rank - 1).set(rank - 2);
+  } else if (group.axes.size() == 1 && (group.reductions > 0 || group.sums)) {
+    allowed.set(group.axes[0]);
   }
-  Operand operand = operand_of(Role::load, place, origin);
-  operand.repeat = repeat;
+  const auto found = partition.maps.locate_repeating(use.map, place.layout, allowed);
+  if (!found) return false;
+  place.layout = found->layout;
+  operand = operand_of(Role::load, place, operand.origin);
+  const auto repeat = [&](std::size_t axis) {
+    return static_cast<std::int16_t>(found->repeats[axis]);
+  };
+  if (!group.prologue_of) {
+    operand.repeat = repeat(group.axes[0]);
+  } else if (group.prologue_of == Side::left) {
+    operand.row_repeat = repeat(rank - 2);
+    operand.repeat = repeat(rank - 1);
+  } else {
+    operand.repeat = repeat(rank - 2);
+    operand.column_repeat = repeat(rank - 1);
+  }
+  return true;
+}
+
+TermId Builder::add_load(const Use& use, const Place& place, Handle origin) {
+  Place located = place;
+  const Handle source = partition.maps.locate(use.map, located.layout);
+  Operand operand = operand_of(Role::load, located, origin);
+  if (source != none && !locate_repeating(use, place, operand)) cannot_locate(use.group, source);
   return add_term(use.group, {Formula::Kind::load, place.dtype, 0,
                               add_operands(use.group, operand, place.dtype)});
 }
@@ -101,9 +122,7 @@ TermId Builder::add_temporary_loads(const Use& use, Handle vertex) {
     const Temporary& temporary = partition.temporaries[i];
     last = add_load(use, {true, i, temporary.dtype, {temporary.shape, temporary.strides}}, vertex);
   }
-  if (kind_of(partition.temporaries[first].dtype) == kind_of(node.dtype)) return last + 1 - count;
-  // A library multiplied int8 in floats.
-  return add_compute(use.group, {&ops::astype_definition, 0, {int32}}, int32, {&last, 1});
+  return last + 1 - count;
 }
 
 TermId Builder::term_of(Handle group, Handle use, Handle vertex, DType dtype) {
@@ -159,9 +178,19 @@ std::uint32_t Builder::add_operands(Handle group, const Operand& whole, DType dt
   return first;
 }
 
-Layout Builder::locate(Handle map, Layout layout) {
-  if (const Handle source = partition.maps.locate(map, layout); source != none) must_store(source);
+Layout Builder::locate(Handle group, Handle map, Layout layout) {
+  if (const Handle source = partition.maps.locate(map, layout); source != none)
+    cannot_locate(group, source);
   return layout;
+}
+
+void Builder::cannot_locate(Handle group, Handle reshaped) {
+  // One copy of the whole factor is better than a temporary that a prologue goes on from.
+  if (partition.groups[group].prologue_of) {
+    failed_prologues.insert(group);
+  } else {
+    must_store(reshaped);
+  }
 }
 
 void Builder::finish_loops() {
@@ -176,6 +205,9 @@ void Builder::finish_loops() {
   }
   find_slow_loops(*this);
   if (sequence.kernels.size() == 1) return;
+  std::erase_if(sequence.kernels, [&](const Kernel& kernel) {
+    return partition.groups[&kernel - sequence.kernels.data()].prologue_of.has_value();
+  });
   std::ranges::stable_sort(sequence.kernels, {}, [](const Kernel& kernel) {
     return std::tuple(-kernel.level, kernel.loop.scatters, kernel.turn);
   });

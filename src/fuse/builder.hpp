@@ -1,6 +1,7 @@
 #pragma once
 
 #include <unordered_map>
+#include <unordered_set>
 
 #include "fuse/scratch.hpp"
 
@@ -20,7 +21,7 @@ class Builder {
   /// A scalar that the launch fills in.
   TermId add_word(Handle group, DType dtype);
   TermId add_index(Handle group, const Layout& layout, int block = 1);
-  TermId add_load(const Use& use, Place place, Handle origin = none);
+  TermId add_load(const Use& use, const Place& place, Handle origin = none);
 
   /// The term of a use of `vertex`. A scalar argument has no use, and is passed as `dtype`.
   TermId term_of(Handle group, Handle use, Handle vertex, DType dtype);
@@ -33,8 +34,8 @@ class Builder {
   /// Adds one for each part of the elements, and returns the position of the first.
   std::uint32_t add_operands(Handle group, const Operand& whole, DType dtype);
   void must_store(Handle vertex) { obstacles.push_back({vertex, {.must_store = true}}); }
-  /// A vertex's layout as a loop sees it through `map`.
-  Layout locate(Handle map, Layout layout);
+  /// A vertex's layout as the loop of a group sees it through `map`.
+  Layout locate(Handle group, Handle map, Layout layout);
 
   const Partition& partition;
   /// Its kernels are in the order of the groups until they are all built.
@@ -42,12 +43,18 @@ class Builder {
   std::pmr::vector<Expr> computed;
   /// If there are any, the kernels are of no use.
   std::vector<std::pair<Handle, Obstacle>> obstacles;
-  /// For each group with a product, how its epilogue reads the sums.
+  /// For each product, how its epilogue reads the sums.
   std::unordered_map<Handle, std::pair<TermId, Layout>> sums;
+  /// The prologues in which strides could not follow a reshape.
+  std::unordered_set<Handle> failed_prologues;
 
  private:
   TermId add_temporary_loads(const Use& use, Handle vertex);
+  /// Whether the group can read a layout that strides cannot follow as an operand that repeats.
+  bool locate_repeating(const Use& use, Place place, Operand& operand) const;
+  void add_stores();
   TermId add_scalar(Handle group, Handle vertex, DType dtype);
+  void cannot_locate(Handle group, Handle reshaped);
   void finish_loops();
 
   const ScratchLayout scratch_;

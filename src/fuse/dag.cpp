@@ -26,20 +26,24 @@ std::optional<Stored> Dag::find_stored(Handle vertex, int views_left) const {
   const Node& own = node(vertex);
   if (const auto* parameter = own.as<Node::Parameter>(); parameter != nullptr && !own.is_weak) {
     const std::size_t buffer = output_buffer(request.graph.roots().size()) + parameter->position;
-    return Stored{buffer, request.buffers[buffer].layout};
+    return Stored{buffer, own.dtype, request.buffers[buffer].layout};
   }
   const View* view = own.as_view();
-  if (views_left == 0 || (view == nullptr && own.as<Node::Reshape>() == nullptr)) return {};
+  const bool is_bitcast = own.as<Node::Bitcast>() != nullptr;
+  if (views_left == 0 || (view == nullptr && own.as<Node::Reshape>() == nullptr && !is_bitcast))
+    return {};
   const std::optional<Stored> source = find_stored(input(vertex, 0), views_left - 1);
   if (!source) return {};
   const std::optional<Layout> layout =
-      view != nullptr ? view->of(source->layout) : try_reshape(source->layout, own.shape);
-  return layout ? std::optional(Stored{source->buffer, *layout}) : std::nullopt;
+      is_bitcast        ? bitcast_layout(source->layout, source->dtype, own.dtype,
+                                         request.buffers[source->buffer].address)
+      : view != nullptr ? view->of(source->layout)
+                        : try_reshape(source->layout, own.shape);
+  return layout ? std::optional(Stored{source->buffer, own.dtype, *layout}) : std::nullopt;
 }
 
 BitAddress Dag::address_of(const Stored& stored) const {
-  const Buffer& buffer = request.buffers[stored.buffer];
-  return buffer.address + stored.layout.offset * traits(buffer.dtype).bits;
+  return request.buffers[stored.buffer].address + stored.layout.offset * traits(stored.dtype).bits;
 }
 
 Facts Dag::facts_over(Handle vertex, std::span<const Handle> inputs, int cost) const {

@@ -35,11 +35,14 @@ struct Obstacle {
   std::int8_t inner_axis = none;
   /// The lowest level that may write it.
   int level = 0;
+  /// Of a product, a bit for each input that gets no prologue.
+  std::uint8_t copied_inputs = 0;
 };
 
 /// Elements that can be read where they are.
 struct Stored {
   std::size_t buffer;
+  DType dtype;
   /// From the buffer's base.
   Layout layout;
 };
@@ -74,6 +77,10 @@ class Dag {
  private:
   std::vector<Facts> facts_;
 };
+
+/// The layout of the same bits as elements of `to`, if they are contiguous along the last axis, and
+/// aligned when the layout's base is at `base`.
+std::optional<Layout> bitcast_layout(Layout layout, DType from, DType to, BitAddress base);
 
 /// Labels each vertex with its connected component, in a request over many tensors; otherwise it is
 /// empty. If each component keeps to its own kernels, those come out alike and share launches.

@@ -6,7 +6,7 @@ namespace fusewise::fuse {
 
 // Whether strides can follow a reshape, a back end takes an epilogue, or an output overwrites an
 // input shows only in finished kernels. The nodes at fault are then stored, in a new partition.
-Fused fuse(const Request& request) {
+std::optional<Fused> fuse(const Request& request) {
   std::vector<BitAddress> bases;
   bases.reserve(request.buffers.size());
   for (const kernel::Buffer& buffer : request.buffers) bases.push_back(buffer.address);
@@ -15,18 +15,23 @@ Fused fuse(const Request& request) {
   for (int attempt = 1;; ++attempt) {
     const Dag dag(request, obstacles);
     const Partition partition(dag);
+    const auto lacks_product = [](const Group& group) {
+      return group.run_axis != none && group.product == none;
+    };
+    if (std::ranges::any_of(partition.groups, lacks_product)) return std::nullopt;
     Builder built(partition);
     if (built.obstacles.empty()) {
       kernel::Hazards hazards(built.sequence, request.buffers);
       for (const Handle vertex : hazards.find_overwritten(bases, request.given))
         built.must_store(vertex);
       if (built.obstacles.empty())
-        return {std::move(built.sequence), std::move(hazards), std::move(built.computed)};
+        return Fused{std::move(built.sequence), std::move(hazards), std::move(built.computed)};
     }
     for (const auto& [vertex, found] : built.obstacles) {
       Obstacle& known = obstacles[vertex];
       known = {known.must_store || found.must_store, std::max(known.inner_axis, found.inner_axis),
-               std::max(known.level, found.level)};
+               std::max(known.level, found.level),
+               static_cast<std::uint8_t>(known.copied_inputs | found.copied_inputs)};
     }
     // Each temporary may defeat another reshape. Giving up on all of them bounds the attempts.
     constexpr int patience = 4;

@@ -16,6 +16,7 @@ struct Request {
   /// Sorted by buffer. Kernels may reach these together, as they do the colours of a pixel.
   std::span<const kernel::FixedDistance> neighbours;
   const kernel::Backend& backend;
+  Precision precision = Precision::reproducible;
   /// Whether to check indices before any output is written, if the back end can.
   bool checks_first = false;
   /// Whether to compute host scalars in the kernels, rather than pass them in.
@@ -30,6 +31,7 @@ struct Fused {
 };
 
 /// Makes kernels of a graph, such that its inputs act as if read before any output is written.
-Fused fuse(const Request& request);
+/// Fails only if a `Node::ReduceRuns` cannot be part of its product's kernel.
+std::optional<Fused> fuse(const Request& request);
 
 }  // namespace fusewise::fuse

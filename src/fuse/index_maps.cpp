@@ -44,38 +44,70 @@ Handle IndexMaps::locate(Handle map, Layout& layout) const {
   return obstacle != none ? all_[obstacle].source_vertex : none;
 }
 
+bool IndexMaps::pass(const Step& step, Layout& layout) const {
+  const std::optional<Layout> reshaped = try_reshape(layout, step.reshaped);
+  return reshaped && follow(step.outer, layout = *reshaped) == none;
+}
+
+std::optional<IndexMaps::Repeating> IndexMaps::pass_repeating(const Step& step,
+                                                              const Layout& layout,
+                                                              const Axes& inner,
+                                                              AxisSet allowed) const {
+  // Counted in fractions of an element, each inner axis merges with the one before it.
+  std::int64_t fractions = 1;
+  for (const std::size_t axis : inner) fractions *= layout.shape[axis];
+  Layout fine{layout.shape, layout.strides, layout.offset * fractions};
+  for (std::int64_t& stride : fine.strides) stride *= fractions;
+  for (const std::size_t axis : inner)
+    fine.strides[axis] = fine.strides[axis - 1] / layout.shape[axis];
+  Repeating found{fine, {}};
+  if (!pass(step, found.layout)) return std::nullopt;
+  const Shape& shape = found.layout.shape;
+  found.repeats = Dims::filled(shape.size(), 1);
+
+  for (const std::size_t axis : inner) {
+    // This steps only along the merged axis, and so shows which axis of the loop it becomes.
+    const std::int64_t repeat = layout.shape[axis];
+    Layout probe{layout.shape, Strides::filled(layout.shape.size(), 0)};
+    probe.strides[axis] = 1;
+    probe.strides[axis - 1] = repeat;
+    if (!pass(step, probe) || probe.offset % repeat != 0) return std::nullopt;
+    for (std::size_t own = 0; own < shape.size(); ++own) {
+      if (shape[own] == 1 || probe.strides[own] % repeat == 0) continue;
+      if (!allowed[own] || probe.strides[own] != 1 ||
+          found.layout.strides[own] != fine.strides[axis])
+        return std::nullopt;
+      allowed.reset(own);
+      found.repeats[own] = repeat;
+    }
+    if (std::ranges::count(probe.strides, 1) != 1) return std::nullopt;
+  }
+  for (std::size_t own = 0; own < shape.size(); ++own)
+    found.layout.strides[own] = found.layout.strides[own] * found.repeats[own] / fractions;
+  found.layout.offset /= fractions;
+  return found;
+}
+
 std::optional<IndexMaps::Repeating> IndexMaps::locate_repeating(Handle map, Layout layout,
-                                                                std::size_t axis) const {
-  const Step& obstacle = all_[follow(map, layout)];
-  const auto pass_obstacle = [&](Layout& moved) {
-    const std::optional<Layout> reshaped = try_reshape(moved, obstacle.reshaped);
-    return reshaped && follow(obstacle.outer, moved = *reshaped) == none;
-  };
+                                                                AxisSet allowed) const {
   constexpr std::int64_t max_repeat = 1 << 12;
-  for (std::size_t inner = 1; inner < layout.shape.size(); ++inner) {
-    const std::int64_t repeat = layout.shape[inner], stride = layout.strides[inner - 1];
-    if (layout.strides[inner] != 0 || stride == 0 || repeat % repeat_unit != 0 ||
+  const Step& obstacle = all_[follow(map, layout)];
+  std::vector<Axes> choices;
+  for (std::size_t axis = 1; axis < layout.shape.size() && allowed.any(); ++axis) {
+    const std::int64_t repeat = layout.shape[axis];
+    if (layout.strides[axis] != 0 || layout.strides[axis - 1] == 0 || repeat % repeat_unit != 0 ||
         repeat > max_repeat) {
       continue;
     }
-    // Counted in fractions of an element, the two axes merge. `probe` steps only along the merged
-    // axis, and so shows which axis of the loop it becomes.
-    Layout fine{layout.shape, layout.strides, layout.offset * repeat};
-    Layout probe{layout.shape, Strides::filled(layout.shape.size(), 0)};
-    for (std::int64_t& step : fine.strides) step *= repeat;
-    fine.strides[inner] = stride;
-    probe.strides[inner] = 1;
-    probe.strides[inner - 1] = repeat;
-    if (!pass_obstacle(fine) || !pass_obstacle(probe)) continue;
-
-    bool fits = probe.strides[axis] == 1 && fine.strides[axis] == stride;
-    for (std::size_t other = 0; other < fine.shape.size(); ++other) {
-      if (other == axis) continue;
-      fits = fits && (fine.shape[other] == 1 || probe.strides[other] % repeat == 0);
-      fine.strides[other] /= repeat;
+    const auto number = static_cast<std::int64_t>(axis);
+    for (const Axes& earlier : std::vector(choices)) {
+      if (earlier.size() < allowed.count()) choices.push_back({earlier[0], number});
     }
-    fine.offset /= repeat;
-    if (fits && probe.offset % repeat == 0) return Repeating{fine, static_cast<int>(repeat)};
+    choices.push_back({number});
+  }
+  for (const Axes& inner : choices) {
+    if (std::optional<Repeating> found = pass_repeating(obstacle, layout, inner, allowed))
+      return found;
   }
   return std::nullopt;
 }

@@ -22,14 +22,15 @@ class IndexMaps {
   /// reshape's source vertex; otherwise `none`.
   Handle locate(Handle map, Layout& layout) const;
 
-  /// A layout that takes its stride along one axis once for every `repeat` positions.
+  /// A layout that takes its stride along each axis once for so many positions.
   struct Repeating {
     Layout layout;
-    int repeat;
+    Dims repeats;
   };
-  /// For a reshape that defeats `locate` by joining a broadcast axis to the one before, as with a
-  /// scale for each group of weights. Absent unless the joined axis becomes the loop's `axis`.
-  std::optional<Repeating> locate_repeating(Handle map, Layout layout, std::size_t axis) const;
+  /// For a reshape that defeats `locate` by joining broadcast axes to those before them, as with a
+  /// scale for each group or block of weights. Absent unless the joined axes become `allowed` axes
+  /// of the loop.
+  std::optional<Repeating> locate_repeating(Handle map, Layout layout, AxisSet allowed) const;
 
  private:
   struct Step {
@@ -43,6 +44,12 @@ class IndexMaps {
   Handle add(const Step& map) { return append(all_, map); }
   /// Returns the map whose reshape strides cannot follow, with `layout` just beneath it.
   Handle follow(Handle map, Layout& layout) const;
+
+  /// Takes a layout from just beneath the reshape of `step` to the loop.
+  bool pass(const Step& step, Layout& layout) const;
+  /// The same for one whose `inner` axes repeat the elements of the axes before them.
+  std::optional<Repeating> pass_repeating(const Step& step, const Layout& layout, const Axes& inner,
+                                          AxisSet allowed) const;
 
   std::vector<Step> all_;
 };

@@ -18,15 +18,39 @@ Partition::Partition(const Dag& graph)
 
   for (Handle vertex = dag.size(); vertex-- > 0;) {
     const Rules& rules = rules_of(dag.node(vertex));
+    std::forward_list<Handle> loading = load_from_copy(vertex);
     for (const auto& [target, level] : writes_[vertex]) rules.write(*this, vertex, target, level);
-    if (uses_of[vertex].empty()) continue;
-    rules.place(*this, vertex);
+    if (!uses_of[vertex].empty()) rules.place(*this, vertex);
     for (const Handle use : uses_of[vertex]) {
       if (uses[use].temporary != none || dag.node(vertex).inputs.empty()) continue;
       --groups[uses[use].group].operands;
       rules.expand(*this, vertex, use);
     }
+    uses_of[vertex].splice_after(uses_of[vertex].before_begin(), loading);
   }
+}
+
+/// What follows a product is computed once. So if a gather needs a copy of it, its uses load that
+/// too. This returns them, and leaves the vertex to be placed without them.
+std::forward_list<Handle> Partition::load_from_copy(Handle vertex) {
+  const Node& node = dag.node(vertex);
+  for (auto& [target, level] : writes_[vertex]) {
+    if (!target.is_temporary || dag.facts(vertex).product == none) continue;
+    Temporary& copy = temporaries[target.position];
+    if (copy.source != vertex || copy.dtype != temporary_dtype(node) || copy.shape != node.shape ||
+        target.layout.strides != row_major_strides(node.shape)) {
+      continue;
+    }
+    copy.strides = target.layout.strides;
+    for (const Handle id : uses_of[vertex]) {
+      const int reader = groups[uses[id].group].level;
+      copy.written_at_level = level = std::max(level, reader + 1);
+      copy.last_read_at_level = std::min(copy.last_read_at_level, reader);
+      uses[id].temporary = static_cast<Handle>(target.position);
+    }
+    return std::exchange(uses_of[vertex], {});
+  }
+  return {};
 }
 
 void Partition::request_write(Handle vertex, const Place& target, int level) {
@@ -61,7 +85,8 @@ Handle Partition::join_group(const Group& wanted, Handle vertex) {
                                  dag.request.backend.max_summed_row_bytes() * 8 / wanted.sums->run);
     if (has_room_for_output(group) && takes_axes && takes_sums && group.level == wanted.level &&
         group.follows == wanted.follows && group.scatters == wanted.scatters &&
-        group.turn == wanted.turn && group.shape == wanted.shape) {
+        group.turn == wanted.turn && group.run_axis == wanted.run_axis &&
+        group.shape == wanted.shape) {
       if (wanted.has_rows()) group.axes = wanted.axes;
       if (wanted.sums) group.sums = wanted.sums;
       group.summed_row_bytes += wanted.summed_row_bytes;

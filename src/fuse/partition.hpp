@@ -25,6 +25,10 @@ struct Group {
   /// If it stores partial sums, they are all along one axis, in runs of one length.
   std::optional<Node::PartialSums> sums = {};
   std::int64_t summed_row_bytes = 0;
+  /// If it is an epilogue that reduces runs, the axis that they lie along.
+  int run_axis = none;
+  /// If it computes a factor, whose shape it has. It becomes part of the product's kernel.
+  std::optional<Side> prologue_of = {};
   int cost = 0;
   int operands = 0;
   int scalars = 0;
@@ -53,7 +57,7 @@ struct Use {
   /// For each input, the group's use of it. One that is a scalar argument, or stays in memory, has
   /// none.
   std::array<Handle, ops::max_operands> inputs = {none, none, none, none, none, none};
-  /// Of a gather, among the `sources`.
+  /// Of a gather or a bitcast, among the `sources`.
   Handle source = none;
   /// If the node is a check, whether an earlier kernel makes it.
   bool is_checked_already = false;
@@ -96,6 +100,8 @@ class Partition {
     Handle use;
     std::size_t result;
     bool is_summed = false;
+    /// If it holds a result for each run, its reducer.
+    std::optional<ops::Reducer> run_reducer = {};
   };
 
   /// A `Node::Scatter` that updates its target in place, or a `Node::LastWriter`.
@@ -112,11 +118,20 @@ class Partition {
     bool claims = false;
   };
 
+  /// One product, or two that share a factor.
   struct Contraction {
-    Handle vertex;
+    /// Input `side` of a product. It is read from a place, or computed by a use in a prologue.
+    struct Input {
+      Handle product;
+      Side side;
+      std::variant<Place, Handle> source;
+    };
+
     Handle group;
-    MatrixFormat format;
-    BySide<Place> matrices;
+    Product product;
+    std::vector<Handle> vertices;
+    std::vector<Input> inputs = {};
+    std::vector<Place> scales = {};
   };
 
   explicit Partition(const Dag& graph);
@@ -163,6 +178,7 @@ class Partition {
     int level;
   };
 
+  std::forward_list<Handle> load_from_copy(Handle vertex);
   std::pair<RowAccess, Handle> look_from_row(const Group& group, const Node& node, Handle map);
 
   /// For each vertex, until it has a group.

@@ -51,10 +51,12 @@ const Rules& rules_for(const Node::Index&);
 const Rules& rules_for(const Node::Compute&);
 const Rules& rules_for(const Node::AffineView&);
 const Rules& rules_for(const Node::Reshape&);
+const Rules& rules_for(const Node::Bitcast&);
 const Rules& rules_for(const Node::Concat&);
 const Rules& rules_for(const Node::Matmul&);
 const Rules& rules_for(const Node::Reduce&);
 const Rules& rules_for(const Node::PartialSums&);
+const Rules& rules_for(const Node::ReduceRuns&);
 const Rules& rules_for(const Node::Result&);
 const Rules& rules_for(const Node::Gather&);
 const Rules& rules_for(const Node::Scatter&);
@@ -68,6 +70,13 @@ inline bool has_one_use(const Partition& partition, Handle vertex) {
 
 inline Group scattering_group(int level, const Shape& shape, int turn = 0) {
   return {.level = level, .shape = shape, .has_met_product = true, .scatters = true, .turn = turn};
+}
+
+/// With its last two axes swapped.
+Layout transposed(Layout layout);
+/// Turns the axes of a product's input into (batches..., rows or columns, K).
+inline Layout k_last(const Layout& layout, Side side) {
+  return side == Side::left ? layout : transposed(layout);
 }
 
 // These finish a kernel once its other terms are built.

@@ -16,6 +16,26 @@ Node::Compute cast_from(DType source, CastOptions options = {}) {
   return {&ops::astype_definition, ops::astype_options(options), {read}};
 }
 
+Expr bitcast_last_axis(const Expr& x, DType dtype) {
+  const int from = bit_width(x.dtype()), to = bit_width(dtype);
+  const std::string widths = fmt::format("bitcast: {} has {} bits and {} has {}",
+                                         to_string(x.dtype()), from, to_string(dtype), to);
+  if (x.dtype() == bool_ || dtype == bool_)
+    fail<TypeError>("{}, and a bool keeps its width. Go through uint8.", widths);
+  if (x.ndim() == 0) {
+    fail<TypeError>(
+        "{}, and a 0-d value has no last axis to resize. To convert values, use astype.", widths);
+  }
+  Shape shape = x.shape();
+  if (to > from && shape.back() % (to / from) != 0) {
+    fail<ValueError>("{}, so the last axis of shape {} must be a multiple of {}.", widths,
+                     to_string(shape), to / from);
+  }
+  shape.back() = to > from ? shape.back() / (to / from) : shape.back() * (from / to);
+  check_shape("bitcast", shape);
+  return make_node(Node::Bitcast{}, dtype, shape, {x}, {.keeps_bits = true, .is_untyped = false});
+}
+
 }  // namespace
 
 Expr astype(const Expr& x, DType dtype, CastOptions options) {
@@ -35,10 +55,7 @@ Expr promote_to(const Expr& x, DType dtype) {
 }
 
 Expr bitcast(const Expr& x, DType dtype) {
-  if (bit_width(x.dtype()) != bit_width(dtype)) {
-    fail<TypeError>("bitcast: {} has {} bits and {} has {}. To convert values, use astype.",
-                    to_string(x.dtype()), bit_width(x.dtype()), to_string(dtype), bit_width(dtype));
-  }
+  if (bit_width(x.dtype()) != bit_width(dtype)) return bitcast_last_axis(x, dtype);
   const bool keeps_bits = node_of(x).keeps_bits;
   return compute_node(
       {&ops::bitcast_definition, keeps_bits ? ops::bitcast_keeps_bits : 0, {x.dtype()}}, dtype, {x},

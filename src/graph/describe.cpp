@@ -47,6 +47,7 @@ Label label_of(const Node& node) {
           [&](const Node::AffineView& its) { return Label{"view", indices(*its.view)}; },
           [&](const Node::MaskedView& its) { return Label{"pad", indices(*its.view)}; },
           [](const Node::Reshape&) { return Label{"reshape"}; },
+          [](const Node::Bitcast&) { return Label{"bitcast"}; },
           [&](const Node::Concat& its) { return Label{"concat", along(its.axis)}; },
           [](const Node::Matmul&) { return Label{"matmul"}; },
           [](const Node::Reduce& its) {
@@ -54,6 +55,9 @@ Label label_of(const Node& node) {
           },
           [&](const Node::PartialSums& its) {
             return Label{"partial_sums", fmt::format("of {} along {}", its.run, along(its.axis))};
+          },
+          [&](const Node::ReduceRuns& its) {
+            return Label{ops::to_string(its.reducer), "of runs along " + along(its.axis)};
           },
           [](const Node::Result& its) { return Label{"result", std::to_string(its.position)}; },
           [&](const Node::Gather& its) { return Label{"take", along(its.axis)}; },
@@ -99,7 +103,7 @@ void add_attributes(const Node& node, Key& key) {
                    for (const View::Source& source : std::span(view->sources).first(rank))
                      key.add(source);
                  },
-                 [](const Node::Reshape&) {},
+                 [](const OneOf<Node::Reshape, Node::Bitcast> auto&) {},
                  [&](const HasAxis auto& its) {
                    const auto [axis] = its;
                    key.add(axis);
@@ -119,6 +123,10 @@ void add_attributes(const Node& node, Key& key) {
                  [&](const Node::PartialSums& its) {
                    const auto [axis, run] = its;
                    key.add(axis, run);
+                 },
+                 [&](const Node::ReduceRuns& its) {
+                   const auto [reducer, axis] = its;
+                   key.add(reducer, axis);
                  },
                  [&](const Node::Result& its) {
                    const auto [position] = its;

@@ -52,11 +52,14 @@ struct detail::Node {
 
   struct Reshape {};
 
+  /// The bits of its input's last axis, as elements of another width.
+  struct Bitcast {};
+
   struct Concat {
     std::size_t axis;
   };
 
-  /// Its inputs are matrices, with batch axes that broadcast.
+  /// Its inputs are two matrices, with batch axes that broadcast, and then any scales of each.
   struct Matmul {
     MatmulOptions options;
   };
@@ -76,6 +79,14 @@ struct detail::Node {
 
     friend bool operator==(const PartialSums&, const PartialSums&) = default;
   };
+
+  /// `Reduce` of each `kernel::run_length` elements along one axis, which are subtrees of a
+  /// reduction along all of it. Only a product's epilogue can compute it.
+  struct ReduceRuns {
+    ops::Reducer reducer;
+    std::size_t axis;
+  };
+
   struct Result {
     std::size_t position;
   };
@@ -113,8 +124,8 @@ struct detail::Node {
   };
 
   using Kind = std::variant<TensorInput, Scalar, Parameter, Index, Compute, AffineView, MaskedView,
-                            Reshape, Concat, Matmul, Reduce, PartialSums, Result, Gather, Scatter,
-                            LastWriter, Composite>;
+                            Reshape, Bitcast, Concat, Matmul, Reduce, PartialSums, ReduceRuns,
+                            Result, Gather, Scatter, LastWriter, Composite>;
 
   struct Flags {
     /// It takes the dtype of the tensor it meets.

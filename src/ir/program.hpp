@@ -67,7 +67,10 @@ enum class Primitive : std::uint8_t {
   to_float16,
   to_bfloat16,
   to_saturated_e4m3,  ///< Its result is in the low byte.
-  minimum,            ///< float32; gives the canonical NaN for any NaN, and orders -0 below +0.
+  from_e4m3,
+  /// The float32 of the bits of an integer whose dtype is `immediate`, of 4 or 8 bits.
+  from_small_integer,
+  minimum,  ///< float32; gives the canonical NaN for any NaN, and orders -0 below +0.
   maximum,
   reciprocal,     ///< float32; correctly rounded if the magnitude is between 2^-125 and 2^125.
   moderate_sqrt,  ///< float32; `sqrt` of +0, of a normal negative, and from 2^-100 to 2^125.

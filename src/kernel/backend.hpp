@@ -64,11 +64,6 @@ class LibraryCall : public Schedule {
   virtual std::shared_ptr<const Code> configure() const = 0;
 };
 
-struct ProductNeeds {
-  /// If any, the loop gets one more operand, which addresses them.
-  std::int64_t workspace_bytes = 0;
-};
-
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -93,11 +88,13 @@ class Backend {
   virtual std::unique_ptr<Schedule> schedule(Loop loop, const Nest& nest) const = 0;
   virtual std::shared_ptr<const Code> compile(const std::string& source) const = 0;
 
-  virtual MatrixFormat matrix_format(BySide<DType> dtypes, std::int64_t k, std::int64_t columns,
-                                     const MatmulOptions& options) const = 0;
-  /// Absent if the sums had better be stored, and the epilogue left to another kernel. A back end
-  /// takes every product that only stores its sums, row-major and in their own dtype.
-  virtual std::optional<ProductNeeds> needs_of(const Loop& loop, const Product& product) const = 0;
+  virtual MatrixFormat matrix_format(const Arithmetic& arithmetic, std::int64_t k,
+                                     std::int64_t columns) const = 0;
+  /// Whether to compute a factor that is not plain in the product's kernel, rather than store it.
+  virtual bool takes_prologue(ProductLoop parts, const Factor& factor) const = 0;
+  /// If not, the sums are stored, and another kernel runs the epilogue. A back end takes every
+  /// product of two factors that only stores its sums, row-major and in their own dtype.
+  virtual bool takes_epilogue(ProductLoop parts) const = 0;
 };
 
 /// Only `compile` and `configure` need the device to be present.

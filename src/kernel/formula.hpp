@@ -16,7 +16,8 @@ struct Formula {
     DType dtype;
     std::uint16_t arity = 0;
     /// Its first operand in the loop, or first word among the scalars; a complex term has two. A
-    /// reduction of tuples is a term for each result, in a row, and this says which.
+    /// reduction of tuples is a term for each result, in a row, and this says which. For a product,
+    /// it says which of the kernel's sums.
     std::uint32_t position = 0;
     /// Earlier terms.
     std::array<TermId, ops::max_operands> inputs = {};
@@ -36,7 +37,7 @@ struct Formula {
 
   std::vector<Term> terms;
 
-  /// For a formula that has a product.
+  /// For a formula that has a product, and not yet its factors.
   Epilogue as_epilogue() const;
   void add_to(Key& key) const;
   /// Adds what a term does, but not what it does that to.

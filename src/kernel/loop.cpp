@@ -207,17 +207,25 @@ bool Loop::stores_any(bool per_row) const {
 Footprint Loop::footprint_of(const Operand& operand) const {
   Footprint footprint{operand.address, operand.bits, extents, operand.strides};
   if (operand.repeat > 1) footprint.shape[row_axis()] = ceil_divide(row_length(), operand.repeat);
+  const auto shorten = [&](std::size_t from_end, int repeat) {
+    if (repeat == 1) return;
+    std::int64_t& extent = footprint.shape[rank() - from_end];
+    extent = ceil_divide(extent, repeat);
+  };
+  shorten(3, operand.row_repeat);
+  shorten(2, operand.column_repeat);
   return footprint;
 }
 
 std::int64_t Loop::bytes_of(const Operand& operand) const {
-  if (operand.role == Role::index || operand.role == Role::workspace) return 0;
+  if (operand.role == Role::index) return 0;
   std::int64_t count = operand.fields;
   for (std::size_t axis = 0; axis < rank(); ++axis) {
     if (operand.strides[axis] != 0) count *= extents[axis];
   }
-  if (const int run = operand.repeat * operand.summed_rows; run > 1)
-    count = ceil_divide(count, run);
+  const std::int64_t run = std::int64_t{operand.repeat} * operand.row_repeat *
+                           operand.column_repeat * operand.summed_rows;
+  if (run > 1) count = ceil_divide(count, run);
   return operand.bits == 4 ? ceil_divide(count, 2) : count * (operand.bits / 8);
 }
 
@@ -242,7 +250,8 @@ void swap_axes(Loop& loop, std::size_t a, std::size_t b) {
 }
 
 bool moves_in_step(const Loop& loop, const Operand& load, const Operand& store) {
-  if (load.role != Role::load || store.role != Role::store || load.repeat > 1) return false;
+  if (load.role != Role::load || store.role != Role::store) return false;
+  if (load.repeat > 1 || load.row_repeat > 1 || load.column_repeat > 1) return false;
   // One thread could store a row's value before another has loaded it for its elements.
   if (loop.is_per_row(store) && loop.stores_any(/*per_row=*/false)) return false;
   return load.bits == store.bits && same_strides(loop.extents, load.strides, store.strides);

@@ -15,9 +15,6 @@ enum class Role : std::uint8_t {
   store,
   /// Reads its own address instead of memory.
   index,
-  /// These belong to a matrix product. See product.hpp.
-  matrix,
-  workspace,
   /// These belong to an `IndexedOperand`, and to no loop.
   gather,
   scatter,
@@ -48,9 +45,12 @@ struct Operand {
   /// elements have so many bytes, and the rows start at multiples of so many, up to 16.
   std::uint8_t indexed_bytes = 0;
   std::uint8_t indexed_alignment = 0;
-  /// A load of a row program takes its stride along a row once for this many positions: 1, or a
-  /// multiple of `repeat_unit`.
+  /// A load takes its stride along a row program's row, or along a product's K, once for this many
+  /// positions: 1, or a multiple of `repeat_unit`.
   int repeat = 1;
+  /// The same along a product's rows and columns.
+  std::int16_t row_repeat = 1;
+  std::int16_t column_repeat = 1;
   /// A store of floats may hold the pairwise sum of this many rows, a power of two. They follow
   /// each other along the loop's first axis, along which it takes one stride for each such run.
   std::uint8_t summed_rows = 1;

@@ -117,18 +117,26 @@ class Nesting::Lowering {
     return trace([&](Tracer& /*tracer*/, int copy, std::size_t i) {
       const Term& term = formula_.terms[i];
       if (!is_reduced_in(pass, i) || term.position != 0) return;
-      const auto place = [&](std::size_t result, std::size_t distance) {
-        return place_of(timings_[i + result].accumulators, copy).moved_by(distance - first_port);
-      };
-      std::vector<Element> tuples;
-      for (const std::size_t distance : {std::size_t{0}, region.accumulator_count}) {
-        for (std::size_t j = 0; j < term.arity; ++j)
-          tuples.push_back(recall(formula_.terms[i + j], place(j, distance)));
-      }
-      for (std::size_t j = 0; j < term.arity; ++j) {
-        hold(formula_.terms[i + j], ops::combine(term.reducer, tuples, j), place(j, 0));
-      }
+      combine_tuples(i, [&](std::size_t result, bool is_second) {
+        return place_of(timings_[i + result].accumulators, copy)
+            .moved_by((is_second ? region.accumulator_count : 0) - first_port);
+      });
     });
+  }
+
+  std::vector<ir::Program> product_programs() const {
+    const Product& product = nest_.product();
+    std::vector programs{product_epilogue(), run_combining()};
+    for (const Factor& factor : product.factors) {
+      programs.push_back(trace([&](Tracer& tracer, int /*copy*/, std::size_t i) {
+        if (i != factor.term) return;
+        const Element x = coerce(tracer.trace(i), product.arithmetic.dtypes[factor.side]);
+        ir::Builder::current().store(
+            ports_.entries.size(),
+            ops::encode(coerce(x, product.format.dtypes[factor.side])).bits.id());
+      }));
+    }
+    return programs;
   }
 
   /// For a kernel with no pass.
@@ -137,6 +145,45 @@ class Nesting::Lowering {
   }
 
  private:
+  ir::Program product_epilogue() const {
+    return trace([&](Tracer& tracer, int /*copy*/, std::size_t i) {
+      const Term& term = formula_.terms[i];
+      if (term.kind != Formula::Kind::store) return;
+      const Term& stored = formula_.terms[term.inputs[0]];
+      if (!stored.is_total()) return static_cast<void>(tracer.trace(i));
+      hold(stored, coerce(tracer.trace(stored.inputs[stored.position]), held_dtype(stored)),
+           {{term.position}, ops::bits_dtype(held_dtype(stored))});
+    });
+  }
+
+  /// The reductions of a product's formula are in the order of its run stores.
+  ir::Program run_combining() const {
+    const std::size_t count = nest_.product().run_stores.size();
+    std::size_t first_port = 0;
+    return trace([&](Tracer& /*tracer*/, int /*copy*/, std::size_t i) {
+      const Term& term = formula_.terms[i];
+      if (!term.is_total() || term.position != 0) return;
+      combine_tuples(i, [&](std::size_t result, bool is_second) {
+        return Ports{{first_port + result + (is_second ? count : 0)},
+                     ops::bits_dtype(held_dtype(formula_.terms[i + result]))};
+      });
+      first_port += term.arity;
+    });
+  }
+
+  /// Combines the two tuples of the reduction whose terms start at `first`, into the first's place.
+  void combine_tuples(std::size_t first,
+                      const std::function<Ports(std::size_t, bool)>& place) const {
+    const Term& term = formula_.terms[first];
+    std::vector<Element> tuples;
+    for (const bool is_second : {false, true}) {
+      for (std::size_t j = 0; j < term.arity; ++j)
+        tuples.push_back(recall(formula_.terms[first + j], place(j, is_second)));
+    }
+    for (std::size_t j = 0; j < term.arity; ++j)
+      hold(formula_.terms[first + j], ops::combine(term.reducer, tuples, j), place(j, false));
+  }
+
   /// The program that `visit` records when it is shown each term of each copy.
   ir::Program trace(const std::function<void(Tracer&, int, std::size_t)>& visit) const {
     ir::Builder builder(natives_);  // NOLINT(misc-const-correctness): tracing changes it.
@@ -193,7 +240,8 @@ class Nesting::Lowering {
 std::vector<ir::Program> Nesting::lower(const PortMap& ports, ir::Natives natives,
                                         Keeping keeping) const {
   const Lowering usual(*this, usual_, ports, natives, keeping);
-  if (nest_.kind() != Region::Kind::reduce) return {usual.only_program()};
+  if (nest_.kind() == Region::Kind::map) return {usual.only_program()};
+  if (nest_.kind() == Region::Kind::contract) return usual.product_programs();
   const Lowering fallback(*this, fallback_, ports, natives, Keeping::nothing);
   std::vector<ir::Program> programs;
   for (int pass = 0; pass < std::ssize(nest_.regions); ++pass) {

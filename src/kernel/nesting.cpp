@@ -167,7 +167,7 @@ void Nesting::add_accumulators(Version& version, int copies) {
     for (std::size_t i = 0; i < timings.size(); ++i) {
       if (!computes_reduction(version, i) || timings[i].ready != number + 1) continue;
       const Term& term = formula_.terms[i];
-      const std::array identity = ops::identity_bits(term.reducer, held_dtype(term));
+      const std::array identity = ops::identity_bits(term.reducer, held_dtype(term), term.position);
       const std::size_t parts = count_parts(term.dtype);
       for (std::size_t n = 0; n < parts * copies; ++n) {
         timings[i].accumulators.push_back(slots.size());
@@ -236,10 +236,14 @@ std::string Nesting::to_string() const {
     }
   };
   if (nest_.kind() != Region::Kind::reduce) {
+    std::size_t factor_terms = 0;
+    if (nest_.kind() == Region::Kind::contract) {
+      text += "  contract:\n";
+      factor_terms = 1 + std::ranges::max(nest_.product().factors, {}, &Factor::term).term;
+    }
     const auto is_product = [&](std::size_t i) {
-      return formula_.terms[i].kind == Formula::Kind::product;
+      return i < factor_terms || formula_.terms[i].kind == Formula::Kind::product;
     };
-    if (nest_.kind() == Region::Kind::contract) text += "  contract:\n";
     print(usual_, "    ", is_product);
     print(usual_, "  ", std::not_fn(is_product));
     return text;

@@ -10,38 +10,55 @@ namespace {
 
 constexpr std::int64_t max_int = std::numeric_limits<int>::max();
 
-std::optional<std::int64_t> pitch_of(Axis lines, Axis elements) {
-  if (elements.extent > 1 && elements.stride != 1) return std::nullopt;
-  // A lone line may claim any pitch, so it claims one that is aligned.
-  if (lines.extent == 1) return std::min(round_up(elements.extent, 16), max_int);
-  if (lines.stride < elements.extent || lines.stride > max_int) return std::nullopt;
-  return lines.stride;
-}
-
 Axis axis_of(const Loop& loop, const Operand& operand, std::size_t axis) {
   return {loop.extents[axis], operand.strides[axis]};
 }
 
 void transpose_product(Loop& loop, Product& product) {
-  const ProductLoop parts{loop};
+  const ProductLoop parts{loop, product};
   swap_axes(loop, parts.row_axis(), parts.column_axis());
-  std::swap(loop.operands[parts.position_of(Side::left)],
-            loop.operands[parts.position_of(Side::right)]);
+  for (Operand& operand : loop.operands) std::swap(operand.row_repeat, operand.column_repeat);
+  if (product.arithmetic.is_scaled) {
+    std::swap(loop.operands[parts.position_of_scales(Side::left)],
+              loop.operands[parts.position_of_scales(Side::right)]);
+  }
+  for (Factor& factor : product.factors) factor.side = opposite(factor.side);
+  std::ranges::reverse(product.arithmetic.dtypes);
   std::ranges::reverse(product.format.dtypes);
 }
 
+bool is_better_transposed(ProductLoop parts) {
+  const Operand& leader = parts.loop.leader();
+  if (!parts.product.run_stores.empty()) return leader.row_repeat > 1;
+  return parts.rows() > 1 &&
+         std::abs(leader.strides[parts.row_axis()]) < std::abs(leader.strides[parts.column_axis()]);
+}
+
 /// Makes the positions of a batch axis more rows, if every operand allows it.
-void merge_into_rows(Loop& loop, std::size_t axis, const MatrixFormat& format) {
-  const ProductLoop parts{loop};
+void merge_into_rows(Loop& loop, const Product& product, std::size_t axis) {
+  const ProductLoop parts{loop, product};
   const std::size_t rows = parts.row_axis();
   const std::int64_t total = parts.rows() * loop.extents[axis];
   const bool is_one_row = parts.rows() == 1;
-  const Operand& left = parts.operand(Side::left);
-  const Layout merged{{total, parts.k()},
-                      {left.strides[is_one_row ? axis : rows], left.strides.back()}};
-  if (parts.operand(Side::right).strides[axis] != 0 || total > max_int ||
+  const auto allows = [&](const Factor& factor) {
+    if (factor.side == Side::right) {
+      return std::ranges::all_of(parts.operands_of(factor),
+                                 [&](const Operand& each) { return each.strides[axis] == 0; });
+    }
+    if (!factor.is_plain) return true;
+    const Operand& left = parts.operand(factor);
+    const Layout merged{{total, parts.k()},
+                        {left.strides[is_one_row ? axis : rows], left.strides.back()}};
+    return has_format(merged, left.address, left.bits, product.format);
+  };
+  const bool has_own_scales =
+      product.arithmetic.is_scaled &&
+      loop.operands[parts.position_of_scales(Side::right)].strides[axis] != 0;
+  const bool repeats = std::ranges::any_of(
+      loop.operands, [](const Operand& operand) { return operand.row_repeat > 1; });
+  if (total > max_int || has_own_scales || repeats ||
       !(is_one_row || steps_evenly(loop, axis, rows)) ||
-      !has_format(merged, left.address, left.bits, format)) {
+      !std::ranges::all_of(product.factors, allows)) {
     return;
   }
   if (is_one_row) swap_axes(loop, axis, rows);
@@ -84,8 +101,18 @@ void clear_idle_strides(Loop& loop) {
 
 }  // namespace
 
-DType MatrixFormat::sums() const {
-  return dtypes.front() == int8 ? int32 : traits(dtypes.front()).compute;
+void Product::add_to(Key& key) const {
+  key.add(arithmetic.dtypes.front(), arithmetic.dtypes.back(), arithmetic.is_scaled,
+          arithmetic.options.tf32, format.dtypes.front(), format.dtypes.back());
+  for (const Factor& factor : factors) key.add(factor.term, factor.is_plain);
+}
+
+std::optional<std::int64_t> pitch_of(Axis lines, Axis elements) {
+  if (elements.extent > 1 && elements.stride != 1) return std::nullopt;
+  // A lone line may claim any pitch, so it claims one that is aligned.
+  if (lines.extent == 1) return std::min(round_up(elements.extent, 16), max_int);
+  if (lines.stride < elements.extent || lines.stride > max_int) return std::nullopt;
+  return lines.stride;
 }
 
 std::optional<Matrix> as_matrix(Axis first, Axis second) {
@@ -115,14 +142,23 @@ std::int64_t ProductLoop::outer_batches() const {
                          std::multiplies());
 }
 
+std::span<const Operand> ProductLoop::epilogue() const {
+  const Factor& first = *std::ranges::min_element(product.factors, {}, &Factor::first_operand);
+  return std::span(loop.operands).first(first.first_operand);
+}
+
 std::size_t ProductLoop::position_of(Role role) const {
   return static_cast<std::size_t>(std::ranges::find(loop.operands, role, &Operand::role) -
                                   loop.operands.begin());
 }
 
-Matrix ProductLoop::matrix_of(Side side) const {
-  return as_matrix(kernel::axis_of(loop, operand(side), axis_of(side)),
-                   kernel::axis_of(loop, operand(side), k_axis()))
+std::size_t ProductLoop::position_of_scales(Side side) const {
+  return loop.operands.size() - sides.size() + static_cast<std::size_t>(side);
+}
+
+Matrix ProductLoop::matrix_of(const Factor& factor) const {
+  return as_matrix(kernel::axis_of(loop, operand(factor), axis_of(factor.side)),
+                   kernel::axis_of(loop, operand(factor), k_axis()))
       .value();
 }
 
@@ -134,19 +170,6 @@ std::uint64_t ProductLoop::offset_of(std::size_t position, std::int64_t batch) c
     offset += batch % loop.extents[axis] * operand.strides[axis];
   }
   return static_cast<std::uint64_t>(offset * operand.kernel_address_step());
-}
-
-std::optional<LibraryResult> library_result(ProductLoop parts, const Product& product) {
-  const Operand& store = parts.loop.operands[parts.position_of(Role::store)];
-  const int fields = traits(product.result).bits / store.bits;
-  const std::optional<std::int64_t> pitch =
-      pitch_of({parts.rows(), store.strides[parts.row_axis()] / fields},
-               {parts.columns(), store.strides[parts.column_axis()] / fields});
-  const std::int64_t batch_stride = store.strides[parts.batch_axis()] / fields;
-  if (!pitch || batch_stride < 0 || store.address % traits(product.result).bits != 0) {
-    return std::nullopt;
-  }
-  return LibraryResult{*pitch, batch_stride};
 }
 
 bool align_with_product(Loop& loop, const Layout& sums, const Shape& product_shape,
@@ -177,18 +200,16 @@ bool align_with_product(Loop& loop, const Layout& sums, const Shape& product_sha
   return true;
 }
 
-void simplify_product(Loop& loop, Product& product) {
+bool simplify_product(Loop& loop, Product& product) {
   clear_idle_strides(loop);
   merge_batches(loop);
-  const ProductLoop parts{loop};
-  const Strides& leading = loop.leader().strides;
-  if (parts.rows() > 1 &&
-      std::abs(leading[parts.row_axis()]) < std::abs(leading[parts.column_axis()])) {
-    transpose_product(loop, product);
-  }
-  for (std::size_t axis = parts.row_axis(); axis-- > 0;)
-    merge_into_rows(loop, axis, product.format);
+  const ProductLoop parts{loop, product};
+  if (is_better_transposed(parts)) transpose_product(loop, product);
+  std::ranges::stable_sort(product.factors, {}, &Factor::side);
+  if (product.factors[1].side == Side::left) return false;
+  for (std::size_t axis = parts.row_axis(); axis-- > 0;) merge_into_rows(loop, product, axis);
   merge_batches(loop);
+  return true;
 }
 
 }  // namespace fusewise::kernel

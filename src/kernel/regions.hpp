@@ -112,4 +112,9 @@ constexpr std::size_t last_row_program(std::size_t passes, bool falls_back) {
 }
 constexpr std::size_t deciding_program(std::size_t passes) { return 3 * passes + 2; }
 
+// A contract has these instead. The combining program is for its n run stores, with ports as above.
+// A factor's prologue stores an element to the port after the operands'.
+inline constexpr std::size_t epilogue_program = 0, run_combining_program = 1;
+constexpr std::size_t prologue_program(std::size_t factor) { return 2 + factor; }
+
 }  // namespace fusewise::kernel

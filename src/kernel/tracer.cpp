@@ -43,8 +43,9 @@ const Element& Tracer::trace(std::size_t term) {
       return element.emplace(Element{int64, read_index(entries_[traced.position])});
     case Formula::Kind::load:
     case Formula::Kind::scalar:
-    case Formula::Kind::product:
       return element.emplace(read(traced));
+    case Formula::Kind::product:  // Without its bits, so that a store makes a NaN canonical.
+      return element.emplace(Element{traced.dtype, read(traced).value});
     case Formula::Kind::reduce:
       break;
   }
@@ -54,8 +55,9 @@ const Element& Tracer::trace(std::size_t term) {
 Element Tracer::read(const Formula::Term& term) const {
   const DType type = ops::bits_dtype(term.dtype);
   const auto part = [&](std::uint32_t slot) {
-    return term.kind == Formula::Kind::scalar ? read_word(Primitive::argument, type, slot)
-                                              : read_port(type, entries_[slot].port);
+    if (term.kind == Formula::Kind::scalar) return read_word(Primitive::argument, type, slot);
+    const bool is_sum = term.kind == Formula::Kind::product;
+    return read_port(type, is_sum ? entries_.size() + slot : entries_[slot].port);
   };
   const Value real = part(term.position);
   return ops::decode(term.dtype, real, is_complex(term.dtype) ? part(term.position + 1) : Value());

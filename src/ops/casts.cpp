@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "ir/builder.hpp"
 #include "ops/definitions.hpp"
 #include "ops/encoding.hpp"
 
@@ -112,9 +113,17 @@ Value to_wide_float(Value x, DType type, Rounding rounding, bool saturate) {
   return clip(result, -most, most);
 }
 
-/// A nibble is added to the bits of a float whose last place is 1, which is quicker than
+/// For 4 or 8 bits. They are added to those of a float whose last place is 1, which is quicker than
 /// converting.
-Value nibble_as_float(const Element& x) {
+Value small_integer_as_float(const Element& x) {
+  if (ir::has_native(ir::Primitive::from_small_integer)) {
+    return {ir::Builder::current().add({ir::Primitive::from_small_integer,
+                                        float32,
+                                        {x.bits.id(), ir::no_id, ir::no_id},
+                                        static_cast<std::uint64_t>(x.dtype)}),
+            float32};
+  }
+  if (bit_width(x.dtype) == 8) return convert(x.value, float32);
   const Value high = convert(x.bits, uint32) << 28, origin = constant(float32, 0x1.8p23);
   const Value whole = traits(x.dtype).is_signed ? signed_bits(high) >> 28 : signed_bits(high >> 28);
   return reinterpret(whole + signed_bits(origin), float32) - origin;
@@ -125,6 +134,10 @@ Element trace_astype(std::span<const Element> operands, Attributes attributes) {
   return cast(operands[0], attributes.result,
               {.rounding = (attributes.options & 2) != 0 ? std::optional(rounding) : std::nullopt,
                .saturate = (attributes.options & 1) != 0});
+}
+
+Element trace_complex(std::span<const Element> operands, Attributes attributes) {
+  return {attributes.result, operands[0].value, operands[1].value};
 }
 
 /// Unequal floats are further apart than any residual.
@@ -179,12 +192,14 @@ Element cast(const Element& x, DType dtype, CastOptions options) {
                                       : integer_to_integer(x.value, dtype, options.saturate)};
     return target.bits == 4 ? decode(dtype, encode(result).bits) : result;
   }
-  if (traits(x.dtype).bits == 4 && x.bits.exists() && dtype == float32) {
-    return {.dtype = dtype, .value = nibble_as_float(x)};
-  }
+  const bool is_packed =
+      kind_of(x.dtype) == Kind::integer && bit_width(x.dtype) <= 8 && x.bits.exists();
+  if (is_packed && bit_width(x.dtype) == 4 && dtype == float32)
+    return {.dtype = dtype, .value = small_integer_as_float(x)};
   const Rounding rounding = options.rounding.value_or(Rounding::nearest_even);
   if (target.bits < 32) {
-    const Value single = holds_exactly(float32, x.value)
+    const Value single = is_packed ? small_integer_as_float(x)
+                         : holds_exactly(float32, x.value)
                              ? convert(x.value, float32)
                              : approximate(x.value, float32).rounded_to_odd();
     const Value bits = encode_narrow_float(single, dtype, rounding, options.saturate);
@@ -209,6 +224,7 @@ std::uint32_t astype_options(CastOptions options) {
 constinit const Definition astype_definition{"astype", 2, trace_astype};
 constinit const Definition difference_definition{"difference", 8, trace_difference};
 constinit const Definition rounding_bound_definition{"rounding_bound", 1, trace_rounding_bound};
+constinit const Definition complex_definition{"complex", 0, trace_complex};
 constinit const Definition bitcast_definition{"bitcast", 1, trace_bitcast};
 
 }  // namespace fusewise::ops

@@ -21,6 +21,8 @@ extern const Definition difference_definition;
 extern const Definition rounding_bound_definition;
 inline constexpr std::uint32_t rounding_bound_least = 1;
 
+/// Makes a complex number of its two parts.
+extern const Definition complex_definition;
 extern const Definition bitcast_definition;
 /// Without this option, a NaN in the result is stored as the canonical one.
 inline constexpr std::uint32_t bitcast_keeps_bits = 1;

@@ -47,6 +47,8 @@ Value encode_e8m0(Value x, Rounding rounding, bool saturate) {
 Value decode_narrow_float(Value narrow, DType dtype) {
   const bool has_float16 = ir::has_native(Primitive::from_float16);
   if (dtype == float16 && has_float16) return emit_as(float32, Primitive::from_float16, narrow);
+  if (dtype == float8_e4m3fn && ir::has_native(Primitive::from_e4m3))
+    return emit_as(float32, Primitive::from_e4m3, narrow);
   if (dtype == float8_e5m2) return decode_narrow_float(convert(narrow, uint16) << 8, float16);
   const Value bits = convert(narrow, uint32);
   if (dtype == bfloat16) return reinterpret(bits << 16, float32);

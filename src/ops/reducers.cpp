@@ -1,6 +1,7 @@
 #include "ops/reducers.hpp"
 
 #include "ops/definitions.hpp"
+#include "ops/exp_parts.hpp"
 
 namespace fusewise::ops {
 namespace {
@@ -70,7 +71,8 @@ Element trace_combine(std::span<const Element> operands, Attributes attributes) 
 }  // namespace
 
 std::string_view to_string(Reducer reducer) {
-  constexpr std::array<std::string_view, 5> names{"sum", "prod", "min", "max", "argmax"};
+  constexpr std::array<std::string_view, 8> names{
+      "sum", "prod", "min", "max", "argmax", "sum_of_powers", "first_min", "first_max"};
   return names[static_cast<std::size_t>(reducer)];
 }
 
@@ -82,6 +84,17 @@ Element combine(Reducer reducer, std::span<const Element> tuples, std::size_t re
         (first > second) | ((first == second) & (tuples[1].value < tuples[3].value));
     return {a.dtype, select(first_wins, a.value, b.value)};
   }
+  if (reducer == Reducer::sum_of_powers) {
+    const ExpParts sum =
+        ExpParts{tuples[0].value, tuples[1].value} + ExpParts{tuples[2].value, tuples[3].value};
+    return {a.dtype, result == 0 ? sum.exponent : sum.fraction};
+  }
+  if (reducer == Reducer::first_min || reducer == Reducer::first_max) {
+    const Value first = tuples[0].value, second = tuples[2].value;
+    Value first_wins = reducer == Reducer::first_min ? first <= second : second <= first;
+    if (first.is_float()) first_wins = first_wins | (first != first);
+    return {a.dtype, select(first_wins, a.value, b.value)};
+  }
   if (!is_complex(a.dtype)) return {a.dtype, combine(reducer, a.value, b.value)};
   const Complex z = combine(reducer, Complex{a.value, a.imag}, Complex{b.value, b.imag});
   return {a.dtype, z.real, z.imag};
@@ -91,8 +104,12 @@ std::uint32_t combine_options(Reducer reducer, std::size_t result) {
   return static_cast<std::uint32_t>(reducer) | result << reducer_bits;
 }
 
-std::array<std::uint64_t, 2> identity_bits(Reducer reducer, DType dtype) {
+std::array<std::uint64_t, 2> identity_bits(Reducer reducer, DType dtype, std::size_t result) {
   const DTypeTraits& type = traits(dtype);
+  if (reducer == Reducer::first_min) reducer = Reducer::min;
+  if (reducer == Reducer::sum_of_powers)
+    return {result == 0 ? type.format.sign_bit() | type.format.max_finite() : 0};
+  if (reducer == Reducer::first_max) reducer = Reducer::max;
   if (reducer == Reducer::argmax) return {dtype == int64 ? integer_max(int64) : 0};
   if (type.kind < Kind::floating) {
     const std::uint64_t least = type.is_signed ? integer_max(dtype) + 1 : 0;

@@ -6,9 +6,24 @@
 
 namespace fusewise::ops {
 
-/// How a reduction makes one tuple of two. Each is exactly commutative. `argmax` takes pairs of a
-/// uint64 key and an int64 position, and keeps the first of the greatest. The rest take one value.
-enum class Reducer : std::uint8_t { sum, prod, min, max, argmax };
+/// How a reduction makes one tuple of two.
+enum class Reducer : std::uint8_t {
+  // These are exactly commutative.
+  sum,
+  prod,
+  min,
+  max,
+  /// Of pairs of a uint64 key and an int64 position: the first of the greatest.
+  argmax,
+  /// Of the pairs of exponent and fraction that exp_parts.hpp describes.
+  sum_of_powers,
+
+  // These take pairs of a value and a position, and keep the left one of a tie. So they are only
+  // for
+  // runs, whose order is known. NaN beats any number.
+  first_min,
+  first_max,
+};
 
 std::string_view to_string(Reducer reducer);
 
@@ -18,8 +33,8 @@ Element combine(Reducer reducer, std::span<const Element> tuples, std::size_t re
 extern const Definition combine_definition;
 std::uint32_t combine_options(Reducer reducer, std::size_t result);
 
-/// For each part, the bits of the value that changes nothing, in a compute dtype.
-std::array<std::uint64_t, 2> identity_bits(Reducer reducer, DType dtype);
+/// For each part of value `result` of the tuple that changes nothing, its bits in a compute dtype.
+std::array<std::uint64_t, 2> identity_bits(Reducer reducer, DType dtype, std::size_t result);
 /// Whether the result depends on how the elements are grouped.
 bool is_ordered(Reducer reducer, DType dtype);
 

@@ -51,6 +51,7 @@ Graph run_passes(Graph graph, std::pmr::vector<Expr>& compared, const Setting& s
   run("widen_untyped", widen_untyped);
   run("split_reductions", split_reductions);
   run("unroll_short_reductions", unroll_short_reductions);
+  run("unroll_short_products", unroll_short_products);
   run("compose_views", compose_views);
   run("hoist_reshapes", hoist_reshapes);
   run("sink_gathers", sink_gathers);
@@ -59,6 +60,7 @@ Graph run_passes(Graph graph, std::pmr::vector<Expr>& compared, const Setting& s
   run("prepare_divisors", prepare_divisors);
   run("merge_common_subexpressions",
       [&](Graph own) { return merge_common_subexpressions(std::move(own), compared); });
+  run("slice_products", slice_products);
   run("specialize_exp", specialize_exp);
   run("sum_columns_with_rows",
       [&](Graph own) { return sum_columns_with_rows(std::move(own), setting); });

@@ -30,6 +30,9 @@ Graph split_reductions(Graph graph);
 /// Turns a reduction of a few elements into element-wise work on slices, which needs no rows of its
 /// own and so can be part of another reduction.
 Graph unroll_short_reductions(Graph graph);
+/// Turns a large product with a tiny K and few rows or columns, such as points times a rotation,
+/// into element-wise work.
+Graph unroll_short_products(Graph graph);
 /// The same tree as a reduction along `axis`, but element-wise.
 std::vector<Expr> unrolled(std::vector<Expr> tuple, ops::Reducer reducer, std::size_t axis);
 /// `f(reshape(x), y)` becomes `reshape(f(x, reshape(y)))` where strides could not follow the first
@@ -37,6 +40,8 @@ std::vector<Expr> unrolled(std::vector<Expr> tuple, ops::Reducer reducer, std::s
 Graph hoist_reshapes(Graph graph);
 /// Makes one view of a view of a view, and the same for reshapes.
 Graph compose_views(Graph graph);
+/// `f(a @ b)[i]` becomes `f(a[i] @ b)`, if nothing needs the rest of the product.
+Graph slice_products(Graph graph);
 /// `take(f(x), i)` becomes `f(take(x, i))` where that computes less.
 Graph sink_gathers(Graph graph);
 /// `f(concat(a, b), y)` becomes `concat(f(a, y[:n]), f(b, y[n:]))`, so that kernels write the parts
@@ -66,5 +71,9 @@ Graph sum_columns_with_rows(Graph graph, const Setting& setting);
 
 /// All of those. With `FUSEWISE_PRINT_PASSES` set, it prints the graph after each that changes it.
 Graph run_passes(Graph graph, std::pmr::vector<Expr>& compared, const Setting& setting);
+
+/// If a large product is only reduced along its rows or columns, its epilogue reduces runs of them,
+/// and it never reaches memory. This follows the other passes, and is absent if it changes nothing.
+std::optional<Graph> reduce_in_epilogues(const Graph& graph);
 
 }  // namespace fusewise::rewrite

@@ -7,6 +7,7 @@
 
 #include "api/explain.hpp"
 #include "cuda/backend.hpp"
+#include "cuda/contract/self_test.hpp"
 #include "oracle/products.hpp"
 #include "oracle/random_case.hpp"
 #include "oracle/trials.hpp"
@@ -47,7 +48,7 @@ testing::AssertionResult compiles(const std::string& source, const Chip& chip) {
 void expect_compiles(const Chip& chip, const Explanation& explanation) {
   static std::set<std::pair<int, std::string>> seen;
   for (const KernelReport& kernel : explanation.kernels) {
-    if (!seen.emplace(chip.architecture, kernel.source).second) continue;
+    if (kernel.source.empty() || !seen.emplace(chip.architecture, kernel.source).second) continue;
     EXPECT_TRUE(compiles(kernel.source, chip)) << kernel.skeleton;
   }
 }
@@ -114,27 +115,79 @@ TEST(Kernels, OfFillsCompile) {
   }
 }
 
-TEST(Kernels, OfMatmulCompile) {
+TEST(Kernels, OfEveryEpilogueCompile) {
   oracle::Dice dice(1);
-  constexpr std::array dtypes{bfloat16, int8, float16, float8_e4m3fn, float8_e5m2};
+  constexpr std::array dtypes{bfloat16, int8, float16, float8_e4m3fn, float8_e5m2, float32};
   std::size_t count = 0;
   for (const oracle::Epilogue& epilogue : oracle::epilogues()) {
     for (const std::int64_t rows : {30, 2100}) {
-      const DType dtype = dtypes[count++ % dtypes.size()];
-      const Tensor a = empty({rows, dice.pick({64, 8192})}, dtype);
-      const Expr sums = matmul(a, matrix_transpose(a), {MatmulPath::fused});
-      EXPECT_THAT(compile_for(h100, epilogue.apply(sums, bfloat16, dice)),
-                  HasSubstr("fused matmul"));
+      const Tensor a = empty({rows, dice.pick({64, 8192})}, dtypes[count++ % dtypes.size()]);
+      const Chip& chip = count % 5 == 0 ? a100 : h100;
+      EXPECT_THAT(compile_for(chip, epilogue.apply(matmul(a, matrix_transpose(a)), bfloat16, dice)),
+                  HasSubstr("matmul by"));
+    }
+  }
+}
+
+/// Weights of `dtype` with a scale for each 128, as a right operand.
+Expr unpacked(std::int64_t columns, std::int64_t k, DType dtype, DType scales) {
+  const Expr groups =
+      astype(empty({columns, k / 128, 128}, dtype), scales) * empty({columns, k / 128, 1}, scales);
+  return matrix_transpose(astype(reshape(groups, {columns, k}), bfloat16));
+}
+
+TEST(Kernels, OfEveryMultiplierCompile) {
+  const auto product = [](DType dtype, const MatmulOptions& options = {}) {
+    return matmul(empty({1000, 8192}, dtype), empty({8192, 2000}, dtype), options);
+  };
+  const EvalOptions portable{.precision = Precision::portable};
+  EXPECT_THAT(compile_for(h100, product(bfloat16), portable), HasSubstr("wgmma"));
+  EXPECT_THAT(compile_for(h100, product(float32, {.tf32 = true})), HasSubstr("wgmma"));
+  EXPECT_THAT(compile_for(h100, product(float64)), HasSubstr("mma.sync"));
+  EXPECT_THAT(compile_for(h100, product(float32)), HasSubstr("FMA"));
+  EXPECT_THAT(compile_for(a100, product(float64)), HasSubstr("mma.sync"));
+  EXPECT_THAT(compile_for(a100, product(float32, {.tf32 = true})), HasSubstr("mma.sync"));
+  EXPECT_THAT(compile_for(a100, product(float16), portable), HasSubstr("replaying"));
+  EXPECT_THAT(compile_for(gpu::l40, product(int8)), HasSubstr("mma.sync"));
+  EXPECT_THAT(compile_for(b200, product(float8_e5m2)), HasSubstr("mma.sync"));
+  EXPECT_THAT(compile_for(gpu::t4, product(float16)), HasSubstr("FMA"));
+  for (const Chip& chip : {a100, h100}) EXPECT_TRUE(compiles(gpu::self_test_source(), chip));
+}
+
+TEST(Kernels, OfProloguesCompile) {
+  for (const auto& [chip, rows, dtype, scales] : {std::tuple{h100, 1, int4, bfloat16},
+                                                  {h100, 64, uint4, bfloat16},
+                                                  {h100, 512, int4, bfloat16},
+                                                  {h100, 16, float8_e4m3fn, float32},
+                                                  {a100, 16, int8, bfloat16},
+                                                  {a100, 512, int4, float32}}) {
+    const Expr y = matmul(empty({rows, 4096}, bfloat16), unpacked(14336, 4096, dtype, scales),
+                          {MatmulPath::fused});
+    EXPECT_EQ(std::ranges::count(compile_for(chip, y), '\n'), 1);
+  }
+}
+
+TEST(Kernels, OfFusedProductsCompile) {
+  for (const Chip& chip : {h100, a100}) {
+    const Tensor x = empty({2048, 256}, bfloat16), w = empty({256, 5000}, bfloat16),
+                 v = empty({256, 5000}, bfloat16);
+    EXPECT_EQ(std::ranges::count(compile_for(chip, silu(matmul(x, w)) * matmul(x, v)), '\n'), 1);
+    EXPECT_EQ(std::ranges::count(compile_for(chip, logsumexp(matmul(x, w), -1)), '\n'), 2);
+    EXPECT_EQ(std::ranges::count(compile_for(chip, argmax(matmul(x, w), -1)), '\n'), 2);
+    const Tensor q = empty({4096, 1024}, float8_e4m3fn);
+    for (const std::int64_t scale_columns : {32, 4096}) {
+      EXPECT_THAT(compile_for(chip, scaled_matmul(q, matrix_transpose(q), empty({4096, 8}),
+                                                  empty({8, scale_columns}))),
+                  HasSubstr("matmul by"));
     }
   }
 }
 
 TEST(Kernels, AroundALibraryMatmulCompile) {
-  // Without the fused kernel, 8-bit floats are widened first and the epilogue runs last.
+  // 8-bit floats are widened first, and the epilogue runs last.
   const Tensor a = empty({2048, 2048}, float8_e4m3fn);
-  for (const Chip& chip : {a100, b200}) {
-    EXPECT_THAT(compile_for(chip, gelu(matmul(a, matrix_transpose(a)))), HasSubstr("cuBLASLt"));
-  }
+  EXPECT_THAT(compile_for(a100, gelu(matmul(a, matrix_transpose(a), {MatmulPath::library}))),
+              HasSubstr("cuBLASLt"));
 }
 
 TEST(Kernels, OfEveryReductionCompile) {

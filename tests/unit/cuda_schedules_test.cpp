@@ -59,13 +59,6 @@ Loop row_loop(std::int64_t rows, std::int64_t length, bool is_across, bool keeps
   return loop;
 }
 
-/// A product of K-major operands that stores its float32 results.
-Loop product_loop(std::int64_t m, std::int64_t n, std::int64_t k, int bits) {
-  return {{1, m, n, k},
-          {operand(Role::store, {0, n, 1, 0}), operand(Role::matrix, {0, k, 0, 1}, bits),
-           operand(Role::matrix, {0, 0, k, 1}, bits)}};
-}
-
 class GpuSchedules : public testing::TestWithParam<Chip> {
  protected:
   static std::unique_ptr<kernel::Schedule> schedule(const Loop& loop,
@@ -201,42 +194,6 @@ TEST_P(GpuSchedules, SplitFewLongRowsOverTheChip) {
   EXPECT_GE(schedule(loop, reduction(1, false))->workspace_bytes(), 4 * 2 * shape.parts());
   EXPECT_EQ(schedule(row_loop(100'000, 1024, false, false), reduction(1, false))->workspace_bytes(),
             0);
-}
-
-TEST_P(GpuSchedules, FuseProductsOnlyOnHopper) {
-  const kernel::Product product{.options = {}, .format = {{{bfloat16, bfloat16}}}};
-  const auto backend = make_backend(GetParam());
-  // cuBLASLt cannot take a general epilogue, nor TMA rows that are not multiples of 16 bytes.
-  EXPECT_EQ(backend->needs_of(product_loop(4096, 4096, 4096, 16), product).has_value(),
-            GetParam().architecture == 90);
-  EXPECT_FALSE(backend->needs_of(product_loop(4096, 4096, 4100, 16), product).has_value());
-}
-
-TEST(GpuProducts, FitTheirPipelineInSharedMemory) {
-  for (const auto& [dtype, bits] : {std::pair{bfloat16, 16}, {int8, 8}, {float8_e4m3fn, 8}}) {
-    for (const std::int64_t m : {16, 1000, 8192}) {
-      for (const std::int64_t k : {64, 8192}) {
-        const kernel::Product product{.options = {.path = MatmulPath::fused},
-                                      .format = {{{dtype, dtype}}}};
-        const auto fused = make_backend(h100)->schedule(
-            product_loop(m, 4096, k, bits),
-            {{{.kind = kernel::Region::Kind::contract, .product = product}}});
-        SCOPED_TRACE(fused->describe());
-        const int rows = constant(*fused, "tile_rows"), columns = constant(*fused, "tile_columns");
-        const int consumers = constant(*fused, "mma_warpgroups"),
-                  others = constant(*fused, "epilogue_warpgroups");
-        // Epilogue warps take a whole tile through shared memory, and consumers a subtile a warp.
-        const int epilogue_bytes = 4 * (others > 0 ? rows * columns : 4 * consumers * 16 * 64);
-        const int stages = constant(*fused, "stages");
-        EXPECT_GE(stages, 2);
-        EXPECT_LE(stages * (rows + columns) * 128 + epilogue_bytes, h100.shared_bytes);
-        // wgmma takes 64 rows, and a thread has 255 registers. Promotion doubles the accumulators.
-        EXPECT_EQ(rows % (64 * consumers), 0);
-        EXPECT_LE((dtype == float8_e4m3fn ? 2 : 1) * rows * columns / (128 * consumers), 255);
-        EXPECT_LE(128 * (1 + consumers + others), max_block_threads);
-      }
-    }
-  }
 }
 
 TEST(GpuAccess, IsAVectorOnlyIfEveryRowIsAligned) {

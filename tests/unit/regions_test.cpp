@@ -52,8 +52,10 @@ TEST(Regions, OfAProductAreAContractInsideItsEpilogue) {
   EXPECT_EQ(only_kernel(matmul(empty({8, 64}), empty({64, 16}))), R"(
 map:
   contract:
-    t0 = matmul: float32
-  store(t0): float32
+    t0 = load: float32
+    t1 = load: float32
+    t2 = matmul(t0, t1): float32
+  store(t2): float32
 )");
 }
 

@@ -151,7 +151,7 @@ MachineCode::MachineCode(const std::string& source) {
     LLVMOrcExecutorAddress address = 0;
     if (!symbol.empty()) check(LLVMOrcLLJITLookup(jit, &address, symbol.c_str()));
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    functions_.push_back(reinterpret_cast<BlockFunction*>(address));
+    functions_.push_back(reinterpret_cast<void*>(address));
   }
 }
 

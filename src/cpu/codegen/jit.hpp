@@ -29,8 +29,9 @@ class MachineCode final : public kernel::Code {
   explicit MachineCode(const std::string& source);
 
   /// Null if it is not defined.
-  BlockFunction* function(std::size_t number) const {
-    return number < functions_.size() ? functions_[number] : nullptr;
+  template <class Function = BlockFunction>
+  Function* function(std::size_t number) const {
+    return number < functions_.size() ? reinterpret_cast<Function*>(functions_[number]) : nullptr;
   }
 
  private:
@@ -39,7 +40,7 @@ class MachineCode final : public kernel::Code {
   };
 
   std::unique_ptr<LLVMOrcOpaqueResourceTracker, Unload> tracker_;
-  std::vector<BlockFunction*> functions_;
+  std::vector<void*> functions_;
 };
 
 }  // namespace fusewise::host

@@ -65,6 +65,22 @@ Typed LlvmText::call(std::string_view type, std::string_view intrinsic,
   return {};
 }
 
+Typed LlvmText::offset(const Typed& address, const Typed& bytes) {
+  return let("ptr", "getelementptr i8, {}, {}", cast("inttoptr", address, "ptr"), bytes);
+}
+
+Typed LlvmText::offset(const Typed& address, std::int64_t bytes) {
+  return offset(address, i64(bytes));
+}
+
+Typed LlvmText::load(std::string_view type, const Typed& address) {
+  return let(type, "load {}, {}, align 1", type, cast("inttoptr", address, "ptr"));
+}
+
+void LlvmText::store(const Typed& value, const Typed& address) {
+  line("store {}, {}, align 1", value, cast("inttoptr", address, "ptr"));
+}
+
 void LlvmText::prefetch(const Typed& address) {
   const Typed pointer = cast("inttoptr", address, "ptr");
   call("void", "prefetch", {pointer, {"i32", "0"}, {"i32", "2"}, {"i32", "1"}});
@@ -94,6 +110,14 @@ Typed LlvmText::shuffle(const Typed& a, const Typed& b, std::string_view element
              constant_vector(lanes, "i32", choose));
 }
 
+Typed LlvmText::concatenate(std::span<const Typed> parts, std::string_view element, int lanes) {
+  if (parts.size() == 1) return parts[0];
+  const std::size_t half = parts.size() / 2;
+  const Typed first = concatenate(parts.first(half), element, lanes);
+  return shuffle(first, concatenate(parts.last(half), element, lanes), element,
+                 lanes * static_cast<int>(parts.size()), std::identity());
+}
+
 std::string LlvmText::fresh(std::string_view prefix) {
   return fmt::format("{}{}", prefix, serial_++);
 }
@@ -112,6 +136,8 @@ void LlvmText::end_function(std::string_view header) {
 std::string LlvmText::finish() const {
   return fmt::format("{}\n{}\n", fmt::join(functions_, "\n"), fmt::join(declarations_, "\n"));
 }
+
+Typed i64(std::int64_t value) { return {"i64", std::to_string(value)}; }
 
 std::string integer_type(int bits) { return fmt::format("i{}", bits); }
 

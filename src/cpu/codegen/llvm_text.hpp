@@ -7,6 +7,7 @@
 
 #include <functional>
 #include <set>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -63,6 +64,13 @@ class LlvmText {
   Typed call(std::string_view type, std::string_view intrinsic,
              std::initializer_list<Typed> operands);
 
+  /// A pointer so many bytes after a pointer or an i64 address.
+  Typed offset(const Typed& address, const Typed& bytes);
+  Typed offset(const Typed& address, std::int64_t bytes);
+  /// These take either kind of address, with any alignment.
+  Typed load(std::string_view type, const Typed& address);
+  void store(const Typed& value, const Typed& address);
+
   /// For a read of data, into L2.
   void prefetch(const Typed& address);
   void branch_rarely(const Typed& condition, std::string_view rare, std::string_view usual);
@@ -73,6 +81,9 @@ class LlvmText {
   /// Lane i of the result is lane `choose(i)` of `a` followed by `b`.
   Typed shuffle(const Typed& a, const Typed& b, std::string_view element, int lanes,
                 const std::function<int(int)>& choose);
+
+  /// Joins a power of two of vectors, each of `lanes`, end to end.
+  Typed concatenate(std::span<const Typed> parts, std::string_view element, int lanes);
 
   std::string fresh(std::string_view prefix);
   void begin_block(std::string_view label);
@@ -96,6 +107,8 @@ class LlvmText {
   std::vector<std::string> signatures_;
   int serial_ = 0;
 };
+
+Typed i64(std::int64_t value);
 
 std::string integer_type(int bits);
 std::string vector_type(int lanes, std::string_view element);

@@ -67,4 +67,19 @@ void print_scatter(LlvmText& text, ir::Scatter::Kind kind, const Typed& addresse
       {values, text.cast("inttoptr", addresses, vector_type(lanes, "ptr")), {"i32", "1"}, mask});
 }
 
+Typed print_narrow_gather(LlvmText& text, const Typed& addresses, int bits, int lanes) {
+  const std::string type = vector_type(lanes, "i32");
+  const auto constant = [&](std::uint64_t x) { return uniform_vector(lanes, "i32", x); };
+  const Typed offset = text.binary("and", text.cast("trunc", addresses, type), constant(3));
+  const Typed before = text.call(type, "umin", {offset, constant(4 - bits / 8)});
+  const Typed starts = text.binary("sub", addresses, text.cast("zext", before, addresses.type));
+  const Typed words = text.call(type, "masked.gather.i32",
+                                {text.cast("inttoptr", starts, vector_type(lanes, "ptr")),
+                                 {"i32", "1"},
+                                 uniform_vector(lanes, "i1", 1),
+                                 {type, "poison"}});
+  const Typed shifted = text.binary("lshr", words, text.binary("shl", before, constant(3)));
+  return text.binary("and", shifted, constant((1U << bits) - 1));
+}
+
 }  // namespace fusewise::host

@@ -19,4 +19,8 @@ void print_scatter(LlvmText& text, ir::Scatter::Kind kind, const Typed& addresse
 void print_report(LlvmText& text, const Typed& conditions, const Typed& addresses,
                   const Typed& indices, const Typed& extents, int lanes);
 
+/// Elements of 8 or 16 bits, as i32s. The hardware gathers only whole words, and these lie within
+/// the aligned words of their elements, so they cross into no other page.
+Typed print_narrow_gather(LlvmText& text, const Typed& addresses, int bits, int lanes);
+
 }  // namespace fusewise::host

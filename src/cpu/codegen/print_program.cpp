@@ -282,6 +282,21 @@ std::vector<Typed> print_chosen(LlvmText& text, const ir::Program& program,
   return ProgramPrinter(text, program, 1, scalars, ports).print_chosen(is_chosen);
 }
 
+std::vector<Typed> print_available(LlvmText& text, const ir::Program& program, int lanes,
+                                   std::span<const Typed> scalars, std::span<Typed> ports) {
+  std::vector<bool> is_chosen;
+  const auto is_known = [&](ir::Id id) { return id == ir::no_id || is_chosen[id]; };
+  for (int rare_depth = 0; const Instruction& instruction : program.instructions) {
+    if (instruction.primitive == Primitive::begin_rare) ++rare_depth;
+    const bool lacks_port =
+        instruction.primitive == Primitive::load && ports[instruction.immediate].name.empty();
+    is_chosen.push_back(rare_depth == 0 && !lacks_port &&
+                        std::ranges::all_of(instruction.inputs, is_known));
+    if (instruction.primitive == Primitive::end_rare) --rare_depth;
+  }
+  return ProgramPrinter(text, program, lanes, scalars, ports).print_chosen(is_chosen);
+}
+
 void print_program(LlvmText& text, const ir::Program& program, int lanes,
                    std::span<const Typed> scalars, std::span<Typed> ports,
                    std::span<const Typed> known, std::string_view side_exit,

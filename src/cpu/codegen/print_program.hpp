@@ -17,6 +17,10 @@ void print_program(LlvmText& text, const ir::Program& program, int lanes,
                    std::span<const Typed> known = {}, std::string_view side_exit = {},
                    const std::optional<Typed>& count = {});
 
+/// Prints the instructions that need only the ports that have values, and returns them as `known`.
+std::vector<Typed> print_available(LlvmText& text, const ir::Program& program, int lanes,
+                                   std::span<const Typed> scalars, std::span<Typed> ports);
+
 /// Prints only the chosen instructions, in one lane, and returns a value for each instruction.
 std::vector<Typed> print_chosen(LlvmText& text, const ir::Program& program,
                                 const std::vector<bool>& is_chosen, std::span<const Typed> scalars,

@@ -7,7 +7,6 @@
 
 #include "core/fail.hpp"
 #include "cpu/backend.hpp"
-#include "cpu/runtime/threads.hpp"
 
 namespace fusewise::host {
 namespace {
@@ -44,16 +43,6 @@ void check_memory_to_compile() {
     if (can_map(code_bytes) || unmap(spare.exchange(MAP_FAILED), spare_bytes)) return;
   }
   fail<MemoryError>("out of memory on cpu: no room to compile a kernel.");
-}
-
-void check_memory_for_blas() {
-  constexpr std::size_t buffer_bytes = 129 << 20;
-  static std::atomic<bool> has_buffers = false;
-  if (has_buffers) return;
-  if (!can_map(buffer_bytes * thread_count())) {
-    fail<MemoryError>("out of memory on cpu: BLAS needs 128 MiB of address space for each thread.");
-  }
-  has_buffers = true;
 }
 
 }  // namespace fusewise::host

@@ -13,6 +13,11 @@ struct Target {
   /// Whether loads and stores of every width can be masked.
   bool has_masks = false;
   bool has_float16 = false;
+  /// AVX-512's dot products, which no level includes.
+  bool has_int8_dot = false;
+  bool has_bfloat16_dot = false;
+  /// Whether the processor has it. A process must still ask for it.
+  bool has_amx = false;
 
   /// AMD's cores want memory walked in other ways than Intel's.
   bool is_zen() const { return name.starts_with("znver"); }

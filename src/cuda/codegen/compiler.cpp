@@ -128,9 +128,10 @@ std::string run_nvrtc(const Nvrtc& api, const std::string& source,
 
 }  // namespace
 
-Compiler::Compiler(int gpu_architecture)
+Compiler::Compiler(int gpu_architecture, int latest_architecture)
     : nvrtc_(open_nvrtc(gpu_architecture)),
-      architecture_(nvrtc_.latest_architecture_up_to(gpu_architecture)),
+      architecture_(
+          nvrtc_.latest_architecture_up_to(std::min(gpu_architecture, latest_architecture))),
       makes_ptx_(architecture_ != gpu_architecture) {}
 
 std::string Compiler::compile(const std::string& source) const {

@@ -9,9 +9,10 @@ struct Nvrtc;
 /// The NVRTC that suits one kind of GPU.
 class Compiler {
  public:
-  explicit Compiler(int gpu_architecture);
+  /// It uses no instruction that `latest_architecture` lacks.
+  Compiler(int gpu_architecture, int latest_architecture);
 
-  /// The GPU's own, or if NVRTC does not know that, the latest before it that it knows.
+  /// The latest that the GPU has, that is allowed, and that NVRTC knows.
   int architecture() const { return architecture_; }
 
   /// For CUDA C++ that includes no header, from the disk cache or else from NVRTC. It is a cubin

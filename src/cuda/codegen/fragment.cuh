@@ -37,10 +37,6 @@ FW_INLINE u32 shuffle(u32 thread, u32 value) { return __shfl_sync(~0U, value, th
 /// The shuffle changes nothing, but shows the compiler that a warp's threads agree.
 FW_INLINE int warp_index() { return shuffle(0, threadIdx.x / 32); }
 
-FW_INLINE u64 join_halves(u32 low, u32 high) {
-  return __double_as_longlong(__hiloint2double(high, low));
-}
-
 /// Moves `bytes` in the widest accesses that their number divides, and to which they are aligned.
 template <int bytes>
 FW_INLINE void load_words(u32* words, const char* from) {
@@ -92,6 +88,10 @@ FW_INLINE Port load_with_line(const char* address) {
   return value;
 }
 
+FW_INLINE void prefetch_to_l2(const char* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 /// The taps of a stencil name the same strides, so that the compiler finds their offsets once.
 template <int id>
 FW_INLINE const i64* strides_of(const Arguments& arguments) {
@@ -127,6 +127,10 @@ class Fragment {
   /// The address of a 4-bit operand counts halves of bytes, and that of an index is its value.
   static FW_INLINE char* advance(char* address, i64 offset) {
     return address + offset * field_size;
+  }
+
+  static FW_INLINE char* byte_at(char* address) {
+    return bits == 4 ? static_cast<char*>(__cvta_global_to_generic(u64(address) >> 1)) : address;
   }
 
   /// `offset` is separate so that it stays a constant even where the address counts halves of
@@ -202,6 +206,11 @@ class Fragment {
     return word(i * slot_bits / 32) >> i * slot_bits % 32 & ~0ULL >> (64 - slot_bits);
   }
 
+  FW_INLINE u32 word(int i) const {
+    if constexpr (is_shifted) return __funnelshift_r(words_[i], words_[i + 1], 8 * skew_);
+    return words_[i];
+  }
+
   /// For elements of 32 or 64 bits.
   FW_INLINE void replace(int i, Port value) {
     if constexpr (slot_bits == 32) words_[i] = 0;
@@ -213,21 +222,12 @@ class Fragment {
     return access == Access::broadcast ? 0 : (is_reversed ? lanes - 1 - lane : lane) * fields;
   }
 
-  FW_INLINE u32 word(int i) const {
-    if constexpr (is_shifted) return __funnelshift_r(words_[i], words_[i + 1], 8 * skew_);
-    return words_[i];
-  }
-
   FW_INLINE void put(int i, Port value) {
     if constexpr (slot_bits == 64) {
       words_[2 * i] = value, words_[2 * i + 1] = u64(value) >> 32;
     } else {
       words_[i * slot_bits / 32] |= u32(value) << i * slot_bits % 32;
     }
-  }
-
-  static FW_INLINE char* byte_at(char* address) {
-    return bits == 4 ? static_cast<char*>(__cvta_global_to_generic(u64(address) >> 1)) : address;
   }
 
   static FW_INLINE char* lowest_byte(char* address) {
@@ -275,7 +275,7 @@ FW_INLINE void run_lanes(const u64* scalars, Load load, Store store) {
   for (int lane = 0; lane < lanes; ++lane) {
     const bool in_bounds = load(lane, ports[lane]);
     has_skipped |=
-        Code::template run<Code::has_side_exit>(ports[lane], scalars, effects, in_bounds) &
+        Code::template run<Code::has_side_exit>(ports[lane], scalars, effects, in_bounds, lane) &
         in_bounds;
     if constexpr (!Code::has_side_exit) store(lane, ports[lane]);
   }

@@ -23,6 +23,10 @@ FW_INLINE To bit_cast(From from) {
   return to;
 }
 
+FW_INLINE u64 join_halves(u32 low, u32 high) {
+  return __double_as_longlong(__hiloint2double(high, low));
+}
+
 /// With programmatic dependent launch, a kernel may start while the one before it in its stream
 /// still runs. So each calls this before it touches global memory, and as late as it can.
 FW_INLINE void grid_dependency_sync() {
@@ -53,6 +57,24 @@ FW_INLINE u16 to_saturated_e4m3(float x) {
   u16 pair;
   asm("cvt.rn.satfinite.e4m3x2.f32 %0, 0f00000000, %1;" : "=h"(pair) : "f"(x));
   return pair;
+}
+
+FW_INLINE float from_e4m3(u8 x) {
+  u32 pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16(x)));
+  return from_float16(pair);
+}
+
+/// The integer replaces some of a float's fraction, which is quicker than converting. Any `lane` is
+/// right. If it is that of a packed vector, the bits stay where they were loaded, and need no
+/// shift.
+template <int bits, bool is_signed>
+FW_INLINE float from_small_integer(u32 x, int lane) {
+  const u32 shift = lane * bits % 16, bias = is_signed ? 1 << (bits - 1) : 0;
+  const u32 origin = (127 + 23 - shift) << 23 | bias << shift;
+  // An instruction has one constant. threadIdx.z is 0, but gets this one a register, so that it
+  // shares the instruction of the mask.
+  return bit_cast<float>(x << shift ^ (origin + threadIdx.z)) - bit_cast<float>(origin);
 }
 
 FW_INLINE float minimum(float a, float b) {

@@ -56,6 +56,7 @@ std::string_view pattern(Primitive primitive) {
     case Primitive::to_float16:    return "to_float16({0})";
     case Primitive::to_bfloat16:   return "to_bfloat16({0})";
     case Primitive::to_saturated_e4m3: return "to_saturated_e4m3({0})";
+    case Primitive::from_e4m3:     return "from_e4m3({0})";
     case Primitive::minimum:       return "minimum({0}, {1})";
     case Primitive::maximum:       return "maximum({0}, {1})";
     case Primitive::reciprocal:    return "reciprocal({0})";
@@ -94,6 +95,11 @@ std::string expression(const ir::Program& program, const Instruction& instructio
     case Primitive::fetch:
       return fmt::format("fetch<{}, {}>({}, {}, in_bounds)", type_name(type),
                          port_or_none(program, instruction.inputs[1]), input(0), input(1));
+    case Primitive::from_small_integer: {
+      const DTypeTraits& source = traits(static_cast<DType>(instruction.immediate));
+      return fmt::format("from_small_integer<{}, {}>({}, lane)", source.bits, source.is_signed,
+                         input(0));
+    }
     case Primitive::lookup:
       return from_bits(fmt::format("table{}[{}]", instruction.immediate, input(0)));
     default:
@@ -128,9 +134,9 @@ struct Results {{
   Port ports[{}];
 }};
 static __device__ __noinline__ Results compute_rare(const u64* scalars, bool in_bounds{}) {{
-  Port ports[port_count + 1];
+  Port ports[port_count];
 {}  Effects none;
-  compute(ports, scalars, none, in_bounds, false);
+  compute(ports, scalars, none, in_bounds, 0, false);
   return {{{{{}}}}};
 }}
 )",
@@ -140,8 +146,9 @@ static __device__ __noinline__ Results compute_rare(const u64* scalars, bool in_
 struct Code {{
   static constexpr bool has_side_exit = {};
   template <bool skips_rare = false>
-  static FW_INLINE bool run(Port* ports, const u64* scalars, Effects& effects, bool in_bounds) {{
-    return compute(ports, scalars, effects, in_bounds, skips_rare);
+  static FW_INLINE bool run(Port* ports, const u64* scalars, Effects& effects, bool in_bounds,
+                            int lane = 0) {{
+    return compute(ports, scalars, effects, in_bounds, lane, skips_rare);
   }}
 )",
            has_side_exit(program));
@@ -175,7 +182,7 @@ void print_program(CudaText& text, const ir::Program& program) {
   // In a template, NVRTC would take exponential time over the constants.
   text.add(R"(
 FW_INLINE bool compute(Port* ports, const u64* scalars, Effects& effects, bool in_bounds,
-                       bool skips_rare) {{
+                       int lane, bool skips_rare) {{
   bool has_skipped = false;
 )");
   const std::vector<Instruction>& instructions = program.instructions;

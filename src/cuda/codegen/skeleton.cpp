@@ -107,6 +107,8 @@ void Skeleton::print_operands(CudaText& text) const {
     table.push_back({Cell::enumerator("Role", "role", name_of(operand.role)),
                      Cell::integer("bits", operand.bits), Cell::integer("fields", operand.fields),
                      Cell::integer("first_port", ports), Cell::integer("repeat", operand.repeat),
+                     Cell::integer("row_repeat", operand.row_repeat),
+                     Cell::integer("column_repeat", operand.column_repeat),
                      Cell::integer("rereads", operand.rereads),
                      Cell::flag("is_summed", operand.summed_rows > 1),
                      Cell::enumerator("Access", "access", name_of(layout.access)),

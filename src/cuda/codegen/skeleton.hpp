@@ -16,10 +16,10 @@ struct OperandClass {
   /// For a sweep or an epilogue: whether it is the same at each of a thread's steps.
   bool is_step_invariant = false;
   /// For tiles: the mode in which it is contiguous, and a bit for each mode that it is broadcast
-  /// along.
+  /// along. A product's modes are its batches, rows, columns and K.
   std::uint8_t mode = 0;
   std::uint8_t broadcast_modes = 0;
-  /// For rows: whether it is worth prefetching into L2.
+  /// For rows and prologues: whether it is worth prefetching into L2.
   bool is_prefetched = false;
   /// Across rows, for an operand that the lanes share: whether 16 bytes hold several steps of it.
   bool packs_steps = false;

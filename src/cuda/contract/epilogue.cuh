@@ -1,59 +1,10 @@
-// Runs the generated program on a product's accumulators, one warp to a subtile.
+// Runs the generated epilogue on a product's sums.
 //
-// wgmma leaves a thread pairs of accumulators scattered over the tile. They come out of a subtile
-// as `lanes` neighbours in a row, so that operands move in whole sectors. A round takes `steps`
-// such vectors, one below another, and meanwhile loads the next round's operands.
+// A thread takes `lanes` neighbours in a row, so that operands move in whole sectors. A round takes
+// `steps` such vectors, `step_rows` apart, and meanwhile loads the next round's operands.
 
-struct Coord {
-  u32 batch, row, column;
-};
-
-/// A buffer in shared memory that passes accumulators from one warp to another. `phase` counts its
-/// uses.
-class Subtile {
- public:
-  static constexpr int rows = 16, columns = 64, accumulators_per_thread = rows * columns / 32;
-
-  FW_INLINE void initialize() {
-    full_.initialize(32);
-    empty_.initialize(32);
-  }
-
-  FW_INLINE void write(const Accumulator* accumulators, u32 phase) {
-    const u32 thread = threadIdx.x % 32;
-    u32* const own = words_ + offset_of(thread / 4, thread % 4 * 2);
-    empty_.wait_for_phase(phase - 1);
-#pragma unroll
-    for (int i = 0; i < accumulators_per_thread; i += 2) {
-      *reinterpret_cast<uint2*>(own + offset_of(i % 4 * 4, i / 4 * 8)) = {
-          bit_cast<u32>(accumulators[i]), bit_cast<u32>(accumulators[i + 1])};
-    }
-    full_.arrive();
-  }
-
-  FW_INLINE void wait_until_full(u32 phase) { full_.wait_for_phase(phase); }
-  FW_INLINE void release() { empty_.arrive(); }
-
-  FW_INLINE void read(u32* accumulators, Coord first) {
-    const u32* const from = words_ + offset_of(first.row, first.column);
-    load_words<4 * lanes>(accumulators, reinterpret_cast<const char*>(from));
-  }
-
- private:
-  /// A segment has half of every fourth row. The gaps between segments spare writer and reader bank
-  /// conflicts, and unlike a swizzle leave a thread's words a constant distance apart.
-  static constexpr int segments = 8, gap = 4, segment_words = rows * columns / segments + gap;
-
-  static FW_INLINE u32 offset_of(u32 row, u32 column) {
-    return (row % 4 * 2 + column / 32) * segment_words + row / 4 * 32 + column % 32;
-  }
-
-  alignas(128) u32 words_[segments * segment_words - gap];
-  Barrier full_, empty_;
-};
-
-constexpr int threads_across = lanes == 1 ? 32 : Subtile::columns / lanes;
-constexpr int step_rows = 32 / threads_across;
+using SumBits = Unsigned<8 * sizeof(Sum)>;
+using SumVector = SumBits[sum_count][lanes];
 
 template <int id>
 class OperandIterator {
@@ -65,39 +16,45 @@ class OperandIterator {
   FW_INLINE explicit OperandIterator(const Arguments& arguments) : arguments_(arguments) {}
 
   FW_INLINE void load_next(Coord coord) {
-#pragma unroll
-    for (int step = 0; step < (is_invariant ? 1 : steps); ++step, coord.row += step_rows) {
-      next_[step] = {};
-      next_[step].load(address_of(coord), lane_stride());
-    }
+    if constexpr (operand.role == Role::load) load(next_, coord);
   }
 
-  FW_INLINE void begin_round() {
+  FW_INLINE void begin_round(Coord coord) {
 #pragma unroll
-    for (int step = 0; step < steps; ++step) {
-      now_[step] = operand.role == Role::store ? OperandFragment() : next_[step];
-    }
+    for (int step = 0; step < steps; ++step)
+      now_[step] = operand.role == Role::load ? next_[step] : OperandFragment();
+    if constexpr (operand.role == Role::index) load(now_, coord);
   }
 
   FW_INLINE OperandFragment& at(int step) { return now_[is_invariant ? 0 : step]; }
   FW_INLINE void store(int step, Coord coord) { at(step).store(address_of(coord), lane_stride()); }
 
  private:
-  FW_INLINE Index stride(int axis) const { return arguments_.strides[id][axis]; }
-  FW_INLINE Index lane_stride() const { return OperandFragment::lane_stride(stride(2)); }
+  FW_INLINE Index lane_stride() const {
+    return OperandFragment::lane_stride(arguments_.strides[id][column_axis]);
+  }
 
-  /// Loads past the edge read the edge, which spares them their branches.
   FW_INLINE char* address_of(Coord coord) const {
-    if constexpr (operand.role != Role::store) {
-      coord.row = min(coord.row, u32(arguments_.rows) - 1);
-      coord.column = min(coord.column, u32(arguments_.columns) - lanes);
-    }
-    char* address = OperandFragment::advance(arguments_.addresses[id],
-                                             Index(coord.batch) * stride(0) +
-                                                 (is_invariant ? 0 : Index(coord.row) * stride(1)) +
-                                                 Index(coord.column) * lane_stride());
+    char* address = address_at<id, column_axis>(arguments_, coord);
     // The mask changes nothing, but shows the compiler that the lanes share a block of random bits.
     return operand.is_aligned_index ? reinterpret_cast<char*>(u64(address) & -u64(lanes)) : address;
+  }
+
+  /// Loads past the edge read the edge, which spares them their branches.
+  FW_INLINE void load(OperandFragment* fragments, Coord coord) const {
+    const u32 columns = arguments_.columns;
+    coord.column = min(coord.column, (columns - 1) & -lanes);
+#pragma unroll
+    for (int step = 0; step < (is_invariant ? 1 : steps); ++step, coord.row += step_rows) {
+      char* const address =
+          address_of({coord.batch, min(coord.row, u32(arguments_.rows) - 1), coord.column});
+      fragments[step] = {};
+      if (is_ragged && operand.role == Role::load && columns - coord.column < lanes) {
+        fragments[step].load_first(columns - coord.column, address, lane_stride());
+      } else {
+        fragments[step].load(address, lane_stride());
+      }
+    }
   }
 
   const Arguments& arguments_;
@@ -105,67 +62,161 @@ class OperandIterator {
   OperandFragment next_[steps];
 };
 
-template <class Operands>
+/// What the run stores get from some columns.
+struct RunValues {
+  static constexpr int count = run_store_count > 0 ? run_store_count : 1;
+
+  Port at[count];
+
+  /// With those of the columns that follow.
+  FW_INLINE RunValues combined(const RunValues& later) const {
+    Port ports[2 * count];
+#pragma unroll
+    for (int i = 0; i < count; ++i) ports[i] = at[i], ports[count + i] = later.at[i];
+    Effects none;
+    RunCombiningCode::run(ports, nullptr, none, true);
+    RunValues both;
+#pragma unroll
+    for (int i = 0; i < count; ++i) both.at[i] = ports[i];
+    return both;
+  }
+};
+
+template <class Operands = EpilogueOperands>
 class Epilogue;
 
 template <int... id>
 class Epilogue<Ids<id...>> : OperandIterator<id>... {
-  static constexpr int rounds = Subtile::accumulators_per_thread / (lanes * steps);
+  /// The run stores are the last of the epilogue's operands.
+  static constexpr int first_run_port = sizeof...(id) - run_store_count;
 
  public:
-  /// `origin` is the first subtile's position in the result.
-  FW_INLINE Epilogue(const Arguments& arguments, Coord origin)
-      : OperandIterator<id>(arguments)..., arguments_(arguments), origin_(origin) {
-    (OperandIterator<id>::load_next(start_of(0, origin)), ...);
+  /// `first` is this thread's first position in the first round.
+  FW_INLINE Epilogue(const Arguments& arguments, Coord first)
+      : OperandIterator<id>(arguments)..., arguments_(arguments) {
+    (OperandIterator<id>::load_next(first), ...);
   }
 
-  /// Runs on a subtile that is full, and moves on to the one at `next_origin`.
-  FW_INLINE void run(Subtile& subtile, Coord next_origin) {
-#pragma unroll 1
-    for (int round = 0; round < rounds; ++round) {
-      const bool is_last = round == rounds - 1;
-      const Coord next = start_of((round + 1) % rounds, is_last ? next_origin : origin_);
-      (OperandIterator<id>::begin_round(), ...);
-      (OperandIterator<id>::load_next(next), ...);
+  FW_INLINE void begin_round(Coord first, Coord next) {
+    (OperandIterator<id>::begin_round(first), ...);
+    (OperandIterator<id>::load_next(next), ...);
+  }
 
-      u32 accumulators[steps][lanes];
-      Coord own = start_of(round, {});
+  /// With run stores, every thread of the warp must call it.
+  FW_INLINE void take_steps(const SumVector (&sums)[steps], Coord coord) {
 #pragma unroll
-      for (int step = 0; step < steps; ++step, own.row += step_rows)
-        subtile.read(accumulators[step], own);
-      if (is_last) subtile.release();
-      take_steps(accumulators, start_of(round, origin_));
+    for (int step = 0; step < steps; ++step, coord.row += step_rows) {
+      Effects effects;
+      if constexpr (run_store_count > 0) {
+        reduce_run(sums[step], step, coord, effects);
+      } else {
+#pragma unroll
+        for (int lane = 0; lane < lanes; ++lane) {
+          Port ports[port_count];
+          run(sums[step], step, lane, ports, effects, is_in_bounds(coord, 0));
+          (OperandIterator<id>::at(step).from_ports(lane, ports), ...);
+        }
+        if (is_in_bounds(coord, 0)) (OperandIterator<id>::store(step, coord), ...);
+      }
     }
-    origin_ = next_origin;
   }
 
  private:
-  /// This thread's first position in a round.
-  static FW_INLINE Coord start_of(u32 round, Coord origin) {
-    const u32 thread = threadIdx.x % 32, rows_done = round * steps * step_rows;
-    return {origin.batch, origin.row + rows_done % Subtile::rows + thread / threads_across,
-            origin.column +
-                (rows_done / Subtile::rows * threads_across + thread % threads_across) * lanes};
+  FW_INLINE bool is_in_bounds(Coord coord, int lane) const {
+    return coord.row < u32(arguments_.rows) && coord.column + lane < u32(arguments_.columns);
   }
 
-  FW_INLINE void take_steps(const u32 (&accumulators)[steps][lanes], Coord coord) {
+  FW_INLINE void run(const SumVector& sums, int step, int lane, Port* ports, Effects& effects,
+                     bool in_bounds) {
 #pragma unroll
-    for (int step = 0; step < steps; ++step, coord.row += step_rows) {
-      const bool in_bounds =
-          coord.row < u32(arguments_.rows) && coord.column < u32(arguments_.columns);
-      Effects effects;
+    for (int i = 0; i < sum_count; ++i) ports[result_port + i] = sums[i][lane];
+    (OperandIterator<id>::at(step).to_ports(lane, ports), ...);
+    EpilogueCode::run(ports, arguments_.scalars, effects, in_bounds);
+  }
+
+  /// The pairwise tree of `count` lanes. Unless `is_whole`, some may be past the edge.
+  template <int first, int count, bool is_whole>
+  FW_INLINE RunValues reduce_lanes(const SumVector& sums, int step, Coord coord, Effects& effects) {
+    if constexpr (count > 1) {
+      return reduce_lanes<first, count / 2, is_whole>(sums, step, coord, effects)
+          .combined(
+              reduce_lanes<first + count / 2, count / 2, is_whole>(sums, step, coord, effects));
+    } else {
+      const bool in_bounds = is_in_bounds(coord, is_whole ? 0 : first);
+      Port ports[port_count];
+      run(sums, step, first, ports, effects, in_bounds);
+      RunValues values;
 #pragma unroll
-      for (int lane = 0; lane < lanes; ++lane) {
-        Port ports[port_count + 1];
-        ports[port_count] = accumulators[step][lane];
-        (OperandIterator<id>::at(step).to_ports(lane, ports), ...);
-        Code::run(ports, arguments_.scalars, effects, in_bounds);
-        (OperandIterator<id>::at(step).from_ports(lane, ports), ...);
-      }
-      if (in_bounds) (OperandIterator<id>::store(step, coord), ...);
+      for (int i = 0; i < run_store_count; ++i)
+        values.at[i] = is_whole || in_bounds ? ports[first_run_port + i] : run_identity(i);
+      return values;
     }
   }
 
+  FW_INLINE void reduce_run(const SumVector& sums, int step, Coord coord, Effects& effects) {
+    RunValues values;
+    if (is_in_bounds(coord, lanes - 1)) {
+      values = reduce_lanes<0, lanes, true>(sums, step, coord, effects);
+    } else if (is_ragged && is_in_bounds(coord, 0)) {
+      values = reduce_lanes<0, lanes, false>(sums, step, coord, effects);
+    } else {
+#pragma unroll
+      for (int i = 0; i < run_store_count; ++i) values.at[i] = run_identity(i);
+    }
+#pragma unroll
+    for (int distance = 1; distance < run_length / lanes; distance *= 2) {
+      RunValues later;
+#pragma unroll
+      for (int i = 0; i < run_store_count; ++i)
+        later.at[i] = __shfl_down_sync(~0U, values.at[i], distance);
+      values = values.combined(later);
+    }
+    if (coord.column % run_length != 0 || !is_in_bounds(coord, 0)) return;
+    Port ports[port_count];
+#pragma unroll
+    for (int i = 0; i < run_store_count; ++i) ports[first_run_port + i] = values.at[i];
+    (OperandIterator<id>::at(step).from_ports(0, ports), ...);
+    (OperandIterator<id>::store(step, coord), ...);
+  }
+
   const Arguments& arguments_;
-  Coord origin_;
 };
+
+/// The total of `count` vectors of sums, in order. `vector_at(i, factor)` is where they lie.
+template <class VectorAt>
+FW_INLINE void add_in_order(SumVector& total, u32 count, VectorAt vector_at) {
+  Sum sums[sum_count][lanes] = {};
+#pragma unroll 8
+  for (u32 i = 0; i < count; ++i) {
+#pragma unroll
+    for (int factor = 0; factor < sum_count; ++factor) {
+      const Sums<lanes> vector = *reinterpret_cast<const Sums<lanes>*>(vector_at(i, factor));
+#pragma unroll
+      for (int lane = 0; lane < lanes; ++lane) sums[factor][lane] += vector.at[lane];
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < sum_count * lanes; ++i)
+    total[i / lanes][i % lanes] = bit_cast<SumBits>(sums[i / lanes][i % lanes]);
+}
+
+/// The second launch of a split product adds the chunks' sums, and runs the epilogue.
+FW_INLINE void finish_split(const Arguments& arguments) {
+  if constexpr (is_split) {
+    const u32 across = (u32(arguments.columns) + lanes - 1) / lanes, rows = arguments.rows;
+    const u32 chunks = (u32(arguments.k) + chunk_length - 1) / chunk_length;
+    // Warps take turns among the blocks, so that a small result spreads over the chip.
+    const u32 first = (threadIdx.x / 32 * gridDim.x + blockIdx.x) * 32 + threadIdx.x % 32;
+    grid_dependency_sync();
+    for (u32 i = first; i < u32(arguments.batches) * rows * across; i += gridDim.x * blockDim.x) {
+      const Coord coord{i / across / rows, i / across % rows, i % across * lanes};
+      Epilogue<> epilogue(arguments, coord);
+      SumVector sums[steps];
+      add_in_order(sums[0], chunks, [&](u32 chunk, u32 factor) {
+        return partial_sum_at(arguments, chunk, factor, coord);
+      });
+      epilogue.begin_round(coord, coord);
+      epilogue.take_steps(sums, coord);
+    }
+  }
+}

@@ -36,36 +36,38 @@ struct alignas(64) TensorMap {
 };
 
 /// 64 lines of 128 bytes, swizzled as TMA writes them and wgmma reads them.
-struct alignas(1024) Box {
-  static constexpr int lines = 64;
-  static constexpr int line_bytes = 128;
+struct Box {
+  static constexpr int lines = 64, line_bytes = 128, bytes = lines * line_bytes;
   /// One instruction takes a quarter of a box's K.
   static constexpr int slices = 4;
-
-  char bytes[lines][line_bytes];
 };
 
 /// How the tensor cores address a box: in units of 16 bytes, within its own block.
 struct BoxDescriptor {
   u32 start;
 
-  static FW_INLINE BoxDescriptor of(const Box& box) {
-    return {(shared_address(&box) & 0x3FFFF) / 16};
+  static FW_INLINE BoxDescriptor of(const char* box) {
+    return {(shared_address(box) & 0x3FFFF) / 16};
   }
-  FW_INLINE BoxDescriptor operator+(u32 boxes) const {
-    return {start + boxes * u32(sizeof(Box) / 16)};
+  FW_INLINE BoxDescriptor after(u32 count, u32 bytes) const {
+    return {start + count * (bytes / 16)};
   }
 
   /// The descriptor of a slice of this box, and of the boxes after it.
   template <bool is_k_major>
   FW_INLINE u64 describe(int slice) const {
     constexpr u32 swizzled = 1U << 30, to_next_8_lines = 8 * Box::line_bytes / 16;
-    constexpr u32 to_next_box = sizeof(Box) / 16;
-    constexpr u32 to_next_slice = (is_k_major ? Box::line_bytes : sizeof(Box)) / Box::slices / 16;
+    constexpr u32 to_next_box = Box::bytes / 16;
+    constexpr u32 to_next_slice = (is_k_major ? Box::line_bytes : Box::bytes) / Box::slices / 16;
     return join_halves(start + (to_next_box << 16), swizzled | to_next_8_lines) +
            slice * to_next_slice;
   }
 };
+
+/// Lets the tensor cores read what this thread has stored to shared memory.
+FW_INLINE void fence_for_async_proxy() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
 
 FW_INLINE void warpgroup_arrive() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 FW_INLINE void warpgroup_commit_batch() {
@@ -86,12 +88,12 @@ FW_INLINE void warpgroup_fence_operand(i32& accumulator) {
   asm volatile("" : "+r"(accumulator)::"memory");
 }
 
-/// Gives up registers, or waits for those that other warpgroups give up. A thread can name 255.
+/// Gives up registers, or waits for those that other warpgroups give up.
 template <int held, int wanted>
 FW_INLINE void set_registers() {
   if constexpr (wanted < held) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(wanted));
-  } else {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(wanted < 248 ? wanted : 248));
+  } else if constexpr (wanted > held) {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(wanted));
   }
 }

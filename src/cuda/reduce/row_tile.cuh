@@ -104,7 +104,7 @@ class OperandTile {
   }
 
   FW_INLINE void prefetch() const {
-    if (operands[id].is_prefetched) asm volatile("prefetch.global.L2 [%0];" ::"l"(start_));
+    if (operands[id].is_prefetched) prefetch_to_l2(start_);
   }
 
   FW_INLINE void store(int step, Index left) {

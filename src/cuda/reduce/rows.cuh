@@ -152,7 +152,7 @@ class RowThread {
 #pragma unroll
     for (int lane = 0; lane < row_lanes; ++lane) {
       (tiles.at(0).to_ports(lane, ports_[lane]), ...);
-      Code::run(ports_[lane], arguments_.scalars, effects, in_bounds_);
+      Code::run(ports_[lane], arguments_.scalars, effects, in_bounds_, lane);
       (tiles.at(0).from_ports(lane, ports_[lane]), ...);
     }
     (tiles.store(0, lanes), ...);

@@ -48,6 +48,7 @@ struct Driver {
   FUSEWISE_IMPORT(cuModuleLoadData);
   FUSEWISE_IMPORT(cuModuleUnload);
   FUSEWISE_IMPORT(cuStreamCreate);
+  FUSEWISE_IMPORT(cuStreamDestroy);
   FUSEWISE_IMPORT(cuStreamGetCtx);
   FUSEWISE_IMPORT(cuStreamGetId);
   FUSEWISE_IMPORT(cuStreamIsCapturing);

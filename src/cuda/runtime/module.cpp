@@ -31,10 +31,7 @@ void Module::launch(std::int64_t blocks, std::span<const std::uint64_t> argument
     fail<ValueError>("cuda: {} thread blocks are more than one launch holds. Evaluate in slices.",
                      blocks);
   }
-  std::array<const void*, 3> parameters{arguments.data()};
-  for (std::size_t i = 0; i < options.tensor_maps.size(); ++i) {
-    parameters.at(1 + i) = &options.tensor_maps[i];
-  }
+  std::array<const void*, 2> parameters{arguments.data(), options.tensor_maps.data()};
   if (options.shared_bytes > 0) {
     std::call_once(shared_limit_raised_, [&] {
       int fixed = 0;

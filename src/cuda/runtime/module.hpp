@@ -11,7 +11,7 @@ struct LaunchOptions {
   int threads = block_threads;
   /// Dynamic.
   int shared_bytes = 0;
-  /// Up to two more parameters.
+  /// If there are any, they are the second parameter.
   std::span<const CUtensorMap> tensor_maps = {};
 };
 

@@ -64,7 +64,7 @@ std::array<TermId, 2> add_address(Builder& builder, Handle group, Handle vertex,
   Kernel& kernel = builder.sequence.kernels[group];
   const Layout offsets = operand.offsets();
   const TermId offset = builder.add_index(
-      group, builder.locate(map, View::broadcast(offsets.shape, shape).of(offsets)));
+      group, builder.locate(group, map, View::broadcast(offsets.shape, shape).of(offsets)));
   const Node& node = builder.partition.dag.node(vertex);
   if (!is_complex(node.dtype) && indexes_rows(operand, node.inputs[0].shape())) {
     Operand& added = kernel.loop.operands.back();
@@ -145,7 +145,8 @@ bool scatter_in_place(Partition& partition, Handle vertex, Place target) {
     target.layout = *layout;
     vertex = dag.input(vertex, 0);
   }
-  if (!stored || dag.address_of({target.position, target.layout}) != dag.address_of(*stored) ||
+  if (!stored ||
+      dag.address_of({target.position, target.dtype, target.layout}) != dag.address_of(*stored) ||
       !same_strides(target.layout.shape, target.layout.strides, stored->layout.strides)) {
     return false;
   }

@@ -1,36 +1,35 @@
+// Where a product's inputs come from, and which kernel gets its sums.
+
+#include "core/fail.hpp"
 #include "fuse/rules.hpp"
 
 namespace fusewise::fuse {
 namespace {
 
-Layout transposed(Layout layout) {
-  for (Dims* dims : {&layout.shape, &layout.strides})
-    std::swap((*dims)[dims->size() - 2], dims->back());
-  return layout;
-}
+using Contraction = Partition::Contraction;
 
-/// Turns a matrix's own axes into (batches..., rows or columns, K), and back.
-Layout k_last(const Layout& layout, Side side) {
-  return side == Side::left ? layout : transposed(layout);
-}
+constexpr std::size_t position_of(Side side) { return static_cast<std::size_t>(side); }
 
-/// Reads the matrix in place if it has the format, and otherwise from a copy.
-Place provide_matrix(Partition& partition, Handle product, Side side, const MatrixFormat& format,
-                     int level) {
-  const Dag& dag = partition.dag;
-  const Handle vertex = dag.input(product, static_cast<std::size_t>(side));
-  const Shape& shape = dag.node(vertex).shape;
-  const DType dtype = format.dtypes[side];
-  bool is_row_major = true;
-  if (const std::optional<Stored> stored = dag.find_stored(vertex)) {
-    const Layout& layout = stored->layout;
-    if (dag.node(vertex).dtype == dtype &&
-        has_format(k_last(layout, side), dag.address_of(*stored), traits(dtype).bits, format)) {
-      return {false, stored->buffer, dtype, layout};
-    }
-    // A copy in the same order is the cheapest.
-    is_row_major = std::abs(layout.strides.back()) <= std::abs(transposed(layout).strides.back());
+Arithmetic arithmetic_of(const Node& node, Precision precision) {
+  const Arithmetic arithmetic{{{node.inputs[0].dtype(), node.inputs[1].dtype()}},
+                              node.as<Node::Matmul>()->options,
+                              precision,
+                              node.inputs.size() > sides.size()};
+  const MatmulOptions& options = arithmetic.options;
+  if (precision == Precision::portable && (options.tf32 || options.path == MatmulPath::library)) {
+    fail<ValueError>("matmul: {} gives other bits on each device, so it cannot be portable.",
+                     options.tf32 ? "tf32" : "the library path");
   }
+  return arithmetic;
+}
+
+Place provide_copy(Partition& partition, Handle vertex, Side side, const MatrixFormat& format,
+                   int level) {
+  const Shape& shape = partition.dag.node(vertex).shape;
+  const DType dtype = format.dtypes[side];
+  // A copy in the same order is the cheapest.
+  const Strides order = partition.temporary_strides(vertex, shape);
+  bool is_row_major = std::abs(order.back()) <= std::abs(order[order.size() - 2]);
   // A vector is one line, since each line is padded.
   if (shape.back() == 1) is_row_major = false;
   if (shape[shape.size() - 2] == 1) is_row_major = true;
@@ -45,17 +44,65 @@ Place provide_matrix(Partition& partition, Handle product, Side side, const Matr
                                 level);
 }
 
-/// A matrix's layout in the loop over (batches..., rows, columns, K) of a product.
-Layout in_loop(const Layout& matrix, Side side, const Shape& extents) {
-  const Layout own = k_last(matrix, side);
-  const std::size_t batch_rank = own.shape.size() - 2, rows = extents.size() - 3;
-  Layout layout{extents, Strides::filled(extents.size(), 0), own.offset};
-  for (std::size_t axis = 0; axis < batch_rank; ++axis) {
-    if (own.shape[axis] != 1) layout.strides[rows - batch_rank + axis] = own.strides[axis];
+/// What follows a product or a reduction is better stored by the kernel of that.
+bool suits_prologue(const Dag& dag, Handle vertex) {
+  constexpr int max_cost = 128;
+  const Facts& facts = dag.facts(vertex);
+  return facts.product == none && facts.reduction == none && facts.cost <= max_cost;
+}
+
+/// It is read in place if it has the format. Otherwise it gets a prologue, or failing that a copy.
+void add_input(Partition& partition, Contraction& contraction, Handle product, Side side) {
+  const Dag& dag = partition.dag;
+  const MatrixFormat& format = contraction.product.format;
+  const Handle vertex = dag.input(product, position_of(side));
+  const int level = partition.groups[contraction.group].level;
+  const std::optional<Stored> stored = dag.find_stored(vertex);
+  std::variant<Place, Handle> source;
+  if (stored && stored->dtype == format.dtypes[side] &&
+      has_format(k_last(stored->layout, side), dag.address_of(*stored), bit_width(stored->dtype),
+                 format)) {
+    source = Place{false, stored->buffer, stored->dtype, stored->layout};
+  } else if (!format.is_for_library && suits_prologue(dag, vertex) &&
+             (dag.obstacles[product].copied_inputs >> position_of(side) & 1) == 0) {
+    const Handle group = append(partition.groups, {.level = level,
+                                                   .shape = dag.node(vertex).shape,
+                                                   .has_met_product = true,
+                                                   .prologue_of = side});
+    source = partition.find_use(vertex, group, none);
+  } else {
+    source = provide_copy(partition, vertex, side, format, level);
   }
-  layout.strides[rows + static_cast<std::size_t>(side)] = own.strides[batch_rank];
-  layout.strides.back() = own.strides.back();
-  return layout;
+  contraction.inputs.push_back({product, side, source});
+}
+
+Place provide_scales(Partition& partition, Handle vertex, int level) {
+  if (const std::optional<Stored> stored = partition.dag.find_stored(vertex))
+    return {false, stored->buffer, stored->dtype, stored->layout};
+  const Shape& shape = partition.dag.node(vertex).shape;
+  return partition.provide_copy(vertex, float32, shape, {shape, row_major_strides(shape)}, level);
+}
+
+/// The side on which a product differs from the one that a group has, if it shares the other.
+std::optional<Side> find_own_side(const Partition& partition, const Group& group, Handle vertex) {
+  const Dag& dag = partition.dag;
+  const Contraction& contraction = partition.contractions[group.product];
+  const Handle first = contraction.vertices.front();
+  const auto key_of = [&](Handle product) {
+    Key key;
+    add_attributes(dag.node(product), key);
+    for (const Expr& input : dag.node(product).inputs) key.add(input.dtype());
+    return std::string(key.bytes());
+  };
+  if (contraction.vertices.size() > 1 || group.run_axis != none || !contraction.scales.empty() ||
+      contraction.product.format.is_for_library || key_of(first) != key_of(vertex)) {
+    return std::nullopt;
+  }
+  for (const Side side : sides) {
+    if (dag.input(first, position_of(side)) == dag.input(vertex, position_of(side)))
+      return opposite(side);
+  }
+  return std::nullopt;
 }
 
 class MatmulRules final : public Rules {
@@ -66,28 +113,38 @@ class MatmulRules final : public Rules {
 
   /// Its only use becomes its epilogue. Otherwise it gets a kernel that only stores the sums.
   void place(Partition& partition, Handle vertex) const override {
-    const Node& node = partition.dag.node(vertex);
-    const MatrixFormat format = partition.dag.request.backend.matrix_format(
-        {{node.inputs[0].dtype(), node.inputs[1].dtype()}}, node.inputs[0].shape().back(),
-        node.shape.back(), node.as<Node::Matmul>()->options);
+    const Dag& dag = partition.dag;
+    const Node& node = dag.node(vertex);
+    const Arithmetic arithmetic = arithmetic_of(node, dag.request.precision);
     std::vector<Group>& groups = partition.groups;
     Handle group = partition.uses[partition.uses_of[vertex].front()].group;
     // A group that was refused one product tries no other, which bounds the attempts.
-    const bool is_epilogue =
-        has_one_use(partition, vertex) && !std::exchange(groups[group].has_met_product, true) &&
-        !partition.dag.obstacles[vertex].must_store && !groups[group].has_rows() &&
-        kind_of(format.sums()) == kind_of(node.dtype);
-    if (!is_epilogue) {
-      const Place target = partition.add_temporary(vertex, format.sums(), node.shape);
-      group = append(groups, {partition.temporaries.back().written_at_level, node.shape});
+    const bool is_only_use = has_one_use(partition, vertex);
+    const bool is_first = is_only_use && !std::exchange(groups[group].has_met_product, true);
+    const bool may_fuse =
+        is_only_use && !dag.obstacles[vertex].must_store && !groups[group].has_rows();
+    if (may_fuse && groups[group].product != none) {
+      if (const std::optional<Side> side = find_own_side(partition, groups[group], vertex)) {
+        Contraction& contraction = partition.contractions[groups[group].product];
+        contraction.vertices.push_back(vertex);
+        return add_input(partition, contraction, vertex, *side);
+      }
+    }
+    if (!may_fuse || !is_first) {
+      const Place target = partition.add_temporary(vertex, arithmetic.sums(), node.shape);
+      group = append(groups, {.level = partition.temporaries.back().written_at_level,
+                              .shape = node.shape,
+                              .has_met_product = true});
       partition.add_store(vertex, group, none, target);
     }
-    const auto matrix = [&](Side side) {
-      return provide_matrix(partition, vertex, side, format, groups[group].level);
-    };
-    groups[group].product =
-        append(partition.contractions,
-               {vertex, group, format, {{matrix(Side::left), matrix(Side::right)}}});
+
+    const MatrixFormat format = dag.request.backend.matrix_format(
+        arithmetic, node.inputs[0].shape().back(), node.shape.back());
+    groups[group].product = append(partition.contractions, {group, {arithmetic, format}, {vertex}});
+    Contraction& contraction = partition.contractions.back();
+    for (const Side side : sides) add_input(partition, contraction, vertex, side);
+    for (const Handle scales : dag.request.graph.inputs(vertex).subspan(sides.size()))
+      contraction.scales.push_back(provide_scales(partition, scales, groups[group].level));
   }
 
   /// The sums remain an operand of the epilogue.
@@ -98,53 +155,56 @@ class MatmulRules final : public Rules {
   TermId build(Builder& builder, Handle vertex, const Use& use) const override {
     const Partition& partition = builder.partition;
     const Shape& shape = partition.dag.node(vertex).shape;
-    const DType dtype = partition.contractions[partition.groups[use.group].product].format.sums();
-    const TermId term = builder.add_term(use.group, {Formula::Kind::product, dtype});
-    builder.sums[use.group] = {term, builder.locate(use.map, {shape, row_major_strides(shape)})};
+    const Contraction& contraction = partition.contractions[partition.groups[use.group].product];
+    const std::uint32_t position = vertex == contraction.vertices.front() ? 0 : 1;
+    const TermId term = builder.add_term(
+        use.group, {Formula::Kind::product, contraction.product.arithmetic.sums(), 0, position});
+    builder.sums[vertex] = {term,
+                            builder.locate(use.group, use.map, {shape, row_major_strides(shape)})};
     return term;
   }
+};
+
+/// It is a store of its product's epilogue, for each value of the reducer's tuple.
+class ReduceRunsRules final : public Rules {
+  Facts analyze(const Dag& /*dag*/, Handle /*vertex*/) const override { return {}; }
+
+  std::vector<DType> result_dtypes(const Node& node) const override {
+    return rules_for(Node::Reduce{}).result_dtypes(node);
+  }
+
+  void place(Partition& partition, Handle vertex) const override {
+    const Dag& dag = partition.dag;
+    const Node& node = dag.node(vertex);
+    const auto [reducer, axis] = *node.as<Node::ReduceRuns>();
+    // With the runs outermost, the results of a tile's rows are neighbours.
+    Layout order{node.shape, row_major_strides(node.shape)};
+    order.strides[axis] = max_size;
+    const Layout each_element{node.inputs[0].shape(), dense_strides_like(order)};
+
+    Handle group = none;
+    for (std::size_t i = 0; const DType dtype : result_dtypes(node)) {
+      Place target = partition.add_temporary(vertex, dtype, node.shape);
+      partition.temporaries.back().strides = each_element.strides;
+      target.layout = each_element;
+      if (group == none) {
+        group = partition.join_group({.level = partition.temporaries.back().written_at_level,
+                                      .shape = each_element.shape,
+                                      .follows = dag.facts(dag.input(vertex, 0)).product,
+                                      .run_axis = static_cast<int>(axis)});
+      }
+      partition.add_store(dag.input(vertex, i), group, none, target, i);
+      partition.stores.back().run_reducer = reducer;
+      ++i;
+    }
+  }
+
+  TermId build(Builder&, Handle, const Use&) const override { std::terminate(); }
 };
 
 }  // namespace
 
 const Rules& rules_for(const Node::Matmul& /*kind*/) { return instance<MatmulRules>; }
-
-// The kernel becomes the epilogue of its product, if the back end takes it.
-void build_contraction(Builder& builder, const Partition::Contraction& contraction) {
-  const auto& [vertex, group, format, matrices] = contraction;
-  const Node& node = builder.partition.dag.node(vertex);
-  const auto& [term, sums] = builder.sums.at(group);
-  Kernel& kernel = builder.sequence.kernels[group];
-  Loop& loop = kernel.loop;
-  // Where strides could not follow a reshape, the next attempt has other kernels.
-  const auto is_located = [&](const Operand& operand) {
-    return operand.strides.size() == loop.rank();
-  };
-  if (sums.shape != loop.extents || !std::ranges::all_of(loop.operands, is_located)) return;
-  if (!align_with_product(loop, sums, node.shape, node.inputs[0].shape().back()))
-    return builder.must_store(vertex);
-
-  kernel.formula.terms[term].position = static_cast<std::uint32_t>(loop.operands.size());
-  for (const Side side : sides) {
-    Place matrix = matrices[side];
-    matrix.layout = in_loop(matrix.layout, side, loop.extents);
-    loop.operands.push_back(builder.operand_of(Role::matrix, matrix, vertex));
-  }
-  Product& product = kernel.product.emplace(Product{node.as<Node::Matmul>()->options, format,
-                                                    kernel.formula.as_epilogue(),
-                                                    kernel.formula.terms.back().dtype});
-  simplify_product(loop, product);
-
-  const std::optional<ProductNeeds> needs =
-      builder.partition.dag.request.backend.needs_of(loop, product);
-  if (!needs) return builder.must_store(vertex);
-  if (needs->workspace_bytes == 0) return;
-  loop.operands.push_back({.role = Role::workspace,
-                           .bits = 8,
-                           .address = 8 * builder.sequence.workspace_offset,
-                           .strides = Strides::filled(loop.rank(), 0),
-                           .buffer = scratch_buffer});
-  builder.sequence.reserve_workspace(needs->workspace_bytes);
-}
+const Rules& rules_for(const Node::ReduceRuns& /*kind*/) { return instance<ReduceRunsRules>; }
 
 }  // namespace fusewise::fuse

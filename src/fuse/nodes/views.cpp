@@ -16,7 +16,32 @@ class ViewRules : public Rules {
   }
 };
 
+/// The layout of a view's source in `target`, if the view only permutes its axes.
+std::optional<Layout> unpermuted(const View& view, const Shape& source, const Layout& target) {
+  if (target.shape != view.shape || element_count(view.shape) != element_count(source)) return {};
+  Layout layout{source, Strides::filled(source.size(), 0), target.offset};
+  for (std::size_t axis = 0; axis < source.size(); ++axis) {
+    const auto [start, step, followed] = view.sources[axis];
+    if (source[axis] == 1) continue;
+    if (step != 1 || view.shape[followed] != source[axis]) return {};
+    layout.strides[axis] = target.strides[followed];
+  }
+  return layout;
+}
+
 class AffineViewRules final : public ViewRules {
+  /// A reshape beneath it then gets the target too, and need not be stored on its own.
+  void write(Partition& partition, Handle vertex, const Place& target, int level) const override {
+    const Node &node = partition.dag.node(vertex), &source = node_of(node.inputs[0]);
+    const std::optional<Layout> layout =
+        target.is_temporary && source.as<Node::Reshape>() != nullptr
+            ? unpermuted(*node.as_view(), source.shape, target.layout)
+            : std::nullopt;
+    if (!layout) return Rules::write(partition, vertex, target, level);
+    partition.request_write(partition.dag.input(vertex, 0),
+                            {true, target.position, target.dtype, *layout}, level);
+  }
+
   bool fits(const Partition&, Handle, const Use&) const override { return true; }
 
   Handle map_to_source(Partition& partition, Handle vertex, Handle map) const override {

@@ -1,16 +1,17 @@
-// Matrix products by cuBLASLt. It is column-major, so it is asked for the transposed product, whose
-// first operand is our B.
+// cuBLASLt is column-major, so it is asked for the transposed product, whose first operand is our
+// B.
+
+#include "cuda/contract/cublas.hpp"
 
 #include <cublasLt.h>
 
 #include <algorithm>
-#include <complex>
 #include <map>
 #include <mutex>
 #include <numeric>
 
 #include "core/dtype_traits.hpp"
-#include "cuda/contract/matmul.hpp"
+#include "cuda/contract/product_skeleton.hpp"
 #include "cuda/runtime/streams.hpp"
 
 namespace fusewise::gpu {
@@ -62,10 +63,9 @@ cublasLtHandle_t library_handle(int gpu_index) {
 }
 
 cudaDataType cuda_type(DType dtype) {
-  static const std::map<DType, cudaDataType> types{
-      {int8, CUDA_R_8I},       {int32, CUDA_R_32I},     {float16, CUDA_R_16F},
-      {bfloat16, CUDA_R_16BF}, {float32, CUDA_R_32F},   {float64, CUDA_R_64F},
-      {complex64, CUDA_C_32F}, {complex128, CUDA_C_64F}};
+  static const std::map<DType, cudaDataType> types{{int8, CUDA_R_8I},     {int32, CUDA_R_32I},
+                                                   {float16, CUDA_R_16F}, {bfloat16, CUDA_R_16BF},
+                                                   {float32, CUDA_R_32F}, {float64, CUDA_R_64F}};
   return types.at(dtype);
 }
 
@@ -95,12 +95,37 @@ std::int64_t alignment_of(ProductLoop parts, const kernel::Operand& operand) {
 }
 
 Matrices operand_matrices(ProductLoop parts, Side side) {
-  const kernel::Operand& operand = parts.operand(side);
-  const kernel::Matrix matrix = parts.matrix_of(side);
-  Matrices matrices{parts.k(), parts.loop.extents[parts.axis_of(side)], matrix.pitch,
-                    operand.strides[parts.batch_axis()], alignment_of(parts, operand)};
+  const kernel::Operand& operand = parts.operand(parts.factor(side));
+  const kernel::Matrix matrix = parts.matrix_of(parts.factor(side));
+  Matrices matrices{parts.k(), parts.lines(side), matrix.pitch, operand.strides[parts.batch_axis()],
+                    alignment_of(parts, operand)};
   if (!matrix.is_row_major) std::swap(matrices.rows, matrices.columns);
   return matrices;
+}
+
+/// Absent unless the store is row-major.
+std::optional<Matrices> result_matrices(ProductLoop parts) {
+  const kernel::Operand& store = parts.loop.operands[parts.position_of(Role::store)];
+  const kernel::Axis rows{parts.rows(), store.strides[parts.row_axis()]};
+  const std::optional<std::int64_t> pitch =
+      kernel::pitch_of(rows, {parts.columns(), store.strides[parts.column_axis()]});
+  const std::int64_t batch_stride = store.strides[parts.batch_axis()];
+  if (!pitch || batch_stride < 0) return std::nullopt;
+  return Matrices{parts.columns(), parts.rows(), *pitch, batch_stride, alignment_of(parts, store)};
+}
+
+/// Enough for the partial sums of a small result; NVIDIA recommends the upper limit for Hopper.
+std::int64_t choose_workspace_bytes(ProductLoop parts) {
+  constexpr std::int64_t mebibyte = 1 << 20, bytes_per_sum = 128;
+  const std::int64_t sums = std::min(parts.batches() * parts.rows() * parts.columns(), mebibyte);
+  // With the workspace for it, the library would split K even where memory is the limit, and whole
+  // tiles fill the chip. The partial sums then cost an H100 a fifth more time.
+  constexpr std::int64_t tile_sums = 64 * 64, tiles_to_fill = 128;
+  const bool stays_whole = bit_width(parts.product.format.dtypes.front()) == 16 &&
+                           sums >= tiles_to_fill * tile_sums &&
+                           std::min(parts.rows(), parts.columns()) <= 128;
+  const std::int64_t wanted = stays_whole ? 0 : round_up(bytes_per_sum * sums, mebibyte);
+  return std::clamp(wanted, mebibyte, 32 * mebibyte);
 }
 
 enum class Addend : std::uint8_t {
@@ -128,7 +153,7 @@ struct Problem {
 
   cublasComputeType_t compute_type() const {
     if (sums == int32) return CUBLAS_COMPUTE_32I;
-    if (real_dtype(sums) == float64) return CUBLAS_COMPUTE_64F;
+    if (sums == float64) return CUBLAS_COMPUTE_64F;
     return tf32 && input_dtype == sums ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
   }
 };
@@ -151,11 +176,11 @@ class Algorithm final : public kernel::Code {
     cublasLtMatmulDescOpaque_t operation;
     describe(operation, bias);
     static constexpr std::int32_t integer_one = 1;
-    static constexpr std::complex<float> single_one = 1;
-    static constexpr std::complex<double> double_one = 1, zero = 0;
+    static constexpr float single_one = 1;
+    static constexpr double double_one = 1, zero = 0;
     const void* one = &integer_one;
-    if (real_dtype(problem_.sums) == float32) one = &single_one;
-    if (real_dtype(problem_.sums) == float64) one = &double_one;
+    if (problem_.sums == float32) one = &single_one;
+    if (problem_.sums == float64) one = &double_one;
 
     const auto pointer = [](std::uint64_t address) { return reinterpret_cast<void*>(address); };
     const bool adds_matrix = problem_.addend == Addend::matrix;
@@ -221,110 +246,101 @@ class Algorithm final : public kernel::Code {
 
 class CublasCall final : public kernel::LibraryCall {
  public:
-  CublasCall(kernel::Loop planned, const kernel::Product& product, int gpu_index,
-             std::string_view reason)
-      : LibraryCall(std::move(planned)), gpu_index_(gpu_index), reason_(reason) {
-    const ProductLoop parts{loop()};
-    const kernel::LibraryResult result = *library_result(parts, product);
+  CublasCall(kernel::Loop planned, const kernel::Product& product, int gpu_index)
+      : LibraryCall(std::move(planned)), product_(product), gpu_index_(gpu_index) {
+    const ProductLoop parts{loop(), product_};
     problem_ = {.first = operand_matrices(parts, Side::right),
                 .second = operand_matrices(parts, Side::left),
-                .result = {parts.columns(), parts.rows(), result.pitch, result.batch_stride,
-                           alignment_of(parts, loop().operands[parts.position_of(Role::store)])},
+                .result = result_matrices(parts).value(),
                 .batches = parts.batches(),
-                .workspace_bytes = cublas_workspace_bytes(loop()) - workspace_alignment,
+                .workspace_bytes = choose_workspace_bytes(parts),
                 .input_dtype = product.format.dtypes.front(),
-                .sums = product.format.sums(),
+                .sums = product.arithmetic.sums(),
                 .result_dtype = product.result,
-                .transposes_first = parts.matrix_of(Side::right).is_row_major,
-                .transposes_second = !parts.matrix_of(Side::left).is_row_major,
+                .transposes_first = parts.matrix_of(parts.factor(Side::right)).is_row_major,
+                .transposes_second = !parts.matrix_of(parts.factor(Side::left)).is_row_major,
                 .addend = product.epilogue != Epilogue::bias ? Addend::none
                           : parts.rows() == 1                ? Addend::matrix
                                                              : Addend::bias,
-                .tf32 = product.options.tf32};
+                .tf32 = product.arithmetic.options.tf32};
   }
 
   void add_class(Key& key) const override { key.add(problem_); }
+  std::int64_t workspace_bytes() const override {
+    return problem_.workspace_bytes + workspace_alignment;
+  }
 
   std::shared_ptr<const kernel::Code> configure() const override {
     return std::make_shared<Algorithm>(problem_, gpu_index_);
   }
 
   std::string describe() const override {
-    return fmt::format("matmul by cuBLASLt in {}{}, {}", to_string(problem_.input_dtype),
-                       problem_.compute_type() == CUBLAS_COMPUTE_32F_FAST_TF32 ? " as TF32" : "",
-                       reason_);
+    return fmt::format("matmul by cuBLASLt in {}{}", to_string(problem_.input_dtype),
+                       problem_.compute_type() == CUBLAS_COMPUTE_32F_FAST_TF32 ? " as TF32" : "");
   }
 
   void launch(const kernel::Code& code, std::span<const std::uint64_t> words,
               Stream stream) const override {
-    const ProductLoop parts{loop()};
-    for_each_outer_batch(parts, words, [&](std::span<const std::uint64_t> moved) {
-      const auto address = [&](auto which) { return moved[parts.position_of(which)]; };
+    const ProductLoop parts{loop(), product_};
+    const auto launch_batch = [&](std::span<const std::uint64_t> moved) {
       static_cast<const Algorithm&>(code).run(
-          address(Side::right), address(Side::left),
-          problem_.addend == Addend::none ? 0 : address(Role::load), address(Role::store),
-          address(Role::workspace), stream);
-    });
+          moved[parts.factor(Side::right).first_operand],
+          moved[parts.factor(Side::left).first_operand],
+          problem_.addend == Addend::none ? 0 : moved[parts.position_of(Role::load)],
+          moved[parts.position_of(Role::store)], moved.back(), stream);
+    };
+    for_each_outer_batch(parts, words, std::cref(launch_batch));
   }
 
  private:
+  kernel::Product product_;
   int gpu_index_;
-  std::string_view reason_;
   Problem problem_{};
 };
 
 /// Its kernels for unaligned operands round the sums before they add a bias.
-bool takes_bias(ProductLoop parts, const kernel::Product& product) {
+bool takes_bias(ProductLoop parts) {
   const auto is_aligned = [&](const kernel::Operand& operand, std::int64_t pitch) {
     return alignment_of(parts, operand) == best_alignment &&
            pitch * operand.bits % (8 * best_alignment) == 0;
   };
   const kernel::Operand& bias = parts.loop.operands[parts.position_of(Role::load)];
   const kernel::Operand& store = parts.loop.operands[parts.position_of(Role::store)];
-  return traits(product.result).bits <= 32 && kind_of(product.result) == Kind::floating &&
-         parts.batches() == 1 && bias.strides[parts.row_axis()] == 0 &&
-         bias.strides[parts.column_axis()] == 1 && is_aligned(bias, parts.columns()) &&
-         is_aligned(store, store.strides[parts.row_axis()]) &&
-         std::ranges::all_of(kernel::sides, [&](Side side) {
-           return is_aligned(parts.operand(side), parts.matrix_of(side).pitch);
+  const DType result = parts.product.result;
+  return traits(result).bits <= 32 && kind_of(result) == Kind::floating && parts.batches() == 1 &&
+         bias.strides[parts.row_axis()] == 0 && bias.strides[parts.column_axis()] == 1 &&
+         is_aligned(bias, parts.columns()) && is_aligned(store, store.strides[parts.row_axis()]) &&
+         std::ranges::all_of(parts.product.factors, [&](const kernel::Factor& factor) {
+           return is_aligned(parts.operand(factor), parts.matrix_of(factor).pitch);
          });
 }
 
 }  // namespace
 
-bool suits_cublas(const kernel::Loop& loop, const kernel::Product& product) {
-  const ProductLoop parts{loop};
-  if (product.epilogue == Epilogue::general) return false;
-  const DType input_dtype = product.format.dtypes.front();
-  const std::optional<kernel::LibraryResult> result = library_result(parts, product);
-  if (!result) return false;
-  if (product.epilogue == Epilogue::bias) {
-    return product.result == input_dtype && takes_bias(parts, product);
-  }
-  if (input_dtype != int8)
-    return product.result == input_dtype || product.result == product.format.sums();
-  return product.result == int32 && parts.columns() % 4 == 0 && result->pitch % 4 == 0 &&
-         alignment_of(parts, loop.operands.front()) == best_alignment;
+std::optional<kernel::MatrixFormat> cublas_format(kernel::BySide<DType> dtypes, std::int64_t k,
+                                                  std::int64_t columns) {
+  if (bit_width(dtypes.front()) > 8) return {{.dtypes = dtypes, .is_for_library = true}};
+  if (dtypes.front() != int8) return {{.dtypes = {{float16, float16}}, .is_for_library = true}};
+  if (k % 4 != 0 || columns % 4 != 0) return std::nullopt;
+  return {{dtypes, best_alignment, true, true}};
 }
 
-// Enough for the partial sums of a small result; NVIDIA recommends the upper limit for Hopper.
-std::int64_t cublas_workspace_bytes(const kernel::Loop& loop) {
-  constexpr std::int64_t mebibyte = 1 << 20, bytes_per_sum = 128;
-  const ProductLoop parts{loop};
-  const std::int64_t sums = std::min(parts.batches() * parts.rows() * parts.columns(), mebibyte);
-  // With the workspace for it, the library would split K even where memory is the limit, and whole
-  // tiles fill the chip. The partial sums then cost an H100 a fifth more time.
-  constexpr std::int64_t tile_sums = 64 * 64, tiles_to_fill = 128;
-  const bool stays_whole = parts.operand(Side::left).bits == 16 &&
-                           sums >= tiles_to_fill * tile_sums &&
-                           std::min(parts.rows(), parts.columns()) <= 128;
-  const std::int64_t wanted = stays_whole ? 0 : round_up(bytes_per_sum * sums, mebibyte);
-  return std::clamp(wanted, mebibyte, 32 * mebibyte) + workspace_alignment;
+bool suits_cublas(ProductLoop parts) {
+  const kernel::Product& product = parts.product;
+  if (product.epilogue == Epilogue::general) return false;
+  const DType input_dtype = product.format.dtypes.front();
+  const std::optional<Matrices> result = result_matrices(parts);
+  if (!result) return false;
+  if (product.epilogue == Epilogue::bias) return product.result == input_dtype && takes_bias(parts);
+  if (input_dtype != int8)
+    return product.result == input_dtype || product.result == product.arithmetic.sums();
+  return product.result == int32 && parts.columns() % 4 == 0 && result->pitch % 4 == 0 &&
+         result->alignment == best_alignment;
 }
 
 std::unique_ptr<kernel::Schedule> schedule_cublas(kernel::Loop loop, const kernel::Product& product,
-                                                  int gpu_index, const Path& path) {
-  return std::make_unique<CublasCall>(std::move(loop), product, gpu_index, path.reason);
+                                                  int gpu_index) {
+  return std::make_unique<CublasCall>(std::move(loop), product, gpu_index);
 }
 
 }  // namespace fusewise::gpu

@@ -1,0 +1,23 @@
+// Each of these adds the `CallFunction` numbered `number`.
+#pragma once
+
+#include "cpu/contract/micro_kernel.hpp"
+#include "cpu/contract/print_reading.hpp"
+
+namespace fusewise::host {
+
+void print_left_packing(LlvmText& text, std::size_t number, const MicroKernel& micro,
+                        const FactorCode& factor);
+void print_right_packing(LlvmText& text, std::size_t number, const MicroKernel& micro,
+                         const FactorCode& factor);
+/// Multiplies one packed tile of rows by the words that packing a right factor would store.
+void print_few_rows(LlvmText& text, std::size_t number, const MicroKernel& micro,
+                    const FactorCode& factor);
+
+/// Whether its packed matrices need a survey. That of `int8_quads` sets the last word of each left
+/// row. That of a kernel that `flushes` looks for tiny values on both sides.
+bool needs_survey(const MicroKernel& micro, kernel::Side side);
+/// It covers `lines` runs of `k` bytes, which start `panel_bytes` apart from `left` on.
+void print_survey(LlvmText& text, std::size_t number, const MicroKernel& micro);
+
+}  // namespace fusewise::host

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "cuda/contract/tiling.hpp"
+#include "kernel/backend.hpp"
+
+namespace fusewise::gpu {
+
+/// A stage holds this many bytes along K, in TMA boxes of so many rows or columns.
+inline constexpr int tile_k_bytes = 128, box_lines = 64;
+
+/// Of each thread. The warpgroups trade those that they were launched with.
+struct Registers {
+  Registers(const TilingProblem& problem, const Tiling& tiling);
+
+  int launch;
+  int producer;
+  int mma;
+  int epilogue;
+  /// Of those of a thread that runs the epilogue, what the sums leave.
+  int for_epilogue;
+};
+
+/// Defines `wgmma`. If A is in registers, B must be K-major.
+void print_wgmma(CudaText& text, const TilingProblem& problem, int b_lines,
+                 bool has_a_in_registers);
+
+std::unique_ptr<kernel::Schedule> schedule_wgmma(kernel::Loop loop, const kernel::Product& product,
+                                                 const Chip& chip, const Tiling& tiling);
+
+}  // namespace fusewise::gpu

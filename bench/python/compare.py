@@ -26,6 +26,7 @@ from matmuls import run_matmuls, run_sweep
 from optimizer import run_adamw
 from packed_weights import run_int4
 from peers import CONTENDERS, Task, installed_peers
+from products import run_plain_products, run_products
 from random_fills import run_random_fills
 from throughput import Row, Setting, make_task, run_workloads, warm_disk_caches
 from timing import best_device, copy_bandwidth
@@ -41,6 +42,8 @@ PARTS = (
     "random",
     "matmul",
     "matmul-sweep",
+    "products",
+    "plain-products",
     "indexing",
     "int4",
     "adamw",
@@ -67,7 +70,11 @@ def parse_arguments() -> argparse.Namespace:
         help="run these of the corpus, and by default no other part",
     )
     parser.add_argument(
-        "--seeds", nargs="+", type=int, default=[100], help="for the corpus; tuning uses 1 to 5"
+        "--seeds",
+        nargs="+",
+        type=int,
+        default=[100],
+        help="for the corpus and the plain products; tuning uses 1 to 5",
     )
     parser.add_argument("--peers", nargs="*", choices=list(CONTENDERS)[1:])
     parser.add_argument(
@@ -170,6 +177,12 @@ def main() -> int:
     if "matmul-sweep" in parts and device == "cuda":
         heading = "Transformer shapes in bfloat16: fusewise's µs, and eager's time over it"
         show("matmul-sweep", heading, list(run_sweep(device)), report.sweep_table)
+    if "products" in parts:
+        heading = "Fused and wide products. For quantised weights, eager has them in bfloat16"
+        show("products", heading, list(run_products(device, bandwidth)), report.throughput_table)
+    if "plain-products" in parts and device == "cuda":
+        rows = list(run_plain_products(bandwidth, arguments.seeds[0]))
+        show("plain-products", "Plain products beside cuBLAS", rows, report.throughput_table)
     if "indexing" in parts:
         rows = list(run_indexing(device, bandwidth))
         show("indexing", "Indexed reads and writes", rows, report.throughput_table)

@@ -1,7 +1,7 @@
 """Matrix products with epilogues: the standard three, and a sweep of transformer shapes.
 
-"bare" is the library's product alone: cuBLASLt or BLAS, called through fusewise or PyTorch,
-whichever is faster.
+"bare" is a library's product alone: PyTorch's, or on a GPU cuBLASLt through fusewise if that is
+faster.
 """
 
 import functools
@@ -93,14 +93,11 @@ def measure(name: str, problem: Problem, calls: dict[str, Callable[[], Any]], de
 
 
 def bare_calls(a: Any, b: Any) -> dict[str, Callable[[], Any]]:
-    ours = fw.fuse(functools.partial(fw.matmul, path=fw.MatmulPath.library))
-    calls: dict[str, Callable[[], Any]] = {
-        "bare": functools.partial(ours, fw.asarray(a), fw.asarray(b))
-    }
-    if a.is_cuda:  # On the CPU, PyTorch has another BLAS.
-        calls["bare torch"] = functools.partial(
-            torch._int_mm if a.dtype == torch.int8 else torch.mm, a, b
-        )
+    theirs = torch._int_mm if a.dtype == torch.int8 else torch.mm
+    calls: dict[str, Callable[[], Any]] = {"bare torch": functools.partial(theirs, a, b)}
+    if a.is_cuda:
+        ours = fw.fuse(functools.partial(fw.matmul, path=fw.MatmulPath.library))
+        calls["bare"] = functools.partial(ours, fw.asarray(a), fw.asarray(b))
     return calls
 
 

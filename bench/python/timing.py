@@ -65,7 +65,7 @@ def seconds_in_turns(calls: dict[str, Callable[[], Any]], device: str) -> dict[s
     for _ in range(7):
         for name, call in calls.items():
             if not on_gpu:
-                time.sleep(0.15)  # OpenBLAS's threads spin this long before they sleep.
+                time.sleep(0.15)  # The threads of NumPy's BLAS spin this long before they sleep.
             seconds[name].append(time_batch(call, counts[name], device))
     return {name: statistics.median(each) for name, each in seconds.items()}
 

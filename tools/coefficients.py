@@ -112,6 +112,13 @@ def even(name: str, function: Function, limit: float) -> Fit:
     )
 
 
+def exp2_fit(name: str, tolerance: float) -> Fit:
+    formula, limit = "2^x = 1 + x P(x)", 0.5001
+    return Fit(
+        name, formula, lambda x: (2**x - 1) / x, lambda x: x / 2**x, -limit, limit, 0, tolerance
+    )
+
+
 def exponential_fits(precision: int) -> Iterator[Fit]:
     limit = 0.3467  # Just over log(2) / 2.
 
@@ -121,9 +128,7 @@ def exponential_fits(precision: int) -> Iterator[Fit]:
     formula = "exp(x) = 1 + x + x^2 P(x)"
     yield Fit("exp", formula, tail, lambda x: x**2 / mp.exp(x), -limit, limit)
     yield Fit("expm1", formula, tail, lambda x: x**2 / mp.expm1(x), -limit, limit, tolerance=0.25)
-    yield Fit(
-        "exp2", "2^x = 1 + x P(x)", lambda x: (2**x - 1) / x, lambda x: x / 2**x, -0.5001, 0.5001
-    )
+    yield exp2_fit("exp2", tolerance=0.1)
     yield odd("sinh", mp.sinh, limit, 0.1)
     yield even("cosh", mp.cosh, limit)
     yield odd("tanh", mp.tanh, 0.625, 0.15)
@@ -274,6 +279,7 @@ def fits(precision: int) -> Iterator[Fit]:
     yield from erfinv_fits(precision)
     if precision == SINGLE:
         yield from gelu_fits()
+        yield exp2_fit("exp2_for_halves", tolerance=128)
 
 
 def literal(x: mpf) -> str:

@@ -26,11 +26,12 @@ nvidia-smi --list-gpus
 status=0
 shards=$(nproc)
 older_chips='*ProductOrder.*cuda*:Prologues.*cuda*:ReducingEpilogues.*cuda*:Scaled*cuda*:TwoP*cuda*'
+older_chips+=':Attention*cuda*'
 seq 0 $((shards - 1)) |
   GTEST_TOTAL_SHARDS=$shards xargs -P "$shards" -I {} env GTEST_SHARD_INDEX={} \
     "$packed/fusewise_tests" --gtest_brief=1 --gtest_filter='*cuda*-Exhaustion.*' || status=1
 "$packed/fusewise_tests" --gtest_brief=1 --gtest_filter='Exhaustion.*cuda*' || status=1
-for chip in sm_80 sm_75; do # The kernels for products that older chips get.
+for chip in sm_80 sm_75; do # The kernels for products and attention that older chips get.
   seq 0 $((shards - 1)) |
     FUSEWISE_GPU=$chip GTEST_TOTAL_SHARDS=$shards xargs -P "$shards" -I {} env GTEST_SHARD_INDEX={} \
       "$packed/fusewise_tests" --gtest_brief=1 --gtest_filter="$older_chips" || status=1

@@ -2,6 +2,7 @@
 
 // The whole API.
 
+#include <fusewise/attention.hpp>
 #include <fusewise/compare.hpp>
 #include <fusewise/device.hpp>
 #include <fusewise/dlpack.hpp>

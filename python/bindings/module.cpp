@@ -47,6 +47,7 @@ void bind(nb::module_& module) {
   bind_dlpack(module, tensors);
   bind_operations(module, exprs);
   bind_matmul(module, exprs);
+  bind_attention(module);
   bind_reductions(module, exprs);
   bind_compare(module);
   bind_views(module, exprs, tensors);

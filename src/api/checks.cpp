@@ -1,6 +1,7 @@
 #include "api/checks.hpp"
 
 #include "api/trace.hpp"
+#include "core/fault.hpp"
 #include "graph/build.hpp"
 #include "ops/checks.hpp"
 
@@ -27,6 +28,16 @@ bool check_scalars(ScalarCheck check) {
 Expr checked_indices(const Expr& indices, std::int64_t extent) {
   return compute_node({&ops::check_index_definition, 0, {int64, int64, uint64}}, int64,
                       {indices, extent});
+}
+
+Expr checked_lengths(const Expr& lengths, std::int64_t keys) {
+  const auto check = [=](std::span<const Scalar> values) {
+    const auto length = values[0].as<std::int64_t>();
+    if (length < 0 || length > keys) Fault{length, Fault::bad_length(keys)}.raise();
+  };
+  if (check_scalars({{lengths}, check})) return lengths;
+  return compute_node({&ops::check_length_definition, 0, {int64, int64, uint64}}, int64,
+                      {lengths, keys});
 }
 
 Expr checked_parameter(const Expr& parameter, const Expr& is_valid) {

@@ -4,8 +4,9 @@
 #include <fusewise/reductions.hpp>
 #include <fusewise/views.hpp>
 
+#include "api/factors.hpp"
 #include "core/fail.hpp"
-#include "graph/view_chain.hpp"
+#include "graph/build.hpp"
 #include "kernel/summation.hpp"
 #include "ops/casts.hpp"
 
@@ -20,17 +21,6 @@ constexpr std::size_t max_operand_rank = max_rank - 2;
 
 bool is_float8(DType dtype) { return dtype == float8_e4m3fn || dtype == float8_e5m2; }
 
-/// The operand rounded to `dtype`, as a tensor would hold it.
-Expr as_operand(const Expr& x, DType dtype) {
-  const bool is_rounded = node_of(x).keeps_bits || traits(dtype).compute == dtype;
-  if (x.dtype() == dtype && is_rounded) return x;
-  // Beneath any views, the rounding is part of the formula, in the formula's own shape.
-  const Expr* formula = &x;
-  while (node_of(*formula).as_view() != nullptr || node_of(*formula).as<Node::Reshape>() != nullptr)
-    formula = node_of(*formula).inputs.data();
-  return ViewChain(x).of(astype(*formula, dtype));
-}
-
 struct Typed {
   Expr a;
   Expr b;
@@ -39,7 +29,7 @@ struct Typed {
 
 Typed promote_operands(const Expr& a, const Expr& b) {
   if (is_float8(a.dtype()) && is_float8(b.dtype())) {
-    return {as_operand(a, a.dtype()), as_operand(b, b.dtype()), float32};
+    return {as_factor(a, a.dtype()), as_factor(b, b.dtype()), float32};
   }
   const DType common = result_type(a.dtype(), b.dtype());
   if (kind_of(common) < Kind::floating && common != int8) {
@@ -48,17 +38,7 @@ Typed promote_operands(const Expr& a, const Expr& b) {
         "Convert with astype.",
         to_string(a.dtype()), to_string(b.dtype()));
   }
-  return {as_operand(a, common), as_operand(b, common), common == int8 ? int32 : common};
-}
-
-Shape without_last(Shape shape, std::size_t count) {
-  for (; count > 0; --count) shape.pop_back();
-  return shape;
-}
-
-Shape followed_by(Shape shape, std::initializer_list<std::int64_t> extents) {
-  for (const std::int64_t extent : extents) shape.push_back(extent);
-  return shape;
+  return {as_factor(a, common), as_factor(b, common), common == int8 ? int32 : common};
 }
 
 std::int64_t rows_of(const Expr& x) { return x.shape()[x.ndim() - 2]; }
@@ -173,7 +153,7 @@ Expr as_scales(std::string_view name, const Expr& scales, const Expr& factor, bo
     fail<TypeError>("scaled_matmul: {}_scales must be floats, not {}.", name,
                     to_string(scales.dtype()));
   }
-  return as_operand(scales, float32);
+  return as_factor(scales, float32);
 }
 
 }  // namespace

@@ -11,6 +11,10 @@ void Fault::raise(const char* place) const {
         "must not be negative, p must be from 0 to 1, and the dtype must hold the bounds.",
         place);
   }
+  if (extent < 0) {
+    fail<IndexError>("attention: lengths holds {}, which is not from 0 to the {} keys of k{}.",
+                     index, bad_length(extent), place);
+  }
   fail<IndexError>(
       "take or put: index {} is out of range for an axis of extent {}{}. To get zeros or skip it "
       "instead, use the mode 'fill' or 'drop'.",

@@ -1,5 +1,6 @@
 #include "cpu/backend.hpp"
 
+#include "cpu/attend/attention_schedule.hpp"
 #include "cpu/contract/product_schedule.hpp"
 #include "cpu/map/block_schedule.hpp"
 #include "cpu/reduce/row_schedule.hpp"
@@ -12,7 +13,8 @@ class CpuBackend final : public kernel::Backend {
  public:
   ir::Natives natives(Precision /*precision*/) const override {
     if (!target().has_float16) return {};
-    ir::Natives natives{ir::Primitive::from_float16, ir::Primitive::to_float16};
+    ir::Natives natives{ir::Primitive::from_float16, ir::Primitive::to_float16,
+                        ir::Primitive::from_e4m3};
     if (target().vector_bits == 512) natives.add(ir::Primitive::ldexp);
     return natives;
   }
@@ -38,6 +40,8 @@ class CpuBackend final : public kernel::Backend {
         return std::make_unique<RowSchedule>(std::move(loop), nest);
       case kernel::Region::Kind::contract:
         return std::make_unique<ProductSchedule>(std::move(loop), nest.product());
+      case kernel::Region::Kind::attend:
+        return std::make_unique<AttentionSchedule>(std::move(loop), nest.attention());
     }
     __builtin_unreachable();
   }

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "core/fail.hpp"
+#include "cuda/attend/attention.hpp"
 #include "cuda/codegen/access.hpp"
 #include "cuda/codegen/compiler.hpp"
 #include "cuda/contract/cublas.hpp"
@@ -77,6 +78,9 @@ class CudaBackend final : public kernel::Backend {
         return schedule_rows(std::move(loop), nest, chip_);
       case kernel::Region::Kind::contract:
         return schedule_product(std::move(loop), nest.product());
+      case kernel::Region::Kind::attend:
+        return schedule_attention(std::move(loop), nest.attention(), chip_,
+                                  multiplier_for(nest.attention()));
     }
     __builtin_unreachable();
   }
@@ -114,6 +118,12 @@ class CudaBackend final : public kernel::Backend {
       return compiler_ ? test_tensor_cores(index_, *compiler_)
                        : TensorCoreBits{chip_.architecture >= hopper, true};
     });
+  }
+
+  Multiplier multiplier_for(const kernel::Attention& attention) const {
+    if (!is_half(attention.dtype)) return Multiplier::fma;
+    return multiplier_for(
+        kernel::Arithmetic{{{attention.dtype, attention.dtype}}, {}, attention.precision});
   }
 
   TilingProblem problem_of(kernel::ProductLoop parts) const {

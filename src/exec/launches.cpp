@@ -41,8 +41,9 @@ std::vector<Launch*> share_launches(std::list<Launch>& launches) {
 Launch::Launch(const Kernel& kernel, Loop loop, const Target& target)
     : kernel_(kernel),
       target_(target),
-      ports_(kernel.product ? one_port_each(loop)
-                            : assign_ports(loop, kernel.formula, target.backend.sharing())),
+      ports_(kernel.has_fixed_loop()
+                 ? one_port_each(loop)
+                 : assign_ports(loop, kernel.formula, target.backend.sharing())),
       nesting_(kernel, loop, ports_, target.backend.min_slot_bits()) {
   if (loop.reduced) loop.cost = nesting_.cost_per_element(loop);
   schedule_ = target.backend.schedule(std::move(loop), nesting_.nest());
@@ -69,6 +70,7 @@ Key Launch::key() const {
   kernel_.formula.add_to(key);
   key.add(ports_.copies, nesting_.nest().kind());
   if (kernel_.product) kernel_.product->add_to(key);
+  if (kernel_.attention) kernel_.attention->add_to(key);
   for (const PortMap::Entry entry : ports_.entries) key.add(entry);
   const Loop& loop = schedule_->loop();
   for (const Operand& operand : loop.operands) {
@@ -91,11 +93,12 @@ void for_each_launch(Sequence& sequence, const Target& target,
   bool cache_holds_ends = false;
   for (auto kernel = sequence.kernels.begin(); kernel != sequence.kernels.end(); ++kernel) {
     std::vector<Loop> ends;
-    if (!kernel->product) {
+    if (!kernel->has_fixed_loop()) {
       simplify(kernel->loop);
       ends = cut_for_unrolling(kernel->loop, kernel->formula, target.backend.sharing());
     }
-    const bool is_large = !kernel->product && kernel->loop.bytes() >= min_bytes_to_turn_back;
+    const bool is_large =
+        !kernel->has_fixed_loop() && kernel->loop.bytes() >= min_bytes_to_turn_back;
     kernel->loop.runs_backwards = is_large && cache_holds_ends;
     const Launch& own = independent.emplace_back(*kernel, std::move(kernel->loop), target);
     if (is_large) cache_holds_ends = !own.schedule().ends_backwards();

@@ -32,6 +32,7 @@ Builder::Builder(const Partition& planned)
   for (const Partition::Scatter& scatter : partition.scatters) build_scatter(*this, scatter);
   for (const Partition::Contraction& contraction : partition.contractions)
     build_contraction(*this, contraction);
+  for (const Partition::AttentionPlan& plan : partition.attentions) build_attention(*this, plan);
   if (obstacles.empty()) finish_loops();
 }
 
@@ -77,19 +78,19 @@ TermId Builder::add_index(Handle group, const Layout& layout, int block) {
   return add_term(group, {Formula::Kind::index, int64, 0, add_operands(group, index, int64)});
 }
 
-bool Builder::locate_repeating(const Use& use, Place place, Operand& operand) const {
-  const Group& group = partition.groups[use.group];
+bool Builder::locate_repeating(Handle id, Handle map, Layout layout, Operand& operand) const {
+  const Group& group = partition.groups[id];
   const std::size_t rank = group.shape.size();
   AxisSet allowed;
   if (group.prologue_of) {
-    allowed.set(rank - 1).set(rank - 2);
+    if (group.attention_part != Part::coverage) allowed.set(rank - 1).set(rank - 2);
   } else if (group.axes.size() == 1 && (group.reductions > 0 || group.sums)) {
     allowed.set(group.axes[0]);
   }
-  const auto found = partition.maps.locate_repeating(use.map, place.layout, allowed);
+  const auto found = partition.maps.locate_repeating(map, layout, allowed);
   if (!found) return false;
-  place.layout = found->layout;
-  operand = operand_of(Role::load, place, operand.origin);
+  operand.address += (found->layout.offset - layout.offset) * operand.address_step();
+  operand.strides = found->layout.strides;
   const auto repeat = [&](std::size_t axis) {
     return static_cast<std::int16_t>(found->repeats[axis]);
   };
@@ -105,13 +106,64 @@ bool Builder::locate_repeating(const Use& use, Place place, Operand& operand) co
   return true;
 }
 
+Builder::PagedIndex Builder::add_paged_index(Handle group, Handle map, const Layout& layout) {
+  Layout located = layout;
+  const Handle reshaped = partition.maps.locate(map, located);
+  if (reshaped != none && partition.groups[group].attention_part) {
+    for (const auto& [even, jumps] : split_pages(layout)) {
+      Operand operand{.role = Role::index, .bits = 64, .address = jumps.offset, .strides = {}};
+      if (Layout own = even;
+          partition.maps.locate(map, own) == none && locate_repeating(group, map, jumps, operand)) {
+        const TermId jump =
+            add_term(group, {Formula::Kind::index, int64, 0, add_operands(group, operand, int64)});
+        return {add_index(group, own), jump};
+      }
+    }
+  }
+  if (reshaped != none) cannot_locate(group, reshaped);
+  return {add_index(group, located)};
+}
+
 TermId Builder::add_load(const Use& use, const Place& place, Handle origin) {
   Place located = place;
   const Handle source = partition.maps.locate(use.map, located.layout);
-  Operand operand = operand_of(Role::load, located, origin);
-  if (source != none && !locate_repeating(use, place, operand)) cannot_locate(use.group, source);
+  Operand operand = operand_of(Role::load, source == none ? located : place, origin);
+  if (source != none && !locate_repeating(use.group, use.map, place.layout, operand))
+    cannot_locate(use.group, source);
   return add_term(use.group, {Formula::Kind::load, place.dtype, 0,
                               add_operands(use.group, operand, place.dtype)});
+}
+
+TermId Builder::add_sums(const Use& use, Handle vertex, DType dtype, std::uint32_t position) {
+  const Shape& shape = partition.dag.node(vertex).shape;
+  const TermId term = add_term(use.group, {Formula::Kind::product, dtype, 0, position});
+  sums[vertex] = {term, locate(use.group, use.map, {shape, row_major_strides(shape)})};
+  return term;
+}
+
+TermId Builder::absorb(Handle group, Handle other) {
+  Kernel& kernel = sequence.kernels[group];
+  const Kernel& part = sequence.kernels[other];
+  const auto first_term = static_cast<TermId>(kernel.formula.terms.size());
+  for (Term term : part.formula.terms) {
+    for (TermId& input : std::span(term.inputs).first(term.arity)) input += first_term;
+    if (term.has_operand()) term.position += kernel.loop.operands.size();
+    if (term.kind == Formula::Kind::scalar) term.position += kernel.scalar_words;
+    kernel.formula.terms.push_back(term);
+  }
+  if (part.fault_term && kernel.fault_term) {
+    kernel.formula.terms[first_term + *part.fault_term] = kernel.formula.terms[*kernel.fault_term];
+  } else if (part.fault_term) {
+    kernel.fault_term = first_term + *part.fault_term;
+    kernel.loop.checks = true;
+  }
+  std::ranges::copy(part.loop.operands, std::back_inserter(kernel.loop.operands));
+  for (const IndexedOperand& indexed : part.indexed)
+    kernel.indexed.emplace_back(indexed).first_term += first_term;
+  for (const ScalarArgument& scalar : part.scalars)
+    kernel.scalars.emplace_back(scalar).word += kernel.scalar_words;
+  kernel.scalar_words += part.scalar_words;
+  return first_term;
 }
 
 TermId Builder::add_temporary_loads(const Use& use, Handle vertex) {
@@ -184,9 +236,17 @@ Layout Builder::locate(Handle group, Handle map, Layout layout) {
   return layout;
 }
 
+bool Builder::is_located(Handle group, const Layout& layout) const {
+  const Loop& loop = sequence.kernels[group].loop;
+  return layout.shape == loop.extents &&
+         std::ranges::all_of(loop.operands, [&](const Operand& operand) {
+           return operand.strides.size() == loop.rank();
+         });
+}
+
 void Builder::cannot_locate(Handle group, Handle reshaped) {
   // One copy of the whole factor is better than a temporary that a prologue goes on from.
-  if (partition.groups[group].prologue_of) {
+  if (partition.groups[group].prologue_of && !partition.groups[group].attention_part) {
     failed_prologues.insert(group);
   } else {
     must_store(reshaped);

@@ -21,7 +21,19 @@ class Builder {
   /// A scalar that the launch fills in.
   TermId add_word(Handle group, DType dtype);
   TermId add_index(Handle group, const Layout& layout, int block = 1);
+  /// An index that starts over at each page is the sum of one that does not, and one that repeats.
+  struct PagedIndex {
+    TermId even;
+    std::optional<TermId> jumps = {};
+  };
+  /// The index that `layout` gives a vertex, as a group sees it through `map`. `even` is added
+  /// last.
+  PagedIndex add_paged_index(Handle group, Handle map, const Layout& layout);
   TermId add_load(const Use& use, const Place& place, Handle origin = none);
+  /// The term of a product's or an attention's result, for its epilogue.
+  TermId add_sums(const Use& use, Handle vertex, DType dtype, std::uint32_t position);
+  /// Appends the terms, operands and scalars of another group's kernel. Returns its first term.
+  TermId absorb(Handle group, Handle other);
 
   /// The term of a use of `vertex`. A scalar argument has no use, and is passed as `dtype`.
   TermId term_of(Handle group, Handle use, Handle vertex, DType dtype);
@@ -37,6 +49,10 @@ class Builder {
   /// A vertex's layout as the loop of a group sees it through `map`.
   Layout locate(Handle group, Handle map, Layout layout);
 
+  /// Whether strides have followed every reshape to the group's operands, and to `layout`. If not,
+  /// the next attempt has other kernels.
+  bool is_located(Handle group, const Layout& layout) const;
+
   const Partition& partition;
   /// Its kernels are in the order of the groups until they are all built.
   Sequence sequence;
@@ -51,7 +67,8 @@ class Builder {
  private:
   TermId add_temporary_loads(const Use& use, Handle vertex);
   /// Whether the group can read a layout that strides cannot follow as an operand that repeats.
-  bool locate_repeating(const Use& use, Place place, Operand& operand) const;
+  /// `operand` starts with the address of `layout`.
+  bool locate_repeating(Handle group, Handle map, Layout layout, Operand& operand) const;
   void add_stores();
   TermId add_scalar(Handle group, Handle vertex, DType dtype);
   void cannot_locate(Handle group, Handle reshaped);

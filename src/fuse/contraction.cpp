@@ -20,10 +20,6 @@ Strides in_loop(const Layout& matrix, Side side, std::size_t rank) {
   return strides;
 }
 
-void shift_inputs(Term& term, std::size_t distance) {
-  for (TermId& input : std::span(term.inputs).first(term.arity)) input += distance;
-}
-
 class ContractionBuilder {
  public:
   ContractionBuilder(Builder& builder, const Contraction& contraction)
@@ -126,14 +122,7 @@ class ContractionBuilder {
     Loop& loop = kernel_.loop;
     const Layout& sums = builder_.sums.at(vertex_).second;
     const Layout& last = builder_.sums.at(contraction_.vertices.back()).second;
-    // Where strides could not follow a reshape, the next attempt has other kernels.
-    const auto is_located = [&](const Operand& operand) {
-      return operand.strides.size() == loop.rank();
-    };
-    if (sums.shape != loop.extents || last.shape != loop.extents ||
-        !std::ranges::all_of(loop.operands, is_located)) {
-      return false;
-    }
+    if (last.shape != loop.extents || !builder_.is_located(contraction_.group, sums)) return false;
     if (last.offset != sums.offset || !same_strides(loop.extents, last.strides, sums.strides)) {
       refuse_epilogue();
       return false;
@@ -167,38 +156,22 @@ class ContractionBuilder {
       return false;
     }
     const TermId term = builder_.term_of(group, use, none, {});
-    product_.factors.push_back({input.side, operands.size(), prologue.loop.operands.size(),
-                                static_cast<TermId>(kernel_.formula.terms.size() + term), false,
-                                prologue.loop.cost});
-    add_prologue(prologue, input.side);
-    return true;
-  }
-
-  void add_prologue(const Kernel& prologue, Side side) {
-    std::vector<Term>& terms = kernel_.formula.terms;
-    std::vector<Operand>& operands = kernel_.loop.operands;
-    for (const std::size_t first_term = terms.size(); Term term : prologue.formula.terms) {
-      shift_inputs(term, first_term);
-      if (term.has_operand()) term.position += operands.size();
-      if (term.kind == Formula::Kind::scalar) term.position += kernel_.scalar_words;
-      terms.push_back(term);
-    }
-    for (Operand operand : prologue.loop.operands) {
+    const std::size_t first = operands.size();
+    product_.factors.push_back(
+        {input.side, first, prologue.loop.operands.size(),
+         static_cast<TermId>(builder_.absorb(contraction_.group, group) + term), false,
+         prologue.loop.cost});
+    for (Operand& operand : std::span(operands).subspan(first)) {
       operand.strides =
-          in_loop({prologue.loop.extents, operand.strides}, side, kernel_.loop.rank());
-      operands.push_back(operand);
+          in_loop({prologue.loop.extents, operand.strides}, input.side, kernel_.loop.rank());
     }
-    for (ScalarArgument scalar : prologue.scalars) {
-      scalar.word += kernel_.scalar_words;
-      kernel_.scalars.push_back(scalar);
-    }
-    kernel_.scalar_words += prologue.scalar_words;
+    return true;
   }
 
   void add_epilogue(std::span<const Term> epilogue) {
     const std::size_t first_term = kernel_.formula.terms.size();
     for (Term term : epilogue) {
-      shift_inputs(term, first_term);
+      for (TermId& input : std::span(term.inputs).first(term.arity)) input += first_term;
       if (term.kind == Formula::Kind::product) {
         term.arity = sides.size();
         for (std::size_t i = 0; i < sides.size() + term.position; ++i) {

@@ -14,6 +14,18 @@ bool is_of_all_pairs(const Facts& facts, const Shape& shape) {
          facts.largest_source < element_count(shape) / min_reuse;
 }
 
+/// Whether attention reads it for each query and key. Its memory would grow with the square of the
+/// length.
+bool is_as_large_as_scores(const Partition& partition, Handle vertex) {
+  const Facts& facts = partition.dag.facts(vertex);
+  return facts.reduction == none && std::ranges::any_of(partition.uses_of[vertex], [&](Handle use) {
+           const Group& group = partition.groups[partition.uses[use].group];
+           return group.is_over_scores() &&
+                  element_count(partition.dag.node(vertex).shape) >=
+                      group.shape[group.shape.size() - 2] * group.shape.back();
+         });
+}
+
 }  // namespace
 
 bool is_worth_hoisting(const Partition& partition, Handle vertex) {
@@ -21,7 +33,10 @@ bool is_worth_hoisting(const Partition& partition, Handle vertex) {
   // A kernel computes what stands still in its innermost loop about once for this many positions.
   constexpr std::int64_t positions_per_thread = 16;
   const Facts& facts = partition.dag.facts(vertex);
-  if (facts.cost < min_cost || facts.reduction != none || facts.product != none) return false;
+  if (facts.cost < min_cost || facts.reduction != none || facts.product != none ||
+      is_as_large_as_scores(partition, vertex)) {
+    return false;
+  }
   const Shape& shape = partition.dag.node(vertex).shape;
   std::int64_t most = 0;
   for (const Handle id : partition.uses_of[vertex]) {
@@ -36,6 +51,8 @@ bool is_worth_hoisting(const Partition& partition, Handle vertex) {
 
 bool repeats_too_much(const Partition& partition, Handle vertex) {
   if (is_worth_hoisting(partition, vertex)) return true;
+  if (partition.dag.facts(vertex).product == none && is_as_large_as_scores(partition, vertex))
+    return false;
   // How much repeated work a temporary must save.
   constexpr int max_cost_shared_by_kernels = 4, max_cost_of_repeats = 96, max_repeats = 16;
   constexpr std::int64_t min_size_to_store = 1 << 16, min_taps = 5;

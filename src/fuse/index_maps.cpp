@@ -112,4 +112,20 @@ std::optional<IndexMaps::Repeating> IndexMaps::locate_repeating(Handle map, Layo
   return std::nullopt;
 }
 
+std::vector<std::pair<Layout, Layout>> split_pages(const Layout& layout) {
+  std::vector<std::pair<Layout, Layout>> splits;
+  const std::size_t rank = layout.shape.size();
+  for (std::size_t pages = 0; pages < rank; ++pages) {
+    if (layout.strides[pages] != 0 || layout.shape[pages] == 1) continue;
+    for (std::size_t within = 0; within < rank; ++within) {
+      if (layout.strides[within] == 0) continue;
+      auto& [even, jumps] =
+          splits.emplace_back(layout, Layout{layout.shape, Strides::filled(rank, 0)});
+      even.strides[pages] = layout.shape[within] * layout.strides[within];
+      jumps.strides[pages] = -even.strides[pages];
+    }
+  }
+  return splits;
+}
+
 }  // namespace fusewise::fuse

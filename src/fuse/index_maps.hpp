@@ -54,4 +54,9 @@ class IndexMaps {
   std::vector<Step> all_;
 };
 
+/// The ways to write a layout as the sum of two, for a reshape that joins an axis along which it
+/// stands still, that of the pages, to another. The first then steps evenly through both, and the
+/// second takes that back at each page.
+std::vector<std::pair<Layout, Layout>> split_pages(const Layout& layout);
+
 }  // namespace fusewise::fuse

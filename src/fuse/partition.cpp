@@ -20,7 +20,7 @@ Partition::Partition(const Dag& graph)
     const Rules& rules = rules_of(dag.node(vertex));
     std::forward_list<Handle> loading = load_from_copy(vertex);
     for (const auto& [target, level] : writes_[vertex]) rules.write(*this, vertex, target, level);
-    if (!uses_of[vertex].empty()) rules.place(*this, vertex);
+    if (!uses_of[vertex].empty() || side_writes_.contains(vertex)) rules.place(*this, vertex);
     for (const Handle use : uses_of[vertex]) {
       if (uses[use].temporary != none || dag.node(vertex).inputs.empty()) continue;
       --groups[uses[use].group].operands;
@@ -56,6 +56,11 @@ std::forward_list<Handle> Partition::load_from_copy(Handle vertex) {
 void Partition::request_write(Handle vertex, const Place& target, int level) {
   if (!dag.is_scalar_argument(vertex)) return writes_[vertex].push_front({target, level});
   add_store(vertex, join_group({level, target.layout.shape}), none, target);
+}
+
+std::span<const Partition::SideWrite> Partition::side_writes(Handle vertex) const {
+  const auto found = side_writes_.find(vertex);
+  return found != side_writes_.end() ? std::span(found->second) : std::span<const SideWrite>();
 }
 
 Handle Partition::group_for(int level, const Shape& shape, Handle vertex) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <forward_list>
+#include <map>
 
 #include "fuse/index_maps.hpp"
 
@@ -29,6 +30,8 @@ struct Group {
   int run_axis = none;
   /// If it computes a factor, whose shape it has. It becomes part of the product's kernel.
   std::optional<Side> prologue_of = {};
+  /// If it is a part of attention, it counts as the prologue of a left factor.
+  std::optional<Part> attention_part = {};
   int cost = 0;
   int operands = 0;
   int scalars = 0;
@@ -37,6 +40,7 @@ struct Group {
   Handle next = none;
 
   bool has_rows() const { return !axes.empty(); }
+  bool is_over_scores() const { return attention_part && kernel::is_over_scores(*attention_part); }
 };
 
 /// What a row of a group reads of a node.
@@ -134,10 +138,37 @@ class Partition {
     std::vector<Place> scales = {};
   };
 
+  struct AttentionPlan {
+    /// It is read from a place, or computed by a group.
+    struct Input {
+      Part part;
+      std::optional<Place> place = {};
+      Handle group = none;
+      /// Vertices and their uses. Only the score may have other than one.
+      std::vector<std::pair<Handle, Handle>> operands = {};
+    };
+
+    Handle vertex;
+    Handle group = none;
+    std::vector<Input> parts = {};
+  };
+
+  /// Of a second result, which its own vertex stands for, at `level` or sooner.
+  struct SideWrite {
+    Handle vertex;
+    Place target;
+    int level;
+  };
+
   explicit Partition(const Dag& graph);
 
   /// Asks for a vertex to be written to `target` by a group of `level`.
   void request_write(Handle vertex, const Place& target, int level);
+  /// Asks the kernel of a vertex to also store a second result.
+  void request_side_write(Handle vertex, const SideWrite& write) {
+    side_writes_[vertex].push_back(write);
+  }
+  std::span<const SideWrite> side_writes(Handle vertex) const;
   /// Has a group compute the vertex and store it there.
   void add_store(Handle vertex, Handle group, Handle map, Place target, std::size_t result = 0);
   /// A group like `wanted` that has room, or else a new one.
@@ -169,6 +200,7 @@ class Partition {
   std::vector<Store> stores;
   std::vector<Temporary> temporaries;
   std::vector<Contraction> contractions;
+  std::vector<AttentionPlan> attentions;
   std::vector<Place> sources;
   std::vector<Scatter> scatters;
 
@@ -183,6 +215,7 @@ class Partition {
 
   /// For each vertex, until it has a group.
   std::vector<std::forward_list<Write>> writes_;
+  std::map<Handle, std::vector<SideWrite>> side_writes_;
   std::vector<Handle> components_;
   /// The latest group of each level, and of each component.
   std::vector<Handle> last_in_level_;

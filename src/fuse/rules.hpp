@@ -54,6 +54,8 @@ const Rules& rules_for(const Node::Reshape&);
 const Rules& rules_for(const Node::Bitcast&);
 const Rules& rules_for(const Node::Concat&);
 const Rules& rules_for(const Node::Matmul&);
+const Rules& rules_for(const Node::Attention&);
+const Rules& rules_for(const Node::AttentionLse&);
 const Rules& rules_for(const Node::Reduce&);
 const Rules& rules_for(const Node::PartialSums&);
 const Rules& rules_for(const Node::ReduceRuns&);
@@ -82,5 +84,6 @@ inline Layout k_last(const Layout& layout, Side side) {
 // These finish a kernel once its other terms are built.
 void build_scatter(Builder& builder, const Partition::Scatter& scatter);
 void build_contraction(Builder& builder, const Partition::Contraction& contraction);
+void build_attention(Builder& builder, const Partition::AttentionPlan& plan);
 
 }  // namespace fusewise::fuse

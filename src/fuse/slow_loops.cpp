@@ -118,10 +118,11 @@ void find_slow_loops(Builder& builder) {
     if (builder.partition.groups[group].prologue_of) continue;
     const Kernel& kernel = builder.sequence.kernels[group];
     const bool is_large = kernel.loop.size() >= backend.kernel_cost() / 64;
-    const bool reuses = kernel.loop.size() >= backend.kernel_cost() / 16 && !kernel.product &&
-                        kernel.loop.reuses_loads();
+    const bool reuses = kernel.loop.size() >= backend.kernel_cost() / 16 &&
+                        !kernel.has_fixed_loop() && kernel.loop.reuses_loads();
     if (kernel.loop.reduced && transposes(kernel.loop)) transposing.push_back(group);
-    if (!kernel.loop.reduced && !kernel.product && is_large && transposes_taps(kernel.loop))
+    if (!kernel.loop.reduced && !kernel.has_fixed_loop() && is_large &&
+        transposes_taps(kernel.loop))
       stencils.push_back(group);
     if (!reuses && kernel.loop.outer_reduced == 0) continue;
     Loop loop = kernel.loop;

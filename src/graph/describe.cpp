@@ -50,6 +50,10 @@ Label label_of(const Node& node) {
           [](const Node::Bitcast&) { return Label{"bitcast"}; },
           [&](const Node::Concat& its) { return Label{"concat", along(its.axis)}; },
           [](const Node::Matmul&) { return Label{"matmul"}; },
+          [](const Node::Attention& its) {
+            return Label{"attention", its.is_causal ? "causal" : ""};
+          },
+          [](const Node::AttentionLse&) { return Label{"attention_lse"}; },
           [](const Node::Reduce& its) {
             return Label{ops::to_string(its.reducer), to_string(its.axes)};
           },
@@ -103,7 +107,7 @@ void add_attributes(const Node& node, Key& key) {
                    for (const View::Source& source : std::span(view->sources).first(rank))
                      key.add(source);
                  },
-                 [](const OneOf<Node::Reshape, Node::Bitcast> auto&) {},
+                 [](const OneOf<Node::Reshape, Node::Bitcast, Node::AttentionLse> auto&) {},
                  [&](const HasAxis auto& its) {
                    const auto [axis] = its;
                    key.add(axis);
@@ -111,6 +115,13 @@ void add_attributes(const Node& node, Key& key) {
                  [&](const Node::Matmul& its) {
                    const auto [path, split_k, tf32] = its.options;
                    key.add(path, split_k.value_or(0), tf32);
+                 },
+                 [&](const Node::Attention& its) {
+                   const auto [score, is_causal, has_lengths, has_mask] = its;
+                   key.add(is_causal, has_lengths, has_mask, score->steps.size());
+                   for (const auto& [compute, dtype, arity, inputs] : score->steps)
+                     key.add(compute.definition, compute.options, compute.operand_dtypes, dtype,
+                             inputs);
                  },
                  [&](const Node::Reduce& its) {
                    const auto [reducer, axes] = its;

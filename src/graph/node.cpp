@@ -34,6 +34,16 @@ struct ViewNode : Node {
   View view;
 };
 
+struct AttentionNode : Node {
+  AttentionNode(Attention own, DType node_dtype, const Shape& node_shape,
+                std::vector<Expr>&& node_inputs, const Flags& flags)
+      : Node(own, node_dtype, node_shape, std::move(node_inputs), flags), score(*own.score) {
+    std::get<Attention>(kind).score = &score;
+  }
+
+  ScoreFormula score;
+};
+
 }  // namespace
 
 Node::Node(const Kind& node_kind, DType node_dtype, const Shape& node_shape,
@@ -86,6 +96,9 @@ Expr make_node(const Node::Kind& kind, DType dtype, const Shape& shape, std::vec
   };
   if (const auto* affine = std::get_if<Node::AffineView>(&kind)) return with_view(*affine);
   if (const auto* masked = std::get_if<Node::MaskedView>(&kind)) return with_view(*masked);
+  if (const auto* attention = std::get_if<Node::Attention>(&kind))
+    return Expr(
+        std::make_shared<AttentionNode>(*attention, dtype, shape, std::move(inputs), flags));
   return Expr(std::make_shared<Node>(kind, dtype, shape, std::move(inputs), flags));
 }
 

@@ -9,6 +9,7 @@
 #include "core/overloaded.hpp"
 #include "core/view.hpp"
 #include "graph/input.hpp"
+#include "graph/score_formula.hpp"
 #include "ops/reducers.hpp"
 
 namespace fusewise {
@@ -63,6 +64,18 @@ struct detail::Node {
   struct Matmul {
     MatmulOptions options;
   };
+
+  /// Its inputs are those of `kernel::Part` that it has, in that order, with the score formula's
+  /// operands for the last. The first three have its batch axes. `make_node` copies the formula.
+  struct Attention {
+    const ScoreFormula* score;
+    bool is_causal;
+    bool has_lengths;
+    bool has_mask;
+  };
+
+  /// The logsumexp of each row of scores in its input, an attention.
+  struct AttentionLse {};
 
   /// Reduces axes of two or more elements to an extent of 1. Its inputs have one shape, and form
   /// the reducer's tuples. With several inputs it has several results, which only `Result` reads.
@@ -123,9 +136,10 @@ struct detail::Node {
     double parameter = 0;
   };
 
-  using Kind = std::variant<TensorInput, Scalar, Parameter, Index, Compute, AffineView, MaskedView,
-                            Reshape, Bitcast, Concat, Matmul, Reduce, PartialSums, ReduceRuns,
-                            Result, Gather, Scatter, LastWriter, Composite>;
+  using Kind =
+      std::variant<TensorInput, Scalar, Parameter, Index, Compute, AffineView, MaskedView, Reshape,
+                   Bitcast, Concat, Matmul, Attention, AttentionLse, Reduce, PartialSums,
+                   ReduceRuns, Result, Gather, Scatter, LastWriter, Composite>;
 
   struct Flags {
     /// It takes the dtype of the tensor it meets.

@@ -17,7 +17,7 @@ struct Formula {
     std::uint16_t arity = 0;
     /// Its first operand in the loop, or first word among the scalars; a complex term has two. A
     /// reduction of tuples is a term for each result, in a row, and this says which. For a product,
-    /// it says which of the kernel's sums.
+    /// it says which of the kernel's sums, or which `Attention::Result`.
     std::uint32_t position = 0;
     /// Earlier terms.
     std::array<TermId, ops::max_operands> inputs = {};

@@ -29,7 +29,7 @@ Hazards::Hazards(const Sequence& sequence, std::span<const Buffer> buffers)
     };
     for (const bool is_written : {true, false}) {
       for (const Operand& operand : kernel.loop.operands) {
-        if (operand.is_written() == is_written) add(operand, kernel.loop.footprint_of(operand));
+        if (operand.is_written() == is_written) add(operand, kernel.footprint_of(operand));
       }
     }
     for (const IndexedOperand& indexed : kernel.indexed) add(indexed.memory, indexed.footprint());

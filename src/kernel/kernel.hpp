@@ -4,6 +4,7 @@
 
 #include <fusewise/scalar.hpp>
 
+#include "kernel/attention.hpp"
 #include "kernel/formula.hpp"
 
 namespace fusewise::kernel {
@@ -82,9 +83,22 @@ struct Kernel {
   std::uint32_t scalar_words = 0;
   /// If present, the formula is its epilogue, and the loop is as product.hpp describes.
   std::optional<Product> product = {};
+  /// The same, as attention.hpp describes.
+  std::optional<Attention> attention = {};
   std::vector<IndexedOperand> indexed = {};
   /// The scalar that holds the address to report faults to, if it checks anything.
   std::optional<Formula::TermId> fault_term = {};
+
+  /// Whether each axis and operand of its loop has a role, so that none may move or merge.
+  bool has_fixed_loop() const { return product || attention; }
+  Footprint footprint_of(const Operand& operand) const {
+    Footprint footprint = loop.footprint_of(operand);
+    if (attention) {
+      footprint.shape.back() =
+          ceil_divide(attention->features_of(&operand - loop.operands.data()), operand.repeat);
+    }
+    return footprint;
+  }
 };
 
 struct Sequence {

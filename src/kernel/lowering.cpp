@@ -1,6 +1,7 @@
 // Traces a kernel's terms into the programs of primitives that regions.hpp lists.
 
 #include "ir/builder.hpp"
+#include "kernel/attention_programs.hpp"
 #include "kernel/nesting.hpp"
 #include "kernel/tracer.hpp"
 #include "ops/encoding.hpp"
@@ -239,6 +240,8 @@ class Nesting::Lowering {
 
 std::vector<ir::Program> Nesting::lower(const PortMap& ports, ir::Natives natives,
                                         Keeping keeping) const {
+  if (nest_.kind() == Region::Kind::attend)
+    return lower_attention(formula_, nest_.attention(), ports, natives);
   const Lowering usual(*this, usual_, ports, natives, keeping);
   if (nest_.kind() == Region::Kind::map) return {usual.only_program()};
   if (nest_.kind() == Region::Kind::contract) return usual.product_programs();

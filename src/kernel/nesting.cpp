@@ -1,5 +1,6 @@
 #include "kernel/nesting.hpp"
 
+#include "kernel/attention_programs.hpp"
 #include "ops/casts.hpp"
 #include "ops/indexing.hpp"
 
@@ -27,6 +28,8 @@ Nesting::Nesting(const Kernel& kernel, const Loop& loop, const PortMap& ports, i
     : formula_(kernel.formula), min_slot_bits_(min_slot_bits) {
   if (kernel.product)
     nest_.regions.push_back({.kind = Region::Kind::contract, .product = kernel.product});
+  if (kernel.attention)
+    nest_.regions.push_back({.kind = Region::Kind::attend, .attention = kernel.attention});
   if (loop.reduced) add_passes(loop, ports);
 }
 
@@ -235,6 +238,7 @@ std::string Nesting::to_string() const {
       text.append(indent).append(formula_of(version).to_string(i)) += '\n';
     }
   };
+  if (nest_.kind() == Region::Kind::attend) return describe_attention(formula_, nest_.attention());
   if (nest_.kind() != Region::Kind::reduce) {
     std::size_t factor_terms = 0;
     if (nest_.kind() == Region::Kind::contract) {

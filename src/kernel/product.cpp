@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/dtype_traits.hpp"
+#include "kernel/batches.hpp"
 
 namespace fusewise::kernel {
 namespace {
@@ -66,39 +67,6 @@ void merge_into_rows(Loop& loop, const Product& product, std::size_t axis) {
   loop.extents[axis] = 1;
 }
 
-/// Merges the batch axes where it can, and keeps at least one.
-void merge_batches(Loop& loop) {
-  const std::size_t batch_rank = loop.rank() - 3;
-  std::vector<std::size_t> kept;
-  for (std::size_t axis = 0; axis < batch_rank; ++axis) {
-    if (loop.extents[axis] == 1) continue;
-    if (!kept.empty() && steps_evenly(loop, kept.back(), axis)) {
-      loop.extents[axis] *= loop.extents[kept.back()];
-      kept.pop_back();
-    }
-    kept.push_back(axis);
-  }
-  std::ranges::stable_sort(kept, {}, [&](std::size_t axis) { return loop.extents[axis]; });
-  const bool needs_batch = kept.empty();
-  kept.insert(kept.end(), {batch_rank, batch_rank + 1, batch_rank + 2});
-
-  const auto rearrange = [&](Dims& dims, std::int64_t of_new_batch) {
-    Dims arranged = Dims::filled(needs_batch ? 1 : 0, of_new_batch);
-    for (const std::size_t axis : kept) arranged.push_back(dims[axis]);
-    dims = arranged;
-  };
-  rearrange(loop.extents, 1);
-  for (Operand& operand : loop.operands) rearrange(operand.strides, 0);
-}
-
-/// So that no alignment or stride of an axis that never moves is held against an operand.
-void clear_idle_strides(Loop& loop) {
-  for (std::size_t axis = 0; axis < loop.rank(); ++axis) {
-    if (loop.extents[axis] != 1) continue;
-    for (Operand& operand : loop.operands) operand.strides[axis] = 0;
-  }
-}
-
 }  // namespace
 
 void Product::add_to(Key& key) const {
@@ -137,10 +105,7 @@ bool has_format(const Layout& layout, BitAddress address, int bits, const Matrix
   return address % alignment == 0 && matrix->pitch * bits % alignment == 0;
 }
 
-std::int64_t ProductLoop::outer_batches() const {
-  return std::accumulate(loop.extents.begin(), loop.extents.begin() + batch_axis(), std::int64_t{1},
-                         std::multiplies());
-}
+std::int64_t ProductLoop::outer_batches() const { return count_batches(loop, batch_axis()); }
 
 std::span<const Operand> ProductLoop::epilogue() const {
   const Factor& first = *std::ranges::min_element(product.factors, {}, &Factor::first_operand);
@@ -160,16 +125,6 @@ Matrix ProductLoop::matrix_of(const Factor& factor) const {
   return as_matrix(kernel::axis_of(loop, operand(factor), axis_of(factor.side)),
                    kernel::axis_of(loop, operand(factor), k_axis()))
       .value();
-}
-
-std::uint64_t ProductLoop::offset_of(std::size_t position, std::int64_t batch) const {
-  const Operand& operand = loop.operands[position];
-  std::int64_t offset = 0;
-  for (std::size_t axis = row_axis(); batch > 0; batch /= loop.extents[axis]) {
-    --axis;
-    offset += batch % loop.extents[axis] * operand.strides[axis];
-  }
-  return static_cast<std::uint64_t>(offset * operand.kernel_address_step());
 }
 
 bool align_with_product(Loop& loop, const Layout& sums, const Shape& product_shape,
@@ -201,14 +156,13 @@ bool align_with_product(Loop& loop, const Layout& sums, const Shape& product_sha
 }
 
 bool simplify_product(Loop& loop, Product& product) {
-  clear_idle_strides(loop);
-  merge_batches(loop);
+  merge_batches(loop, 3);
   const ProductLoop parts{loop, product};
   if (is_better_transposed(parts)) transpose_product(loop, product);
   std::ranges::stable_sort(product.factors, {}, &Factor::side);
   if (product.factors[1].side == Side::left) return false;
   for (std::size_t axis = parts.row_axis(); axis-- > 0;) merge_into_rows(loop, product, axis);
-  merge_batches(loop);
+  merge_batches(loop, 3);
   return true;
 }
 

@@ -164,10 +164,6 @@ struct ProductLoop {
   /// For a plain factor. Its matrix is row-major if K is contiguous.
   const Operand& operand(const Factor& factor) const { return operands_of(factor).front(); }
   Matrix matrix_of(const Factor& factor) const;
-
-  /// What the kernel address of the operand at `position` gains at a batch, counted through all
-  /// the batch axes.
-  std::uint64_t offset_of(std::size_t position, std::int64_t batch) const;
 };
 
 /// Gives an epilogue's loop the axes of the product that it reads through `sums`, and K.

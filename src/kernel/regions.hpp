@@ -4,6 +4,7 @@
 //   element-wise   map { }
 //   softmax        map { reduce { } reduce { } map { } }
 //   matmul         map { contract { } }
+//   attention      map { attend { } }
 //
 // A reduce or an inner map is one pass over a row, which lies along the loop's reduced axis. It has
 // three programs:
@@ -31,12 +32,13 @@
 #include <vector>
 
 #include "ir/program.hpp"
+#include "kernel/attention.hpp"
 #include "kernel/product.hpp"
 
 namespace fusewise::kernel {
 
 struct Region {
-  enum class Kind : std::uint8_t { map, reduce, contract };
+  enum class Kind : std::uint8_t { map, reduce, contract, attend };
 
   Kind kind = Kind::map;
   /// Of a reduce, among the slots.
@@ -46,6 +48,8 @@ struct Region {
   bool is_ordered = false;
   /// Of a contract.
   std::optional<Product> product = {};
+  /// Of an attend. It lists its own programs.
+  std::optional<Attention> attention = {};
 };
 
 struct Fallback {
@@ -85,6 +89,7 @@ struct Nest {
     return regions[0].kind == Region::Kind::map ? Region::Kind::reduce : regions[0].kind;
   }
   const Product& product() const { return regions[0].product.value(); }
+  const Attention& attention() const { return regions[0].attention.value(); }
 
   std::size_t usual_count() const { return fallback ? fallback->first_pass : regions.size(); }
   std::size_t port_of(std::size_t slot) const { return operand_ports + slot; }

@@ -17,6 +17,13 @@ Element trace_check_index(std::span<const Element> operands, Attributes /*attrib
   return {int64, index};
 }
 
+Element trace_check_length(std::span<const Element> operands, Attributes /*attributes*/) {
+  const Value length = operands[0].value, keys = operands[1].value;
+  report(unsigned_bits(length) > unsigned_bits(keys), operands[2].value, length,
+         Fault::bad_length(keys));
+  return {int64, length};
+}
+
 Element trace_check_parameter(std::span<const Element> operands, Attributes attributes) {
   report(!operands[1].value, operands[2].value, constant(int64, 0),
          constant(int64, Fault::bad_parameter));
@@ -26,6 +33,7 @@ Element trace_check_parameter(std::span<const Element> operands, Attributes attr
 }  // namespace
 
 constinit const Definition check_index_definition{"check_index", 1, trace_check_index};
+constinit const Definition check_length_definition{"check_length", 1, trace_check_length};
 constinit const Definition check_parameter_definition{"check_parameter", 1, trace_check_parameter};
 
 }  // namespace fusewise::ops

@@ -9,11 +9,14 @@ namespace fusewise::ops {
 
 /// Takes an int64 index, and the positive extent that it must be in range for.
 extern const Definition check_index_definition;
+/// Takes an int64 length, and the most that it may be.
+extern const Definition check_length_definition;
 /// Takes a distribution's parameter, and whether it is in range.
 extern const Definition check_parameter_definition;
 
 inline bool is_check(const Definition* definition) {
-  return definition == &check_index_definition || definition == &check_parameter_definition;
+  return definition == &check_index_definition || definition == &check_length_definition ||
+         definition == &check_parameter_definition;
 }
 
 }  // namespace fusewise::ops

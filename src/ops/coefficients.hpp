@@ -314,6 +314,13 @@ inline constexpr Polynomial fast_gelu = {
     0x1.1de56cp-15}},
 };
 
+/// 2^x = 1 + x P(x)
+inline constexpr Polynomial exp2_for_halves = {
+  // 4 terms on [-0.5001, 0.5001], within 47 * 2^-24.
+  .for_float32 = {0, {
+    0x1.62e12ap-1, 0x1.ec036ap-3, 0x1.c9fd3ap-5, 0x1.3a0728p-7}},
+};
+
 /// erfinv(x) = x (s + P(s)), where s = sqrt(w)
 inline constexpr Polynomial erfinv_far_tail = {
   // 18 terms on [4, 6.01], within 0.34 * 2^-53.

@@ -44,7 +44,8 @@ std::vector<Operands> survey(const Graph& graph) {
   for (Handle vertex = 0; vertex < graph.size(); ++vertex) {
     const Node& node = graph.node(vertex);
     Beneath& own = all[vertex];
-    own.is_anchored = node.as<Node::Reduce>() || node.as<Node::Matmul>();
+    own.is_anchored =
+        node.as<Node::Reduce>() || node.as<Node::Matmul>() || node.as<Node::Attention>();
     own.is_uneven = node.as<Node::Concat>() != nullptr;
     for (std::size_t i = 0; const Handle input : graph.inputs(vertex)) {
       if (node.as<Node::Compute>() != nullptr) operands[vertex][i++] = all[input];

@@ -49,4 +49,9 @@ Access direct_access(const Operand& operand, std::size_t axis) {
   return Access::strided;
 }
 
+Operand with_axis_last(Operand operand, std::size_t axis) {
+  std::swap(operand.strides[axis], operand.strides.back());
+  return operand;
+}
+
 }  // namespace fusewise::host

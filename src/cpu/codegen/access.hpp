@@ -26,5 +26,7 @@ std::string describe_accesses(std::span<const kernel::Operand> operands,
 
 /// How a kernel whose columns run along `axis` reaches an operand that is not staged.
 Access direct_access(const kernel::Operand& operand, std::size_t axis);
+/// `direct_access` takes all axes but the last for those of the rows.
+kernel::Operand with_axis_last(kernel::Operand operand, std::size_t axis);
 
 }  // namespace fusewise::host

@@ -1,6 +1,7 @@
 #include "cpu/codegen/print_program.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "core/fail.hpp"
@@ -132,6 +133,7 @@ class ProgramPrinter {
       case Primitive::begin_rare:  return begin_rare(input(0));
       case Primitive::end_rare:    return end_rare(input(0), input(1), input(2));
       case Primitive::from_float16: return from_float16(input(0));
+      case Primitive::from_e4m3:   return from_e4m3(input(0));
       case Primitive::to_float16:  return to_float16(input(0));
       case Primitive::ldexp:       return ldexp(input(0), input(1));
       // clang-format on
@@ -193,6 +195,22 @@ class ProgramPrinter {
   Typed from_float16(const Typed& bits) {
     return text_.cast("fpext", text_.cast("bitcast", bits, vector_type(lanes_, "half")),
                       vector_of(float32));
+  }
+
+  /// Its bits, moved into those of a float16, are 2^-8 times its value, subnormals included.
+  Typed from_e4m3(const Typed& bits) {
+    constexpr std::uint64_t sign = 0x8000, magnitude = 0x7f << 7;
+    const auto mask = [&](const Typed& x, std::uint64_t kept) {
+      return text_.binary("and", x, constant(uint16, kept));
+    };
+    const Typed moved =
+        text_.binary("shl", text_.cast("sext", bits, vector_of(uint16)), constant(uint16, 7));
+    const Typed is_nan = text_.let(vector_of(bool_), "icmp eq {}, {}", mask(moved, magnitude),
+                                   constant(uint16, magnitude).name);
+    const Typed half =
+        text_.binary("or", mask(moved, sign | magnitude), text_.cast("sext", is_nan, moved.type));
+    return text_.binary("fmul", from_float16(half),
+                        constant(float32, std::bit_cast<std::uint32_t>(0x1p8F)));
   }
 
   Typed to_float16(const Typed& x) {

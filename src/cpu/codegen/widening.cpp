@@ -41,6 +41,8 @@ struct Widener {
     const DType type = instruction.type;
     if (instruction.primitive == Primitive::from_float16)
       instruction.inputs[0] = convert(instruction.inputs[0], uint16);
+    if (instruction.primitive == Primitive::from_e4m3)
+      instruction.inputs[0] = convert(instruction.inputs[0], uint8);
     if (!is_narrow(type)) return append(instruction);
     switch (instruction.primitive) {
       case Primitive::constant: {

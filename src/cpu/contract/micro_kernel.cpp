@@ -120,6 +120,12 @@ std::int64_t MicroKernel::plane_offset(std::size_t plane) const {
 
 std::int64_t MicroKernel::left_pitch() const { return packed_bytes(k_block) + line_bytes; }
 
+std::string_view name_of(Kind kind) {
+  if (kind == Kind::fma) return "FMA";
+  if (kind == Kind::amx) return "AMX";
+  return kind == Kind::tensor_core ? "tensor-core steps" : "dot products";
+}
+
 std::vector<Typed> print_planes(LlvmText& text, const MicroKernel& micro, DType dtype,
                                 const Typed& bits, int lanes) {
   if (traits(dtype).bits == micro.planes().front()) return {bits};

@@ -68,12 +68,19 @@ struct MicroKernel {
   Kind kind = Kind::fma;
   /// Where AMX multiplies bfloat16, every other kind must sum it in the same order.
   bool has_amx_order = false;
+  /// If not, `Call::totals` is always 0, and a result may be -0.
+  bool has_totals = true;
+  /// Whether its tile functions prefetch from `Call::queue`.
+  bool has_queue = true;
   int rows = 0;
   int columns = 0;
   /// The most positions along K that are packed at a time. It divides a chunk, unless it
   /// `spans_chunks`.
   int k_block = 0;
 };
+
+/// For `explain`.
+std::string_view name_of(MicroKernel::Kind kind);
 
 /// The part in each plane of elements of `dtype`. All are integers of at least 32 bits.
 std::vector<Typed> print_planes(LlvmText& text, const MicroKernel& micro, DType dtype,

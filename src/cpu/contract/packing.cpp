@@ -57,6 +57,19 @@ void print_search_for_tiny(LlvmText& text, const Typed& run) {
 
 }  // namespace
 
+void print_left_store(LlvmText& text, const MicroKernel& micro, DType dtype, const Typed& bits,
+                      int lanes, const Typed& row, const Typed& k) {
+  const std::vector parts = print_planes(text, micro, dtype, bits, lanes);
+  for (std::size_t plane = 0; plane < parts.size(); ++plane) {
+    const int width = micro.planes()[plane];
+    Typed part = text.cast("trunc", parts[plane], vector_type(lanes, integer_type(width)));
+    if (micro.kind == Kind::bfloat16_pairs)
+      part = text.shuffle(part, part, "i16", lanes, [](int lane) { return lane ^ 1; });
+    text.store(part, text.offset(text.offset(row, micro.plane_offset(plane)),
+                                 text.binary("mul", k, width / 8)));
+  }
+}
+
 void print_left_packing(LlvmText& text, std::size_t number, const MicroKernel& micro,
                         const FactorCode& factor) {
   print_call_function(text, number, [&] {
@@ -65,15 +78,7 @@ void print_left_packing(LlvmText& text, std::size_t number, const MicroKernel& m
     const auto store = [&](const Typed& k, const Typed& row, std::span<const Typed> bits,
                            Carried&) {
       const Typed start = text.offset(left, text.binary("mul", row, micro.left_pitch()));
-      const std::vector parts = print_planes(text, micro, factor.dtype, bits[0], lanes);
-      for (std::size_t plane = 0; plane < parts.size(); ++plane) {
-        const int width = micro.planes()[plane];
-        Typed part = text.cast("trunc", parts[plane], vector_type(lanes, integer_type(width)));
-        if (micro.kind == Kind::bfloat16_pairs)
-          part = text.shuffle(part, part, "i16", lanes, [](int lane) { return lane ^ 1; });
-        text.store(part, text.offset(text.offset(start, micro.plane_offset(plane)),
-                                     text.binary("mul", k, width / 8)));
-      }
+      print_left_store(text, micro, factor.dtype, bits[0], lanes, start, k);
     };
     print_reading(text, factor, {lanes, 1, micro.k_multiple(), store});
   });

@@ -1,10 +1,14 @@
-// Each of these adds the `CallFunction` numbered `number`.
+// Those that take a `number` add the `CallFunction` that has it.
 #pragma once
 
 #include "cpu/contract/micro_kernel.hpp"
 #include "cpu/contract/print_reading.hpp"
 
 namespace fusewise::host {
+
+/// Packs elements of `dtype` into a left row, from position `k` on.
+void print_left_store(LlvmText& text, const MicroKernel& micro, DType dtype, const Typed& bits,
+                      int lanes, const Typed& row, const Typed& k);
 
 void print_left_packing(LlvmText& text, std::size_t number, const MicroKernel& micro,
                         const FactorCode& factor);

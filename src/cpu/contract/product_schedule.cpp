@@ -4,17 +4,8 @@
 #include "cpu/contract/tile.hpp"
 
 namespace fusewise::host {
-namespace {
 
 using Kind = MicroKernel::Kind;
-
-std::string_view name_of(Kind kind) {
-  if (kind == Kind::fma) return "FMA";
-  if (kind == Kind::amx) return "AMX";
-  return kind == Kind::tensor_core ? "tensor-core steps" : "dot products";
-}
-
-}  // namespace
 
 ProductSchedule::ProductSchedule(kernel::Loop planned, kernel::Product product)
     : Schedule(std::move(planned)),
@@ -83,10 +74,7 @@ std::string ProductSchedule::print(std::span<const ir::Program> programs,
   if (needs_survey(micro, kernel::Side::left)) print_survey(text, survey_function, micro);
   if (micro.flushes())
     print_tile_function(text, careful_tile_function, micro.careful(), micro.careful().rows);
-  if (micro.kind == Kind::amx) return text.finish();
-  std::size_t number = first_tile_function;
-  for (int rows = micro.row_unit(); rows <= micro.rows; rows += micro.row_unit())
-    print_tile_function(text, number++, micro, rows);
+  if (micro.kind != Kind::amx) print_tile_functions(text, first_tile_function, micro);
   return text.finish();
 }
 

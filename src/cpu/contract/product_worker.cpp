@@ -9,6 +9,7 @@
 #include "cpu/contract/product_schedule.hpp"
 #include "cpu/runtime/thread_buffer.hpp"
 #include "cpu/runtime/threads.hpp"
+#include "kernel/batches.hpp"
 
 namespace fusewise::host {
 namespace {
@@ -182,7 +183,9 @@ class ProductSchedule::Worker {
     const std::int64_t across = tiling_.column_blocks(), down = tiling_.row_blocks();
     batch_ = block / across / down;
     for (std::size_t i = 0; i < addresses_.size(); ++i)
-      addresses_[i] = words_[i] + schedule_.parts().offset_of(i, batch_);
+      addresses_[i] =
+          words_[i] + kernel::batch_offset(schedule_.loop(), schedule_.loop().operands[i],
+                                           schedule_.parts().row_axis(), batch_);
     place_block(block / across % down * tiling_.block_rows, block % across * tiling_.block_columns);
     has_left_ = false;
   }

@@ -50,15 +50,35 @@ Value as_conversion(Value x, std::span<const Value> earlier) {
   return x;
 }
 
-/// Adds a program's instructions to the current builder.
-std::vector<Value> replay(const ir::Program& program) {
+bool is_e4m3(Value x) { return ir::Builder::current()[x.id()].primitive == Primitive::from_e4m3; }
+
+/// Every dtype holds an e4m3 value, so rounding one gives it back.
+Value without_idle_rounding(Value x, std::span<const Value> earlier, DType dtype) {
+  if (!is_half(dtype)) return x;
+  for (const Value narrow : earlier) {
+    if (!is_e4m3(narrow)) continue;
+    const Value bits = ops::encode({.dtype = dtype, .value = narrow}).bits;
+    const Value rounded = ops::decode(dtype, bits).value;
+    if (rounded.id() == x.id()) return narrow;
+    if (unsigned_bits(rounded).id() == x.id()) return unsigned_bits(narrow);
+  }
+  return x;
+}
+
+/// Adds the instructions and the reports of a prologue for `dtype` to the current builder.
+std::vector<Value> replay(const ir::Program& program, DType dtype) {
+  ir::Builder& builder = ir::Builder::current();
   std::vector<Value> values;
   for (ir::Instruction instruction : program.instructions) {
     for (Id& input : instruction.inputs) {
       if (input != ir::no_id) input = values[input].id();
     }
-    values.push_back(
-        as_conversion({ir::Builder::current().add(instruction), instruction.type}, values));
+    const Value x = as_conversion({builder.add(instruction), instruction.type}, values);
+    values.push_back(without_idle_rounding(x, values, dtype));
+  }
+  for (const auto [condition, address, index, extent] : program.reports) {
+    builder.report(
+        {values[condition].id(), values[address].id(), values[index].id(), values[extent].id()});
   }
   return values;
 }
@@ -69,7 +89,7 @@ class Matcher {
  public:
   Matcher(const ir::Program& prologue, DType dtype)
       : dtype_(dtype),
-        values_(replay(prologue)),
+        values_(replay(prologue, dtype)),
         port_(prologue.stores.front().port),
         bits_(values_[prologue.stores.front().value]) {}
 
@@ -78,10 +98,12 @@ class Matcher {
       return x.type() == traits(dtype_).compute && encode(x).id() == bits_.id();
     });
     const auto storing_value = [&](Value x) {
+      if (stored == float16) return storing(encode(x));
       const Value bits = unsigned_bits(x);
       return storing(stored == bfloat16 ? convert(bits >> 16, uint16) : bits);
     };
-    if (found != values_.end() && (found->type() == dtype_ || is_small_integer(*found)))
+    if (found != values_.end() &&
+        (found->type() == dtype_ || is_small_integer(*found) || is_e4m3(*found)))
       return {storing_value(*found)};
 
     ShortPrologue result{stored == dtype_ ? storing(bits_)
@@ -95,7 +117,7 @@ class Matcher {
  private:
   static ir::Natives natives() {
     if (!target().has_float16) return {};
-    return {Primitive::from_float16, Primitive::to_float16};
+    return {Primitive::from_float16, Primitive::to_float16, Primitive::from_e4m3};
   }
 
   Value encode(Value x) const { return ops::encode({.dtype = dtype_, .value = x}).bits; }
@@ -106,7 +128,7 @@ class Matcher {
     ir::Program all = builder_.finish();
     all.stores = {all.stores.back()};
     ir::Builder pruner(natives());
-    pruner.store(port_, replay(all)[all.stores.front().value].id());
+    pruner.store(port_, replay(all, dtype_)[all.stores.front().value].id());
     return pruner.finish();
   }
 

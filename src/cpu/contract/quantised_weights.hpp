@@ -1,6 +1,6 @@
 // Encoding an element takes most of the time of a prologue that only widens and scales small
-// integers. The programs here give the same values sooner, but for the sign of a zero and the
-// payload of a NaN, which no sum shows.
+// integers or 8-bit floats. The programs here give the same values sooner, but for the sign of a
+// zero and the payload of a NaN, which no sum shows.
 #pragma once
 
 #include "ir/program.hpp"
@@ -20,7 +20,7 @@ struct ShortPrologue {
 };
 
 /// For a prologue that stores floats of 16 bits or more. The results store the same values as
-/// `stored`, which is the dtype that they are computed in, or bfloat16 if `dtype` is.
+/// `stored`, which is `dtype` or the dtype that it is computed in.
 std::optional<ShortPrologue> shorten_dequantising(const ir::Program& prologue, DType dtype,
                                                   DType stored);
 

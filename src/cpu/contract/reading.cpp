@@ -9,35 +9,40 @@ namespace {
 
 using kernel::Operand;
 
-Access access_along(Operand operand, std::size_t axis) {
-  std::swap(operand.strides[axis], operand.strides.back());
-  const Access access = direct_access(operand, operand.strides.size() - 1);
+Access access_along(const Operand& operand, std::size_t axis) {
+  const Access access = direct_access(with_axis_last(operand, axis), operand.strides.size() - 1);
   return access == Access::contiguous || access == Access::broadcast ? access : Access::strided;
 }
 
 }  // namespace
 
 Reading::Reading(kernel::ProductLoop parts, std::size_t number, bool is_packed_left)
-    : factor(number), is_left(is_packed_left) {
-  const kernel::Factor& own = parts.product.factors[number];
-  const std::size_t line_axis = parts.axis_of(own.side);
-  const std::size_t lane_axis = is_left ? parts.k_axis() : line_axis;
-  const std::size_t step_axis = is_left ? line_axis : parts.k_axis();
+    : Reading(parts.operands_of(parts.product.factors[number]),
+              parts.product.factors[number].first_operand,
+              parts.axis_of(parts.product.factors[number].side), parts.k_axis(), is_packed_left) {
+  factor = number;
+}
+
+Reading::Reading(std::span<const Operand> operands, std::size_t first_position,
+                 std::size_t line_axis, std::size_t k_axis, bool is_packed_left)
+    : is_left(is_packed_left) {
+  const std::size_t lane_axis = is_left ? k_axis : line_axis;
+  const std::size_t step_axis = is_left ? line_axis : k_axis;
 
   // A cache line of 4-bit elements, which is the longest stage.
   stage = is_left ? left_alignment : 2 * line_bytes;
-  for (const Operand& operand : parts.operands_of(own)) {
+  for (const Operand& operand : operands) {
     const int line_repeat = operand.row_repeat * operand.column_repeat;
     const int lane_repeat = is_left ? operand.repeat : line_repeat;
     const int step_repeat = is_left ? line_repeat : operand.repeat;
     if (step_repeat > 1) stage = std::gcd(stage, step_repeat);
-    sources.push_back({own.first_operand + sources.size(),
+    sources.push_back({first_position + sources.size(),
                        lane_repeat > 1 ? Access::broadcast : access_along(operand, lane_axis),
                        lane_repeat, step_repeat,
                        step_repeat > 1 || operand.strides[step_axis] == 0});
   }
   for (Source& source : sources) {
-    const Operand& operand = parts.loop.operands[source.position];
+    const Operand& operand = operands[source.position - first_position];
     source.is_transposed = operand.role == kernel::Role::load && source.access == Access::strided &&
                            !source.is_steady && stage * operand.bits >= square_bits &&
                            access_along(operand, step_axis) == Access::contiguous &&

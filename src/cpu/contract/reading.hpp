@@ -33,6 +33,8 @@ struct Reading {
   };
 
   Reading(kernel::ProductLoop parts, std::size_t number, bool is_packed_left);
+  Reading(std::span<const kernel::Operand> operands, std::size_t first_position,
+          std::size_t line_axis, std::size_t k_axis, bool is_packed_left);
 
   bool transposes() const { return transposed_bits != 0; }
   bool needs_aligned_steps() const;
@@ -40,7 +42,7 @@ struct Reading {
   std::string_view describe() const;
 
   /// Among the product's factors.
-  std::size_t factor;
+  std::size_t factor = 0;
   bool is_left;
   std::vector<Source> sources;
   /// Of the elements of all the transposed operands.

@@ -61,7 +61,7 @@ class PanelPrinter {
     const std::int64_t step_bytes = micro_.packed_bytes(length) * panel_columns_;
     const auto print_body = [&](const Typed& k, Carried& carried) {
       Typed& right = carried[tile_.vector_count()];
-      prefetch_from_queue(carried.back());
+      if (micro_.has_queue) prefetch_from_queue(carried.back());
       if (micro_.kind == Kind::tensor_core) {
         print_tensor_core_step(text_, micro_, tile_.left_at(i64(0)), k, right, sums_of(carried));
       } else {
@@ -147,10 +147,16 @@ Carried Tile::start(const Typed& column) const {
     for (int row = 0; row < rows_; ++row)
       text_.store(text_.load(micro_.vector(), totals[row]), results[row]);
   }
-  Carried sums = rows_or_zeros(offsetof(Call, resumed), column);
-  for (int row = 0; row < rows_; ++row) {
-    sums[row] = text_.load(micro_.vector(), sums[row]);
-    if (micro_.kind != Kind::int8_quads) continue;
+  const Typed resumed = load_field(text_, offsetof(Call, resumed));
+  const auto resume = [&](Carried& sums) {
+    const Typed pitch = load_field(text_, offsetof(Call, pitch));
+    Typed row = text_.offset(resumed, text_.binary("mul", column, micro_.word_bytes()));
+    for (Typed& sum : sums)
+      sum = text_.load(micro_.vector(), std::exchange(row, text_.offset(row, pitch)));
+  };
+  Carried sums = print_if(text_, text_.let("i1", "icmp ne {}, 0", resumed),
+                          Carried(rows_, {micro_.vector(), "zeroinitializer"}), resume);
+  for (int row = 0; row < rows_ && micro_.kind == Kind::int8_quads; ++row) {
     const Typed excess = left_word(text_.offset(left_, micro_.plane_offset(1)), row);
     sums[row] = text_.binary("sub", sums[row], excess);
   }
@@ -223,7 +229,7 @@ void Tile::finish(const Typed& column, std::span<const Typed> vectors) const {
         {text_.cast("sitofp", sums[row], floats), scale, text_.load(floats, totals[row])});
   };
   for (int row = 0; row < rows_; ++row) {
-    text_.store(add_to_total(row), result);
+    text_.store(micro_.has_totals ? add_to_total(row) : sums[row], result);
     result = text_.offset(result, pitch);
   }
 }
@@ -241,6 +247,11 @@ void print_tile_function(LlvmText& text, std::size_t number, const MicroKernel& 
     const Carried rest = PanelPrinter(text, micro, rows, micro.columns).print_panels(end, first);
     if (has_narrow) PanelPrinter(text, narrow, rows, micro.columns).print_panels(columns, rest);
   });
+}
+
+void print_tile_functions(LlvmText& text, std::size_t first_number, const MicroKernel& micro) {
+  for (int rows = micro.row_unit(); rows <= micro.rows; rows += micro.row_unit())
+    print_tile_function(text, first_number++, micro, rows);
 }
 
 }  // namespace fusewise::host

@@ -37,5 +37,7 @@ class Tile {
 
 /// Adds the `CallFunction` that multiplies so many packed rows by all the call's panels.
 void print_tile_function(LlvmText& text, std::size_t number, const MicroKernel& micro, int rows);
+/// Adds one for each height of a tile, from the least.
+void print_tile_functions(LlvmText& text, std::size_t first_number, const MicroKernel& micro);
 
 }  // namespace fusewise::host

@@ -4,6 +4,20 @@
 
 namespace fusewise::host {
 
+std::vector<Typed> transpose_squares(LlvmText& text, std::vector<Typed> lines,
+                                     std::string_view type, int words) {
+  const int side = static_cast<int>(lines.size());
+  for (int round = 1; round < side; round *= 2) {
+    const std::vector<Typed> before = lines;
+    for (int i = 0; i < side; ++i) {
+      lines[i] = text.shuffle(before[i / 2], before[(i + side) / 2], type, words, [&](int word) {
+        return word % 2 * words + word / side * side + (i % 2 * side + word % side) / 2;
+      });
+    }
+  }
+  return lines;
+}
+
 Transposer::Transposer(LlvmText& text, const Reading& reading, int lanes, Typed pitch)
     : text_(text),
       bits_(reading.transposed_bits),
@@ -41,22 +55,9 @@ void Transposer::set_line_count(const Typed& count) const {
   });
 }
 
-std::vector<Typed> Transposer::transpose_squares(std::vector<Typed> lines) const {
-  const int words = 8 * stage_bytes_ / word_bits_;
-  for (int round = 1; round < side(); round *= 2) {
-    const std::vector<Typed> before = lines;
-    for (int i = 0; i < side(); ++i) {
-      lines[i] =
-          text_.shuffle(before[i / 2], before[(i + side()) / 2], word_, words, [&](int word) {
-            return word % 2 * words + word / side() * side() + (i % 2 * side() + word % side()) / 2;
-          });
-    }
-  }
-  return lines;
-}
-
 void Transposer::transpose(const Stage& stage, const Typed& first, const Typed& end) const {
-  const std::string type = vector_type(8 * stage_bytes_ / word_bits_, word_);
+  const int words = 8 * stage_bytes_ / word_bits_;
+  const std::string type = vector_type(words, word_);
   print_loop(text_, first, end, side(), {}, [&](const Typed& lane, Carried&) {
     const Typed offsets = line_offset(lane);
     const Typed stream =
@@ -74,7 +75,7 @@ void Transposer::transpose(const Stage& stage, const Typed& first, const Typed& 
     // The squares stay where they are. Loading them into the parts of a vector costs no shuffle.
     const Typed target =
         text_.offset(buffer_of(stage.step), text_.binary("mul", lane, stage_bytes_));
-    for (int i = 0; const Typed& squares : transpose_squares(lines))
+    for (int i = 0; const Typed& squares : transpose_squares(text_, lines, word_, words))
       text_.store(squares, text_.offset(target, i++ * stage_bytes_));
   });
 }

@@ -5,6 +5,10 @@
 
 namespace fusewise::host {
 
+/// The lines are vectors of so many words of a type, and hold squares of them side by side.
+std::vector<Typed> transpose_squares(LlvmText& text, std::vector<Typed> lines,
+                                     std::string_view type, int words);
+
 /// Prints how an operand that is contiguous along the steps of a `Reading` gets a line in each
 /// lane.
 ///
@@ -47,7 +51,6 @@ class Transposer {
   int lines_per_stream() const;
   Typed buffer_of(const Typed& stage_step) const;
   Typed line_offset(const Typed& lane) const;
-  std::vector<Typed> transpose_squares(std::vector<Typed> lines) const;
   Typed move_to_word(const Typed& pointer, const Typed& steps) const;
 
   LlvmText& text_;

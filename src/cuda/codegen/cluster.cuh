@@ -41,6 +41,15 @@ struct Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
   }
 
+  /// The condition costs no branch.
+  FW_INLINE void arrive_if(bool condition) {
+    asm volatile(
+        "{ .reg .pred due; setp.ne.b32 due, %1, 0; @due mbarrier.arrive.shared::cta.b64 _, [%0]; "
+        "}" ::"r"(shared_address(this)),
+        "r"(u32(condition))
+        : "memory");
+  }
+
   /// Stores `word` at `place` in another block of the cluster. The same barrier there counts the
   /// bytes.
   template <class Word>

@@ -30,4 +30,11 @@ void CudaText::add_table(std::string_view type, std::string_view name,
   add("}};\n\n");
 }
 
+std::string print_ids(std::size_t first, std::size_t count) {
+  std::string list;
+  for (std::size_t i = 0; i < count; ++i)
+    list += fmt::format("{}{}", i == 0 ? "" : ", ", first + i);
+  return fmt::format("Ids<{}>", list);
+}
+
 }  // namespace fusewise::gpu

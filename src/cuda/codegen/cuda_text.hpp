@@ -20,6 +20,9 @@ struct Cell {
   std::string value;
 };
 
+/// The type that lists so many numbers from `first` on.
+std::string print_ids(std::size_t first, std::size_t count);
+
 /// The source of a kernel, as it is printed.
 class CudaText {
  public:

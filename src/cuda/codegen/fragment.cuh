@@ -201,6 +201,15 @@ class Fragment {
     }
   }
 
+  /// The elements of an even lane and the next, in the low bits of the two halves of a word.
+  FW_INLINE u32 pair_at(int lane) const {
+    if constexpr (access == Access::vector && bits <= 8 && lanes > 1) {
+      const u32 own = word(lane * bits / 32), byte = lane * bits % 32 / 8;
+      return __byte_perm(own, own >> bits, 0x0400 + 0x0101 * byte);
+    }
+    return u32(get(slot(lane))) | u32(get(slot(lane + 1))) << 16;
+  }
+
   FW_INLINE Port get(int i) const {
     if constexpr (slot_bits == 64) return join_halves(words_[2 * i], words_[2 * i + 1]);
     return word(i * slot_bits / 32) >> i * slot_bits % 32 & ~0ULL >> (64 - slot_bits);

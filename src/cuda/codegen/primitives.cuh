@@ -53,6 +53,13 @@ FW_UNARY(float, approximate_rsqrt, float, "rsqrt.approx.f32", "f", "f")
 FW_UNARY(float, rsqrt_of_normal, float, "rsqrt.approx.ftz.f32", "f", "f")
 FW_UNARY(float, approximate_tanh, float, "tanh.approx.f32", "f", "f")
 
+/// As the bits of a float32. The instruction for pairs is four times as quick as `to_bfloat16`.
+FW_INLINE u32 round_to_bfloat16(float x) {
+  u32 pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, 0f00000000;" : "=r"(pair) : "f"(x));
+  return pair;
+}
+
 FW_INLINE u16 to_saturated_e4m3(float x) {
   u16 pair;
   asm("cvt.rn.satfinite.e4m3x2.f32 %0, 0f00000000, %1;" : "=h"(pair) : "f"(x));
@@ -121,6 +128,13 @@ class Effects {
     address_ = address;
     index_ = is_bad ? index : index_;
     extent_ = is_bad ? extent : extent_;
+  }
+
+  /// Returns whether there was one.
+  FW_INLINE bool forget_fault() {
+    const bool had_any = has_any_;
+    has_any_ = false;
+    return had_any;
   }
 
   // The store clobbers nothing that a kernel reads, so loads and stores may move past it.

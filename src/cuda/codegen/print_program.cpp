@@ -83,6 +83,10 @@ std::string expression(const ir::Program& program, const Instruction& instructio
   const auto from_bits = [&](const std::string& bits) {
     return fmt::format("bit_cast<{}>({}({}))", type_name(type), bits_name(type), bits);
   };
+  if (const std::optional<ir::Id> bits = widened_bfloat16(program, instruction);
+      bits && program.instructions[*bits].primitive == Primitive::to_bfloat16) {
+    return fmt::format("round_to_bfloat16(v{})", program.instructions[*bits].inputs[0]);
+  }
   switch (instruction.primitive) {
     case Primitive::constant:
       return from_bits(fmt::format("{:#x}", instruction.immediate));
@@ -164,6 +168,15 @@ struct Code {{
 }
 
 }  // namespace
+
+std::optional<ir::Id> widened_bfloat16(const ir::Program& program, const Instruction& shifted) {
+  if (shifted.primitive != Primitive::shift_left || bit_width(shifted.type) != 32) return {};
+  const Instruction& word = program.instructions[shifted.inputs[0]];
+  const Instruction& count = program.instructions[shifted.inputs[1]];
+  const bool widens = word.primitive == Primitive::convert &&
+                      count.primitive == Primitive::constant && count.immediate == 16;
+  return widens ? std::optional(word.inputs[0]) : std::nullopt;
+}
 
 void print_program(CudaText& text, const ir::Program& program) {
   for (std::size_t i = 0; i < program.tables.size(); ++i) {

@@ -10,4 +10,7 @@ namespace fusewise::gpu {
 /// other members are for `run_lanes` in fragment.cuh.
 void print_program(CudaText& text, const ir::Program& program);
 
+/// The bits that an instruction moves to the upper half of a word, as widening a bfloat16 does.
+std::optional<ir::Id> widened_bfloat16(const ir::Program& program, const ir::Instruction& shifted);
+
 }  // namespace fusewise::gpu

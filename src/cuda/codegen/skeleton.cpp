@@ -99,11 +99,9 @@ void Skeleton::print_programs(CudaText& text, std::span<const ir::Program> progr
 void Skeleton::print_operands(CudaText& text) const {
   std::vector<std::vector<Cell>> table;
   int ports = 0, widest = 32;
-  text.add("using OperandIds = Ids<");
   for (std::size_t i = 0; i < operands_.size(); ++i) {
     const Operand& operand = loop().operands[i];
     const OperandClass& layout = operands_[i];
-    text.add("{}{}", i == 0 ? "" : ", ", i);
     table.push_back({Cell::enumerator("Role", "role", name_of(operand.role)),
                      Cell::integer("bits", operand.bits), Cell::integer("fields", operand.fields),
                      Cell::integer("first_port", ports), Cell::integer("repeat", operand.repeat),
@@ -126,7 +124,7 @@ void Skeleton::print_operands(CudaText& text) const {
     ++ports;
     widest = std::max(widest, slot.bits);
   }
-  text.add(">;\nusing Port = u{};\n", widest);
+  text.add("using OperandIds = {};\nusing Port = u{};\n", print_ids(0, operands_.size()), widest);
   text.add("constexpr int operand_count = {}, port_count = {};\n", operands_.size(), ports);
   text.add("enum class Role {{ {}, {}, {} }};\n", name_of(Role::load), name_of(Role::store),
            name_of(Role::index));
@@ -162,8 +160,9 @@ void Skeleton::launch_with(const kernel::Code& code, std::span<const std::uint64
   const std::size_t loops = 1 + others_.size(), share = words.size() / loops;
   GroupedLaunch launch(max_loops_,
                        arguments_->word_count(arguments_->count_scalars(words.first(share))));
-  const auto flush = [&] {
-    static_cast<const Module&>(code).launch(launch.blocks(), launch.finish(), stream, options);
+  const auto flush = [&](std::size_t stage) {
+    static_cast<const Module&>(code).launch(launch.blocks(), launch.finish(), stream,
+                                            options_in_stage(stage, options));
     launch.clear();
   };
   for (std::size_t stage = 0, stages = 1; stage < stages; ++stage) {
@@ -173,9 +172,9 @@ void Skeleton::launch_with(const kernel::Code& code, std::span<const std::uint64
       stages = std::max(stages, each.stage_count());
       launch.add(*each.arguments_, words.subspan(i * share, share), stage,
                  each.blocks_ * each.parts_in_stage(stage));
-      if (launch.is_full()) flush();
+      if (launch.is_full()) flush(stage);
     }
-    if (!launch.is_empty()) flush();
+    if (!launch.is_empty()) flush(stage);
   }
 }
 

@@ -62,6 +62,10 @@ class Skeleton : public kernel::Schedule {
   virtual std::size_t stage_count() const { return 1; }
   /// A stage launches this many times the blocks of `define_launch`.
   virtual std::int64_t parts_in_stage(std::size_t /*stage*/) const { return 1; }
+  virtual LaunchOptions options_in_stage(std::size_t /*stage*/,
+                                         const LaunchOptions& options) const {
+    return options;
+  }
   /// Counted beside each loop's arguments, so that a grouped launch holds fewer loops than fit.
   virtual std::size_t slack_words() const { return 0; }
 

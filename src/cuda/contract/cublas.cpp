@@ -11,8 +11,8 @@
 #include <numeric>
 
 #include "core/dtype_traits.hpp"
-#include "cuda/contract/product_skeleton.hpp"
 #include "cuda/runtime/streams.hpp"
+#include "kernel/batches.hpp"
 
 namespace fusewise::gpu {
 namespace {
@@ -289,7 +289,7 @@ class CublasCall final : public kernel::LibraryCall {
           problem_.addend == Addend::none ? 0 : moved[parts.position_of(Role::load)],
           moved[parts.position_of(Role::store)], moved.back(), stream);
     };
-    for_each_outer_batch(parts, words, std::cref(launch_batch));
+    kernel::for_each_outer_batch(loop(), parts.batch_axis(), words, std::cref(launch_batch));
   }
 
  private:

@@ -33,6 +33,15 @@ struct alignas(64) TensorMap {
       asm volatile(FW_COPY_BOX " [%0], [%1, {%2, %3, %4}], [%5];" ::FW_OPERANDS : "memory");
     }
   }
+
+  FW_INLINE void copy(void* to, const int (&at)[5], Barrier& barrier) const {
+    asm volatile(
+        "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(shared_address(to)),
+        "l"(this), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]),
+        "r"(shared_address(&barrier))
+        : "memory");
+  }
 };
 
 /// 64 lines of 128 bytes, swizzled as TMA writes them and wgmma reads them.
@@ -54,10 +63,10 @@ struct BoxDescriptor {
   }
 
   /// The descriptor of a slice of this box, and of the boxes after it.
-  template <bool is_k_major>
+  template <bool is_k_major, int box_bytes = Box::bytes>
   FW_INLINE u64 describe(int slice) const {
     constexpr u32 swizzled = 1U << 30, to_next_8_lines = 8 * Box::line_bytes / 16;
-    constexpr u32 to_next_box = Box::bytes / 16;
+    constexpr u32 to_next_box = box_bytes / 16;
     constexpr u32 to_next_slice = (is_k_major ? Box::line_bytes : Box::bytes) / Box::slices / 16;
     return join_halves(start + (to_next_box << 16), swizzled | to_next_8_lines) +
            slice * to_next_slice;
@@ -84,7 +93,8 @@ FW_INLINE void warpgroup_wait() {
 FW_INLINE void warpgroup_fence_operand(float& accumulator) {
   asm volatile("" : "+f"(accumulator)::"memory");
 }
-FW_INLINE void warpgroup_fence_operand(i32& accumulator) {
+template <class Integer>
+FW_INLINE void warpgroup_fence_operand(Integer& accumulator) {
   asm volatile("" : "+r"(accumulator)::"memory");
 }
 

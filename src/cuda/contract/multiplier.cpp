@@ -36,4 +36,19 @@ std::string_view ptx_name(DType dtype) {
   return names.at(dtype);
 }
 
+void print_replay_constants(CudaText& text, kernel::BySide<DType> dtypes, Multiplier multiplier) {
+  const kernel::TensorCoreStep step = kernel::tensor_core_step(dtypes.front());
+  const bool replays = multiplier == Multiplier::replay;
+  const auto least_exponent = [&](DType dtype) {
+    return replays ? 1 - traits(dtype).format.bias() : 0;
+  };
+  text.add(R"(constexpr bool replays = {};
+constexpr int step_products = {}, aligned_bits = {}, kept_bits = {}, least_exponent = {};
+constexpr int least_left_exponent = {}, least_right_exponent = {};
+)",
+           replays, step.products, step.aligned_bits, step.kept_bits,
+           kernel::TensorCoreStep::least_exponent, least_exponent(dtypes.front()),
+           least_exponent(dtypes.back()));
+}
+
 }  // namespace fusewise::gpu

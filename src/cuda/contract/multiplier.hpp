@@ -4,6 +4,7 @@
 
 #include <functional>
 
+#include "cuda/codegen/cuda_text.hpp"
 #include "cuda/runtime/chip.hpp"
 #include "kernel/product.hpp"
 
@@ -31,5 +32,8 @@ kernel::MatrixFormat format_for(const Chip& chip, const kernel::Arithmetic& arit
 
 /// As `mma` and `wgmma` spell an operand's type.
 std::string_view ptx_name(DType dtype);
+
+/// Defines `replays`, and the constants that `replay_step` takes for factors of these dtypes.
+void print_replay_constants(CudaText& text, kernel::BySide<DType> dtypes, Multiplier multiplier);
 
 }  // namespace fusewise::gpu

@@ -11,6 +11,7 @@ namespace {
 using kernel::Side;
 
 constexpr std::string_view common_source =
+#include "async_copy.cuh.inc"
 #include "product.cuh.inc"
 #include "side_layout.cuh.inc"
 // Each needs those before it.
@@ -105,21 +106,10 @@ class MultistageProduct final : public ProductSkeleton {
                ptx_name(product.format.dtypes.front()), unit.uses_wgmma);
       if (!unit.uses_wgmma) return;
       text.add("{}", hopper_source);
-      return print_wgmma(text, problem(),
-                         tiling().side_in_registers == Side::left ? unit.columns : unit.rows, true);
+      const int b_lines = tiling().side_in_registers == Side::left ? unit.columns : unit.rows;
+      return print_wgmma(text, {product.format.dtypes, b_lines, true, {{true, true}}});
     }
-    const kernel::BySide<DType> dtypes = product.arithmetic.dtypes;
-    const kernel::TensorCoreStep step = kernel::tensor_core_step(dtypes.front());
-    const auto least_exponent = [&](Side side) { return 1 - traits(dtypes[side]).format.bias(); };
-    const bool replays = problem().multiplier == Multiplier::replay;
-    text.add(
-        "constexpr bool replays = {};\n"
-        "constexpr int step_products = {}, aligned_bits = {}, kept_bits = {}, least_exponent = "
-        "{};\n"
-        "constexpr int least_left_exponent = {}, least_right_exponent = {};\n",
-        replays, step.products, step.aligned_bits, step.kept_bits,
-        kernel::TensorCoreStep::least_exponent, replays ? least_exponent(Side::left) : 0,
-        replays ? least_exponent(Side::right) : 0);
+    print_replay_constants(text, product.arithmetic.dtypes, problem().multiplier);
   }
 };
 

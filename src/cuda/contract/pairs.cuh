@@ -35,6 +35,18 @@ struct Pairs {
     }
   }
 
+  /// Of the low byte of each half.
+  static FW_INLINE u32 from_e4m3(u32 x) {
+    u32 pair;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16(__byte_perm(x, 0, 0x20))));
+    if constexpr (is_bfloat16) {
+      asm("cvt.rn.bf16x2.f32 %0, %1, %2;"
+          : "=r"(pair)
+          : "f"(from_float16(pair >> 16)), "f"(from_float16(pair)));
+    }
+    return pair;
+  }
+
  private:
   /// `(x & mask) ^ flipped` in one instruction.
   static FW_INLINE u32 mask_and_flip(u32 x, u32 mask, u32 flipped) {

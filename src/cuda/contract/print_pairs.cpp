@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "core/dtype_traits.hpp"
+#include "cuda/codegen/print_program.hpp"
 
 namespace fusewise::gpu {
 namespace {
@@ -45,12 +46,7 @@ class PairPrinter {
   std::optional<ir::Id> widened_bits(const Instruction& value) const {
     if (dtype_ == float16 && value.primitive == Primitive::from_float16) return value.inputs[0];
     if (dtype_ != bfloat16 || value.primitive != Primitive::reinterpret) return {};
-    const Instruction& shifted = at(value.inputs[0]);
-    if (shifted.primitive != Primitive::shift_left) return {};
-    const Instruction &word = at(shifted.inputs[0]), &count = at(shifted.inputs[1]);
-    const bool widens = word.primitive == Primitive::convert &&
-                        count.primitive == Primitive::constant && count.immediate == 16;
-    return widens ? std::optional(word.inputs[0]) : std::nullopt;
+    return widened_bfloat16(program_, at(value.inputs[0]));
   }
 
   std::optional<Pair> of_small_integer(const Instruction& value) const {
@@ -68,6 +64,8 @@ class PairPrinter {
     const Instruction& value = at(id);
     if (value.type != float32) return {};
     if (value.primitive == Primitive::from_small_integer) return of_small_integer(value);
+    if (value.primitive == Primitive::from_e4m3 && at(value.inputs[0]).primitive == Primitive::load)
+      return Pair{fmt::format("{}from_e4m3({})", prefix_, port(at(value.inputs[0]))), true};
     if (const std::optional<ir::Id> bits = widened_bits(value)) return of_bits(*bits);
 
     const bool subtracts = value.primitive == Primitive::subtract,
@@ -100,6 +98,12 @@ class PairPrinter {
 };
 
 }  // namespace
+
+std::string_view pairs_source() {
+  return
+#include "pairs.cuh.inc"
+      ;
+}
 
 std::optional<std::string> print_pairs(const ir::Program& prologue, DType dtype) {
   if (bit_width(dtype) != 16) return std::nullopt;

@@ -3,10 +3,10 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "cuda/codegen/print_program.hpp"
 #include "cuda/contract/print_pairs.hpp"
+#include "kernel/batches.hpp"
 
 namespace fusewise::gpu {
 namespace {
@@ -15,10 +15,6 @@ using kernel::Factor;
 using kernel::Operand;
 using kernel::ProductLoop;
 using kernel::Role;
-
-constexpr std::string_view pairs_source =
-#include "pairs.cuh.inc"
-    ;
 
 /// About half the side of the square that the tiles in flight cover.
 constexpr int band_rows = 2048;
@@ -84,24 +80,7 @@ bool is_aligned_index(ProductLoop parts, const Operand& operand, int lanes) {
                      [&](std::int64_t stride) { return stride % lanes == 0; });
 }
 
-std::string ids(std::size_t first, std::size_t count) {
-  std::vector<std::size_t> numbers(count);
-  std::iota(numbers.begin(), numbers.end(), first);
-  return fmt::format("Ids<{}>", fmt::join(numbers, ", "));
-}
-
 }  // namespace
-
-void for_each_outer_batch(ProductLoop parts, std::span<const std::uint64_t> words,
-                          const std::function<void(std::span<const std::uint64_t>)>& launch) {
-  launch(words);
-  for (std::int64_t outer = 1; outer < parts.outer_batches(); ++outer) {
-    std::vector<std::uint64_t> moved(words.begin(), words.end());
-    for (std::size_t i = 0; i < parts.loop.operands.size(); ++i)
-      moved[i] += parts.offset_of(i, outer * parts.batches());
-    launch(moved);
-  }
-}
 
 ProductSkeleton::ProductSkeleton(kernel::Loop loop, kernel::Product product, const Chip& chip,
                                  Multiplier multiplier, const Tiling& tiling, std::string_view name,
@@ -255,7 +234,7 @@ void ProductSkeleton::launch(const kernel::Code& code, std::span<const std::uint
     const std::vector<CUtensorMap> maps = tensor_maps(moved);
     launch_with(code, moved, stream, {tiling_.threads, tiling_.shared_bytes, maps});
   };
-  for_each_outer_batch(problem_, words, std::cref(launch_batch));
+  kernel::for_each_outer_batch(loop(), problem_.batch_axis(), words, std::cref(launch_batch));
 }
 
 void ProductSkeleton::print_definitions(CudaText& text) const {
@@ -272,9 +251,9 @@ constexpr bool is_scaled = {};
 constexpr int run_length = {}, run_store_count = {};
 )",
            type_of(arithmetic.accumulator()), type_of(arithmetic.sums()),
-           ids(0, problem_.epilogue().size()), ids(0, factors_.size()), problem_.sum_count(),
-           problem_.element_bytes(), problem_.chunk_length(), arithmetic.is_scaled,
-           kernel::run_length, product_.run_stores.size());
+           print_ids(0, problem_.epilogue().size()), print_ids(0, factors_.size()),
+           problem_.sum_count(), problem_.element_bytes(), problem_.chunk_length(),
+           arithmetic.is_scaled, kernel::run_length, product_.run_stores.size());
   text.add("constexpr int right_start = {}, slice_bytes = {};\n",
            problem_.side_bytes(tiling_, kernel::Side::left), problem_.slice_bytes(tiling_));
   text.add("FW_INLINE Port run_identity(int i) {{\n  constexpr Port identities[] = {{");
@@ -311,7 +290,7 @@ template <int number>
 struct PrologueCode;
 )",
            kernel::epilogue_program, kernel::run_combining_program);
-  text.add("{}", pairs_source);
+  text.add("{}", pairs_source());
   for (std::size_t number = 0; const Factor& factor : product_.factors) {
     const std::size_t program = kernel::prologue_program(number);
     const std::optional<std::string> pairs =
@@ -324,8 +303,8 @@ struct PrologueCode<{}> : program{}::Code {{
   static FW_INLINE u32 run_pair(const u32* pairs) {{ return {}; }}
 }};
 )",
-             number++, program, ids(factor.first_operand, factor.operand_count), pairs.has_value(),
-             pairs.value_or("0"));
+             number++, program, print_ids(factor.first_operand, factor.operand_count),
+             pairs.has_value(), pairs.value_or("0"));
   }
 }
 

@@ -5,10 +5,6 @@
 
 namespace fusewise::gpu {
 
-/// One launch takes one batch axis. This calls `launch` with the words for each of the others.
-void for_each_outer_batch(kernel::ProductLoop parts, std::span<const std::uint64_t> words,
-                          const std::function<void(std::span<const std::uint64_t>)>& launch);
-
 /// What the two skeletons for products share on the host: all that product.cuh, prologue.cuh and
 /// epilogue.cuh need.
 class ProductSkeleton : public Skeleton {

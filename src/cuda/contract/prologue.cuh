@@ -160,25 +160,12 @@ class Prologue<number, threads, Ids<id...>> {
     }
   }
 
-  template <int own>
-  FW_INLINE u32 pair_of(int vector, int lane) {
-    const Fragment<own, lanes>& source = fragment<own>(vector);
-    if constexpr (operands[own].access == Access::vector && operands[own].bits <= 8 && lanes > 1) {
-      const u32 word = source.word(lane * operands[own].bits / 32),
-                byte = lane * operands[own].bits % 32 / 8;
-      return __byte_perm(word, word >> operands[own].bits, 0x0400 + 0x0101 * byte);
-    }
-    Port ports[2][port_count];
-    source.to_ports(lane, ports[0]), source.to_ports(lane + 1, ports[1]);
-    return u32(ports[0][own]) | u32(ports[1][own]) << 16;
-  }
-
   FW_INLINE void compute(int vector, u32* words) {
     if constexpr (PrologueCode<number>::has_pairs && lanes > 1) {
 #pragma unroll
       for (int lane = 0; lane < lanes; lane += 2) {
         u32 pairs[port_count];
-        ((pairs[id] = pair_of<id>(vector, lane)), ...);
+        ((pairs[id] = fragment<id>(vector).pair_at(lane)), ...);
         words[lane / 2] = PrologueCode<number>::run_pair(pairs);
       }
       return;

@@ -31,6 +31,21 @@ FW_INLINE void mma_f64(double* sums, const double* a, const double* b) {
 #endif
 }
 
+/// Loads four matrices of 8 lines and 16 bytes. Each thread says where one of those lines lies.
+template <bool transposes>
+FW_INLINE void load_matrices(u32* words, const char* line) {
+#define FW_LOAD_MATRICES(modifier)                                                            \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" modifier ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])               \
+               : "r"(u32(__cvta_generic_to_shared(line)))                                     \
+               : "memory")
+  if constexpr (transposes) {
+    FW_LOAD_MATRICES(".trans");
+  } else {
+    FW_LOAD_MATRICES("");
+  }
+}
+
 /// `fraction * 2^exponent`, as the tensor cores see a float whose dtype has normal exponents from
 /// `least` on. An infinity or a NaN is its own fraction.
 struct Unpacked {

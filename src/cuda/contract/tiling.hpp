@@ -38,6 +38,8 @@ struct Tiling {
   int cluster_blocks = 1;
   /// Whether each chunk of K has blocks of its own, and a second launch adds their sums.
   bool is_split = false;
+  /// Whether the totals of the chunks wait in the workspace, since registers have no room for them.
+  bool stores_totals = false;
   /// The side whose prologues run in the registers that the tensor cores read.
   std::optional<kernel::Side> side_in_registers = {};
   int threads = 0;

@@ -128,8 +128,8 @@ class Unit {
     }
   }
 
-  /// `ldmatrix` loads four matrices of 8 lines and 16 bytes, and each quarter of the warp says
-  /// where one lies. `line` and `k` are those of this thread's. A double is loaded by itself.
+  /// `line` and `k` are those of this thread's matrix in `load_matrices`. A double is loaded by
+  /// itself.
   template <bool is_left>
   FW_INLINE Cursor<is_left> cursor_at(u32 first_line, u32 line, u32 k) const {
     const u32 lane = threadIdx.x % 32;
@@ -141,19 +141,9 @@ class Unit {
   static FW_INLINE u32 quarter() { return threadIdx.x % 32 / 8; }
 
   template <bool is_left>
-  static FW_INLINE void load_matrices(u32* words, const char* stage,
+  static FW_INLINE void load_words_at(u32* words, const char* stage,
                                       const Cursor<is_left>& cursor) {
-    const u32 address = __cvta_generic_to_shared(cursor.in(stage));
-#define FW_LOAD_MATRICES(modifier)                                                            \
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4" modifier ".shared.b16 {%0, %1, %2, %3}, [%4];" \
-               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])               \
-               : "r"(address)                                                                 \
-               : "memory")
-    if constexpr (SideLayout<is_left>::is_k_major) {
-      FW_LOAD_MATRICES("");
-    } else {
-      FW_LOAD_MATRICES(".trans");
-    }
+    load_matrices<!SideLayout<is_left>::is_k_major>(words, cursor.in(stage));
     if constexpr (element_bytes == 4) {
 #pragma unroll
       for (int i = 0; i < 4; ++i)
@@ -167,7 +157,7 @@ class Unit {
   }
 
   FW_INLINE void load_a(u32* words, const char* stage, u32 line, u32 k) const {
-    load_matrices(words, stage, a_.moved(line, k));
+    load_words_at(words, stage, a_.moved(line, k));
   }
   FW_INLINE void load_a(double* words, const char* stage, u32 line, u32 k) const {
     words[0] = load_double(stage, a_.moved(line, k));
@@ -176,7 +166,7 @@ class Unit {
 
   /// For two steps.
   FW_INLINE void load_b(u32* words, const char* stage, u32 line, u32 k) const {
-    load_matrices(words, stage, b_.moved(line, k));
+    load_words_at(words, stage, b_.moved(line, k));
   }
   FW_INLINE void load_b(double* words, const char* stage, u32 line, u32 k) const {
     words[0] = load_double(stage, b_.moved(line, k));

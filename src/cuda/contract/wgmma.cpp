@@ -3,6 +3,7 @@
 #include "cuda/contract/wgmma.hpp"
 
 #include "cuda/contract/product_skeleton.hpp"
+#include "cuda/contract/tensor_map.hpp"
 
 namespace fusewise::gpu {
 namespace {
@@ -28,34 +29,16 @@ constexpr std::string_view source =
 constexpr int subtile_rows = 16, subtile_columns = 64;
 
 /// A block loads `share` lines of the factor.
-CUtensorMap make_tensor_map(kernel::ProductLoop parts, const Factor& factor, std::uint64_t address,
-                            int share) {
+CUtensorMap map_of(kernel::ProductLoop parts, const Factor& factor, std::uint64_t address,
+                   int share) {
   const kernel::Operand& operand = parts.operand(factor);
-  const kernel::Matrix matrix = parts.matrix_of(factor);
-  const auto count = [](std::int64_t value) { return static_cast<cuuint64_t>(value); };
-  const cuuint64_t bytes = count(operand.bits / 8);
-  const cuuint64_t batch_stride = count(operand.strides[parts.batch_axis()]);
-
-  std::array extents{count(parts.k()), count(parts.lines(factor.side)),
-                     batch_stride == 0 ? 1 : count(parts.batches())};
-  if (!matrix.is_row_major) std::swap(extents[0], extents[1]);
-  const cuuint64_t pitch = count(matrix.pitch) * bytes;
-  const std::array strides{pitch, batch_stride == 0 ? pitch * extents[1] : batch_stride * bytes};
-  const std::array<cuuint32_t, 3> box{
-      static_cast<cuuint32_t>(tile_k_bytes / bytes),
-      static_cast<cuuint32_t>(matrix.is_row_major ? share : box_lines), 1};
-  constexpr std::array<cuuint32_t, 3> steps{1, 1, 1};
-  const CUtensorMapDataType type = bytes == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
-                                   : bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
-                                                : CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
-
-  CUtensorMap map;
-  check(driver().cuTensorMapEncodeTiled(
-            &map, type, 3, reinterpret_cast<void*>(address), extents.data(), strides.data(),
-            box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-            CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-        "describe an operand of matmul");
-  return map;
+  const auto [is_row_major, pitch] = parts.matrix_of(factor);
+  const std::int64_t lines = parts.lines(factor.side);
+  const std::int64_t batch_stride = operand.strides[parts.batch_axis()];
+  const std::array axes{
+      is_row_major ? MapAxis{lines, pitch, share} : MapAxis{parts.k(), pitch, box_lines},
+      MapAxis{batch_stride == 0 ? 1 : parts.batches(), batch_stride, 1}};
+  return make_tensor_map(address, operand.bits / 8, is_row_major ? parts.k() : lines, axes);
 }
 
 class WgmmaProduct final : public ProductSkeleton {
@@ -68,14 +51,24 @@ class WgmmaProduct final : public ProductSkeleton {
     define("mma_warpgroups", warpgroups.mma);
     define("epilogue_warpgroups", warpgroups.epilogue);
     define("prologue_warpgroups", warpgroups.prologue);
-    const std::int64_t clusters = std::min<std::int64_t>(
-        problem().tiles(chosen), chip.multiprocessors / chosen.cluster_blocks);
+    define("stores_totals", chosen.stores_totals);
     const int registers = std::min(Registers(problem(), chosen).for_epilogue, 104);
     define_product({warp_threads, subtile_rows, subtile_columns / problem().sum_count(), registers},
-                   clusters * chosen.cluster_blocks);
+                   blocks());
+  }
+
+  std::int64_t workspace_bytes() const override {
+    if (!tiling().stores_totals) return ProductSkeleton::workspace_bytes();
+    return blocks() * tiling().rows * tiling().columns * problem().sum_bytes();
   }
 
  private:
+  std::int64_t blocks() const {
+    const int cluster = tiling().cluster_blocks;
+    return cluster * std::min<std::int64_t>(problem().tiles(tiling()),
+                                            problem().chip.multiprocessors / cluster);
+  }
+
   /// Each factor has one for a block's whole share of a tile, and one for the share at its edge.
   std::vector<CUtensorMap> tensor_maps(std::span<const std::uint64_t> words) const override {
     const std::vector<Factor>& factors = problem().product.factors;
@@ -86,8 +79,8 @@ class WgmmaProduct final : public ProductSkeleton {
           problem().extents_of(tiling(), i).lines / (i == 0 ? 1 : tiling().cluster_blocks);
       const auto edge = static_cast<int>(problem().lines(factors[i].side) % share);
       const std::uint64_t address = words[factors[i].first_operand];
-      maps[2 * i] = make_tensor_map(problem(), factors[i], address, share);
-      if (edge > 0) maps[2 * i + 1] = make_tensor_map(problem(), factors[i], address, edge);
+      maps[2 * i] = map_of(problem(), factors[i], address, share);
+      if (edge > 0) maps[2 * i + 1] = map_of(problem(), factors[i], address, edge);
     }
     return maps;
   }
@@ -100,18 +93,20 @@ class WgmmaProduct final : public ProductSkeleton {
         "constexpr int mma_registers = {}, epilogue_registers = {};\n",
         tiling().shared_bytes, registers.launch, registers.producer, registers.mma,
         registers.epilogue);
-    print_wgmma(text, problem(), tiling().columns, false);
+    print_wgmma(text, {problem().product.format.dtypes,
+                       tiling().columns,
+                       false,
+                       {{is_k_major(problem(), Side::left), is_k_major(problem(), Side::right)}}});
   }
 };
 
 }  // namespace
 
 // The instruction names each of its registers, which C++ cannot write for any count.
-void print_wgmma(CudaText& text, const TilingProblem& problem, int b_lines,
-                 bool has_a_in_registers) {
-  const kernel::BySide<DType> dtypes = problem.product.format.dtypes;
+void print_wgmma(CudaText& text, const WgmmaForm& form) {
+  const auto& [dtypes, b_lines, has_a_in_registers, is_k_major] = form;
   const bool is_integer = dtypes.front() == int8;
-  const int count = b_lines / 2, bytes = problem.element_bytes();
+  const int count = b_lines / 2, bytes = bit_width(dtypes.front()) / 8;
   std::string registers, operands;
   for (int i = 0; i < count; ++i) {
     const std::string_view comma = i == 0 ? "" : ", ";
@@ -119,10 +114,9 @@ void print_wgmma(CudaText& text, const TilingProblem& problem, int b_lines,
     operands += fmt::format(R"({}"+{}"(accumulators[{}]))", comma, is_integer ? 'r' : 'f', i);
   }
   std::string signs_and_transposes = is_integer ? "" : ", 1, 1";
-  if (has_a_in_registers) signs_and_transposes += ", 0";
   for (const Side side : kernel::sides) {
-    if (bytes == 2 && !has_a_in_registers)
-      signs_and_transposes += is_k_major(problem, side) ? ", 0" : ", 1";
+    if (bytes == 2 && !(has_a_in_registers && side == Side::left))
+      signs_and_transposes += is_k_major[side] ? ", 0" : ", 1";
   }
   const int a = count + 2;
   text.add(R"(

@@ -81,7 +81,7 @@ class Mainloop {
         b_(uniform(BoxDescriptor::of(pipeline.stage->bytes + right_start))) {}
 
   template <class T>
-  FW_INLINE void run_tile(T* sums, const Work& work) {
+  FW_INLINE void run_tile(const Arguments& arguments, T* sums, const Work& work) {
     if constexpr (chunk_length == tile_k) {
       run_short_chunks(sums, work);
     } else if constexpr (adds_chunks) {
@@ -90,7 +90,10 @@ class Mainloop {
 #pragma unroll 1
       for (u32 done = 0; done < work.k_tiles; done += chunk_tiles) {
         run_chunk(sums, min(work.k_tiles - done, chunk_tiles));
-        add_chunk<sums_per_thread, 1>(sums, totals, done == 0, done + chunk_tiles >= work.k_tiles);
+        const bool is_first = done == 0, is_last = done + chunk_tiles >= work.k_tiles;
+        if (stores_totals)
+          add_chunk<sums_per_thread, 32>(sums, stored_totals(arguments), is_first, is_last);
+        if (!stores_totals) add_chunk<sums_per_thread, 1>(sums, totals, is_first, is_last);
       }
     } else {
       run_chunk(sums, work.k_tiles);
@@ -100,6 +103,11 @@ class Mainloop {
  private:
   /// The shuffle also shows the compiler that a warp's threads agree.
   static FW_INLINE BoxDescriptor uniform(BoxDescriptor box) { return {shuffle(0, box.start)}; }
+
+  FW_INLINE Sums<4>* stored_totals(const Arguments& arguments) const {
+    return reinterpret_cast<Sums<4>*>(arguments.workspace) +
+           (blockIdx.x * mma_warps + warp_) * (32 * sums_per_thread / 4) + threadIdx.x % 32;
+  }
 
   /// Returns its slot.
   FW_INLINE u32 wait_for_stage() {
@@ -227,7 +235,7 @@ FW_INLINE void consume(const Arguments& arguments, Shared& shared, u32 warp, Tak
   for (u32 wave = 0; tile_at(wave) < u32(arguments.tiles); ++wave) {
     const Work work = work_at(arguments, tile_at(wave));
     Sum sums[sums_per_thread];
-    mainloop.run_tile(sums, work);
+    mainloop.run_tile(arguments, sums, work);
     take(sums, work, wave);
   }
 }

@@ -20,9 +20,16 @@ struct Registers {
   int for_epilogue;
 };
 
-/// Defines `wgmma`. If A is in registers, B must be K-major.
-void print_wgmma(CudaText& text, const TilingProblem& problem, int b_lines,
-                 bool has_a_in_registers);
+struct WgmmaForm {
+  kernel::BySide<DType> dtypes;
+  int b_lines;
+  bool has_a_in_registers;
+  /// Of A and B. Only 16-bit elements may lie the other way.
+  kernel::BySide<bool> is_k_major;
+};
+
+/// Defines an overload of `wgmma`.
+void print_wgmma(CudaText& text, const WgmmaForm& form);
 
 std::unique_ptr<kernel::Schedule> schedule_wgmma(kernel::Loop loop, const kernel::Product& product,
                                                  const Chip& chip, const Tiling& tiling);

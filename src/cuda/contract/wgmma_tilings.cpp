@@ -47,7 +47,7 @@ constexpr double epilogue_rate = 250e3, cost_of_moving_a_sum = 14;
 /// How much of an epilogue's time delays the next tile. Even warps of its own slow the tensor
 /// cores.
 constexpr double delay_with_epilogue_warps = 0.85, delay_without_epilogue_warps = 1.5;
-constexpr double l2_byte_rate = 110e3, chip_l2_byte_rate = 13e6;
+constexpr double l2_byte_rate = 95e3, chip_l2_byte_rate = 13e6;
 constexpr double instruction_rate = 80e3, delay_of_one_prologue_warpgroup = 1.8;
 
 bool has_short_chunks(const TilingProblem& problem) {
@@ -61,7 +61,7 @@ int sums_per_thread(const Tiling& tiling) {
 int registers_for_sums(const TilingProblem& problem, const Tiling& tiling) {
   const int sums = sums_per_thread(tiling);
   if (has_short_chunks(problem)) return sums + tiling.columns / 2;
-  return problem.adds_chunks(tiling) ? 2 * sums : sums;
+  return problem.adds_chunks(tiling) && !tiling.stores_totals ? 2 * sums : sums;
 }
 
 /// Gives it as many stages as shared memory holds.
@@ -125,6 +125,8 @@ double estimate(const TilingProblem& problem, const Tiling& tiling) {
                                                           : delay_with_epilogue_warps);
   if (tiling.is_split)
     epilogue = waves * sums * cost_of_moving_a_sum / epilogue_rate + problem.split_time();
+  if (tiling.stores_totals)
+    epilogue += waves * (problem.chunk_count() - 1) * 2 * sums * problem.sum_bytes() / l2_byte_rate;
   const double launch = launch_time + (tiling.cluster_blocks - 1) * cluster_launch_time;
   return problem.outer_batches() * (launch + waves * time_between_tiles + product + epilogue);
 }
@@ -177,6 +179,8 @@ std::vector<Tiling> wgmma_tilings(const TilingProblem& problem) {
                       .cluster_blocks = cluster_blocks,
                       .is_split = is_split,
                       .threads = 128 * warpgroups.count()};
+        tiling.stores_totals = problem.adds_chunks(tiling) && !has_short_chunks(problem) &&
+                               warpgroups.epilogue == 0 && !fits_registers(problem, tiling);
         if (!fits_columns(problem, tiling) ||
             (cluster_blocks > 1 && (warpgroups.prologue > 0 || problem.rows() <= rows)) ||
             (is_split && !problem.may_split()) || !fits_registers(problem, tiling)) {

@@ -28,7 +28,9 @@ void check_before_writing(Partition& partition, Handle vertex) {
   bool is_needed = false;
   for (const Handle id : partition.uses_of[vertex]) {
     Use& use = partition.uses[id];
-    use.is_checked_already = use.temporary == none && partition.groups[use.group].level == 0;
+    const Group& group = partition.groups[use.group];
+    // Attention checks only what it does not mask, and so sees to this itself.
+    use.is_checked_already = use.temporary == none && group.level == 0 && !group.attention_part;
     is_needed = is_needed || use.is_checked_already;
   }
   if (!is_needed) return;

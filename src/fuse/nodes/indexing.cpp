@@ -5,6 +5,7 @@
 
 #include "fuse/cost_model.hpp"
 #include "fuse/rules.hpp"
+#include "ops/catalogue.hpp"
 
 namespace fusewise::fuse {
 namespace {
@@ -63,8 +64,8 @@ std::array<TermId, 2> add_address(Builder& builder, Handle group, Handle vertex,
                                   Handle map) {
   Kernel& kernel = builder.sequence.kernels[group];
   const Layout offsets = operand.offsets();
-  const TermId offset = builder.add_index(
-      group, builder.locate(group, map, View::broadcast(offsets.shape, shape).of(offsets)));
+  const auto [offset, jumps] =
+      builder.add_paged_index(group, map, View::broadcast(offsets.shape, shape).of(offsets));
   const Node& node = builder.partition.dag.node(vertex);
   if (!is_complex(node.dtype) && indexes_rows(operand, node.inputs[0].shape())) {
     Operand& added = kernel.loop.operands.back();
@@ -75,6 +76,11 @@ std::array<TermId, 2> add_address(Builder& builder, Handle group, Handle vertex,
   }
   std::array<TermId, 1 + IndexedOperand::words> inputs{index};
   std::iota(inputs.begin() + 1, inputs.end(), find_words(builder, group, operand));
+  if (jumps) {
+    inputs[1] =
+        builder.add_compute(group, {&ops::row(ops::Code::add).definition, 0, {int64, int64}}, int64,
+                            std::array{inputs[1], *jumps});
+  }
   return {builder.add_compute(group, {&ops::address_definition, 0, {int64, int64, int64, int64}},
                               uint64, inputs),
           offset};
@@ -86,11 +92,15 @@ class GatherRules final : public Rules {
                           ops::address_definition.cost + ops::fetch_definition.cost);
   }
 
-  /// With one index for each row it is nearly free. Otherwise a broadcast had better not repeat it.
+  /// With one index for each row it is nearly free, unless the row is one of attention's scores, of
+  /// which a thread has few. Otherwise a broadcast had better not repeat it.
   void place(Partition& partition, Handle vertex) const override {
     const Shape& indices = partition.dag.node(vertex).inputs[0].shape();
-    if (needs_storing(partition, vertex) ||
-        (indices.back() > 1 && is_worth_hoisting(partition, vertex)))
+    const bool is_costly =
+        indices.back() > 1 || std::ranges::any_of(partition.uses_of[vertex], [&](Handle use) {
+          return partition.groups[partition.uses[use].group].is_over_scores();
+        });
+    if (needs_storing(partition, vertex) || (is_costly && is_worth_hoisting(partition, vertex)))
       partition.store(vertex);
   }
 

@@ -154,14 +154,9 @@ class MatmulRules final : public Rules {
 
   TermId build(Builder& builder, Handle vertex, const Use& use) const override {
     const Partition& partition = builder.partition;
-    const Shape& shape = partition.dag.node(vertex).shape;
     const Contraction& contraction = partition.contractions[partition.groups[use.group].product];
-    const std::uint32_t position = vertex == contraction.vertices.front() ? 0 : 1;
-    const TermId term = builder.add_term(
-        use.group, {Formula::Kind::product, contraction.product.arithmetic.sums(), 0, position});
-    builder.sums[vertex] = {term,
-                            builder.locate(use.group, use.map, {shape, row_major_strides(shape)})};
-    return term;
+    return builder.add_sums(use, vertex, contraction.product.arithmetic.sums(),
+                            vertex == contraction.vertices.front() ? 0 : 1);
   }
 };
 

@@ -1,0 +1,214 @@
+// Fits attention to attention_wgmma.cuh or attention_multistage.cuh.
+
+#include "cuda/attend/attention.hpp"
+
+#include <numeric>
+
+#include "cuda/attend/attention_source.hpp"
+#include "cuda/codegen/skeleton.hpp"
+#include "cuda/contract/tensor_map.hpp"
+#include "kernel/batches.hpp"
+
+namespace fusewise::gpu {
+namespace {
+
+using kernel::Attention;
+using kernel::AttentionLoop;
+using kernel::Operand;
+using kernel::Part;
+
+/// What the keys and values of a band may take of L2.
+constexpr std::int64_t band_bytes = 16 << 20;
+constexpr int finishing_threads = 128;
+
+class AttentionSkeleton final : public Skeleton {
+ public:
+  AttentionSkeleton(kernel::Loop planned, const Attention& attention, const AttentionTiling& tiling)
+      : Skeleton(std::move(planned), attention_name(tiling), attention_source(tiling)),
+        attention_(attention),
+        tiling_(tiling),
+        lanes_(std::gcd(attention.value_size, tiling.is_split ? 16 / tiling.sum_bytes : 8)) {
+    slots_.fill({8 * tiling.sum_bytes});
+    if (tiling.claims_tiles) stages_.push_back({Task::reset_counter, 1});
+    stages_.push_back({Task::attend, tiling.blocks});
+    if (tiling.is_split) {
+      stages_.push_back({Task::finish_split,
+                         ceil_divide(rows() * attention.value_size / lanes_, finishing_threads)});
+    }
+    define_layout_class();
+    add_operands();
+    add_arguments();
+  }
+
+  std::int64_t workspace_bytes() const override { return tiling_.workspace_bytes; }
+
+  void add_class(Key& key) const override {
+    Skeleton::add_class(key);
+    key.add(tiling_.multiplier, tiling_.routes);
+    for (const Part part : {Part::query, Part::key, Part::value}) key.add(lanes_of(parts(), part));
+  }
+
+  void launch(const kernel::Code& code, std::span<const std::uint64_t> words,
+              Stream stream) const override {
+    const auto launch_batch = [&](std::span<const std::uint64_t> moved) {
+      std::array<CUtensorMap, 3> maps{};
+      for (std::size_t i = 0; i < maps.size(); ++i) {
+        if (tiling_.routes[i] == RowRoute::tma) maps[i] = make_map(kernel::all_parts[i], moved);
+      }
+      launch_with(code, moved, stream, {tiling_.threads, tiling_.shared_bytes, maps});
+    };
+    kernel::for_each_outer_batch(loop(), parts().batch_axis(), words, std::cref(launch_batch));
+  }
+
+ private:
+  struct Stage {
+    std::int64_t task;
+    std::int64_t blocks;
+  };
+
+  AttentionLoop parts() const { return {loop(), attention_}; }
+  std::int64_t rows() const { return tiling_.lines * tiling_.packed_heads * parts().queries(); }
+
+  std::size_t stage_count() const override { return stages_.size(); }
+  std::int64_t parts_in_stage(std::size_t stage) const override { return stages_[stage].blocks; }
+  LaunchOptions options_in_stage(std::size_t stage, const LaunchOptions& options) const override {
+    if (stages_[stage].task == Task::attend) return options;
+    return {stages_[stage].task == Task::finish_split ? finishing_threads : 1, 0,
+            options.tensor_maps};
+  }
+  std::span<const kernel::Slot> slots() const override { return slots_; }
+
+  void print_definitions(CudaText& text) const override {
+    print_attention_definitions(text, parts(), tiling_);
+  }
+  void print_programs(CudaText& text, std::span<const ir::Program> programs) const override {
+    print_attention_programs(text, parts(), tiling_, programs);
+  }
+
+  void define_layout_class() {
+    const std::int64_t rows = parts().queries() * tiling_.packed_heads;
+    define("row_groups", tiling_.row_groups);
+    define("group_rows", tiling_.group_rows);
+    define("packed_heads", tiling_.packed_heads);
+    // Of a warp's 16. Only threads that multiply on their own gain from fewer than 8.
+    const bool uses_mma = tiling_.multiplier == Multiplier::tensor_cores;
+    define("used_rows", rows > 8 ? 16 : rows > 2 || uses_mma ? 8 : 2);
+    define("column_parts", tiling_.column_parts);
+    define("loader_warpgroups", tiling_.loader_warpgroups);
+    define("stages", tiling_.stages);
+    define("is_split", tiling_.is_split);
+    define("has_one_chunk", parts().chunks() == 1);
+    define("has_shared_totals", tiling_.has_shared_totals);
+    define("has_odd_keys", has_odd_keys());
+    define("lanes", lanes_);
+  }
+
+  /// It matters only to the programs that take two keys at a time.
+  bool has_odd_keys() const {
+    return parts().keys() % 2 != 0 && (attention_.has(Part::mask) || attention_.has(Part::score));
+  }
+
+  /// For vectors of `lanes` along `axis`, of which the operand has `extent` positions.
+  OperandClass classify(const Operand& operand, std::size_t axis, int lanes,
+                        std::int64_t extent) const {
+    const bool repeats = (axis == parts().key_axis() ? operand.column_repeat : operand.repeat) > 1;
+    OperandClass own{
+        .access = repeats ? Access::broadcast : choose_access(loop(), operand, axis, lanes),
+        .mode = static_cast<std::uint8_t>(axis - parts().batch_axis())};
+    if (own.access == Access::reversed_vector ||
+        (operand.indexed_bytes != 0 && extent % lanes != 0 && own.access == Access::vector)) {
+      own.access = Access::strided;
+    }
+    for (std::size_t mode = 0; parts().batch_axis() + mode < loop().rank(); ++mode) {
+      if (operand.strides[parts().batch_axis() + mode] == 0) own.broadcast_modes |= 1U << mode;
+    }
+    return own;
+  }
+
+  void add_operands() {
+    const auto add = [&](std::span<const Operand> operands, std::size_t axis, int lanes,
+                         std::int64_t extent) {
+      for (const Operand& operand : operands)
+        add_operand(classify(operand, axis, lanes, extent), lanes);
+    };
+    const std::size_t features = parts().feature_axis();
+    add(parts().epilogue(), features, lanes_, attention_.value_size);
+    add(std::span(loop().operands).subspan(attention_.epilogue_operands, attention_.lse_stores),
+        features, 1, 1);
+    for (const Part part : kernel::all_parts) {
+      if (part <= Part::value) {
+        add(parts().operands_of(part), features, lanes_of(parts(), part),
+            size_of(attention_, part));
+      } else {
+        const bool takes_pairs = part == Part::mask || part == Part::score;
+        add(parts().operands_of(part), parts().key_axis(), takes_pairs ? 2 : 1, parts().keys());
+      }
+    }
+  }
+
+  void add_arguments() {
+    Arguments& arguments = define_launch(1, std::max({tiling_.tiles, rows(), parts().keys()}));
+    arguments.add("keys", parts().keys());
+    arguments.add("rows", rows());
+    arguments.add("tiles", tiling_.tiles);
+    arguments.add("claims_tiles", tiling_.claims_tiles ? 1 : 0);
+    arguments.add_for_each_stage<Stage>("task", stages_, &Stage::task);
+
+    constexpr auto divisor = Arguments::Type::divisor;
+    const std::int64_t packs = parts().group() / tiling_.packed_heads;
+    arguments.add("queries", parts().queries(), divisor);
+    arguments.add("group", parts().group(), divisor);
+    arguments.add("packs", packs, divisor);
+    arguments.add("key_heads", parts().key_heads(), divisor);
+
+    const std::int64_t head_bytes = parts().keys() * bit_width(attention_.dtype) / 8 *
+                                    (attention_.head_size + attention_.value_size);
+    const std::int64_t height =
+        std::min(std::max<std::int64_t>(band_bytes / head_bytes, 1) * packs, tiling_.lines);
+    arguments.add("whole_bands", tiling_.lines / height);
+    arguments.add("chunk_tiles", tiling_.lines * tiling_.query_tiles, divisor);
+    arguments.add("band_tiles", height * tiling_.query_tiles, divisor);
+    // Of a whole band, and of what is left after those.
+    arguments.add_array("band_heights", 2,
+                        Dims{height, std::max<std::int64_t>(tiling_.lines % height, 1)}, divisor);
+    Axes axes;
+    for (std::size_t axis = parts().batch_axis(); axis < loop().rank(); ++axis)
+      axes.push_back(static_cast<std::int64_t>(axis));
+    arguments.add_strides(loop().operands, axes);
+  }
+
+  CUtensorMap make_map(Part part, std::span<const std::uint64_t> words) const {
+    const std::size_t position = attention_.source(part).first_operand;
+    const Operand& operand = loop().operands[position];
+    const auto along = [&](std::size_t axis, std::int64_t box) {
+      const std::int64_t stride = operand.strides[axis];
+      return MapAxis{stride == 0 ? 1 : loop().extents[axis], stride, box};
+    };
+    const bool is_query = part == Part::query;
+    const std::int64_t rows =
+        is_query ? std::min<std::int64_t>(tiling_.group_queries(), parts().queries())
+                 : attention_.block_keys();
+    return make_tensor_map(
+        words[position], operand.bits / 8, size_of(attention_, part),
+        std::array{along(parts().group_axis(), is_query ? tiling_.packed_heads : 1),
+                   along(is_query ? parts().query_axis() : parts().key_axis(), rows),
+                   along(parts().key_head_axis(), 1), along(parts().batch_axis(), 1)});
+  }
+
+  Attention attention_;
+  AttentionTiling tiling_;
+  /// Of the epilogue.
+  int lanes_;
+  std::array<kernel::Slot, Attention::own_ports> slots_ = {};
+  std::vector<Stage> stages_;
+};
+
+}  // namespace
+
+std::unique_ptr<kernel::Schedule> schedule_attention(kernel::Loop loop, const Attention& attention,
+                                                     const Chip& chip, Multiplier multiplier) {
+  const AttentionTiling tiling({loop, attention}, chip, multiplier);
+  return std::make_unique<AttentionSkeleton>(std::move(loop), attention, tiling);
+}
+
+}  // namespace fusewise::gpu

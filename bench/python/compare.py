@@ -16,6 +16,7 @@ from typing import Any
 
 import fusewise as fw
 import report
+from attention import run_attention
 from corpus import FORMULAS
 from decode import run_decode
 from functions import run_functions
@@ -44,6 +45,7 @@ PARTS = (
     "matmul-sweep",
     "products",
     "plain-products",
+    "attention",
     "indexing",
     "int4",
     "adamw",
@@ -74,7 +76,14 @@ def parse_arguments() -> argparse.Namespace:
         nargs="+",
         type=int,
         default=[100],
-        help="for the corpus and the plain products; tuning uses 1 to 5",
+        help="for the corpus, the plain products and attention; tuning uses 1 to 5",
+    )
+    parser.add_argument(
+        "--rows",
+        nargs="+",
+        default=[""],
+        metavar="WORD",
+        help="of attention, run only the rows whose names have one of these",
     )
     parser.add_argument("--peers", nargs="*", choices=list(CONTENDERS)[1:])
     parser.add_argument(
@@ -183,6 +192,10 @@ def main() -> int:
     if "plain-products" in parts and device == "cuda":
         rows = list(run_plain_products(bandwidth, arguments.seeds[0]))
         show("plain-products", "Plain products beside cuBLAS", rows, report.throughput_table)
+    if "attention" in parts:
+        rows = list(run_attention(device, peers, bandwidth, arguments.seeds[0], arguments.rows))
+        heading = "Attention. Shapes are (batch, heads/key heads, queries x keys, head size)"
+        show("attention", heading, rows, report.attention_table)
     if "indexing" in parts:
         rows = list(run_indexing(device, bandwidth))
         show("indexing", "Indexed reads and writes", rows, report.throughput_table)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tabulate import tabulate
 
 if TYPE_CHECKING:
+    from attention import AttentionRow
     from latency import Latency
     from throughput import Row
 
@@ -95,6 +96,29 @@ def sweep_table(rows: list["Row"]) -> str:
         "are more than 5% slower."
     )
     return "\n".join([table, *notes, summary])
+
+
+def attention_table(rows: list["AttentionRow"]) -> str:
+    """Each further column, portable's too, is that contender's time over fusewise's."""
+    others = [name for name in contenders_in(list(rows)) if name != "fusewise"]
+    lines, notes = [], []
+    for row in rows:
+        notes += [f"WRONG RESULT: {name} on {row.name}" for name in row.wrong]
+        notes += [f"FAILED: {name} on {row.name}: {why}" for name, why in row.failures.items()]
+        if ours := row.microseconds.get("fusewise"):
+            times = map(row.microseconds.get, others)
+            lines.append(
+                [
+                    row.name,
+                    f"{ours:.1f}",
+                    f"{row.operations / ours / 1e6:.3g}",
+                    f"{row.floor_us / ours:.1%}",
+                    f"{row.scratch_bytes / 2**20:.1f}",
+                    *(f"{time / ours:.2f}x" if time else "" for time in times),
+                ]
+            )
+    headers = ["", "fusewise µs", "TFLOP/s", "of floor", "scratch MiB", *others]
+    return "\n".join([markdown(headers, lines), *notes] if lines else notes)
 
 
 def small_call_table(rows: list["Latency"]) -> str:

@@ -1,6 +1,5 @@
 #include "decoder.hpp"
 
-#include <cmath>
 #include <stdexcept>
 #include <string>
 
@@ -19,21 +18,13 @@ Expr normalize(const Expr& x, const Affine& layer) {
 
 Expr linear(const Expr& x, const Affine& layer) { return fw::matmul(x, layer.weight) + layer.bias; }
 
-/// Adds this token's key and value to the caches, and attends to all that they hold.
+/// Adds this token's key and value to the caches, and attends to the tokens so far.
 Expr attend(const Expr& qkv, const Expr& position, Expr& keys, Expr& values) {
   const Expr heads = fw::reshape(qkv, {3, -1, head_width});
   const Expr query = fw::expand_dims(fw::select(heads, 0, 0), 1);
   keys = fw::put(keys, position, fw::select(heads, 0, 1), 1);
   values = fw::put(values, position, fw::select(heads, 0, 2), 1);
-
-  // Shapes cannot depend on the position, so the rest of the cache is masked instead.
-  const Expr is_known = fw::arange(keys.shape()[1]) <= position;
-  const Expr scores =
-      fw::where(is_known, fw::sum(keys * query, -1) / std::sqrt(head_width), -INFINITY);
-  // The softmax's division comes last, where it costs no kernel.
-  const Expr shares = fw::exp(scores - fw::max(scores, -1, {.keepdims = true}));
-  const Expr total = fw::sum(shares, -1, {.keepdims = true});
-  return fw::reshape(fw::sum(fw::expand_dims(shares, -1) * values, 1) / total, {1, -1});
+  return fw::reshape(fw::attention(query, keys, values, {.lengths = position + 1}), {1, -1});
 }
 
 /// The whole step, as a pure function from one state to the next.
@@ -87,9 +78,10 @@ std::vector<fw::Tensor> first_state(const Weights& weights, const fw::Tensor& to
   const fw::FillOptions integers{fw::int64, tokens.device()}, floats{fw::float32, tokens.device()};
   std::vector<fw::Tensor> state{fw::eval(tokens), fw::eval(fw::zeros({}, integers)),
                                 fw::eval(fw::zeros({1, weights.vocabulary()}, floats))};
-  // A masked value is still multiplied by its share of 0, so it must not be NaN.
-  const Expr cache = fw::zeros({weights.heads(), tokens.size(), head_width}, floats);
-  for (std::size_t i = 0; i < 2 * weights.blocks.size(); ++i) state.push_back(fw::eval(cache));
+  // Attention ignores what lies beyond its length, so the caches need no first value.
+  const fw::Shape cache{weights.heads(), tokens.size(), head_width};
+  for (std::size_t i = 0; i < 2 * weights.blocks.size(); ++i)
+    state.push_back(fw::empty(cache, fw::float32, tokens.device()));
   return state;
 }
 

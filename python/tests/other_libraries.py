@@ -94,6 +94,15 @@ PYTORCH = {
     "F.rms_norm(x, column.shape, column)": "x / sqrt((x**2).mean(1)[:, None] + 2**-23) * column",
     "F.linear(a, b.T, column)": "a @ b + column",
     "torch.addmm(c, a, b, beta=beta, alpha=alpha)": "beta * c + alpha * (a @ b)",
+    "F.scaled_dot_product_attention(a, a, x, is_causal=True)": (
+        "special.softmax(where(tri(40), a @ a.T / 4, -inf), 1) @ x"
+    ),
+    "F.scaled_dot_product_attention(a, a, x, row[None] > 0)": (
+        "special.softmax(where(row > 0, a @ a.T / 4, -inf), 1) @ x"
+    ),
+    "F.scaled_dot_product_attention(a, a, x, row[None])": (
+        "special.softmax(a @ a.T / 4 + row, 1) @ x"
+    ),
     "torch.rand(4000)": "stats.uniform()",
     "torch.randn(4000)": "stats.norm()",
     "F.dropout(torch.ones(4000), 0.2)": "stats.rv_discrete(values=([0, 1.25], [0.2, 0.8]))()",

@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from attention_oracle import reference
+
 ROOT = Path(__file__).parents[2]
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
 
@@ -68,6 +70,27 @@ def test_the_matmul_pages_example_runs():
     x, w, result = (np.asarray(names[name]).astype(np.float64) for name in ("x", "w", "result"))
     sums = x @ w.T + 1
     np.testing.assert_allclose(result, sums / (1 + np.exp(-sums)), rtol=2**-7, atol=1e-4)
+
+
+def test_the_attention_pages_examples_compute_what_they_say():
+    names = run_examples("docs/attention.md")
+    q, k, v, table = (np.asarray(names[name]) for name in ("q", "k", "v", "table"))
+    documents = np.repeat([0, 1, 2], [100, 36, 120])
+    variants = {
+        "causal": {},
+        "windowed": {"mask": ~np.tri(256, k=-64, dtype=bool)},
+        "alibi": {"score": lambda s, b, h, i, j: s - (i - j) / 2 ** (h + 1)},
+        "capped": {"score": lambda s, *_: 5 * np.tanh(s / 5)},
+        "packed": {"mask": documents[:, None] == documents},
+    }
+    for name, options in variants.items():
+        reference(q, k, v, causal=True, **options).check(names[name])
+
+    pages = (np.asarray(names[name])[table] for name in ("key_pages", "value_pages"))
+    caches = [x.reshape(2, 64, 2, 64).swapaxes(1, 2) for x in pages]
+    reference(q[:, :, -1:], *caches, lengths=[60, 17]).check(names["paged"])
+    caches = [np.asarray(x).astype(np.float64) / 32 for x in names["stored"]]
+    reference(q[:, :, -1:], *caches).check(names["quantised"])
 
 
 def test_the_reductions_pages_examples_run():

@@ -1,7 +1,6 @@
 #include "oracle/summation.hpp"
 
 #include <bit>
-#include <span>
 
 namespace fusewise::oracle {
 namespace {
@@ -58,8 +57,7 @@ struct Summation {
            0;
   }
 
-  double chunk(Line a, Line b) const {
-    double sum = 0;
+  double chunk(Line a, Line b, double sum = 0) const {
     if (left != int8 && bit_width(left) <= 16) {
       const std::size_t step = bit_width(left) == 8 ? 32 : 16;
       for (std::size_t k = 0; k < a.size(); k += step)
@@ -130,6 +128,11 @@ Tensor as_tensor(const std::vector<double>& reals, DType dtype, const Shape& sha
 }
 
 }  // namespace
+
+double chain_products(DType dtype, std::span<const double> a, std::span<const double> b,
+                      double accumulator) {
+  return Summation{dtype, dtype}.chunk(a, b, accumulator);
+}
 
 Tensor multiply_in_order(const Tensor& a, const Tensor& b) {
   const DType dtype = a.dtype();

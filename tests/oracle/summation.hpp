@@ -2,9 +2,15 @@
 
 // Matrix products in the documented order of summation, one term at a time.
 
+#include <span>
+
 #include "oracle/dice.hpp"
 
 namespace fusewise::oracle {
+
+/// Adds products of numbers of `dtype` to an accumulator, as within one chunk.
+double chain_products(DType dtype, std::span<const double> a, std::span<const double> b,
+                      double accumulator = 0);
 
 /// The unrounded sums of two CPU matrices. For 8- and 16-bit floats they are those of
 /// `Precision::portable`.

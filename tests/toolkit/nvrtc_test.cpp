@@ -105,6 +105,47 @@ TEST(Kernels, OfNativePrimitivesCompile) {
   }
 }
 
+TEST(Kernels, OfAttentionCompile) {
+  const auto expect = [](const Chip& chip, const OneOrMore<Expr>& exprs, std::string_view wanted,
+                         Precision precision = Precision::reproducible) {
+    const std::string skeletons = compile_for(chip, exprs, {.precision = precision});
+    EXPECT_NE(skeletons.find(wanted), std::string::npos) << skeletons;
+  };
+  const auto over = [](const Shape& shape, DType dtype, const AttentionOptions& options = {}) {
+    const Tensor x = empty(shape, dtype);
+    return attention(x, x, x, options);
+  };
+  const Tensor table = empty({512}, float32);
+  const AttentionOptions varied{
+      .causal = true,
+      .score =
+          [&](const Expr& s, const ScorePosition& at) {
+            return 50 * tanh(s / 50) + take(table, at.query - at.key);
+          },
+      .mask = [](const ScorePosition& at) { return at.query - at.key < 512; }};
+  expect(h100, over({4, 16, 2048, 128}, bfloat16), "wgmma");
+  expect(h100, over({4, 16, 2048, 64}, float16, {.causal = true}), "row_groups 3");
+  expect(h100, over({4, 16, 2047, 256}, bfloat16, varied), "has_shared_totals 0");
+  expect(h100, over({4, 16, 999, 20}, float16), "wgmma", Precision::portable);
+  expect(a100, over({4, 16, 999, 80}, bfloat16, varied), "mma.sync");
+  expect(a100, over({2, 300, 32}, bfloat16), "replaying", Precision::portable);
+  expect(b200, over({2, 300, 64}, float32, varied), "FMA");
+  expect(gpu::t4, over({2, 300, 256}, float64), "stages 1");
+  expect(gpu::t4, over({2, 300, 128}, bfloat16, {.causal = true}), "FMA");
+
+  const Tensor q = empty({2, 8, 1, 128}, bfloat16), pages = empty({2, 512}, int32);
+  const auto paged = [&](DType dtype) {
+    const Expr rows = reshape(take(empty({900, 16, 2, 128}, dtype), pages, 0), {2, 8192, 2, 128});
+    return permute_dims(rows, {0, 2, 1, 3});
+  };
+  for (const Chip& chip : {h100, a100}) {
+    const auto [output, lse] =
+        attention_and_lse(q * 2, paged(bfloat16), astype(paged(float8_e4m3fn), bfloat16),
+                          {.lengths = empty({2}, int32)});
+    expect(chip, {gelu(output), lse}, "is_split 1");
+  }
+}
+
 TEST(Kernels, OfFillsCompile) {
   std::size_t turn = 0;
   for (const DType dtype : {int4, uint64, float16, float32, float64, complex64}) {

@@ -272,11 +272,134 @@ def gelu_fits() -> Iterator[Fit]:
     yield Fit("fast_gelu", formula, slope, lambda x: weight(x, 2.0**-12), 0, limit, tolerance=64)
 
 
+def far_tail_fits(precision: int) -> Iterator[Fit]:
+    """For where `erf` has rounded to 1, and only `erfc` can tell the arguments apart."""
+
+    def excess(u: mpf) -> mpf:
+        s = 1 / u**2
+        rest = mp.exp(-(s**2)) / (1 + mp.sqrt(-mp.expm1(-(s**2))))
+        return mp.findroot(lambda y: mp.log(mp.erfc(y) / rest), s) / (1 - rest) - s
+
+    low, high = (4, 10.2) if precision == SINGLE else (6, 27.3)
+    yield Fit(
+        "erfcinv_tail",
+        "erfinv(x) = x (s + P(1 / sqrt(s))), where s = sqrt(w)",
+        excess,
+        lambda u: u**2,
+        high**-0.5,
+        low**-0.5,
+        centre=0.375 if precision == SINGLE else 0.3125,
+        tolerance=0.25,
+    )
+    root_pi = mp.sqrt(mp.pi)
+    yield Fit(
+        "erfcx_tail",
+        "x exp(x^2) erfc(x) = 1 / sqrt(pi) + z P(z), where z = 1 / x^2",
+        lambda z: (mp.exp(1 / z) * mp.erfc(1 / mp.sqrt(z)) / mp.sqrt(z) - 1 / root_pi) / z,
+        lambda z: z * root_pi,
+        0,
+        0.01,
+    )
+
+
+def digamma_root() -> mpf:
+    return mp.findroot(mp.digamma, 1.46)
+
+
+def gamma_fits() -> Iterator[Fit]:
+    yield Fit(
+        "lgamma",
+        "lgamma(2 + r) = r digamma(2) + r^2 P(r)",
+        lambda r: (mp.loggamma(2 + r) / r - mp.digamma(2)) / r,
+        lambda r: r**2 / mp.loggamma(2 + r),
+        -0.5,
+        0.5,
+        tolerance=0.4,
+    )
+
+    def stirling(z: mpf) -> mpf:
+        x = 1 / mp.sqrt(z)
+        return x * (mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2)
+
+    yield Fit(
+        "stirling",
+        "lgamma(x) = (x - 1/2) log(x) - x + log(2 pi) / 2 + P(1 / x^2) / x",
+        stirling,
+        mp.sqrt,
+        0,
+        3.5**-2,
+    )
+    yield Fit(
+        "sin_pi",
+        "sin(pi x) / pi = x + x^3 P(x^2)",
+        lambda z: (mp.sincpi(mp.sqrt(z)) - 1) / z,
+        lambda z: z / mp.sincpi(mp.sqrt(z)),
+        0,
+        0.25,
+        tolerance=0.25,
+    )
+    root = digamma_root()
+    slope = mp.psi(1, root)
+    yield Fit(
+        "digamma",
+        "digamma(root + d) = d digamma'(root) + d^2 P(d)",
+        lambda d: (mp.digamma(root + d) / d - slope) / d,
+        lambda d: d**2 / mp.digamma(root + d),
+        -0.462,
+        0.539,
+        tolerance=0.3,
+    )
+    yield Fit(
+        "digamma_tail",
+        "digamma(x) = log(x) - 1 / 2x + z P(z), where z = 1 / x^2",
+        lambda z: (mp.digamma(1 / mp.sqrt(z)) + mp.log(z) / 2 + mp.sqrt(z) / 2) / z,
+        lambda z: z,
+        0,
+        3.0**-2,
+    )
+
+    def cotangent(z: mpf) -> mpf:
+        angle = mp.pi * mp.sqrt(z)
+        return angle * mp.cot(angle) / (1 - 4 * z)
+
+    yield Fit(
+        "cot_pi",
+        "pi x cot(pi x) = (1 - 4x^2) (1 + x^2 P(x^2))",
+        lambda z: (cotangent(z) - 1) / z,
+        lambda z: z / cotangent(z),
+        0,
+        0.25,
+        tolerance=0.25,
+    )
+
+
+def bessel_fits() -> Iterator[Fit]:
+    yield even("i0", lambda x: mp.besseli(0, x), 9)
+    peak = mp.npdf(0)
+
+    def scaled(u: mpf) -> mpf:
+        x = 1 / (2 * u) - 1
+        return mp.besseli(0, x) * mp.exp(-x) * mp.sqrt(x)
+
+    yield Fit(
+        "i0_tail",
+        "sqrt(x) exp(-x) i0(x) = 1 / sqrt(2 pi) + u P(u), where u = 1 / (2x + 2)",
+        lambda u: (scaled(u) - peak) / u,
+        lambda u: u / peak,
+        1 / 1500,
+        1 / 20,
+        tolerance=0.25,
+    )
+
+
 def fits(precision: int) -> Iterator[Fit]:
     yield from exponential_fits(precision)
     yield from trigonometric_fits()
     yield from error_function_fits(precision)
     yield from erfinv_fits(precision)
+    yield from far_tail_fits(precision)
+    yield from gamma_fits()
+    yield from bessel_fits()
     if precision == SINGLE:
         yield from gelu_fits()
         yield exp2_fit("exp2_for_halves", tolerance=128)
@@ -332,6 +455,11 @@ def constants() -> Iterator[str]:
         "sqrt_half": mp.sqrt(0.5),
         "half_sqrt_pi": mp.sqrt(mp.pi) / 2,
         "normal_peak": mp.npdf(0),
+        "inverse_sqrt_pi": 1 / mp.sqrt(mp.pi),
+        "stirling_offset": (mp.log(2 * mp.pi) - 1) / 2,
+        "digamma_of_two": mp.digamma(2),
+        "digamma_root_fraction": digamma_root() - 1,
+        "digamma_slope": mp.psi(1, digamma_root()),
         "gelu_linear": mp.sqrt(8 / mp.pi),
         "gelu_cubic": mp.sqrt(8 / mp.pi) * mpf("0.044715"),
         "selu_slope": selu_scale,

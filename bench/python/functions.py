@@ -15,9 +15,11 @@ from throughput import Row
 from timing import CORES, copy_bandwidth, seconds_per_call
 
 SIZES = {"cuda": 2**27, "cpu": 2**16}
-DOMAINS = dict.fromkeys(("asin", "acos", "atanh", "erfinv"), (-0.999, 0.999)) | dict.fromkeys(
-    ("sqrt", "rsqrt", "log", "log2", "log10", "log1p", "acosh"), (1.001, 100.0)
-)
+DOMAINS = {
+    **dict.fromkeys(("asin", "acos", "atanh", "erfinv"), (-0.999, 0.999)),
+    **dict.fromkeys(("erfcinv", "ndtri"), (0.001, 0.999)),
+    **dict.fromkeys(("sqrt", "rsqrt", "log", "log2", "log10", "log1p", "acosh"), (1.001, 100.0)),
+}
 TORCH_NAMES = {
     "hard_sigmoid": "hardsigmoid",
     "hard_swish": "hardswish",
@@ -31,7 +33,8 @@ def eager_function(name: str) -> Callable[[Any], Any] | None:
     if name in ("positive", "conj", "real", "imag"):
         return None  # torch makes a view.
     name = TORCH_NAMES.get(name, name)
-    return getattr(torch, name, None) or getattr(torch.nn.functional, name, None)
+    homes = (torch, torch.nn.functional, torch.special)
+    return next((getattr(home, name) for home in homes if hasattr(home, name)), None)
 
 
 def use_one_thread() -> None:

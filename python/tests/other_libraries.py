@@ -46,6 +46,8 @@ FUNCTIONS = {
     "erf": special.erf,
     "erfc": special.erfc,
     "erfinv": special.erfinv,
+    "lgamma": special.gammaln,
+    "digamma": special.digamma,
     "round_half_away": lambda x: np.trunc(x + np.copysign(0.5, x)),
     "fast_tanh": lambda x: x / 9 + 8 * x / (3 * (3 + x**2)),
     "sigmoid_grad": lambda x, y: x * (1 - x) * y,

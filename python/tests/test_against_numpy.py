@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
+from scipy import special
 
 import fusewise as fw
 from support import FLOATS, INTEGERS, NUMPY_DTYPES, assert_same, counting, host, strided
@@ -131,6 +132,20 @@ def test_views_and_joins(device, data, shape):
     call = data.draw(st.sampled_from(calls))
     assert_same(call(fw, tensor), call(np, array))
     assert_same(call(fw, tensor * 3), call(np, array * 3))
+
+
+@pytest.mark.parametrize(
+    "name", ["lgamma", "digamma", "erfcx", "erfcinv", "ndtr", "ndtri", "i0", "xlogy"]
+)
+def test_special_functions_agree_with_scipys(device, name):
+    magnitudes = np.r_[0, 1e-300, 1, 2, np.inf, np.nan, np.geomspace(1e-3, 25.3, 200)]
+    x = np.r_[magnitudes, -magnitudes]
+    operands = [x[:, None], x] if name == "xlogy" else [x]
+    expected = getattr(special, {"lgamma": "gammaln"}.get(name, name))(*operands)
+    if name in ("lgamma", "i0"):
+        expected[np.isinf(x)] = np.inf  # As in C. SciPy has -inf or NaN.
+    ours = getattr(fw, name)(*(fw.asarray(operand, device=device) for operand in operands))
+    np.testing.assert_allclose(host(ours), expected, rtol=1e-12)
 
 
 def test_catalogue_functions_agree_with_numpys_of_the_same_name(device):

@@ -45,10 +45,10 @@ DType common_dtype(const ops::Row& row, std::span<const Expr> operands) {
 std::optional<Expr> as_product(const Expr& x, const Expr& exponent, DType common) {
   const Scalar* scalar = node_of(exponent).as<Scalar>();
   if (scalar == nullptr || read_dtype(x.dtype()) != common) return std::nullopt;
-  const auto count = scalar->as<double>();
-  if (count == 1) return +x;
-  if (count == 2) return x * x;
-  if (count == 3) return x * x * x;
+  const auto count = scalar->as<std::complex<double>>();
+  if (count == 1.0) return +x;
+  if (count == 2.0) return x * x;
+  if (count == 3.0) return x * x * x;
   return std::nullopt;
 }
 

@@ -27,6 +27,16 @@ inline constexpr Constant half_sqrt_pi = {
     0x1.c5bf891b4ef6bp-1, -0x1.618f13eb7ca89p-55, -0x1.b1f0071b7aae4p-111};
 inline constexpr Constant normal_peak = {
     0x1.9884533d43651p-2, -0x1.cbc0d30ebfd15p-56, -0x1.c7402c7d60cfbp-112};
+inline constexpr Constant inverse_sqrt_pi = {
+    0x1.20dd750429b6dp-1, 0x1.1ae3a914fed8p-57, -0x1.3cbbebf65f145p-112};
+inline constexpr Constant stirling_offset = {
+    0x1.acfe390c97d69p-2, 0x1.3494bc9001442p-56, -0x1.b7f70c13dc1ccp-110};
+inline constexpr Constant digamma_of_two = {
+    0x1.b0ee6072093cep-2, 0x1.6cb90701fbfabp-58, 0x1.34a95e3133c51p-112};
+inline constexpr Constant digamma_root_fraction = {
+    0x1.d8b618d5af8fep-2, -0x1.1e563779a1f5bp-56, -0x1.f29d59416f391p-113};
+inline constexpr Constant digamma_slope = {
+    0x1.ef72bc8ee38acp-1, -0x1.3879eb97bf58dp-55, -0x1.9e1d1618a198ap-109};
 inline constexpr Constant gelu_linear = {
     0x1.9884533d43651p+0, -0x1.cbc0d30ebfd15p-54, -0x1.c7402c7d60cfbp-110};
 inline constexpr Constant gelu_cubic = {
@@ -294,6 +304,138 @@ inline constexpr Polynomial erfinv_tail = {
     0x1.6fe1f2d64f507p-16, -0x1.8d6c3ec0f4917p-18, -0x1.bbdfd13a15576p-20,
     0x1.045cb72fa01dfp-19, -0x1.3c67dccabb9efp-21, -0x1.67c6104390961p-25,
     0x1.4cf3724fdaf26p-24, -0x1.161e0b5e9e60cp-26}},
+};
+
+/// erfinv(x) = x (s + P(1 / sqrt(s))), where s = sqrt(w)
+inline constexpr Polynomial erfcinv_tail = {
+  // 5 terms on [0.3131, 0.5], within 0.23 * 2^-24.
+  .for_float32 = {0.375, {
+    -0x1.0a4e0ap-3, -0x1.496932p-2, 0x1.1b313p-1, 0x1.a2776p-1, -0x1.bc4a24p-1}},
+  // 16 terms on [0.1914, 0.4082], within 0.15 * 2^-53.
+  .for_float64 = {0.3125, {
+    -0x1.ba47321524cbcp-4, -0x1.858f2d77ab7e3p-2, 0x1.85515fe46f6bep-2, 0x1.080bfdb43b2f5p+0,
+    -0x1.dd9592770b502p-1, 0x1.75b1cc66be8bfp-1, -0x1.44442f85d7d69p+1, 0x1.8c815ca8a2443p+1,
+    -0x1.3becdf18ef2e7p+2, 0x1.da0ac3b2ac0bp+3, -0x1.f310bb426821p+4, 0x1.1517f680ef06fp+6,
+    -0x1.5510d1fcf3271p+7, 0x1.37de5fc25d0e1p+8, -0x1.3ba13f391f866p+10, 0x1.88a7027f13ba3p+12}},
+};
+
+/// x exp(x^2) erfc(x) = 1 / sqrt(pi) + z P(z), where z = 1 / x^2
+inline constexpr Polynomial erfcx_tail = {
+  // 3 terms on [0, 0.01], within 0.0091 * 2^-24.
+  .for_float32 = {0, {
+    -0x1.20dd4cp-2, 0x1.b0e92ap-2, -0x1.fb6bap-1}},
+  // 8 terms on [0, 0.01], within 0.0032 * 2^-53.
+  .for_float64 = {0, {
+    -0x1.20dd750429b48p-2, 0x1.b14c2f8620e14p-2, -0x1.0ecf9d9360bdep+0, 0x1.d9eb3173ac50ap+1,
+    -0x1.0a8f483bcd6ebp+4, 0x1.6daa6bbc14c2fp+6, -0x1.1e4f0d3eca5bap+9, 0x1.861e3f09b12b2p+11}},
+};
+
+/// lgamma(2 + r) = r digamma(2) + r^2 P(r)
+inline constexpr Polynomial lgamma = {
+  // 8 terms on [-0.5, 0.5], within 0.065 * 2^-24.
+  .for_float32 = {0, {
+    0x1.4a34ccp-2, -0x1.13dfecp-4, 0x1.513472p-6, -0x1.e4283p-8, 0x1.799724p-9, -0x1.3439a2p-10,
+    0x1.28dc3p-11, -0x1.1ff71ep-12}},
+  // 17 terms on [-0.5, 0.5], within 0.12 * 2^-53.
+  .for_float64 = {0, {
+    0x1.4a34cc4a60fa8p-2, -0x1.13e001a557592p-4, 0x1.51322ac7d6e9cp-6, -0x1.e404fc21ca823p-8,
+    0x1.7add6eb040c46p-9, -0x1.38ac5c02f70a4p-10, 0x1.0b36ae74c83bap-11, -0x1.d3fd67e777f74p-13,
+    0x1.a1282d12cd00ep-14, -0x1.78d94c2b35717p-15, 0x1.57fd60bb67668p-16, -0x1.3d4713536773p-17,
+    0x1.26e3ee8452271p-18, -0x1.093384c82a784p-19, 0x1.e2464f695e408p-21,
+    -0x1.372ac6c268a29p-21, 0x1.414a26b90448ep-22}},
+};
+
+/// lgamma(x) = (x - 1/2) log(x) - x + log(2 pi) / 2 + P(1 / x^2) / x
+inline constexpr Polynomial stirling = {
+  // 3 terms on [0, 0.08163], within 0.02 * 2^-24.
+  .for_float32 = {0, {
+    0x1.55554ep-4, -0x1.6bb78cp-9, 0x1.7961d6p-11}},
+  // 10 terms on [0, 0.08163], within 0.016 * 2^-53.
+  .for_float64 = {0, {
+    0x1.555555555554cp-4, -0x1.6c16c16bd0b88p-9, 0x1.a01a006c941e9p-11, -0x1.3812e5bb5c3e4p-11,
+    0x1.b92623bfa8eefp-11, -0x1.f2e2574e8e02bp-10, 0x1.88bffeb36622ep-8, -0x1.5d5c44a6259afp-6,
+    0x1.03e9e302f9cc1p-4, -0x1.a2df4881d31e1p-4}},
+};
+
+/// sin(pi x) / pi = x + x^3 P(x^2)
+inline constexpr Polynomial sin_pi = {
+  // 4 terms on [0, 0.25], within 0.11 * 2^-24.
+  .for_float32 = {0, {
+    -0x1.a51a5ap+0, 0x1.9f993cp-1, -0x1.8607dp-3, 0x1.95019ap-6}},
+  // 8 terms on [0, 0.25], within 0.0031 * 2^-53.
+  .for_float64 = {0, {
+    -0x1.a51a6625307d3p+0, 0x1.9f9cb402bc429p-1, -0x1.86a8e4720a1ddp-3, 0x1.ac6805cc89ba8p-6,
+    -0x1.33816997c68ep-9, 0x1.3746a189065acp-13, -0x1.d3e6a5445adep-18, 0x1.07438fbc8b26cp-22}},
+};
+
+/// digamma(root + d) = d digamma'(root) + d^2 P(d)
+inline constexpr Polynomial digamma = {
+  // 10 terms on [-0.462, 0.539], within 0.071 * 2^-24.
+  .for_float32 = {0, {
+    -0x1.c563b8p-2, 0x1.08b40ep-2, -0x1.4fbef2p-3, 0x1.b9b7a8p-4, -0x1.2830b2p-4, 0x1.8e1c4cp-5,
+    -0x1.061b9ap-5, 0x1.7ee2fcp-6, -0x1.508c82p-6, 0x1.6a8b76p-7}},
+  // 21 terms on [-0.462, 0.539], within 0.14 * 2^-53.
+  .for_float64 = {0, {
+    -0x1.c563b54aa1a2ap-2, 0x1.08b4294d5037cp-2, -0x1.4fc1317259a2ap-3, 0x1.b9a5b63711727p-4,
+    -0x1.27baba24cc138p-4, 0x1.8fce02b019e21p-5, -0x1.0fa7eca8b39cp-5, 0x1.723d68e83af4dp-6,
+    -0x1.f970262f99e93p-7, 0x1.595599b876f84p-7, -0x1.d82cbaf38e709p-8, 0x1.42e7eca88800ep-8,
+    -0x1.b95d3a8246f2p-9, 0x1.2da6035018c88p-9, -0x1.a0dbe31e4a66cp-10, 0x1.20dc1258cc29fp-10,
+    -0x1.6d89d861dbd61p-11, 0x1.b839bd1d37ee7p-12, -0x1.a4d583a2d4984p-12,
+    0x1.a5f97c0b29536p-12, -0x1.72184c398ee7dp-13}},
+};
+
+/// digamma(x) = log(x) - 1 / 2x + z P(z), where z = 1 / x^2
+inline constexpr Polynomial digamma_tail = {
+  // 3 terms on [0, 0.1111], within 0.065 * 2^-24.
+  .for_float32 = {0, {
+    -0x1.555492p-4, 0x1.0fb38cp-7, -0x1.abf06ep-9}},
+  // 11 terms on [0, 0.1111], within 0.065 * 2^-53.
+  .for_float64 = {0, {
+    -0x1.55555555551c4p-4, 0x1.1111110d333bap-7, -0x1.04103b27a121ep-8, 0x1.110ed3e405c2cp-8,
+    -0x1.effaa7ea86926p-8, 0x1.54daa01cccaadp-6, -0x1.36ed44eece322p-4, 0x1.3894b39401943p-2,
+    -0x1.15316926eda9ap+0, 0x1.570656b7fc63fp+1, -0x1.9fcc55fa7a164p+1}},
+};
+
+/// pi x cot(pi x) = (1 - 4x^2) (1 + x^2 P(x^2))
+inline constexpr Polynomial cot_pi = {
+  // 6 terms on [0, 0.25], within 0.25 * 2^-24.
+  .for_float32 = {0, {
+    0x1.6b95eep-1, 0x1.5a313cp-1, 0x1.52e694p-1, 0x1.7dbe58p-1, 0x1.de535ep-3, 0x1.be5beap+0}},
+  // 14 terms on [0, 0.25], within 0.09 * 2^-53.
+  .for_float64 = {0, {
+    0x1.6b96676b3e04dp-1, 0x1.5a0d12fb0b1ffp-1, 0x1.5671eab77280fp-1, 0x1.559ad14bffbfap-1,
+    0x1.55665e75b8558p-1, 0x1.555d8c4e4d21ap-1, 0x1.551591177c2e3p-1, 0x1.5841cd9968125p-1,
+    0x1.3d5e0f92a9305p-1, 0x1.e11d8003b7b2dp-1, -0x1.cc6337836d6cp-2, 0x1.dffb799b1289dp+1,
+    -0x1.2912d0b24075p+2, 0x1.549973584eac8p+2}},
+};
+
+/// i0(x) = 1 + x^2 P(x^2)
+inline constexpr Polynomial i0 = {
+  // 10 terms on [0, 81], within 0.066 * 2^-24.
+  .for_float32 = {0, {
+    0x1.fffffep-3, 0x1.00001p-6, 0x1.c71b28p-12, 0x1.c728c4p-18, 0x1.230562p-24, 0x1.047048p-31,
+    0x1.46b25ep-39, 0x1.86e564p-47, 0x1.f0a1b4p-57, 0x1.74bc5ep-63}},
+  // 16 terms on [0, 81], within 0.0071 * 2^-53.
+  .for_float64 = {0, {
+    0x1p-2, 0x1.0000000000001p-6, 0x1.c71c71c71c6d7p-12, 0x1.c71c71c71ce76p-18,
+    0x1.23456789a5276p-24, 0x1.02e85c090e983p-31, 0x1.522a43eb8c612p-39, 0x1.522a44a51f76p-47,
+    0x1.0b312aa49bafbp-55, 0x1.56020ce438fdbp-64, 0x1.69c4426209851p-73, 0x1.41d089d2b8ac6p-82,
+    0x1.e448f9d0eb166p-92, 0x1.4af8eabc26b7p-101, 0x1.1e7cb5a545df6p-111, 0x1.342f19f93157bp-120}},
+};
+
+/// sqrt(x) exp(-x) i0(x) = 1 / sqrt(2 pi) + u P(u), where u = 1 / (2x + 2)
+inline constexpr Polynomial i0_tail = {
+  // 5 terms on [0.0006667, 0.05], within 0.18 * 2^-24.
+  .for_float32 = {0, {
+    0x1.988802p-4, 0x1.3e3846p-2, 0x1.283272p+0, 0x1.a68b32p+0, 0x1.bfaf76p+5}},
+  // 20 terms on [0.0006667, 0.05], within 0.23 * 2^-53.
+  .for_float64 = {0, {
+    0x1.9884533d43055p-4, 0x1.3f27610ad232ap-2, 0x1.14dda995811c6p+0, 0x1.10d3fc7d0420dp+2,
+    0x1.354446b8b9eb7p+4, 0x1.020c4d48f9a08p+7, -0x1.0d7c48acef375p+12, 0x1.4ea5df8d9a01fp+19,
+    -0x1.092cb5e9496b2p+26, 0x1.40b6fa290aec1p+32, -0x1.293b94f472eadp+38,
+    0x1.a9306cd7c2b3fp+43, -0x1.d5b61a555073bp+48, 0x1.8eb7ba0907331p+53,
+    -0x1.0103d69913b33p+58, 0x1.ece4acbf13f72p+61, -0x1.53a4df4e3727bp+65,
+    0x1.3d39952b88af3p+68, -0x1.6702f5aca2ed8p+70, 0x1.7352d037f6497p+71}},
 };
 
 /// 2 Phi(-x) = 2^(x (P(x) - 11x / 16))

@@ -54,6 +54,41 @@ Complex direction(Complex z) {
   return {part(z.real), part(z.imag)};
 }
 
+/// The logarithm of `abs(z)`, given `sum`, that of `(1 + excess) * 2^doublings`.
+Value log_of_modulus(Complex z, const std::function<Value(Wide excess, Value doublings)>& sum) {
+  const Scaled scaled(z);
+  const Wide squared = scaled.squared_length();
+  const Value doublings = convert(convert(2 * scaled.exponent, int32), z.real.type());
+  const Value finite = 0.5 * sum(exact_sum(squared.high - 1, squared.low), doublings);
+  const Value special = select(isinf(z), infinity, z.real * not_a_number);
+  return select(is_zero(z), -infinity, select(isfinite(z), finite, special));
+}
+
+/// `of_e` and `of_two` are the logarithms of e and 2 in that base.
+Complex log_in_base(Complex z, const Constant& of_e, const Constant& of_two) {
+  const Wide factor = of_e.wide(z.real.type()), step = of_two.wide(z.real.type());
+  const auto sum = [&](Wide excess, Value doublings) {
+    const Value of_unit = rounded_product(finite_log1p(excess), factor);
+    return fma(doublings, step.high, fma(doublings, step.low, of_unit));
+  };
+  return {log_of_modulus(z, sum), copysign(rounded_product(angle(z), factor), z.imag)};
+}
+
+/// Whole exponents of up to this many bits multiply.
+constexpr int exponent_bits = 4;
+
+/// No step multiplies by 1, which would turn an infinite part into NaN.
+Complex power_by_squaring(Complex z, Value count) {
+  const Complex one{constant(z.real.type(), 1), constant(z.real.type(), 0)};
+  Complex power = either((count & 1) != 0, z, one);
+  for (int bit = 1; bit < exponent_bits; ++bit) {
+    z = square(z);
+    const Value is_first = (count & ((1 << bit) - 1)) == 0;
+    power = either((count >> bit & 1) != 0, either(is_first, z, multiply(power, z)), power);
+  }
+  return power;
+}
+
 }  // namespace
 
 Value real(Value x) { return x; }
@@ -78,6 +113,7 @@ Complex positive(Complex z) { return z; }
 Complex negative(Complex z) { return {-z.real, -z.imag}; }
 Complex add(Complex a, Complex b) { return {a.real + b.real, a.imag + b.imag}; }
 Complex subtract(Complex a, Complex b) { return {a.real - b.real, a.imag - b.imag}; }
+Complex round(Complex z) { return {round(z.real), round(z.imag)}; }
 Complex square(Complex z) { return multiply(z, z); }
 
 // A partial product can overflow although the sum does not, but by less than a factor of 2.
@@ -122,13 +158,35 @@ Complex exp(Complex z) {
   return either(isinf(x) & !isfinite(y), without_phase, usual);
 }
 
-Complex log(Complex z) {
-  const Scaled scaled(z);
-  const Wide squared = scaled.squared_length();
-  const Value doublings = convert(convert(2 * scaled.exponent, int32), z.real.type());
-  const Value finite = 0.5 * finite_log1p(exact_sum(squared.high - 1, squared.low), doublings);
-  const Value special = select(isinf(z), infinity, z.real * not_a_number);
-  return {select(is_zero(z), -infinity, select(isfinite(z), finite, special)), angle(z)};
+Complex expm1(Complex z) {
+  const auto [x, y] = z;
+  const Complex power = exp(z);
+  const Value sine = sin(y), cosine = cos(y);
+  const Value versine = select(cosine > 0.5, sine * sine / (1 + cosine), 1 - cosine);
+  const Value near_zero = fma(expm1(x), cosine, 0 - versine);
+  return {select((x > -1) & (x < 2), near_zero, power.real - 1), power.imag};
+}
+
+Complex log(Complex z) { return {log_of_modulus(z, finite_log1p), angle(z)}; }
+Complex log2(Complex z) { return log_in_base(z, constants::log2_e, {1, 0, 0}); }
+Complex log10(Complex z) { return log_in_base(z, constants::log10_e, constants::log10_2); }
+
+Complex log1p(Complex z) {
+  const auto [x, y] = z;
+  const Complex of_sum = log(Complex{1 + x, y});
+  // Elsewhere `1 + x` is exact, or its rounding does no harm.
+  const Value is_near = (x > -0.5) & (x < 4) & (abs(y) < 4);
+  const Wide excess = Wide{2 * x} + exact_product(x, x) + exact_product(y, y);
+  return {select(is_near, 0.5 * finite_log1p(exact_sum(excess.high, excess.low)), of_sum.real),
+          of_sum.imag};
+}
+
+Complex pow(Complex z, Complex w) {
+  const Value size = abs(w.real);
+  const Value multiplies = (w.imag == 0) & (size == trunc(size)) & (size < 1 << exponent_bits);
+  const Complex product = power_by_squaring(either(w.real < 0, reciprocal(z), z),
+                                            convert(select(multiplies, size, 0), int32));
+  return either(multiplies, product, exp(multiply(w, log(z))));
 }
 
 Complex sqrt(Complex z) {

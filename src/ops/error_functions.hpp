@@ -4,7 +4,15 @@
 
 namespace fusewise::ops {
 
-/// `exp(x^2) erfc(x)`, from 0 to where erfc underflows.
-Wide scaled_erfc(Wide x);
+// The lower tail of the normal distribution is `gaussian(a) * mills_ratio(a)`.
+
+/// `abs(x)`, clamped where that tail underflows.
+Value normal_magnitude(Value x);
+
+/// `exp(-a^2 / 2)` with headroom.
+Value gaussian(Value a);
+
+/// `ndtr(-a) / exp(-a^2 / 2)`.
+Wide mills_ratio(Value a);
 
 }  // namespace fusewise::ops

@@ -110,6 +110,10 @@ Value expm1(Wide x) {
 int headroom(Value x) { return 2 * precision(x); }
 Value without_headroom(Value x) { return x * two_to(-headroom(x)); }
 
+Value reflected(Value x, Value tail) {
+  return select(x < 0, without_headroom(tail), 1 - without_headroom(tail));
+}
+
 Value exp_with_headroom(Wide x) {
   const Exponential power(x);
   return power.fraction() * power_of_two(power.exponent.as_integer + headroom(x.high));

@@ -34,6 +34,9 @@ Value exp2_of_product(Wide x, Value y, Value rough);
 int headroom(Value x);
 Value without_headroom(Value x);
 
+/// `f(x)` from f(-|x|) with headroom, where f(x) = 1 - f(-x).
+Value reflected(Value x, Value tail);
+
 /// `exp(x)` with headroom. `x` is clamped already, and at most 50.
 Value exp_with_headroom(Wide x);
 

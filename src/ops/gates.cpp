@@ -13,11 +13,6 @@
 namespace fusewise::ops {
 namespace {
 
-/// `f(x)` from f(-|x|) with headroom, where f(x) = 1 - f(-x).
-Value reflected(Value x, Value tail) {
-  return select(x < 0, without_headroom(tail), 1 - without_headroom(tail));
-}
-
 /// `sigmoid(-a)` with headroom.
 Value sigmoid_tail(Wide a) {
   const Value decay = exp_with_headroom(-a);
@@ -53,17 +48,8 @@ Value sigmoid_gate_slope(Wide v, Value stretch) {
   return fma(tail * -stretch, 1 - without_headroom(tail), tail);
 }
 
-// Past these magnitudes the tails underflow.
-Value gelu_magnitude(Value x) { return at_most(abs(x), x.type() == float32 ? 14.5 : 38.75); }
+/// Past this magnitude the tail underflows.
 Value gelu_tanh_magnitude(Value x) { return at_most(abs(x), x.type() == float32 ? 11 : 21.625); }
-
-/// `exp(-a^2 / 2)` with headroom.
-Value gaussian(Value a) { return exp_with_headroom(exact_product(a, -0.5 * a)); }
-
-/// `Phi(-a) / exp(-a^2 / 2)`.
-Wide mills_ratio(Value a) {
-  return scaled(scaled_erfc(Wide{a} * constants::sqrt_half.wide(a.type())), 0.5);
-}
 
 /// `Phi(-a)` with headroom in float32, as 2^(a slope(a) - 1): short enough for a GPU to run at
 /// memory speed in 16 bits. The exponent reaches -157, so its slope needs more bits than a float
@@ -107,7 +93,7 @@ Value silu(Value x) {
 
 Value gelu(Value x) {
   if (fast::applies_to(x)) return fast::gelu(x);
-  const Value a = gelu_magnitude(x);
+  const Value a = normal_magnitude(x);
   const Value tail =
       x.type() == float32 ? normal_tail_float32(a) : rounded_product(gaussian(a), mills_ratio(a));
   return fma(a * tail, -two_to(-headroom(x)), at_least(x, -0.0));
@@ -128,7 +114,7 @@ Value silu_grad(Value x, Value dy) {
 }
 
 Value gelu_grad(Value x, Value dy) {
-  const Value a = gelu_magnitude(x);
+  const Value a = normal_magnitude(x);
   const Wide factor = mills_ratio(a) + Wide{-a} * constants::normal_peak.wide(x.type());
   return dy * reflected(x, rounded_product(gaussian(a), factor));
 }

@@ -1,5 +1,7 @@
 // The hyperbolic functions and their inverses.
 
+#include "ops/hyperbolic.hpp"
+
 #include "ops/coefficients.hpp"
 #include "ops/definitions.hpp"
 #include "ops/exponential.hpp"
@@ -10,17 +12,9 @@
 namespace fusewise::ops {
 namespace {
 
-/// `(exp(a) + sign * exp(-a)) / 2`, without a division: with a = k log(2) + r, it is
-/// 2^(k - 1) ((1 + sign 4^-k) cosh(r) + (1 - sign 4^-k) sinh(r)).
 Value half_sum_of_exponentials(Value a, int sign) {
-  const Exponential power({at_most(a, exp_limit(a))});
-  const Value r = power.r, z = r * r;
-  const Value mirror = power_of_two(-2 * minimum(power.exponent.as_integer, precision(a)));
-  const Value of_cosh = fma(mirror, sign, 1), of_sinh = fma(mirror, -sign, 1);
-  const Value lost = fma(mirror, sign, 1 - of_cosh);
-  const Value sinh_tail = fma(r * z, fits::sinh(z), power.exact_r.low);
-  const Value tails = fma(of_sinh, sinh_tail, fma(of_cosh * z, fits::cosh(z), lost));
-  return ldexp(fma(of_sinh, power.exact_r.high, of_cosh) + tails, power.exponent.as_integer - 1);
+  const HalfSum sum(at_most(a, exp_limit(a)), sign);
+  return ldexp(sum.fraction, sum.exponent);
 }
 
 /// Newton's step for a square root, `remainder / (2 root)`. The step is so small that a reciprocal
@@ -42,12 +36,25 @@ Value log1p_or_log_of_double(Wide argument, Value a) {
 
 }  // namespace
 
+// With a = k log(2) + r, it is 2^(k - 1) ((1 + sign 4^-k) cosh(r) + (1 - sign 4^-k) sinh(r)), which
+// needs no division.
+HalfSum::HalfSum(Value a, int sign) {
+  const Exponential power({a});
+  const Value r = power.r, z = r * r;
+  const Value mirror = power_of_two(-2 * minimum(power.exponent.as_integer, precision(a)));
+  const Value of_cosh = fma(mirror, sign, 1), of_sinh = fma(mirror, -sign, 1);
+  const Value lost = fma(mirror, sign, 1 - of_cosh);
+  const Value sinh_tail = fma(r * z, fits::sinh(z), power.exact_r.low);
+  const Value tails = fma(of_sinh, sinh_tail, fma(of_cosh * z, fits::cosh(z), lost));
+  fraction = fma(of_sinh, power.exact_r.high, of_cosh) + tails;
+  exponent = power.exponent.as_integer - 1;
+}
+
 Value sinh(Value x) { return flip_sign(half_sum_of_exponentials(abs(x), -1), x); }
 Value cosh(Value x) { return half_sum_of_exponentials(abs(x), 1); }
 
 // Away from zero, 1 - 2 / (exp(2a) + 1).
-Value tanh(Value x) {
-  if (fast::applies_to(x)) return fast::tanh(x);
+Value careful_tanh(Value x) {
   constexpr double rate = 2 * constants::log2_e.first;
   const Value a = at_most(abs(x), 20), z = a * a;
   const Whole k = nearest_whole(a, rate);
@@ -56,6 +63,8 @@ Value tanh(Value x) {
   const Value far = fma(moderate_reciprocal(sum), -2, 1);
   return flip_sign(select(a > 0.625, far, fma(a * z, fits::tanh(z), a)), x);
 }
+
+Value tanh(Value x) { return fast::applies_to(x) ? fast::tanh(x) : careful_tanh(x); }
 
 // log1p(a + (sqrt(a^2 + 1) - 1))
 Value asinh(Value x) {

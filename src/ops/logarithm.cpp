@@ -126,4 +126,6 @@ Value log1p(Value x) {
   return with_special_cases(1 + x, short_log1p(sum.f, convert(-sum.exponent, float32)));
 }
 
+Value xlogy(Value x, Value y) { return select((x == 0) & !isnan(y), 0, x * careful_log(y)); }
+
 }  // namespace fusewise::ops

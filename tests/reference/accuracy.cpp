@@ -41,6 +41,21 @@ std::vector<T> results_of(const fw::Operation& operation, const std::vector<T>& 
   return result.to(fw::cpu()).to_vector<T>();
 }
 
+Complex complex_expm1(Complex z, Complex /*unused*/) {
+  return std::abs(z.real()) < 1 ? 2.0L * std::exp(z / 2.0L) * std::sinh(z / 2.0L)
+                                : std::exp(z) - 1.0L;
+}
+
+Complex complex_log1p(Complex z, Complex /*unused*/) {
+  return std::abs(z) < 0.5 ? 2.0L * std::atanh(z / (2.0L + z)) : std::log(1.0L + z);
+}
+
+/// How much `pow` magnifies a rounding of its operands. Past 2^16 no bound is promised.
+long double condition_of_pow(Complex z, Complex w) {
+  const long double condition = 1 + std::abs(w) * (z == 0.0L ? 1 : 1 + std::abs(std::log(z)));
+  return condition < 0x1p16 ? condition : HUGE_VALL;
+}
+
 const std::map<std::string_view, Complex (*)(Complex, Complex)> complex_formulas = {
     {"add", [](Complex a, Complex b) { return a + b; }},
     {"subtract", [](Complex a, Complex b) { return a - b; }},
@@ -59,6 +74,24 @@ const std::map<std::string_view, Complex (*)(Complex, Complex)> complex_formulas
     {"sqrt", [](Complex z, Complex) { return std::sqrt(z); }},
     {"exp", [](Complex z, Complex) { return std::exp(z); }},
     {"log", [](Complex z, Complex) { return std::log(z); }},
+    {"sin", [](Complex z, Complex) { return std::sin(z); }},
+    {"cos", [](Complex z, Complex) { return std::cos(z); }},
+    {"tan", [](Complex z, Complex) { return std::tan(z); }},
+    {"asin", [](Complex z, Complex) { return std::asin(z); }},
+    {"acos", [](Complex z, Complex) { return std::acos(z); }},
+    {"atan", [](Complex z, Complex) { return std::atan(z); }},
+    {"sinh", [](Complex z, Complex) { return std::sinh(z); }},
+    {"cosh", [](Complex z, Complex) { return std::cosh(z); }},
+    {"tanh", [](Complex z, Complex) { return std::tanh(z); }},
+    {"asinh", [](Complex z, Complex) { return std::asinh(z); }},
+    {"acosh", [](Complex z, Complex) { return std::acosh(z); }},
+    {"atanh", [](Complex z, Complex) { return std::atanh(z); }},
+    {"log10", [](Complex z, Complex) { return std::log10(z); }},
+    {"log2", [](Complex z, Complex) { return std::log(z) / std::log(2.0L); }},
+    {"expm1", complex_expm1},
+    {"log1p", complex_log1p},
+    {"pow", [](Complex z, Complex w) { return w == 0.0L ? 1 : std::pow(z, w); }},
+    {"round", [](Complex z, Complex) { return Complex(rintl(z.real()), rintl(z.imag())); }},
 };
 
 template <class Float>
@@ -138,7 +171,10 @@ Worst worst_complex_error(const fw::Operation& operation, const Operands& parts,
   const auto measure = trial.dtype == fw::complex64 ? complex_error<float> : complex_error<double>;
   Worst worst;
   for (std::size_t i = 0; i < results.size(); ++i) {
-    worst.include({measure(results[i], formula(a[i], b[i])), a[i].real(), a[i].imag()});
+    const long double condition = operation.name == "pow" ? condition_of_pow(a[i], b[i]) : 1;
+    if (std::isinf(condition)) continue;
+    const double error = measure(results[i], formula(a[i], b[i]));
+    worst.include({static_cast<double>(error / condition), a[i].real(), a[i].imag()});
   }
   return worst;
 }

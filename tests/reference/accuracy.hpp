@@ -66,7 +66,8 @@ Worst worst_error(const fusewise::Operation& operation, const Operands& operands
 bool has_complex_reference(const fusewise::Operation& operation);
 
 /// In ulps of the result's modulus, against the C library's long double, over finite operands.
-/// The operands are `x + iy`, and the same in reverse order.
+/// The operands are `x + iy`, and the same in reverse order. The error of `pow` is divided by its
+/// condition number.
 Worst worst_complex_error(const fusewise::Operation& operation, const Operands& parts, Trial trial);
 
 }  // namespace reference

@@ -17,7 +17,7 @@ namespace reference {
 
 using std::abs, std::acos, std::acosh, std::asin, std::asinh, std::atan, std::atan2, std::atanh,
     std::cbrt, std::ceil, std::copysign, std::cos, std::cosh, std::erf, std::erfc, std::exp,
-    std::exp2, std::expm1, std::floor, std::fmod, std::hypot, std::log, std::log10, std::log1p,
+    std::exp2, std::expm1, std::floor, std::fmod, std::hypot, std::lgamma, std::log, std::log10, std::log1p,
     std::log2, std::pow, std::rint, std::round, std::sin, std::sinh, std::sqrt, std::tan, std::tanh,
     std::trunc;
 
@@ -106,17 +106,82 @@ REFERENCE_FUNCTION T selu(T x) {
   return scale * (x > 0 ? x : alpha * expm1(x));
 }
 
-/// Newton's method on erf, or near 1 on the logarithm of erfc.
+/// Where erf is `a` and erfc is `rest`. Newton's method on erf, or near 1 on the logarithm of erfc.
 template <class T>
-REFERENCE_FUNCTION T erfinv(T x) {
-  const T a = abs(x), half_root_pi = sqrt(pi<T>()) / 2;
-  if (!(a < 1)) return a == 1 ? x * HUGE_VAL : T(NAN);
-  T y = a < 0.5 ? a : sqrt(-log(1 - a));
+REFERENCE_FUNCTION T solve_erf(T a, T rest) {
+  const T half_root_pi = sqrt(pi<T>()) / 2;
+  if (!(rest > 0)) return rest == 0 ? T(HUGE_VAL) : T(NAN);
+  T y = a < 0.5 ? a : sqrt(-log(rest));
   for (int step = 0; step < 6; ++step) {
-    const T miss = a < 0.5 ? a - erf(y) : log(erfc(y) / (1 - a)) * erfc(y);
+    const T miss = a < 0.5 ? a - erf(y) : log(erfc(y) / rest) * erfc(y);
     y = y + miss * half_root_pi * exp(y * y);
   }
-  return copysign(y, x);
+  return y;
+}
+
+template <class T>
+REFERENCE_FUNCTION T erfinv(T x) {
+  return copysign(solve_erf(abs(x), 1 - abs(x)), x);
+}
+
+template <class T>
+REFERENCE_FUNCTION T erfcinv(T x) {
+  return x > 1 ? -solve_erf(x - 1, 2 - x) : solve_erf(1 - x, x);
+}
+
+/// The sum of a series whose first term is 1, and whose term k is `ratio(k)` times the one before.
+template <class T, class Ratio>
+REFERENCE_FUNCTION T series(Ratio ratio) {
+  T sum = 1, term = 1;
+  for (int k = 1; abs(term) > sum * 1e-22; ++k) {
+    term = term * ratio(k);
+    sum = sum + term;
+  }
+  return sum;
+}
+
+template <class T>
+REFERENCE_FUNCTION T erfcx(T x) {
+  if (!(x > 12)) return exp(x * x) * erfc(x);
+  return series<T>([&](int k) { return (0.5 - k) / (x * x); }) / (x * sqrt(pi<T>()));
+}
+
+template <class T>
+REFERENCE_FUNCTION T i0(T x) {
+  const T a = abs(bounded(x));
+  if (!(a > 30)) return series<T>([&](int k) { return a * a / (4 * k * k); });
+  const T sum = series<T>([&](int k) { return (k - 0.5) * (k - 0.5) / (2 * k * a); });
+  return sum * exp(a) / sqrt(2 * pi<T>() * a);
+}
+
+/// `digamma(x) - log(x)`, from 16 on.
+template <class T>
+REFERENCE_FUNCTION T digamma_excess(T x) {
+  const T z = 1 / (x * x);
+  const T rest = 1 / T(240) - z * (1 / T(132) - z * (691 / T(32760) - z / 12));
+  return -0.5 / x - z * (1 / T(12) - z * (1 / T(120) - z * (1 / T(252) - z * rest)));
+}
+
+/// For the C library, which has none; MPFR has its own. It sums the differences from the positive
+/// root, so that nothing cancels there.
+template <class T>
+REFERENCE_FUNCTION T digamma(T x) {
+  if (x < 0) {
+    return x == rint(x) ? T(NAN) : digamma(1 - x) - pi<T>() / tan(pi<T>() * (x - rint(x)));
+  }
+  if (x == 0) return -1 / x;
+  if (!(x < 16)) return log(x) + digamma_excess(x);
+  const T high = 0x1.762d86356be3fp0, low = 0x1.b86a722197829p-54;
+  const T root = high + low, distance = (x - high) - low;
+  T sum = log1p(distance / (root + 16)) + (digamma_excess(x + 16) - digamma_excess(root + 16));
+  for (int k = 15; k >= 0; --k) sum = sum + distance / ((x + k) * (root + k));
+  return sum;
+}
+
+/// Below 0 there are roots at which the terms of the reflection formula cancel.
+template <class T>
+REFERENCE_FUNCTION Exact<T> digamma_with_scale(T x) {
+  return {digamma(x), x < 0 && x != rint(x) ? 1 + log(1 - x) : T(0)};
 }
 
 template <class T>
@@ -167,6 +232,9 @@ REFERENCE_FUNCTION Exact<T> sigmoid_gate_gradient(T dy, T v, T stretch, T least_
   F(sinh, sinh(x)) F(cosh, cosh(x)) F(tanh, tanh(x))                                             \
   F(asinh, asinh(x)) F(acosh, acosh(x)) F(atanh, atanh(x))                                       \
   F(erf, erf(x)) F(erfc, erfc(x)) F(erfinv, erfinv(x))                                           \
+  F(erfcx, erfcx(x)) F(erfcinv, erfcinv(x)) F(ndtr, normal_cdf(x))                               \
+  F(ndtri, sqrt(T(2)) * (0 - erfcinv(2 * x))) F(xlogy, x == 0 && y == y ? T(0) : x * log(y))     \
+  F(lgamma, lgamma(x), T(x < 0 ? 1 : 0)) F(digamma, digamma_with_scale(x)) F(i0, i0(x))          \
   F(relu, x <= 0 ? T(0) : x) F(relu6, x <= 0 ? T(0) : x > 6 ? T(6) : x)                          \
   F(leaky_relu, only_if(y != 0, x > 0 ? x : x * y))                                              \
   F(elu, x > 0 ? x : y * expm1(x))                                                               \

@@ -32,6 +32,13 @@ class Real {
     return mpfr_cmp(a.number_, b.number_) <=> 0;
   }
 
+  friend Real lgamma(const Real& x) {
+    Real result;
+    int sign = 0;
+    mpfr_lgamma(result.number_, &sign, x.number_, MPFR_RNDN);
+    return result;
+  }
+
 #define REFERENCE_UNARY_AS(name, function) \
   friend Real name(const Real& x) { return call(mpfr_##function, x); }
 #define REFERENCE_BINARY_AS(name, function) \
@@ -52,7 +59,7 @@ class Real {
   REFERENCE_UNARY(sinh) REFERENCE_UNARY(cosh) REFERENCE_UNARY(tanh)
   REFERENCE_UNARY(asinh) REFERENCE_UNARY(acosh) REFERENCE_UNARY(atanh)
   REFERENCE_BINARY(pow) REFERENCE_BINARY(hypot) REFERENCE_BINARY(atan2) REFERENCE_BINARY(fmod)
-  REFERENCE_BINARY(copysign)
+  REFERENCE_UNARY(digamma) REFERENCE_BINARY(copysign)
      // clang-format on
 
      private : template <class Function, class... Operands>

@@ -129,16 +129,21 @@ class Run {
     return std::ranges::max(worst, {}, &reference::Worst::ulps);
   }
 
+  /// Whether the exhaustive stage leaves float32 operands untried.
+  bool needs_sample(const fw::Operation& operation) const {
+    return operation.arity > 1 || measurements_.cell(operation.name, "float32").empty();
+  }
+
   void sample(const fw::Operation& operation) {
     for (const fw::DType dtype : {fw::float32, fw::float64}) {
-      if (reference::formula_of(operation) && (dtype == fw::float64 || operation.arity > 1)) {
+      if (reference::formula_of(operation) && (dtype == fw::float64 || needs_sample(operation))) {
         const reference::Trial trial{dtype, best_device_, reference::Method::screened_mpfr};
         const auto measure = [&](const auto& operands) {
           return worst_error(operation, operands, trial);
         };
-        // The page shows the exhaustive stage's figure, for the parameter's default.
+        // The page prefers the exhaustive stage's figure, which is for a parameter's default.
         const bool is_swept = dtype == fw::float32 && is_unary(operation);
-        record(operation, is_swept ? "any_parameter" : to_string(dtype),
+        record(operation, is_swept ? "sample32" : to_string(dtype),
                worst_of_sample(dtype, measure), reference::bound_of(operation));
       }
       if (reference::has_complex_reference(operation)) {

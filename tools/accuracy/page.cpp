@@ -25,7 +25,8 @@ says how the errors were measured.
 
 **Takes** lists the kinds of dtype: **b**ool, **i**nteger, **f**loat, **c**omplex. `supports(name,
 dtype)` answers the same at run time. **Bound** holds for float32 and float64, and the last two
-columns are the worst errors found, all in ulps. An exact operation is correctly rounded.
+columns are the worst errors found, all in ulps. An exact operation is correctly rounded. A
+float32 figure for one operand covers all 2^32 inputs, unless it is marked † for a sample of 10^7.
 
 | Operation | Result | Takes | Bound | float32 | float64 |
 |---|---|---|---|---|---|
@@ -34,7 +35,8 @@ columns are the worst errors found, all in ulps. An exact operation is correctly
 constexpr const char* complex_introduction = R"(
 ## Complex numbers
 
-The worst errors found, in ulps of the result's modulus. The bound is {}.
+The worst errors found, in ulps of the result's modulus. The bound is {}. For `pow`, the error is
+first divided by its [condition number](numerics.md#error-bounds).
 
 | Operation | complex64 | complex128 |
 |---|---|---|
@@ -98,10 +100,11 @@ std::string Measurements::page() const {
   for (const fw::Operation& operation : fw::operations()) {
     const std::string_view name = operation.name;
     const bool is_exact = operation.ulps == 0;
+    const std::string swept = cell(name, "float32");
     all += fmt::format(
         "| `{}` | {} | {} | {} | {} | {} |\n", signature(operation), escaped(operation.formula),
         kinds(operation), is_exact ? "exact" : fmt::to_string(operation.ulps),
-        is_exact ? "" : cell(name, "float32"), is_exact ? "" : cell(name, "float64"));
+        is_exact ? "" : swept.empty() ? cell(name, "sample32") + "†" : swept, is_exact ? "" : cell(name, "float64"));
     if (reference::has_complex_reference(operation)) {
       complex += fmt::format("| `{}` | {} | {} |\n", name, cell(name, "complex64"),
                              cell(name, "complex128"));

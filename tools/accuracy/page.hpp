@@ -10,13 +10,14 @@ class Measurements {
  public:
   Measurements();
 
-  /// `column` is a dtype's name, or "fast".
+  /// `column` is a dtype's name, "fast", or "sample32" for a sample of float32.
   void set(std::string_view operation, std::string_view column, double ulps);
+  /// Empty if it has not been measured.
+  std::string cell(std::string_view operation, std::string_view column) const;
   /// Writes them back, and docs/operations.md from them and the catalogue.
   void save() const;
 
  private:
-  std::string cell(std::string_view operation, std::string_view column) const;
   std::string page() const;
 
   std::map<std::pair<std::string, std::string>, double> ulps_;

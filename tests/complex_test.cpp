@@ -72,10 +72,18 @@ TEST_P(ComplexNumbers, HaveTheSpecialValuesAndBranchCutsOfTheStandard) {
   };
 #define OF_C_LIBRARY(name) {#name, [](Number z) { return std::name(z); }}
   const std::vector<std::pair<const char*, std::function<Number(Number)>>> functions = {
-      OF_C_LIBRARY(sin), OF_C_LIBRARY(cos), {"tan", turned},
-      OF_C_LIBRARY(sinh), OF_C_LIBRARY(cosh), {"tanh", standard_tanh},
-      OF_C_LIBRARY(asin), OF_C_LIBRARY(acos), OF_C_LIBRARY(atan),
-      OF_C_LIBRARY(asinh), OF_C_LIBRARY(acosh), OF_C_LIBRARY(atanh),
+      OF_C_LIBRARY(sin),
+      OF_C_LIBRARY(cos),
+      {"tan", turned},
+      OF_C_LIBRARY(sinh),
+      OF_C_LIBRARY(cosh),
+      {"tanh", standard_tanh},
+      OF_C_LIBRARY(asin),
+      OF_C_LIBRARY(acos),
+      OF_C_LIBRARY(atan),
+      OF_C_LIBRARY(asinh),
+      OF_C_LIBRARY(acosh),
+      OF_C_LIBRARY(atanh),
       {"log2", [](Number z) { return std::log(z) / std::log(2.0); }},
       {"log10", [](Number z) { return std::log(z) / std::log(10.0); }},
       {"log1p", [](Number z) { return std::log(1.0 + z); }},
@@ -83,7 +91,8 @@ TEST_P(ComplexNumbers, HaveTheSpecialValuesAndBranchCutsOfTheStandard) {
   for (const auto& [name, expected] : functions) {
     for (const DType dtype : {complex64, complex128}) {
       const Expr z = astype(tensor(points), dtype);
-      const auto results = values<Number>(fusewise::apply(reference::operation_named(name), {&z, 1}));
+      const auto results =
+          values<Number>(fusewise::apply(reference::operation_named(name), {&z, 1}));
       for (std::size_t i = 0; i < points.size(); ++i) {
         Number got = results[i], wanted = expected(points[i]);
         // Beside a NaN, the sign of a zero or an infinity is unspecified.

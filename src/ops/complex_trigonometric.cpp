@@ -43,7 +43,8 @@ struct Arcsine {
     const Value to_left = sqrt(fma(x + 1, x + 1, y * y)), to_right = sqrt(fma(gap, gap, y * y));
     // A = max(x, 1) + y^2 bulge
     const Value bulge = 0.5 / (to_left + (x + 1)) + 0.5 / (to_right + gap), rise = y * y * bulge;
-    // sqrt(A^2 - c^2), for a c of x or 1. If c is the greater, `y` stays outside: y^2 may underflow.
+    // sqrt(A^2 - c^2), for a c of x or 1. If c is the greater, `y` stays outside: y^2 may
+    // underflow.
     const auto leg = [&](Value is_max) {
       const Value sum = (x + 1) + select(is_max, gap + rise, rise);
       const Value root = sqrt(select(is_max, bulge, gap + rise) * sum);
@@ -65,8 +66,12 @@ struct Arcsine {
 
 }  // namespace
 
-Complex sinh(Complex z) { return {hyperbolic_real(z, -1), hyperbolic_times(z.real, 1, sin(z.imag))}; }
-Complex cosh(Complex z) { return {hyperbolic_real(z, 1), hyperbolic_times(z.real, -1, sin(z.imag))}; }
+Complex sinh(Complex z) {
+  return {hyperbolic_real(z, -1), hyperbolic_times(z.real, 1, sin(z.imag))};
+}
+Complex cosh(Complex z) {
+  return {hyperbolic_real(z, 1), hyperbolic_times(z.real, -1, sin(z.imag))};
+}
 
 // With h = tanh(x) and t = tan(y), it is (h (1 + t^2) + i t (1 - h^2)) / (1 + h^2 t^2).
 Complex tanh(Complex z) {

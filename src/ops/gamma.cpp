@@ -19,8 +19,8 @@ Value inverse_of_large(Value a) { return moderate_reciprocal(at_most(at_least(a,
 Wide lgamma_of_positive(Value a) {
   const Value whole = round(a), r = a - whole, is_large = whole > 3;
   // gamma(a) is gamma(2 + r) times or divided by this. Both ranges share one logarithm.
-  const Value factors = select(whole == 0, fma(a, a, a),
-                               select(whole == 2, 1, select(whole == 3, a - 1, a)));
+  const Value factors =
+      select(whole == 0, fma(a, a, a), select(whole == 2, 1, select(whole == 3, a - 1, a)));
   const Wide logarithm = wide_log(factors);
 
   const Wide slope = constants::digamma_of_two.wide(a.type());

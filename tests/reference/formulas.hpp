@@ -17,9 +17,9 @@ namespace reference {
 
 using std::abs, std::acos, std::acosh, std::asin, std::asinh, std::atan, std::atan2, std::atanh,
     std::cbrt, std::ceil, std::copysign, std::cos, std::cosh, std::erf, std::erfc, std::exp,
-    std::exp2, std::expm1, std::floor, std::fmod, std::hypot, std::lgamma, std::log, std::log10, std::log1p,
-    std::log2, std::pow, std::rint, std::round, std::sin, std::sinh, std::sqrt, std::tan, std::tanh,
-    std::trunc;
+    std::exp2, std::expm1, std::floor, std::fmod, std::hypot, std::lgamma, std::log, std::log10,
+    std::log1p, std::log2, std::pow, std::rint, std::round, std::sin, std::sinh, std::sqrt,
+    std::tan, std::tanh, std::trunc;
 
 template <class T>
 struct Exact {

@@ -143,8 +143,8 @@ class Run {
         };
         // The page prefers the exhaustive stage's figure, which is for a parameter's default.
         const bool is_swept = dtype == fw::float32 && is_unary(operation);
-        record(operation, is_swept ? "sample32" : to_string(dtype),
-               worst_of_sample(dtype, measure), reference::bound_of(operation));
+        record(operation, is_swept ? "sample32" : to_string(dtype), worst_of_sample(dtype, measure),
+               reference::bound_of(operation));
       }
       if (reference::has_complex_reference(operation)) {
         const reference::Trial trial{dtype == fw::float32 ? fw::complex64 : fw::complex128,

@@ -101,10 +101,13 @@ std::string Measurements::page() const {
     const std::string_view name = operation.name;
     const bool is_exact = operation.ulps == 0;
     const std::string swept = cell(name, "float32");
-    all += fmt::format(
-        "| `{}` | {} | {} | {} | {} | {} |\n", signature(operation), escaped(operation.formula),
-        kinds(operation), is_exact ? "exact" : fmt::to_string(operation.ulps),
-        is_exact ? "" : swept.empty() ? cell(name, "sample32") + "†" : swept, is_exact ? "" : cell(name, "float64"));
+    all += fmt::format("| `{}` | {} | {} | {} | {} | {} |\n", signature(operation),
+                       escaped(operation.formula), kinds(operation),
+                       is_exact ? "exact" : fmt::to_string(operation.ulps),
+                       is_exact        ? ""
+                       : swept.empty() ? cell(name, "sample32") + "†"
+                                       : swept,
+                       is_exact ? "" : cell(name, "float64"));
     if (reference::has_complex_reference(operation)) {
       complex += fmt::format("| `{}` | {} | {} |\n", name, cell(name, "complex64"),
                              cell(name, "complex128"));

@@ -219,7 +219,7 @@ TEST(MatmulErrors, NameTheCause) {
   EXPECT_ERROR(matmul(ones({1LL << 31}), ones({1LL << 31})), ValueError, "2^31");
   EXPECT_ERROR(matmul(ones({1LL << 31, 1, 1}), ones({1, 1})), ValueError, "2^31", "matrices");
   EXPECT_ERROR(matmul(ones(Shape::filled(15, 1)), ones({1})), ValueError, "14 axes");
-  EXPECT_ERROR(matmul(ones({2}, {int32}), ones({2}, {int32})), TypeError, "int32", "astype");
+  EXPECT_ERROR(matmul(ones({2}, {bool_}), ones({2}, {bool_})), TypeError, "bool", "astype");
   EXPECT_ERROR(matmul(half, half, {.split_k = 0}), ValueError, "split_k is 0");
   const EvalOptions portable{.precision = Precision::portable};
   EXPECT_ERROR(eval(matmul(half, half, {MatmulPath::library}), portable), ValueError, "library",

@@ -72,6 +72,10 @@ FUSEWISE_API Expr sequential(const Shape& shape, const Expr& start = 0, const Ex
 /// 1 on the main diagonal and 0 elsewhere, float32 by default.
 FUSEWISE_API Expr identity(const Shape& shape, const FillOptions& options = {});
 
+/// A matrix with 1 on the diagonal that is `k` above the main one. By default it is square.
+FUSEWISE_API Expr eye(std::int64_t rows, std::optional<std::int64_t> columns = {},
+                      std::int64_t k = 0, const FillOptions& options = {});
+
 FUSEWISE_API Expr diagonal_fill(const Shape& shape, const Expr& on_diagonal, const Expr& elsewhere,
                                 const FillOptions& options = {});
 

@@ -7,12 +7,14 @@
 #include <fusewise/device.hpp>
 #include <fusewise/dlpack.hpp>
 #include <fusewise/dtype.hpp>
+#include <fusewise/dtype_info.hpp>
 #include <fusewise/error.hpp>
 #include <fusewise/eval.hpp>
 #include <fusewise/expr.hpp>
 #include <fusewise/fills.hpp>
 #include <fusewise/indexing.hpp>
 #include <fusewise/joins.hpp>
+#include <fusewise/manipulation.hpp>
 #include <fusewise/matmul.hpp>
 #include <fusewise/memory.hpp>
 #include <fusewise/npy.hpp>

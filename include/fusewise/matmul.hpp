@@ -27,6 +27,15 @@ struct MatmulOptions {
 /// give float32. An element's bits depend only on its own row of `a` and column of `b`.
 FUSEWISE_API Expr matmul(const Expr& a, const Expr& b, const MatmulOptions& options = {});
 
+/// Sums the products over `a_axes[i]` and `b_axes[i]`. The result has the other axes of `a`, then
+/// those of `b`, and the dtype that the two promote to.
+FUSEWISE_API Expr tensordot(const Expr& a, const Expr& b, const Axes& a_axes, const Axes& b_axes);
+/// The same over the last `count` axes of `a` and the first of `b`.
+FUSEWISE_API Expr tensordot(const Expr& a, const Expr& b, std::int64_t count = 2);
+
+/// The sum of `conj(a) * b` along an axis of each. Their other axes broadcast.
+FUSEWISE_API Expr vecdot(const Expr& a, const Expr& b, std::int64_t axis = -1);
+
 /// The float32 product of 8-bit floats, or of int8, in which the sum of each 128 terms is
 /// multiplied by a scale from each side. The scales have their matrix's shape, but with one element
 /// for each 128 along K, and optionally along its rows or columns too.

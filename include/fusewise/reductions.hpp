@@ -56,6 +56,9 @@ FUSEWISE_API Expr argmax(const Expr& x, const ReducedAxes& axis = {}, ReduceOpti
 
 FUSEWISE_API Expr any(const Expr& x, const ReducedAxes& axis = {}, ReduceOptions options = {});
 FUSEWISE_API Expr all(const Expr& x, const ReducedAxes& axis = {}, ReduceOptions options = {});
+/// As int64. NaN counts.
+FUSEWISE_API Expr count_nonzero(const Expr& x, const ReducedAxes& axis = {},
+                                ReduceOptions options = {});
 
 // These are ordinary expressions over the above.
 

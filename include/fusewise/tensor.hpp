@@ -73,6 +73,7 @@ class FUSEWISE_API Tensor {
 
   /// For the library's own use.
   const detail::TensorData& internals() const { return *data_; }
+  std::int64_t use_count() const { return data_.use_count(); }
 
  private:
   void copy_to_host(void* values, DType dtype, std::optional<Stream> stream) const;

@@ -19,13 +19,14 @@ using Out = Typed<OneOrMore<Tensor>>;
 // One function for each file. module.cpp calls them in this order.
 void bind_types(nb::module_& module);
 void bind_tensors(nb::module_& module, ExprClass& exprs, TensorClass& tensors);
-void bind_dlpack(nb::module_& module, TensorClass& tensors);
+void bind_dlpack(nb::module_& module, ExprClass& exprs);
 void bind_operations(nb::module_& module, ExprClass& exprs);
 void bind_matmul(nb::module_& module, ExprClass& exprs);
 void bind_attention(nb::module_& module);
 void bind_reductions(nb::module_& module, ExprClass& exprs);
 void bind_compare(nb::module_& module);
 void bind_views(nb::module_& module, ExprClass& exprs, TensorClass& tensors);
+void bind_manipulation(nb::module_& module);
 void bind_indexing(nb::module_& module);
 void bind_fills(nb::module_& module);
 void bind_eval(nb::module_& module);

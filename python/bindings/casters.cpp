@@ -2,8 +2,7 @@
 
 #include <nanobind/stl/complex.h>
 
-#include "bindings.hpp"
-#include "foreign.hpp"
+#include "execute.hpp"
 
 namespace fusewise::python {
 namespace {
@@ -39,6 +38,13 @@ std::int64_t load_extent(nb::handle object) {
 }
 
 }  // namespace
+
+void ExprObject::review() const {
+  if (!variable.needs_review()) return;
+  // This changes the variable itself, which the GIL guards.
+  const OnStream on_stream(variable.device().value_or(cpu()), {});
+  variable.review();
+}
 
 nb::object make_expr_object(detail::Variable variable) {
   return make_instance<ExprObject>(std::move(variable));
@@ -100,7 +106,9 @@ bool Converter<Dims>::accepts(nb::handle object) noexcept {
 }
 
 Dims Converter<Dims>::load(nb::handle object) {
-  if (!PySequence_Check(object.ptr())) return {load_extent(object)};
+  const auto* own = instance<ExprObject>(object);
+  if (own ? own->variable.shape().empty() : !PySequence_Check(object.ptr()))
+    return {load_extent(object)};
   Dims dims;
   for (const nb::handle item : object) dims.push_back(load_extent(item));
   return dims;

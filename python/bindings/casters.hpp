@@ -22,9 +22,14 @@ namespace nb = nanobind;
 
 // What the instances of the Python classes hold. In Python a tensor is an expression too.
 struct ExprObject {
-  Expr expr() const { return variable.value(); }
+  Expr expr() const {
+    review();
+    return variable.value();
+  }
+  /// Comes before each use of the value, and may evaluate it.
+  void review() const;
 
-  detail::Variable variable;
+  mutable detail::Variable variable;
   Body::Membership membership{*this};
 };
 struct TensorObject : ExprObject {

@@ -90,13 +90,14 @@ Loan lend_to(const std::string& package, const Tensor& tensor, Stream stream) {
   return {owner.is(Py_True) ? nullptr : hold(std::move(owner)), detail::lend(tensor, stream)};
 }
 
-nb::object export_capsule(const TensorObject& self, std::optional<std::intptr_t> stream_code,
+nb::object export_capsule(const ExprObject& self, std::optional<std::intptr_t> stream_code,
                           std::optional<IntPair> max_version, std::optional<IntPair> dl_device,
                           std::optional<bool> copy) {
   if (dl_device && dl_device->first != kDLCPU && dl_device->first != kDLCUDA) {
     throw nb::buffer_error("__dlpack__: dl_device is neither the CPU nor CUDA.");
   }
-  const Tensor& own = self.tensor();
+  const Tensor own = evaluated(self, /*shares=*/copy == false);
+  const bool is_new = !self.variable.memory();
   const Device source = own.device();
   const Device target =
       dl_device ? detail::dlpack::decode_device(dl_device->first, dl_device->second) : source;
@@ -105,20 +106,22 @@ nb::object export_capsule(const TensorObject& self, std::optional<std::intptr_t>
   const char* obstacle = target != source
                              ? "it is on another device"
                              : obstacle_to_sharing(own, is_versioned, package == "torch");
+  if (is_new && copy == false) obstacle = "a scalar or an immutable array has no memory to share";
   if (obstacle && copy == false) {
     throw nb::buffer_error(
         (std::string("__dlpack__: copy is False, but ") + obstacle + ".").c_str());
   }
   const auto consumer = consumer_stream(target, stream_code);
-  const bool is_copy = obstacle || copy == true;
+  const bool is_copy = is_new || obstacle || copy == true;
   const Tensor tensor = execute(source == cpu() ? target : source,
                                 source == target || source == cpu() ? consumer : std::nullopt, [&] {
                                   Tensor result = own;
-                                  if (is_copy)
+                                  if (target != source || (is_copy && !is_new))
                                     result = target == source ? eval(own) : own.to(target);
                                   if (consumer) result.use_on(*consumer);
                                   return result;
                                 });
+  detail::expose(tensor);
   Loan loan = consumer ? lend_to(package, tensor, *consumer) : Loan();
   return is_versioned ? make_capsule<DLManagedTensorVersioned>(tensor, is_copy, std::move(loan))
                       : make_capsule<DLManagedTensor>(tensor, is_copy, std::move(loan));
@@ -133,13 +136,14 @@ Tensor wrap_address(std::uintptr_t address, const Shape& shape, DType dtype, Dev
 
 }  // namespace
 
-void bind_dlpack(nb::module_& module, TensorClass& tensors) {
-  tensors.def("__dlpack__", &export_capsule, nb::kw_only(), "stream"_a = nb::none(),
-              "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none(),
-              "A DLPack capsule. `stream` waits for the work on this tensor; the host does not.");
-  tensors.def("__dlpack_device__", [](const TensorObject& self) {
-    return IntPair(detail::dlpack::device_code(self.tensor().device()),
-                   self.tensor().device().index);
+void bind_dlpack(nb::module_& module, ExprClass& exprs) {
+  exprs.def("__dlpack__", &export_capsule, nb::kw_only(), "stream"_a = nb::none(),
+            "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none(),
+            "A DLPack capsule. `stream` waits for the work on this tensor; the host does not. An "
+            "expression is evaluated, and with copy=False keeps the memory.");
+  exprs.def("__dlpack_device__", [](const ExprObject& self) {
+    const Device device = self.variable.device().value_or(cpu());
+    return IntPair(detail::dlpack::device_code(device), device.index);
   });
 
   module.attr("_dlpack_version") = dlpack_version;

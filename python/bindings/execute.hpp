@@ -43,6 +43,10 @@ inline Device device_of(std::span<const Expr> exprs, std::span<const Tensor> out
   return cpu();
 }
 
+/// The memory of an expression object, or else its value in a new tensor. With `shares`, it is
+/// given memory if it can have any.
+Tensor evaluated(const ExprObject& object, bool shares = false);
+
 /// Assigns `value` to `target`. If `operand`, which `value` was made of, is a temporary, then
 /// nothing needs its old value.
 void assign(detail::Variable& target, const Expr& value, nb::handle operand);

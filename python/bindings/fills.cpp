@@ -76,6 +76,12 @@ void bind_diagonals(nb::module_& module) {
   define<const Shape&>(module, "identity", &identity,
                        "1 where all of an element's indices are equal, and 0 elsewhere.",
                        "shape"_a);
+  module.def(
+      "eye",
+      [](std::int64_t rows, std::optional<std::int64_t> columns, std::int64_t k, MaybeDType dtype,
+         MaybeDevice device) { return eye(rows, columns, k, {dtype, device}); },
+      "n_rows"_a, "n_cols"_a = nb::none(), "k"_a = 0, nb::kw_only(), "dtype"_a = nb::none(),
+      "device"_a = nb::none(), "A matrix with 1 on the diagonal that is `k` above the main one.");
   define<const Shape&, In, In>(module, "diagonal_fill", &diagonal_fill,
                                "One value on the main diagonal and another elsewhere.", "shape"_a,
                                "on_diagonal"_a, "elsewhere"_a);

@@ -95,7 +95,8 @@ nb::int_ stream_code(Stream stream) {
 
 bool is_array(nb::handle object) noexcept {
   return object.type().ptr() == latest_type ||
-         nb::type_lookup(object.type(), "__dlpack__").is_valid();
+         (!object.type().is(python_type<ExprObject>()) &&
+          nb::type_lookup(object.type(), "__dlpack__").is_valid());
 }
 
 std::vector<Stream> libraries_streams(Device device) {

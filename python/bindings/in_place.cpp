@@ -22,7 +22,7 @@ class Emptied {
       : object_(is_temporary(operand) ? instance<ExprObject>(operand) : nullptr) {
     if (object_ && object_->variable.memory()) object_ = nullptr;
     if (!object_) return;
-    node_ = held_.emplace(object_->expr()).internals();
+    node_ = held_.emplace(object_->variable.value()).internals();
     object_->variable = detail::Variable(Expr(false));
     if (node_.use_count() > 1) held_.reset();
   }

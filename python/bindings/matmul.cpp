@@ -16,6 +16,20 @@ void bind_matmul(nb::module_& module, ExprClass& exprs) {
       "The element-wise expression around it is its epilogue, and sees the sums unrounded. int8 "
       "gives int32, and the 8-bit floats give float32. `split_k` cuts K into parts whose sums are "
       "added in order. `tf32` lets a GPU round float32 operands to 10 bits of fraction.");
+  module.def(
+      "tensordot", nb::overload_cast<const Expr&, const Expr&, std::int64_t>(&tensordot), "x1"_a,
+      "x2"_a, "axes"_a = 2,
+      "Sums the products over the last `axes` axes of `x1` and the first of `x2`, or over a "
+      "pair of lists of axes.\n\nThe result has the other axes of `x1`, then those of `x2`.");
+  module.def(
+      "tensordot",
+      [](const Expr& a, const Expr& b, const std::vector<Axes>& axes) {
+        if (axes.size() != 2) throw ValueError("tensordot: axes must be a number or a pair.");
+        return tensordot(a, b, axes[0], axes[1]);
+      },
+      "x1"_a, "x2"_a, "axes"_a);
+  module.def("vecdot", &vecdot, "x1"_a, "x2"_a, nb::kw_only(), "axis"_a = -1,
+             "The sum of conj(x1) * x2 along an axis of each. Their other axes broadcast.");
   module.def("scaled_matmul", &scaled_matmul, "a"_a, "b"_a, "a_scales"_a, "b_scales"_a,
              "The float32 product of 8-bit floats, or of int8, in which the sum of each 128 terms "
              "is multiplied by a scale from each side.\n\n"

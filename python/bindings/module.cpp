@@ -44,13 +44,14 @@ void bind(nb::module_& module) {
                       "Views share the memory. Make one with `asarray`, `empty` or `eval`.");
   bind_types(module);
   bind_tensors(module, exprs, tensors);
-  bind_dlpack(module, tensors);
+  bind_dlpack(module, exprs);
   bind_operations(module, exprs);
   bind_matmul(module, exprs);
   bind_attention(module);
   bind_reductions(module, exprs);
   bind_compare(module);
   bind_views(module, exprs, tensors);
+  bind_manipulation(module);
   bind_indexing(module);
   bind_fills(module);
   bind_eval(module);

@@ -163,16 +163,24 @@ void bind_operators(ExprClass& exprs) {
 }
 
 void bind_casts(nb::module_& module, ExprClass& exprs) {
-  const auto convert = [](const Expr& x, DType dtype, const std::optional<Rounding>& rounding,
-                          bool saturate) { return astype(x, dtype, {rounding, saturate}); };
+  const auto convert = [](Operand x, DType dtype, const std::optional<Rounding>& rounding,
+                          bool saturate, bool copy, std::optional<Device> device) -> Typed<Expr> {
+    const auto* own = instance<ExprObject>(x.object);
+    const bool is_itself = !copy && !saturate && own && own->variable.dtype() == dtype;
+    nb::object result = is_itself
+                            ? nb::borrow(x.object)
+                            : nb::cast(astype(load<Expr>(x.object), dtype, {rounding, saturate}));
+    return device ? result.attr("to_device")(*device) : std::move(result);
+  };
   const char* doc =
       "Converts with one rounding, straight from the source dtype.\n\n"
       "By default it rounds to nearest-even for floats and toward zero for integers. `saturate` "
-      "clamps to the dtype's finite range; from a float to an integer, it always does.";
+      "clamps to the dtype's finite range; from a float to an integer, it always does. With "
+      "copy=False, an array that has the dtype is returned as it is.";
   module.def("astype", convert, "x"_a, "dtype"_a, nb::kw_only(), "rounding"_a = nb::none(),
-             "saturate"_a = false, doc);
+             "saturate"_a = false, "copy"_a = true, "device"_a = nb::none(), doc);
   exprs.def("astype", convert, "dtype"_a, nb::kw_only(), "rounding"_a = nb::none(),
-            "saturate"_a = false, doc);
+            "saturate"_a = false, "copy"_a = true, "device"_a = nb::none(), doc);
   module.def("bitcast", &bitcast, "x"_a, "dtype"_a,
              "The same bits as another dtype.\n\nBetween widths the last axis grows or shrinks, "
              "and the first narrow element is the lowest bits of a wide one.");

@@ -127,6 +127,7 @@ void bind_reductions(nb::module_& module, ExprClass& exprs) {
                  "Over several axes it counts through them in row-major order.");
   bind_selection(module, exprs, "any", &any, "Whether any element is nonzero, as NaN is.");
   bind_selection(module, exprs, "all", &all, "Whether every element is nonzero, as NaN is.");
+  bind_plain(module, "count_nonzero", &count_nonzero, "How many elements are nonzero, as NaN is.");
   bind_row_programs(module);
 }
 

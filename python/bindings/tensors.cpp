@@ -1,24 +1,40 @@
 // What expressions and tensors tell about themselves, and their ways to the host.
 
+#include <numeric>
+
 #include "execute.hpp"
 
 namespace fusewise::python {
+
+Tensor evaluated(const ExprObject& object, bool shares) {
+  if (shares) {
+    const OnStream on_stream(object.variable.device().value_or(cpu()), {});
+    object.variable.give_memory(cpu());
+  }
+  if (const std::optional<Tensor> memory = object.variable.memory()) {
+    detail::follow_lender(*memory);
+    return *memory;
+  }
+  const Expr expr = object.expr();
+  detail::note_read(expr);
+  return execute(device_of({&expr, 1}), {}, [&] { return eval(expr); });
+}
+
 namespace {
 
-Tensor evaluated(nb::handle self) {
-  if (const auto* own = instance<TensorObject>(self)) return own->tensor();
-  const Expr expr = load<Expr>(self);
-  return execute(device_of({&expr, 1}), {}, [&] { return eval(expr); });
+std::int64_t size_of(const ExprObject& self) {
+  const Shape& shape = self.variable.shape();
+  return std::reduce(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies());
 }
 
 /// The value of an expression of one element, for the Python function `conversion`.
 nb::object only_element(nb::handle self, const std::string& conversion) {
-  const Expr expr = load<Expr>(self);
-  if (expr.size() != 1) {
-    throw ValueError(conversion + ": an array of shape " + to_string(expr.shape()) +
+  const auto& object = nb::cast<const ExprObject&>(self);
+  if (size_of(object) != 1) {
+    throw ValueError(conversion + ": an array of shape " + to_string(object.variable.shape()) +
                      " has no single value. Index one element, or choose by element with `where`.");
   }
-  const Tensor tensor = evaluated(self);
+  const Tensor tensor = evaluated(object);
   return nb::cast(execute(tensor.device(), {}, [&] { return tensor.item(); }));
 }
 
@@ -36,22 +52,54 @@ std::int64_t length(const ExprObject& self) {
   return self.variable.shape()[0];
 }
 
+std::string values_to_string(const ExprObject& self) {
+  const Expr expr = self.expr();
+  if (detail::is_traced(expr)) return to_string(expr);
+  return execute(device_of({&expr, 1}), {}, [&] { return detail::values_to_string(expr); });
+}
+
+/// Debuggers and tracebacks call it, so it describes an expression that has no value.
+std::string represent(const ExprObject& self) try {
+  return values_to_string(self);
+} catch (const Error&) {
+  return to_string(self.variable.value());
+}
+
+nb::int_ as_index(nb::pointer_and_handle<ExprObject> self) {
+  const detail::Variable& variable = self.p->variable;
+  if (kind_of(variable.dtype()) != Kind::integer || !variable.shape().empty()) {
+    throw TypeError("index: only a 0-d integer is an index, not " +
+                    std::string(to_string(variable.dtype())) + " of shape " +
+                    to_string(variable.shape()) + ".");
+  }
+  return nb::int_(only_element(self.h, "index"));
+}
+
 void bind_description(ExprClass& exprs, TensorClass& tensors) {
   exprs.def_prop_ro("shape", [](const ExprObject& self) { return self.variable.shape(); })
       .def_prop_ro("dtype", [](const ExprObject& self) { return self.variable.dtype(); })
       .def_prop_ro("ndim", [](const ExprObject& self) { return self.variable.shape().size(); })
+      .def_prop_ro("size", &size_of, "The number of elements.")
       .def_prop_ro(
-          "size", [](const ExprObject& self) { return self.expr().size(); },
-          "The number of elements.")
-      .def_prop_ro(
-          "device", [](const ExprObject& self) { return self.variable.device(); },
-          "None if nothing in the expression lives on a device.")
+          "device", [](const ExprObject& self) { return self.variable.device().value_or(cpu()); },
+          "Where it is evaluated by itself. A fill without a device can also meet a GPU's tensors.")
       .def("__len__", &length)
-      .def("__repr__", [](const ExprObject& self) { return to_string(self.expr()); })
+      .def("__repr__", &represent)
+      .def("__str__", &values_to_string)
+      .def_prop_ro("_is_traced",
+                   [](const ExprObject& self) { return detail::is_traced(self.variable.value()); })
+      .def_prop_ro("_has_memory",
+                   [](const ExprObject& self) { return self.variable.memory().has_value(); })
+      .def("_evaluated", &evaluated, "shares"_a = false)
       .def_prop_ro("_revision", [](const ExprObject& self) { return self.variable.revision(); });
 
   using Self = const TensorObject&;
-  tensors.def_prop_ro("device", [](Self self) { return self.tensor().device(); })
+  const auto print = [](Self self) {
+    const Tensor& tensor = self.tensor();
+    return execute(tensor.device(), {}, [&] { return to_string(tensor); });
+  };
+  tensors.def("__repr__", print)
+      .def("__str__", print)
       .def_prop_ro(
           "strides", [](Self self) { return self.tensor().strides(); },
           "Counted in elements, not bytes.")
@@ -61,17 +109,17 @@ void bind_description(ExprClass& exprs, TensorClass& tensors) {
       .def_prop_ro("is_read_only", [](Self self) { return self.tensor().is_read_only(); })
       .def_prop_ro(
           "address",
-          [](Self self) { return reinterpret_cast<std::uintptr_t>(self.tensor().data()); },
-          "Of the element at index 0, on the tensor's device.")
-      .def("__repr__", [](Self self) {
-        const Tensor& tensor = self.tensor();
-        return execute(tensor.device(), {}, [&] { return to_string(tensor); });
-      });
+          [](Self self) {
+            detail::expose(self.tensor());
+            return reinterpret_cast<std::uintptr_t>(self.tensor().data());
+          },
+          "Of the element at index 0, on the tensor's device.");
 }
 
 void bind_host_values(ExprClass& exprs) {
   exprs.def("__bool__", [](nb::handle self) { return nb::bool_(only_element(self, "bool")); })
       .def("__int__", [](nb::handle self) { return nb::int_(only_element(self, "int")); })
+      .def("__index__", &as_index)
       .def(
           "__format__",
           [](nb::handle self, const nb::str& format) {
@@ -96,7 +144,7 @@ void bind_host_values(ExprClass& exprs) {
           "One element as a Python number. An array of one element needs no index.")
       .def(
           "tolist",
-          [](nb::handle self) {
+          [](const ExprObject& self) {
             return call_numpy_helper("view", move_to(evaluated(self), cpu(), {})).attr("tolist")();
           },
           nb::sig("def tolist(self) -> typing.Any"), "The elements as nested Python lists.")
@@ -108,6 +156,14 @@ void bind_host_values(ExprClass& exprs) {
           "dtype"_a = nb::none(), "copy"_a = nb::none(),
           nb::sig("def __array__(self, dtype: typing.Any = None, copy: bool | None = None) -> "
                   "numpy.typing.NDArray[typing.Any]"))
+      .def(
+          "__array_namespace__",
+          [](nb::handle /*self*/, const std::optional<std::string>& version) {
+            static constinit Imported find("fusewise._standard", "find_namespace");
+            return find(version);
+          },
+          nb::kw_only(), "api_version"_a = nb::none(),
+          nb::sig("def __array_namespace__(self, *, api_version: str | None = None) -> typing.Any"))
       .def("__reduce__",
            [](nb::handle self) { return nb::tuple(call_numpy_helper("reduce", self)); });
 
@@ -121,13 +177,22 @@ void bind_tensors(nb::module_& module, ExprClass& exprs, TensorClass& tensors) {
   bind_description(exprs, tensors);
   bind_host_values(exprs);
 
-  tensors.def(
+  exprs.def(
       "to",
-      [](const TensorObject& self, Device device, std::optional<Stream> stream) {
-        return move_to(self.tensor(), device, stream);
+      [](const ExprObject& self, Device device, std::optional<Stream> stream) {
+        return move_to(evaluated(self), device, stream);
       },
       "device"_a, nb::kw_only(), "stream"_a = nb::none(),
-      "The same memory if it is on `device`, or else a row-major copy there.");
+      "The same memory if it is on `device`, or else a row-major copy there. An expression is "
+      "evaluated first.");
+  exprs.def(
+      "to_device",
+      [](nb::pointer_and_handle<ExprObject> self, Device device, std::optional<Stream> stream) {
+        if (self.p->variable.device() == device) return Typed<Expr>(nb::borrow(self.h));
+        return Typed<Expr>(nb::cast(move_to(evaluated(*self.p), device, stream)));
+      },
+      "device"_a, nb::kw_only(), "stream"_a = nb::none(),
+      "The array itself if it is on `device`, or else a row-major copy there.");
   tensors.def(
       "use_on",
       [](const TensorObject& self, Stream stream) {
@@ -148,6 +213,15 @@ void bind_tensors(nb::module_& module, ExprClass& exprs, TensorClass& tensors) {
       "shape"_a, nb::kw_only(), "dtype"_a = nb::none(), "device"_a = nb::none(),
       "stream"_a = nb::none(),
       "A row-major tensor whose elements are not initialised. By default float32, on the CPU.");
+  module.def(
+      "empty_like",
+      [](const Expr& x, std::optional<DType> dtype, std::optional<Device> device) {
+        const Device place = device.value_or(x.device().value_or(cpu()));
+        return execute(place, {},
+                       [&] { return empty(x.shape(), dtype.value_or(x.dtype()), place); });
+      },
+      "x"_a, nb::kw_only(), "dtype"_a = nb::none(), "device"_a = nb::none(),
+      "`empty` with the shape, dtype and device of `x`.");
   module.def(
       "contiguous",
       [](const Tensor& x, std::optional<Stream> stream) {

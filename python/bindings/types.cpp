@@ -79,8 +79,47 @@ void bind_dtypes(nb::module_& module) {
   module.def(
       "all_dtypes", [] { return std::vector<DType>(all_dtypes().begin(), all_dtypes().end()); },
       "Every dtype.");
-  module.def("result_type", &result_type, "x1"_a, "x2"_a,
-             "The dtype of an operation on two tensors of these dtypes.");
+}
+
+/// The standard lets an array stand for its dtype.
+DType dtype_of_object(nb::handle object) {
+  return Converter<Expr>::accepts(object) ? load<Expr>(object).dtype() : load<DType>(object);
+}
+
+DType promoted(const nb::args& objects) {
+  std::vector<Expr> operands;
+  for (const nb::handle object : objects) {
+    operands.push_back(Converter<Expr>::accepts(object) ? load<Expr>(object)
+                                                        : zeros({}, {load<DType>(object)}));
+  }
+  return result_type(operands);
+}
+
+void bind_dtype_info(nb::module_& module) {
+  nb::class_<FloatInfo>(module, "FloatInfo", "The limits of a float dtype.")
+      .def_ro("dtype", &FloatInfo::dtype)
+      .def_ro("bits", &FloatInfo::bits)
+      .def_ro("eps", &FloatInfo::eps, "The distance from 1 to the next greater value.")
+      .def_ro("max", &FloatInfo::max)
+      .def_ro("min", &FloatInfo::min)
+      .def_ro("smallest_normal", &FloatInfo::smallest_normal);
+  nb::class_<IntegerInfo>(module, "IntegerInfo", "The limits of an integer dtype.")
+      .def_ro("dtype", &IntegerInfo::dtype)
+      .def_ro("bits", &IntegerInfo::bits)
+      .def_ro("max", &IntegerInfo::max)
+      .def_ro("min", &IntegerInfo::min);
+
+  module.def(
+      "finfo", [](nb::handle type) { return finfo(dtype_of_object(type)); }, "type"_a,
+      "The limits of a float dtype or array, or of each part of a complex one.");
+  module.def(
+      "iinfo", [](nb::handle type) { return iinfo(dtype_of_object(type)); }, "type"_a,
+      "The limits of an integer dtype or array.");
+  module.def(
+      "can_cast", [](nb::handle from, DType to) { return can_cast(dtype_of_object(from), to); },
+      "from_"_a, "to"_a, "Whether a dtype or an array that meets `to` promotes to `to`.");
+  module.def("result_type", &promoted, "arrays_and_dtypes"_a,
+             "The dtype of an operation on arrays, numbers and tensors of these dtypes.");
 }
 
 void bind_devices(nb::module_& module) {
@@ -115,6 +154,7 @@ void bind_devices(nb::module_& module) {
 void bind_types(nb::module_& module) {
   bind_enums(module);
   bind_dtypes(module);
+  bind_dtype_info(module);
   bind_devices(module);
 }
 

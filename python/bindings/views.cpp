@@ -19,7 +19,8 @@ Slice load_slice(nb::handle object) {
 }
 
 std::int64_t load_position(nb::handle object, const Shape& shape, std::size_t axis) {
-  const bool has_axes = is_array(object) && nb::cast<int>(object.attr("ndim")) != 0;
+  const bool has_axes =
+      (is_array(object) || instance<ExprObject>(object)) && nb::cast<int>(object.attr("ndim")) != 0;
   if (PyBool_Check(object.ptr()) || !PyIndex_Check(object.ptr()) || has_axes) {
     throw IndexError(std::string("index: only integers, slices, None and ... are indices, not ") +
                      nb::inst_name(object).c_str() + ". To choose by a mask, use `where`.");
@@ -93,6 +94,7 @@ Tensor view(const Tensor& x, const auto& make_view) { return make_view(x); }
 Typed<Expr> view(Operand x, const auto& make_view) {
   auto* const own = instance<ExprObject>(x.object);
   if (!own) return nb::cast(make_view(load<Expr>(x.object)));
+  own->review();
   return make_expr_object(own->variable.view(make_view));
 }
 
@@ -114,6 +116,17 @@ T flip_axes(const T& x, const std::optional<Axes>& axes) {
   return flip(x, axes.value_or(all_axes(x.ndim())));
 }
 
+/// The axes count in the result.
+template <class T>
+T expand_axes(const T& x, const Axes& axes) {
+  if (axes.size() == 1) return expand_dims(x, axes[0]);
+  Axes first;
+  T expanded = x;
+  for (; first.size() < axes.size(); expanded = expand_dims(expanded, 0))
+    first.push_back(std::ssize(first));
+  return moveaxis(expanded, first, axes);
+}
+
 template <class T>
 T reshaped(const T& x, const Shape& shape) {
   if constexpr (std::same_as<T, Tensor>)
@@ -124,6 +137,28 @@ T reshaped(const T& x, const Shape& shape) {
 template <class T>
 T reshaped_to_arguments(const T& x, const nb::args& shape) {
   return reshaped(x, load<Shape>(shape.size() == 1 ? shape[0] : nb::handle(shape)));
+}
+
+[[noreturn]] void refuse_copy(const Shape& from, const Shape& to) {
+  throw ValueError("reshape: this view of shape " + to_string(from) + " needs a copy for shape " +
+                   to_string(to) + ", and copy is False.");
+}
+
+/// The standard's `copy`: true always makes one, and false refuses to.
+Tensor reshape_or_copy(const Tensor& x, const Shape& shape, std::optional<bool> copy) {
+  if (copy == true) return execute(x.device(), {}, [&] { return reshape(eval(x), shape); });
+  Tensor result = reshaped(x, shape);
+  if (copy == false && !detail::have_one_storage(x, result)) refuse_copy(x.shape(), shape);
+  return result;
+}
+
+Typed<Expr> reshape_or_copy(Operand x, const Shape& shape, std::optional<bool> copy) {
+  if (copy == true) return nb::cast(reshape(load<Expr>(x.object), shape));
+  Typed<Expr> result = view(x, [&](const Expr& source) { return reshape(source, shape); });
+  const auto* own = instance<ExprObject>(x.object);
+  if (copy == false && own && !own->variable.shares_with(instance<ExprObject>(result)->variable))
+    refuse_copy(own->variable.shape(), shape);
+  return result;
 }
 
 /// `T` is `Tensor` or `Operand`, and `Result` what their views are.
@@ -145,11 +180,19 @@ void bind_views_of(nb::module_& module, Class& type) {
              doc("Swaps the last two axes."));
   module.def("broadcast_to", viewing(&broadcast_to<Result>), "x"_a, "shape"_a,
              doc("Repeats `x` to fill `shape`, without a copy."));
-  module.def("reshape", viewing(&reshaped<Result>), "x"_a, "shape"_a,
-             doc("One extent may be -1. A tensor whose strides cannot express it is copied."));
+  module.def(
+      "reshape",
+      [](const T& x, const Shape& shape, std::optional<bool> copy) {
+        return reshape_or_copy(x, shape, copy);
+      },
+      "x"_a, "shape"_a, nb::kw_only(), "copy"_a = nb::none(),
+      doc("One extent may be -1. A tensor whose strides cannot express it is copied, unless `copy` "
+          "is False. With True, the result never shares the elements of `x`."));
+  module.def("moveaxis", viewing(&moveaxis<Result>), "x"_a, "source"_a, "destination"_a,
+             doc("Moves axis `source[i]` to `destination[i]`. The others keep their order."));
   module.def("squeeze", viewing(&squeeze<Result>), "x"_a, "axis"_a, doc("Drops axes of extent 1."));
-  module.def("expand_dims", viewing(&expand_dims<Result>), "x"_a, "axis"_a = 0,
-             doc("Inserts an axis of extent 1."));
+  module.def("expand_dims", viewing(&expand_axes<Result>), "x"_a, "axis"_a = 0,
+             doc("Inserts axes of extent 1, at these positions of the result."));
   module.def("diagonal", viewing(&diagonal<Result>), "x"_a, "offset"_a = 0, "axis1"_a = -2,
              "axis2"_a = -1,
              doc("Replaces two axes with a last one that runs along their diagonal, `offset` above "
@@ -179,8 +222,14 @@ void bind_views_of(nb::module_& module, Class& type) {
 }
 
 void bind_joins(nb::module_& module) {
-  module.def("concat", &concat, "arrays"_a, "axis"_a = 0,
-             "Joins along an existing axis. The parts promote to one dtype.");
+  module.def(
+      "concat",
+      [](std::vector<Expr> parts, std::optional<std::int64_t> axis) {
+        for (Expr& part : parts) part = axis ? part : reshape(part, {part.size()});
+        return concat(parts, axis.value_or(0));
+      },
+      "arrays"_a, "axis"_a.none() = 0,
+      "Joins along an existing axis, or with None the flattened parts. They promote to one dtype.");
   module.def("stack", &stack, "arrays"_a, "axis"_a = 0, "Joins along a new axis.");
   module.def(
       "pad", &pad, "x"_a, "pad_width"_a, "value"_a = false,

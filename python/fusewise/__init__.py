@@ -1,17 +1,27 @@
 """Write the formula; get one pass over memory and the same bits on every CPU and GPU."""
 
-from fusewise import _core, _libraries
+import math as _math
+
+from fusewise import _core, _libraries, _standard
 from fusewise import random as random
 from fusewise._core import *  # noqa: F403 (The catalogue decides which names there are.)
 from fusewise._creation import asarray as asarray
 from fusewise._creation import from_dlpack as from_dlpack
 from fusewise._fuse import Fused as Fused
 from fusewise._fuse import fuse as fuse
+from fusewise._standard import broadcast_arrays as broadcast_arrays
+from fusewise._standard import isdtype as isdtype
+from fusewise._standard import unstack as unstack
 from fusewise._streams import use_stream as use_stream
 from fusewise._typing import Allocator as Allocator
 
 __version__: str = _core._version
+__array_api_version__ = _standard.VERSIONS[-1]
+__array_namespace_info__ = _standard.NamespaceInfo
+
 bool = _core.bool_
+e, inf, nan, pi = _math.e, _math.inf, _math.nan, _math.pi
+newaxis = None
 
 # torch asks this before it runs an operator, which lets `torch_tensor += expr` write.
 _core.Expr.__torch_function__ = classmethod(_libraries.torch_function)  # type: ignore[attr-defined]

@@ -1,6 +1,6 @@
 """Tensors from other libraries' arrays and from Python values."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -28,6 +28,9 @@ def asarray(
     `ValueError` where it cannot. Python values get NumPy's dtypes unless `dtype` is given.
     """
     wanted_dtype = None if dtype is None else parse_dtype(dtype)
+    if type(obj) is Expr and obj._is_traced:  # It stands for a tensor.
+        converted = obj.astype(wanted_dtype or obj.dtype, copy=bool(copy), device=device)
+        return cast(Tensor, converted)
     return _finish(obj, *_to_tensor(obj, wanted_dtype, copy), wanted_dtype, device, copy)
 
 
@@ -59,7 +62,7 @@ def from_dlpack(x: Any, /, *, device: DeviceLike | None = None, copy: bool | Non
 
     Later work on it is ordered after the producer's. `device` and `copy` are as in `asarray`.
     """
-    if isinstance(x, Tensor):
+    if isinstance(x, Expr):
         return asarray(x, device=device, copy=copy)
     source = x
     is_for_cpu = device is not None and parse_device(device) == _core.cpu()
@@ -85,7 +88,9 @@ def _to_tensor(obj: Any, dtype: DType | None, copy: bool | None) -> tuple[Tensor
     if isinstance(obj, Tensor):
         return obj, False
     if isinstance(obj, Expr):
-        return _core.eval(obj if dtype in (None, obj.dtype) else obj.astype(dtype)), True
+        value = obj if dtype in (None, obj.dtype) else obj.astype(dtype)
+        tensor = value._evaluated(shares=copy is False and value is obj)
+        return tensor, not value._has_memory
     if hasattr(obj, "__dlpack__") and not isinstance(obj, np.ndarray):
         return _core._import(obj, copy is not False)
 

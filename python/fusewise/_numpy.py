@@ -12,7 +12,7 @@ from fusewise import _core
 from fusewise._core import DType, Expr, Tensor
 from fusewise._parsing import parse_dtype
 
-_MOST_AXES = 16
+MOST_AXES = 16
 
 
 @functools.cache
@@ -34,7 +34,7 @@ def check_type(kind: type) -> None:
 def check_items(obj: object, depth: int = 0) -> None:
     """The same for an object and all that nested lists hold."""
     check_type(type(obj))
-    if isinstance(obj, list | tuple) and depth < _MOST_AXES:
+    if isinstance(obj, list | tuple) and depth < MOST_AXES:
         kinds = set(map(type, obj))
         for kind in kinds:
             check_type(kind)
@@ -105,26 +105,22 @@ def view(tensor: Tensor) -> NDArray[Any]:
 
 def to_numpy(x: Expr, dtype: Any, copy: bool | None) -> NDArray[Any]:
     """`Expr.__array__`"""
-    if x.device not in (None, _core.cpu()):
-        first = "" if isinstance(x, Tensor) else "evaluate it and "
-        raise TypeError(
-            f'asarray: NumPy cannot read memory on {x.device}. First {first}call .to("cpu").'
-        )
-    if isinstance(x, Tensor) and x.dtype.bit_width != 4:
-        return np.array(view(x), dtype, copy=copy)
+    if x.device != _core.cpu():
+        raise TypeError(f'asarray: NumPy cannot read memory on {x.device}. First call .to("cpu").')
+    if x._has_memory and x.dtype.bit_width != 4:
+        return np.array(view(x._evaluated()), dtype, copy=copy)
     if copy is False:
         raise ValueError(
             "asarray: an expression or a 4-bit tensor needs a copy, and copy is False."
         )
     if dtype is not None and np.dtype(dtype) == np.float64 and x.dtype is _core.float32:
         x = x.astype(_core.float64)  # A float that has no dtype of its own keeps its digits.
-    return np.asarray(view(x if isinstance(x, Tensor) else _core.eval(x)), dtype)
+    return np.asarray(view(x._evaluated()), dtype)
 
 
 def reduce(x: Expr) -> tuple[Callable[..., Tensor], tuple[NDArray[Any], str]]:
     """`Expr.__reduce__`"""
-    tensor = x if isinstance(x, Tensor) else _core.eval(x)
-    return restore, (view(tensor.to("cpu")), str(tensor.device))
+    return restore, (view(x.to("cpu")), str(x.device))
 
 
 def restore(array: NDArray[Any], device: str) -> Tensor:

@@ -1,5 +1,6 @@
 #include "api/eval.hpp"
 
+#include "api/origins.hpp"
 #include "core/arena.hpp"
 #include "core/float_mode.hpp"
 #include "core/lru_cache.hpp"
@@ -46,6 +47,7 @@ bool is_large(std::span<const Expr> exprs) {
     }
     const std::span<const Tensor> outputs = results.empty() ? std::span(options.out) : results;
     if (!is_new && !function.suits(bindings.arguments, outputs)) return false;
+    if (!bindings.trusts_origins) check_origins(function.tensors(), stream);
     function.run(bindings.arguments, {outputs, options.out.size(), stream});
     return true;
   };

@@ -8,6 +8,8 @@ namespace fusewise {
 struct Bindings {
   std::span<const Argument> arguments = {};
   std::uint64_t trace = 0;
+  /// Leaves the check of remembered inputs to whatever reads the result.
+  bool trusts_origins = false;
 };
 
 /// `eval`, for expressions that may have parameters. Returns the new tensors, if `options.out` gave

@@ -243,6 +243,12 @@ Expr identity(const Shape& shape, const FillOptions& options) {
   return two_valued_fill("identity", shape, 1.0, 0.0, options);
 }
 
+Expr eye(std::int64_t rows, std::optional<std::int64_t> columns, std::int64_t k,
+         const FillOptions& options) {
+  const Fill fill("eye", {rows, columns.value_or(rows)}, {1.0}, options);
+  return fill.finish(fill.positions(1) - fill.positions(0) == k);
+}
+
 Expr diagonal_fill(const Shape& shape, const Expr& on_diagonal, const Expr& elsewhere,
                    const FillOptions& options) {
   return two_valued_fill("diagonal_fill", shape, on_diagonal, elsewhere, options);

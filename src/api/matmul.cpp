@@ -32,12 +32,8 @@ Typed promote_operands(const Expr& a, const Expr& b) {
     return {as_factor(a, a.dtype()), as_factor(b, b.dtype()), float32};
   }
   const DType common = result_type(a.dtype(), b.dtype());
-  if (kind_of(common) < Kind::floating && common != int8) {
-    fail<TypeError>(
-        "matmul: does not take {} with {}. It takes floats, complex numbers, and int8 with int8. "
-        "Convert with astype.",
-        to_string(a.dtype()), to_string(b.dtype()));
-  }
+  if (common == bool_)
+    fail<TypeError>("matmul: does not take bool with bool. Convert with astype.");
   return {as_factor(a, common), as_factor(b, common), common == int8 ? int32 : common};
 }
 
@@ -119,6 +115,9 @@ Expr multiply_matrices(const Expr& a, const Expr& b, const MatmulOptions& option
   const Shape shape = product_shape(a, b);
   if (rows_of(b) == 0 || element_count(shape) == 0)
     return zeros_like(make_node(Node::Matmul{options}, operands.result, shape, {a, b}));
+  // No hardware multiplies matrices of wider integers. Their sums wrap, so any order is exact.
+  if (kind_of(operands.result) == Kind::integer && operands.a.dtype() != int8)
+    return sum(expand_dims(operands.a, -1) * expand_dims(operands.b, -3), -2, {operands.result});
   if (!is_complex(operands.result)) return multiply_reals(operands, options);
 
   const auto times = [&](const Expr& left, const Expr& right) {

@@ -2,6 +2,7 @@
 #include <fusewise/prepare.hpp>
 
 #include "api/eval.hpp"
+#include "api/origins.hpp"
 #include "api/traced_checks.hpp"
 #include "api/updates.hpp"
 #include "core/fail.hpp"
@@ -180,6 +181,7 @@ struct detail::PreparedPlan {
 
   void launch(const exec::Function& chosen, exec::Executable::Run run,
               std::span<const Argument> arguments, const RunOptions& options) {
+    check_origins(chosen.tensors(), run.stream);
     const std::int64_t bytes = chosen.executable().scratch_bytes();
     std::unique_lock lock(scratch_mutex, std::defer_lock);
     if (bytes > 0 && options.scratch) {

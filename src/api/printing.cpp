@@ -1,17 +1,19 @@
-// A tensor as text.
+// Tensors and expressions as text.
 
 #include <algorithm>
 #include <cmath>
-#include <fusewise/tensor.hpp>
+#include <fusewise/detail/variable.hpp>
+#include <fusewise/joins.hpp>
+#include <fusewise/views.hpp>
 #include <ostream>
 
 #include "core/dtype_traits.hpp"
 #include "core/fail.hpp"
+#include "core/layout.hpp"
 
 namespace fusewise {
 namespace {
 
-constexpr std::string_view opening = "Tensor(";
 constexpr std::int64_t most_shown_in_full = 1000;
 constexpr std::size_t line_width = 80;
 
@@ -51,10 +53,18 @@ std::string element_text(const Scalar& element, DType dtype) {
   }
 }
 
+/// How many positions to show at each end of an axis.
+std::int64_t edge_of(const Shape& shape) {
+  if (element_count(shape) <= most_shown_in_full) return most_shown_in_full;
+  return shape.size() <= 4 ? 3 : 1;
+}
+
 class Printer {
  public:
-  explicit Printer(const Tensor& tensor) : tensor_(tensor) {
-    if (tensor.size() > most_shown_in_full) edge_ = tensor.ndim() <= 4 ? 3 : 1;
+  explicit Printer(const Tensor& tensor) : Printer(tensor, "Tensor(", tensor.shape()) {}
+  /// `ends` has the elements to show of `expr`, and one for each gap.
+  Printer(const Tensor& ends, const Expr& expr) : Printer(ends, "Expr(", expr.shape()) {
+    shows_shape_ = true;
   }
 
   std::string print() {
@@ -64,8 +74,8 @@ class Printer {
       collect({});
       write(0);
     }
-    if (is_abridged_ || (tensor_.size() == 0 && tensor_.ndim() > 1))
-      text_ += ", shape=" + to_string(tensor_.shape());
+    if (shows_shape_ || (tensor_.size() == 0 && tensor_.ndim() > 1))
+      text_ += ", shape=" + to_string(shape_);
     text_ += fmt::format(", dtype={}", to_string(tensor_.dtype()));
     if (tensor_.device() != cpu()) text_ += ", device=" + to_string(tensor_.device());
     return text_ + ")";
@@ -73,6 +83,9 @@ class Printer {
 
  private:
   static constexpr std::int64_t gap = -1;
+
+  Printer(const Tensor& tensor, std::string_view opening, const Shape& shape)
+      : tensor_(tensor), opening_(opening), shape_(shape) {}
 
   /// The positions to show along an axis, with `gap` for those left out.
   std::vector<std::int64_t> positions(std::size_t axis) const {
@@ -96,7 +109,7 @@ class Printer {
     index.push_back(0);
     for (const std::int64_t position : positions(index.size() - 1)) {
       index.back() = position;
-      is_abridged_ |= position == gap;
+      shows_shape_ |= position == gap;
       if (position != gap) collect(index);
     }
   }
@@ -124,22 +137,35 @@ class Printer {
     const std::size_t column = text_.size() - (text_.rfind('\n') + 1);
     if (breaks == 0 && column + column_width_ + 3 > line_width) breaks = 1;
     text_ += ',' + std::string(breaks, '\n') +
-             std::string(breaks == 0 ? 1 : opening.size() + axis + 1, ' ');
+             std::string(breaks == 0 ? 1 : opening_.size() + axis + 1, ' ');
   }
 
   const Tensor& tensor_;
-  /// How many positions to show at each end of an axis.
-  std::int64_t edge_ = most_shown_in_full;
-  bool is_abridged_ = false;
+  std::string_view opening_;
+  Shape shape_;
+  std::int64_t edge_ = edge_of(shape_);
+  bool shows_shape_ = false;
   std::vector<std::string> elements_;
   std::size_t column_width_ = 0;
   std::size_t written_ = 0;
-  std::string text_{opening};
+  std::string text_{opening_};
 };
 
 }  // namespace
 
 std::string to_string(const Tensor& tensor) { return Printer(tensor).print(); }
+
+std::string detail::values_to_string(const Expr& x) {
+  constexpr std::int64_t most_computed_in_full = 1 << 24;
+  const std::int64_t edge = edge_of(x.shape());
+  Expr ends = x;
+  for (std::int64_t axis = 0; axis < std::ssize(x.shape()); ++axis) {
+    if (ends.size() > most_computed_in_full && x.shape()[axis] > 2 * edge + 1)
+      ends = concat({slice(ends, axis, {0, edge + 1}), slice(ends, axis, {-edge})}, axis);
+  }
+  note_read(ends);
+  return Printer(eval(ends), x).print();
+}
 
 std::ostream& operator<<(std::ostream& stream, const Scalar& scalar) {
   return stream << to_string(scalar);

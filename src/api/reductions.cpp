@@ -310,6 +310,12 @@ Expr any(const Expr& x, const ReducedAxes& axis, ReduceOptions options) {
   return truth("any", Reducer::max, x, axis, options);
 }
 
+Expr count_nonzero(const Expr& x, const ReducedAxes& axis, ReduceOptions options) {
+  const Reduction reduction("count_nonzero", x, axis);
+  return reduction.finish(reduce(astype(astype(x, bool_), int64), Reducer::sum, reduction),
+                          options.keepdims);
+}
+
 Expr all(const Expr& x, const ReducedAxes& axis, ReduceOptions options) {
   return truth("all", Reducer::min, x, axis, options);
 }

@@ -1,5 +1,6 @@
 #include <fusewise/detail/variable.hpp>
 
+#include "api/remembering.hpp"
 #include "api/trace.hpp"
 #include "core/fail.hpp"
 
@@ -13,6 +14,7 @@ Expr placeholder(const Shape& shape, DType dtype) { return astype(index_node(sha
 
 void write_now(const Tensor& target, const Expr& value) {
   if (Trace* trace = Trace::current()) return trace->write_now(target, value);
+  note_read(value);
   update_in_place(target, value);
 }
 
@@ -102,7 +104,12 @@ void Variable::assign(const Expr& value) {
   Elements& elements = *share_elements();
   const ViewChain& view = view_ ? *view_ : no_view;
   Trace* const trace = Trace::current();
-  const std::optional<Device> place = device() ? device() : value.device();
+  std::optional<Device> place = device() ? device() : value.device();
+  // A fill stays free of any device only while its history is short.
+  constexpr std::int64_t max_lazy_writes = 256;
+  if (!place && trace == nullptr && (revision() >= max_lazy_writes || is_from_loop(value))) {
+    place = cpu();
+  }
   // With no memory to read, or in a plan, a later evaluation gives what this one would.
   if (!place || (trace != nullptr && trace->id == trace_)) {
     const bool must_read_now = value.device() && trace != nullptr && trace->has_untracked_import;
@@ -118,10 +125,19 @@ void Variable::assign(const Expr& value) {
   if (revision() != 0) own_ = placeholder(shape(), dtype());
 }
 
-void Variable::give_memory() {
-  if (is_constant_ || !device() || memory()) return;
+bool Variable::needs_review() const {
+  const Expr* own = std::get_if<Expr>(&own_);
+  return own != nullptr && fusewise::needs_review(*own);
+}
+
+void Variable::review() { own_ = reviewed(std::get<Expr>(own_)); }
+
+void Variable::give_memory(std::optional<Device> fallback) {
+  const std::optional<Device> place = device() ? device() : fallback;
+  if (is_constant_ || !place || memory()) return;
   Elements& elements = *share_elements();
-  elements.move_to(eval(elements.read({})));
+  const Expr whole = elements.read({});
+  elements.move_to(eval(whole, {.out = empty(whole.shape(), whole.dtype(), *place)}));
   own_ = placeholder(shape(), dtype());
 }
 

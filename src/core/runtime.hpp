@@ -15,6 +15,7 @@
 namespace fusewise {
 
 class Runtime;
+struct Origin;
 
 /// A back end's record of a stream. It stays usable after the caller destroys the stream.
 struct StreamMark;
@@ -66,9 +67,21 @@ class Storage {
     if (!is_local()) TraceScope::current()->has_side_effects = true;
   }
 
+  /// From now on, something may write to it unseen.
+  void expose() { is_exposed_.store(true, std::memory_order_relaxed); }
+  /// Whether we see every write to it.
+  bool is_tracked() const {
+    return (memory_.bytes != 0 || memory_.base == nullptr) &&
+           !is_exposed_.load(std::memory_order_relaxed);
+  }
+
+  /// Null unless it holds a remembered value, which is never written again.
+  std::shared_ptr<const Origin> origin;
+
  private:
   Runtime& runtime_;
   Memory memory_;
+  std::atomic<bool> is_exposed_ = false;
   std::uint64_t trace_ = TraceScope::current_id();
 };
 

@@ -85,6 +85,8 @@ void detail::mark_imported(const Tensor& tensor, std::shared_ptr<Lender> lender)
 
 void detail::follow_lender(const Tensor& tensor) { tensor.internals().storage->follow_lender(); }
 
+void detail::expose(const Tensor& tensor) { tensor.internals().storage->expose(); }
+
 bool detail::have_one_storage(const Tensor& a, const Tensor& b) {
   return a.internals().storage == b.internals().storage;
 }

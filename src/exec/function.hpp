@@ -14,6 +14,8 @@ class Function {
            const Function* model = nullptr);
 
   const Executable& executable() const { return *executable_; }
+  /// Those that the expressions hold.
+  std::span<const TensorData* const> tensors() const { return leaves_.tensors; }
 
   /// Whether it is right for a later call, whose arguments have the types of the first's.
   bool suits(std::span<const Argument> arguments, std::span<const Tensor> outputs) const;

@@ -117,6 +117,7 @@ void Executable::run(const Values& values, std::span<const std::uint64_t> bound,
   if (!given.empty()) Input::note_writes(given);
   if (!is_captured) return;
 
+  for (const Tensor& output : run.outputs) output.internals().storage->expose();
   auto kept = std::make_shared<std::vector<std::shared_ptr<const void>>>();
   for (const Step& step : steps_) kept->push_back(step.code);
   for_each_tensor([&](const TensorData* data) {

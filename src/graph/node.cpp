@@ -5,6 +5,7 @@
 
 #include "core/fail.hpp"
 #include "core/scalar_bits.hpp"
+#include "graph/origin.hpp"
 #include "graph/promotion.hpp"
 
 namespace fusewise {
@@ -18,6 +19,7 @@ struct InputNode : Node {
              {.keeps_bits = true, .is_untyped = false, .device = tensor.device()}),
         input(tensor) {
     kind = TensorInput{&input};
+    if (const auto& origin = tensor.internals().storage->origin) history.rounds.set(origin->rounds);
   }
 
   Input input;
@@ -66,6 +68,7 @@ Node::Node(const Kind& node_kind, DType node_dtype, const Shape& node_shape,
     if (input.device) device = input.device;
     has_extent = has_extent || input.has_extent || !input.shape.empty();
     tree_size = std::min(tree_size + input.tree_size, UINT8_MAX);
+    history.follow(input.history);
   }
 }
 

@@ -8,6 +8,7 @@
 #include "core/key.hpp"
 #include "core/overloaded.hpp"
 #include "core/view.hpp"
+#include "graph/history.hpp"
 #include "graph/input.hpp"
 #include "graph/score_formula.hpp"
 #include "ops/reducers.hpp"
@@ -183,6 +184,7 @@ struct detail::Node {
   bool has_extent;
   /// The nodes at and beneath it, counting a shared one each time. It saturates.
   std::uint8_t tree_size = 1;
+  mutable History history;
   std::optional<Device> device;
   std::vector<Expr> inputs;
   Shape shape;

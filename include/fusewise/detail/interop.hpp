@@ -30,6 +30,8 @@ class FUSEWISE_API Lender {
 FUSEWISE_API void mark_imported(const Tensor& tensor, std::shared_ptr<Lender> lender = {});
 /// Follows the tensor's memory, if its lender has moved it.
 FUSEWISE_API void follow_lender(const Tensor& tensor);
+/// Says that others have the address of its memory, and so may write to it unseen.
+FUSEWISE_API void expose(const Tensor& tensor);
 
 /// Whether they are views of one import or allocation.
 FUSEWISE_API bool have_one_storage(const Tensor& a, const Tensor& b);

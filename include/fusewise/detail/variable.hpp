@@ -30,6 +30,11 @@ class FUSEWISE_API Variable {
   /// How often it, or a view of its elements, has been assigned to.
   std::int64_t revision() const;
 
+  /// For two that were made from expressions: whether they are views of the same elements.
+  bool shares_with(const Variable& other) const {
+    return is_constant_ || elements_ == other.elements_;
+  }
+
   /// Null unless it was made from a tensor.
   const Tensor* tensor() const { return std::get_if<Tensor>(&own_); }
   /// The memory that holds its elements, if it has any.
@@ -42,8 +47,15 @@ class FUSEWISE_API Variable {
   /// Older expressions that read the elements get a copy of them first. `value` does not count
   /// among those, unless something else refers to a part of it.
   void assign(const Expr& value);
-  /// Evaluates its elements, unless it is a constant, has memory already or reads none.
-  void give_memory();
+  /// Evaluates its elements, unless it is a constant or has memory already. If they have no device,
+  /// it does so only given a `fallback`.
+  void give_memory(std::optional<Device> fallback = {});
+
+  /// Whether to call `review` before the next use of its value. This is quick.
+  bool needs_review() const;
+  /// Remembers its value in place of its formula, if that is being computed over and over or has
+  /// grown too large.
+  void review();
 
  private:
   const std::shared_ptr<Elements>& share_elements();
@@ -56,6 +68,14 @@ class FUSEWISE_API Variable {
   std::uint64_t trace_ = 0;
   bool is_constant_ = false;
 };
+
+/// `x` is being evaluated although the program did not call `eval`: it is printed, converted or
+/// assigned. `Variable::review` goes by these reads.
+FUSEWISE_API void note_read(const Expr& x);
+/// Whether it depends on a parameter of a trace, and so has no value.
+FUSEWISE_API bool is_traced(const Expr& x);
+/// The values as a tensor prints them. Of a huge expression, it computes only those.
+FUSEWISE_API std::string values_to_string(const Expr& x);
 
 // These are for the function that `prepare` is tracing on this thread, if there is one.
 

@@ -56,6 +56,14 @@ struct Accumulators {
     return theirs;
   }
 
+  /// Those of a thread of the same warp.
+  FW_INLINE Accumulators shuffle(int thread) const {
+    Accumulators theirs;
+#pragma unroll
+    for (int i = 0; i < size; ++i) theirs.words[i] = __shfl_sync(~0U, words[i], thread);
+    return theirs;
+  }
+
   /// Replaces them with identities unless `condition` holds. The empty asm keeps the compiler from
   /// branching around the work for each.
   FW_INLINE void mask_unless(bool condition) {

@@ -11,7 +11,8 @@ constexpr const char* signature =
     "| None = None, "
     "mask: collections.abc.Callable[[Expr, Expr, Expr, Expr], fusewise._typing.Operand] "
     "| fusewise._typing.Operand | None = None, "
-    "lengths: fusewise._typing.Operand | None = None, return_lse: bool = False) -> typing.Any";
+    "lengths: fusewise._typing.Operand | collections.abc.Sequence[object] | None = None, "
+    "return_lse: bool = False) -> typing.Any";
 
 Expr as_operand(const char* what, nb::handle object) {
   if (Converter<Expr>::accepts(object)) return load<Expr>(object);
@@ -21,8 +22,14 @@ Expr as_operand(const char* what, nb::handle object) {
 
 nb::object attend(const Expr& q, const Expr& k, const Expr& v, bool causal,
                   const std::optional<Expr>& scale, nb::handle score, nb::handle mask,
-                  const std::optional<Expr>& lengths, bool return_lse) {
-  AttentionOptions options{.causal = causal, .scale = scale, .lengths = lengths};
+                  nb::handle lengths, bool return_lse) {
+  AttentionOptions options{.causal = causal, .scale = scale};
+  if (is_list_or_tuple(lengths)) {
+    static constinit Imported from_list("fusewise._creation", "indices_from_list");
+    options.lengths = load<Expr>(from_list(lengths, q.device(), nb::none()));
+  } else if (!lengths.is_none()) {
+    options.lengths = as_operand("lengths", lengths);
+  }
   if (!score.is_none()) {
     if (PyCallable_Check(score.ptr()) == 0)
       throw TypeError("attention: score must be a function of (s, batch, head, query, key).");

@@ -73,6 +73,17 @@ def test_a_quantised_cache(device, dtype, is_paged, queries):
     assert_same_bits(output, fw.attention(query, *dense, causal=True, lengths=lengths))
 
 
+def test_one_quantised_cache_may_hold_both_keys_and_values(device):
+    q, k, _ = operands(3, "bfloat16", (3,), 4, 1, 1, 4096, 128)
+    levels, scales = (k * 20).astype(np.int8), np.full((3, 1, 4096, 1), 0.05, q.dtype)
+    query, stored, scale, lengths = on(device, q, levels, scales, LENGTHS)
+    cache = stored.astype(fw.bfloat16) * scale
+    output = fw.attention(query, cache, cache[..., :64], lengths=lengths)
+    assert_reads_in_place(output, levels)
+    dense = host(cache)
+    reference(q, dense, dense[..., :64], lengths=LENGTHS).check(output)
+
+
 def step(q, k, v, keys, values, position):
     at = position[:, None, None, None]
     keys, values = fw.put_along_axis(keys, at, k, axis=2), fw.put_along_axis(values, at, v, axis=2)
@@ -132,10 +143,10 @@ def test_one_cuda_graph_serves_every_step(gpu, torch):
     del graph  # torch cannot free it during a later capture, as the collector might.
 
 
-@pytest.mark.parametrize("lengths", [7, np.uint8([7]), np.int32([7, 7])], ids=repr)
+@pytest.mark.parametrize("lengths", [7, [7, 7], np.uint8([7]), np.int32([7, 7])], ids=repr)
 def test_lengths_may_be_a_number_or_any_integers(device, lengths):
     q, k, v = operands(5, "float32", (2,), 2, 1, 3, 20, 64)
-    given = lengths if isinstance(lengths, int) else on(device, lengths)[0]
+    given = lengths if isinstance(lengths, int | list) else on(device, lengths)[0]
     output = fw.attention(*on(device, q, k, v), causal=True, lengths=given)
     reference(q, k[:, :, :7], v[:, :, :7], causal=True).check(output)
 

@@ -38,6 +38,18 @@ def test_heads_are_merged_by_the_kernels_stores(device, queries):
     reference(*arrays, causal=True).check(host(merged).reshape(2, queries, 4, 64).swapaxes(1, 2))
 
 
+@pytest.mark.parametrize("key_heads", [4, 2])
+def test_a_gate_after_the_heads_are_merged_is_in_the_epilogue(device, key_heads):
+    tensors = on(device, *operands(2, "float32", (2,), 4, key_heads, 150, 150, 64))
+    (gate,) = on(device, *normal(1, "float32", (2, 150, 256)))
+
+    def gated(x):
+        return fw.permute_dims(x, (0, 2, 1, 3)).reshape(2, 150, 256) * fw.sigmoid(gate)
+
+    assert len(fw.explain(gated(fw.attention(*tensors))).kernels) == 1
+    assert_same_bits(gated(fw.attention(*tensors)), gated(fw.eval(fw.attention(*tensors))))
+
+
 def test_a_reduction_and_a_slice_of_the_output(device):
     arrays = operands(3, "float32", (2,), 4, 2, 70, 300, 64)
     tensors = on(device, *arrays)
@@ -128,7 +140,9 @@ def test_a_formula_has_the_bits_of_its_stored_values(device, tokens):
     assert_same_bits(fw.attention(*formulas(), causal=True), fw.attention(*stored, causal=True))
 
 
-@pytest.mark.parametrize("variant", ["causal", "window", "dilated", "log bias", "documents"])
+@pytest.mark.parametrize(
+    "variant", ["causal", "window", "dilated", "log bias", "documents"]
+)
 def test_scratch_grows_with_the_length_and_not_its_square(device, variant):
     def scratch_bytes(tokens):
         q, k, v = (fw.empty((1, 2, tokens, 64), dtype="bfloat16", device=device) for _ in range(3))

@@ -55,6 +55,12 @@ MASKS = {
     "wrapping": lambda xp, t, b, h, i, j: (j + 1) * 5_000_000 + i > 0,
     "narrowing": lambda xp, t, b, h, i, j: (j - i).astype("int8") >= -100,
     "unsigned": lambda xp, t, b, h, i, j: (i - j).astype("uint32") < 400,
+    "where": lambda xp, t, b, h, i, j: xp.where(
+        j < 300, j < xp.where(h > 1, 100, i - 1000), i - j < 200
+    ),
+    "floats": lambda xp, t, b, h, i, j: (
+        (i - j < 255.5) | (j <= xp.take(t.slopes, h) * 4096) | (j >= np.nan)
+    ),
     "no rule": lambda xp, t, b, h, i, j: ((i + j) % 512 < 300) ^ (j.astype("float32") > i / 2),
     "documents": same_document,
     "a table of blocks": by_blocks,

@@ -96,6 +96,11 @@ Expr as_lengths(const Expr& lengths, const Shape& scores) {
     fail<TypeError>("attention: lengths must be integers, not {}.", to_string(lengths.dtype()));
   const Expr wide = astype(lengths, int64, {.saturate = true});
   if (lengths.size() == 1) return reshape(wide, {});
+  if (scores.size() == 3) {
+    fail<ValueError>(
+        "attention: lengths has one integer for each batch entry, but q has no batch axis: its last "
+        "three are the heads, the length and the head size. Add an axis for the heads.");
+  }
   check_broadcasts_to("attention: lengths has one integer for each batch entry", lengths.shape(),
                       without_last(scores, 3));
   return reshape(wide, followed_by(lengths.shape(), {1, 1, 1}));

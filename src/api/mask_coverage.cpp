@@ -33,6 +33,9 @@ bool varies_along(const Expr& x, std::size_t from_end) {
   return x.ndim() >= from_end && x.shape()[x.ndim() - from_end] > 1;
 }
 
+/// Whether it has one value in a granule.
+bool is_steady(const Expr& x) { return !varies_along(x, 1) && !varies_along(x, 2); }
+
 bool is_bounded(DType dtype) {
   return dtype == bool_ || (kind_of(dtype) == Kind::integer && dtype != uint64);
 }
@@ -112,11 +115,13 @@ Bounds wrapped(const Bounds& exact, DType dtype, const Expr& is_exact) {
 Bounds around(const Expr& a, const Expr& b) { return {minimum(a, b), maximum(a, b)}; }
 
 Bounds join(const Bounds& a, const Bounds& b) {
+  if (a.low.dtype() == bool_) return {a.low & b.low, a.high | b.high};
   return {minimum(a.low, b.low), maximum(a.high, b.high)};
 }
 
 Bounds negation(const Bounds& x) { return {!x.high, !x.low}; }
 Bounds is_less(const Bounds& a, const Bounds& b) { return {a.high < b.low, a.low < b.high}; }
+Bounds is_at_most(const Bounds& a, const Bounds& b) { return {a.high <= b.low, a.low <= b.high}; }
 Bounds is_equal(const Bounds& a, const Bounds& b) {
   return {(a.high <= b.low) & (b.high <= a.low), (a.low <= b.high) & (b.low <= a.high)};
 }
@@ -137,17 +142,26 @@ std::optional<Bounds> of_logic(Code code, std::span<const Bounds> x) {
   }
 }
 
-/// Without wrapping. `is_steady` says that the last operand has one value in a granule.
-std::optional<Bounds> of_integers(Code code, std::span<const Bounds> x, bool is_steady) {
-  const Bounds &a = x.front(), &b = x.back();
+/// Also right for a NaN that is steady.
+std::optional<Bounds> of_comparison(Code code, const Bounds& a, const Bounds& b) {
   // clang-format off
   switch (code) {
     case Code::less:          return is_less(a, b);
     case Code::greater:       return is_less(b, a);
-    case Code::less_equal:    return negation(is_less(b, a));
-    case Code::greater_equal: return negation(is_less(a, b));
+    case Code::less_equal:    return is_at_most(a, b);
+    case Code::greater_equal: return is_at_most(b, a);
     case Code::equal:         return is_equal(a, b);
     case Code::not_equal:     return negation(is_equal(a, b));
+    default:                  return {};
+  }
+  // clang-format on
+}
+
+/// Without wrapping.
+std::optional<Bounds> of_integers(Code code, std::span<const Bounds> x, bool is_last_steady) {
+  const Bounds &a = x.front(), &b = x.back();
+  // clang-format off
+  switch (code) {
     case Code::add:           return Bounds{a.low + b.low, a.high + b.high};
     case Code::subtract:      return Bounds{a.low - b.high, a.high - b.low};
     case Code::negative:      return Bounds{-a.high, -a.low};
@@ -158,7 +172,7 @@ std::optional<Bounds> of_integers(Code code, std::span<const Bounds> x, bool is_
     default:                  break;
   }
   // clang-format on
-  if ((code != Code::floor_divide && code != Code::remainder) || !is_steady) return {};
+  if ((code != Code::floor_divide && code != Code::remainder) || !is_last_steady) return {};
   const Expr first = floor_divide(a.low, b.low), last = floor_divide(a.high, b.low);
   if (code == Code::floor_divide) return around(first, last);
   return either(first == last, {a.low % b.low, a.high % b.low}, around(0, b.low));
@@ -191,7 +205,7 @@ class Bounding {
     if (const auto found = known_.find(&node_of(x)); found != known_.end()) return found->second;
     if (!is_bounded(x.dtype())) return {};
     std::optional<Bounds> bounds;
-    if (!varies_along(x, 1) && !varies_along(x, 2)) {
+    if (is_steady(x)) {
       const Expr value = widened(x);
       bounds = Bounds{value, value};
     } else if (node_of(x).as<Node::Compute>() != nullptr && depth < max_depth) {
@@ -214,10 +228,40 @@ class Bounding {
     return either(indices->low == indices->high, {entry, entry}, whole_range(node.dtype));
   }
 
+  /// Of a steady number or of integers, as floats. Rounding keeps their order.
+  std::optional<Bounds> as_floats(const Expr& x, DType dtype, int depth) {
+    const Node& node = node_of(x);
+    std::optional<Bounds> bounds;
+    if (is_steady(x)) {
+      bounds = Bounds{x, x};
+    } else if (is_bounded(node.dtype)) {
+      bounds = of(x, depth + 1);
+    } else if (node.applies(ops::astype_definition) && is_bounded(node.inputs[0].dtype()) &&
+               bit_width(node.dtype) >= 32) {
+      bounds = as_floats(node.inputs[0], node.dtype, depth + 1);
+    }
+    if (!bounds) return {};
+    return Bounds{astype(bounds->low, dtype), astype(bounds->high, dtype)};
+  }
+
+  std::optional<Bounds> of_selection(const Node& node, int depth) {
+    const std::optional<Bounds> condition = of(node.inputs[0], depth + 1);
+    const std::optional<Bounds> a = of(node.inputs[1], depth + 1), b = of(node.inputs[2], depth + 1);
+    if (!condition || !a || !b || a->low.dtype() != b->low.dtype()) return {};
+    return either(condition->low, *a, either(condition->high, join(*a, *b), *b));
+  }
+
   std::optional<Bounds> by_rule(const Node& node, int depth) {
     const Node::Compute& compute = *node.as<Node::Compute>();
     if (compute.definition == &ops::check_index_definition) return of(node.inputs[0], depth + 1);
+    const std::optional<Code> code = code_of(node);
+    if (code == Code::where) return of_selection(node, depth);
     const DType read = compute.operand_dtypes[0];
+    if (code && (read == float32 || read == float64)) {
+      const std::optional<Bounds> a = as_floats(node.inputs.front(), read, depth);
+      const std::optional<Bounds> b = as_floats(node.inputs.back(), read, depth);
+      return a && b ? of_comparison(*code, *a, *b) : std::nullopt;
+    }
     std::vector<Bounds> operands;
     for (const Expr& input : node.inputs) {
       const std::optional<Bounds> bounds = of(input, depth + 1);
@@ -229,14 +273,12 @@ class Bounding {
       if (read == bool_ || node.dtype == bool_) return {};
       return wrapped(operands[0], node.dtype, true);
     }
-    const std::optional<Code> code = code_of(node);
     if (!code) return {};
     if (read == bool_) return of_logic(*code, operands);
+    if (node.dtype == bool_) return of_comparison(*code, operands.front(), operands.back());
 
-    const Expr& last = node.inputs.back();
-    std::optional<Bounds> exact =
-        of_integers(*code, operands, !varies_along(last, 1) && !varies_along(last, 2));
-    if (!exact || node.dtype == bool_) return exact;
+    const std::optional<Bounds> exact = of_integers(*code, operands, is_steady(node.inputs.back()));
+    if (!exact) return {};
     // The bounds' own arithmetic is exact for operands that an int32 holds.
     Expr is_exact = true;
     for (const Bounds& operand : operands) {

@@ -26,6 +26,14 @@ bool is_as_large_as_scores(const Partition& partition, Handle vertex) {
          });
 }
 
+/// Whether attention alone reads it, as a cache that holds both keys and values.
+bool is_only_in_attention(const Partition& partition, Handle vertex) {
+  return std::ranges::all_of(partition.uses_of[vertex], [&](Handle use) {
+    const std::optional<Part> part = partition.groups[partition.uses[use].group].attention_part;
+    return part == Part::key || part == Part::value;
+  });
+}
+
 }  // namespace
 
 bool is_worth_hoisting(const Partition& partition, Handle vertex) {
@@ -52,6 +60,9 @@ bool is_worth_hoisting(const Partition& partition, Handle vertex) {
 bool repeats_too_much(const Partition& partition, Handle vertex) {
   if (is_worth_hoisting(partition, vertex)) return true;
   if (partition.dag.facts(vertex).product == none && is_as_large_as_scores(partition, vertex))
+    return false;
+  if (std::ranges::distance(partition.uses_of[vertex]) == 2 &&
+      is_only_in_attention(partition, vertex))
     return false;
   // How much repeated work a temporary must save.
   constexpr int max_cost_shared_by_kernels = 4, max_cost_of_repeats = 96, max_repeats = 16;

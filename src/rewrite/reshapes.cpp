@@ -46,7 +46,7 @@ std::vector<Operands> survey(const Graph& graph) {
     Beneath& own = all[vertex];
     own.is_anchored =
         node.as<Node::Reduce>() || node.as<Node::Matmul>() || node.as<Node::Attention>();
-    own.is_uneven = node.as<Node::Concat>() != nullptr;
+    own.is_uneven = node.as<Node::Concat>() || node.as<Node::Attention>();
     for (std::size_t i = 0; const Handle input : graph.inputs(vertex)) {
       if (node.as<Node::Compute>() != nullptr) operands[vertex][i++] = all[input];
       const std::int64_t size = graph.expr(input).size();

@@ -99,12 +99,15 @@ TEST_P(ProductBatches, LeaveTheFirstRowAsItIsAlone) {
 
 TEST_P(ProductBatches, LeaveARowOfALargeProductWithManyChunksAsItIsAlone) {
   const std::int64_t rows = device() == cpu() ? 45 : 1845, columns = rows * 4224 / 1845;
-  const Tensor a = eval(random::normal({rows, 6144}, {.seed = 1, .dtype = bfloat16, .device = device()}));
-  const Tensor b = eval(random::normal({columns, 6144}, {.seed = 2, .dtype = bfloat16, .device = device()}));
+  const Tensor a =
+      eval(random::normal({rows, 6144}, {.seed = 1, .dtype = bfloat16, .device = device()}));
+  const Tensor b =
+      eval(random::normal({columns, 6144}, {.seed = 2, .dtype = bfloat16, .device = device()}));
   const Tensor all = eval(matmul(a, matrix_transpose(b)));
   for (const std::int64_t first : {std::int64_t{0}, rows / 2, rows - 9}) {
     const Slice some{first, first + 9};
-    EXPECT_TRUE(same_bits(eval(matmul(slice(a, 0, some), matrix_transpose(b))), slice(all, 0, some)));
+    EXPECT_TRUE(
+        same_bits(eval(matmul(slice(a, 0, some), matrix_transpose(b))), slice(all, 0, some)));
   }
 }
 

@@ -24,5 +24,6 @@
 #include <fusewise/reductions.hpp>
 #include <fusewise/safetensors.hpp>
 #include <fusewise/scaled.hpp>
+#include <fusewise/scans.hpp>
 #include <fusewise/tensor.hpp>
 #include <fusewise/views.hpp>

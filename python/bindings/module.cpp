@@ -49,6 +49,7 @@ void bind(nb::module_& module) {
   bind_matmul(module, exprs);
   bind_attention(module);
   bind_reductions(module, exprs);
+  bind_scans(module);
   bind_compare(module);
   bind_views(module, exprs, tensors);
   bind_manipulation(module);

@@ -140,9 +140,7 @@ def test_a_formula_has_the_bits_of_its_stored_values(device, tokens):
     assert_same_bits(fw.attention(*formulas(), causal=True), fw.attention(*stored, causal=True))
 
 
-@pytest.mark.parametrize(
-    "variant", ["causal", "window", "dilated", "log bias", "documents"]
-)
+@pytest.mark.parametrize("variant", ["causal", "window", "dilated", "log bias", "documents"])
 def test_scratch_grows_with_the_length_and_not_its_square(device, variant):
     def scratch_bytes(tokens):
         q, k, v = (fw.empty((1, 2, tokens, 64), dtype="bfloat16", device=device) for _ in range(3))

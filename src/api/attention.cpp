@@ -98,7 +98,8 @@ Expr as_lengths(const Expr& lengths, const Shape& scores) {
   if (lengths.size() == 1) return reshape(wide, {});
   if (scores.size() == 3) {
     fail<ValueError>(
-        "attention: lengths has one integer for each batch entry, but q has no batch axis: its last "
+        "attention: lengths has one integer for each batch entry, but q has no batch axis: its "
+        "last "
         "three are the heads, the length and the head size. Add an axis for the heads.");
   }
   check_broadcasts_to("attention: lengths has one integer for each batch entry", lengths.shape(),

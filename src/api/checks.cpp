@@ -25,9 +25,11 @@ bool check_scalars(ScalarCheck check) {
   return true;
 }
 
-Expr checked_indices(const Expr& indices, std::int64_t extent) {
-  return compute_node({&ops::check_index_definition, 0, {int64, int64, uint64}}, int64,
-                      {indices, extent});
+Expr checked_indices(const Expr& indices, std::int64_t extent, bool may_be_negative) {
+  return compute_node({&ops::check_index_definition,
+                       may_be_negative ? 0 : ops::from_start_only,
+                       {int64, int64, uint64}},
+                      int64, {indices, extent});
 }
 
 Expr checked_lengths(const Expr& lengths, std::int64_t keys) {

@@ -20,7 +20,7 @@ struct ScalarCheck {
 bool check_scalars(ScalarCheck check);
 
 /// `indices`, which are int64, with an `IndexError` for one that is out of range.
-Expr checked_indices(const Expr& indices, std::int64_t extent);
+Expr checked_indices(const Expr& indices, std::int64_t extent, bool may_be_negative = true);
 /// Attention's `lengths`, which are int64, with an `IndexError` for one that is not 0 to `keys`.
 Expr checked_lengths(const Expr& lengths, std::int64_t keys);
 /// A distribution's parameter, with a `ValueError` where it is not valid.

@@ -246,7 +246,8 @@ class Bounding {
 
   std::optional<Bounds> of_selection(const Node& node, int depth) {
     const std::optional<Bounds> condition = of(node.inputs[0], depth + 1);
-    const std::optional<Bounds> a = of(node.inputs[1], depth + 1), b = of(node.inputs[2], depth + 1);
+    const std::optional<Bounds> a = of(node.inputs[1], depth + 1),
+                                b = of(node.inputs[2], depth + 1);
     if (!condition || !a || !b || a->low.dtype() != b->low.dtype()) return {};
     return either(condition->low, *a, either(condition->high, join(*a, *b), *b));
   }

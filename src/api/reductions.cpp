@@ -13,11 +13,6 @@ namespace {
 
 using ops::Reducer;
 
-/// A 16-bit float that has the dtype already stays unrounded.
-Expr converted(const Expr& x, DType dtype) {
-  return x.dtype() == dtype && !node_of(x).is_weak ? x : astype(x, dtype);
-}
-
 [[noreturn]] void refuse_empty(const Expr& x, const Reduction& reduction) {
   fail<ValueError>("{}: shape {} has no elements along the reduced axes, so there is no result.",
                    reduction.operation, to_string(x.shape()));
@@ -34,27 +29,10 @@ Expr reduce(const Expr& x, Reducer reducer, const Reduction& reduction) {
   return reduce_node(reducer, {x}, reduction.axes)[0];
 }
 
-DType total_dtype(std::string_view operation, DType dtype, std::optional<DType> chosen) {
-  if (chosen && (chosen == bool_ || read_dtype(*chosen) != chosen)) {
-    fail<TypeError>("{}: cannot accumulate in {}. Convert the result with astype.", operation,
-                    to_string(*chosen));
-  }
-  if (chosen) return *chosen;
-  dtype = read_dtype(dtype);
-  if (kind_of(dtype) >= Kind::floating) return dtype;
-  return dtype == bool_ || traits(dtype).is_signed ? int64 : uint64;
-}
-
 Expr total(Reducer reducer, const Expr& x, const ReducedAxes& axis, const SumOptions& options) {
   const Reduction reduction(ops::to_string(reducer), x, axis);
   const DType dtype = total_dtype(reduction.operation, x.dtype(), options.dtype);
   return reduction.finish(reduce(converted(x, dtype), reducer, reduction), options.keepdims);
-}
-
-void refuse_complex(std::string_view operation, const Expr& x) {
-  if (!is_complex(x.dtype())) return;
-  fail<TypeError>("{}: {} has no order. Take abs(x) or real(x) first.", operation,
-                  to_string(x.dtype()));
 }
 
 Expr extreme(Reducer reducer, const Expr& x, const ReducedAxes& axis, ReduceOptions options) {
@@ -227,6 +205,27 @@ Reduction::Reduction(std::string_view name, const Expr& x, const ReducedAxes& ax
 
 Expr Reduction::finish(const Expr& kept, bool keepdims) const {
   return keepdims ? kept : view_node(kept, View::without(kept_shape, axes));
+}
+
+Expr converted(const Expr& x, DType dtype) {
+  return x.dtype() == dtype && !node_of(x).is_weak ? x : astype(x, dtype);
+}
+
+DType total_dtype(std::string_view operation, DType dtype, std::optional<DType> chosen) {
+  if (chosen && (chosen == bool_ || read_dtype(*chosen) != chosen)) {
+    fail<TypeError>("{}: cannot accumulate in {}. Convert the result with astype.", operation,
+                    to_string(*chosen));
+  }
+  if (chosen) return *chosen;
+  dtype = read_dtype(dtype);
+  if (kind_of(dtype) >= Kind::floating) return dtype;
+  return dtype == bool_ || traits(dtype).is_signed ? int64 : uint64;
+}
+
+void refuse_complex(std::string_view operation, const Expr& x) {
+  if (!is_complex(x.dtype())) return;
+  fail<TypeError>("{}: {} has no order. Take abs(x) or real(x) first.", operation,
+                  to_string(x.dtype()));
 }
 
 Expr as_floating(const Expr& x) { return converted(x, to_floating(read_dtype(x.dtype()))); }

@@ -24,6 +24,12 @@ struct Reduction {
   std::int64_t count;
 };
 
+/// A 16-bit float that has the dtype already stays unrounded.
+Expr converted(const Expr& x, DType dtype);
+/// That of a sum or a product of `dtype`.
+DType total_dtype(std::string_view operation, DType dtype, std::optional<DType> chosen);
+void refuse_complex(std::string_view operation, const Expr& x);
+
 /// `x` as float functions read it.
 Expr as_floating(const Expr& x);
 

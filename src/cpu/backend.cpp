@@ -5,6 +5,7 @@
 #include "cpu/map/block_schedule.hpp"
 #include "cpu/reduce/row_schedule.hpp"
 #include "cpu/runtime/target.hpp"
+#include "cpu/scan/schedules.hpp"
 
 namespace fusewise::host {
 namespace {
@@ -38,6 +39,10 @@ class CpuBackend final : public kernel::Backend {
         return std::make_unique<BlockSchedule>(std::move(loop));
       case kernel::Region::Kind::reduce:
         return std::make_unique<RowSchedule>(std::move(loop), nest);
+      case kernel::Region::Kind::scan:
+        return schedule_scan(std::move(loop), nest);
+      case kernel::Region::Kind::ragged:
+        return schedule_ragged(std::move(loop), nest);
       case kernel::Region::Kind::contract:
         return std::make_unique<ProductSchedule>(std::move(loop), nest.product());
       case kernel::Region::Kind::attend:

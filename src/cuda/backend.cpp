@@ -16,6 +16,7 @@
 #include "cuda/reduce/row_shape.hpp"
 #include "cuda/reduce/rows.hpp"
 #include "cuda/runtime/module.hpp"
+#include "cuda/scan/schedules.hpp"
 
 namespace fusewise::gpu {
 namespace {
@@ -76,6 +77,10 @@ class CudaBackend final : public kernel::Backend {
                                  : schedule_sweep(std::move(loop));
       case kernel::Region::Kind::reduce:
         return schedule_rows(std::move(loop), nest, chip_);
+      case kernel::Region::Kind::scan:
+        return schedule_scan(std::move(loop), nest);
+      case kernel::Region::Kind::ragged:
+        return schedule_ragged(std::move(loop), nest);
       case kernel::Region::Kind::contract:
         return schedule_product(std::move(loop), nest.product());
       case kernel::Region::Kind::attend:

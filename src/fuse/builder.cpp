@@ -262,6 +262,10 @@ void Builder::finish_loops() {
     if (group.sums) swap_axes(loop, 0, group.sums->axis);
     if (group.has_rows()) set_reduced_axes(loop, group.axes);
     if (group.reductions == 0) flatten_rows(loop);
+    if (!group.scan) continue;
+    if (group.scan->is_reversed) reverse_axis(loop, group.scan->axis);
+    loop.reduced = group.scan->axis;
+    loop.scans = true;
   }
   find_slow_loops(*this);
   if (sequence.kernels.size() == 1) return;

@@ -14,12 +14,13 @@ bool is_of_all_pairs(const Facts& facts, const Shape& shape) {
          facts.largest_source < element_count(shape) / min_reuse;
 }
 
-/// Whether attention reads it for each query and key. Its memory would grow with the square of the
-/// length.
-bool is_as_large_as_scores(const Partition& partition, Handle vertex) {
+/// Whether attention reads it for each query and key, or a ragged row at each element. Storing it
+/// would take many times the memory of the operands.
+bool is_too_large_to_store(const Partition& partition, Handle vertex) {
   const Facts& facts = partition.dag.facts(vertex);
   return facts.reduction == none && std::ranges::any_of(partition.uses_of[vertex], [&](Handle use) {
            const Group& group = partition.groups[partition.uses[use].group];
+           if (group.is_ragged) return partition.uses[use].access == RowAccess::many_elements;
            return group.is_over_scores() &&
                   element_count(partition.dag.node(vertex).shape) >=
                       group.shape[group.shape.size() - 2] * group.shape.back();
@@ -42,7 +43,7 @@ bool is_worth_hoisting(const Partition& partition, Handle vertex) {
   constexpr std::int64_t positions_per_thread = 16;
   const Facts& facts = partition.dag.facts(vertex);
   if (facts.cost < min_cost || facts.reduction != none || facts.product != none ||
-      is_as_large_as_scores(partition, vertex)) {
+      is_too_large_to_store(partition, vertex)) {
     return false;
   }
   const Shape& shape = partition.dag.node(vertex).shape;
@@ -59,7 +60,7 @@ bool is_worth_hoisting(const Partition& partition, Handle vertex) {
 
 bool repeats_too_much(const Partition& partition, Handle vertex) {
   if (is_worth_hoisting(partition, vertex)) return true;
-  if (partition.dag.facts(vertex).product == none && is_as_large_as_scores(partition, vertex))
+  if (partition.dag.facts(vertex).product == none && is_too_large_to_store(partition, vertex))
     return false;
   if (std::ranges::distance(partition.uses_of[vertex]) == 2 &&
       is_only_in_attention(partition, vertex))

@@ -10,7 +10,8 @@ using namespace kernel;
 struct Facts {
   /// The work for one element if nothing beneath it were shared or stored. It saturates.
   int cost = 0;
-  /// The last matmul at or beneath it, whose epilogue it can be, and the longest chain of them.
+  /// The last product or scan at or beneath it, whose epilogue it can be, and the longest chain of
+  /// them.
   Handle product = none;
   int chain = 0;
   /// The reduction at or beneath it whose kernel it can be part of.

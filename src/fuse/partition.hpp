@@ -7,6 +7,14 @@
 
 namespace fusewise::fuse {
 
+/// The axis of a group that its scans run along.
+struct ScanAxis {
+  std::size_t axis;
+  bool is_reversed;
+
+  friend bool operator==(const ScanAxis&, const ScanAxis&) = default;
+};
+
 /// A fusion group: the nodes that will share a kernel. Each runs before those of lower
 /// levels, which may read what it stores. Outputs are written at level 0, as a rule.
 struct Group {
@@ -32,6 +40,11 @@ struct Group {
   std::optional<Side> prologue_of = {};
   /// If it is a part of attention, it counts as the prologue of a left factor.
   std::optional<Part> attention_part = {};
+  /// A group that scans has met a product, and has room for so many more scans.
+  std::optional<ScanAxis> scan = {};
+  int scans_left = 0;
+  /// Whether its rows are mostly padding, which its kernel skips.
+  bool is_ragged = false;
   int cost = 0;
   int operands = 0;
   int scalars = 0;

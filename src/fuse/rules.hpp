@@ -59,6 +59,7 @@ const Rules& rules_for(const Node::AttentionLse&);
 const Rules& rules_for(const Node::Reduce&);
 const Rules& rules_for(const Node::PartialSums&);
 const Rules& rules_for(const Node::ReduceRuns&);
+const Rules& rules_for(const Node::Scan&);
 const Rules& rules_for(const Node::Result&);
 const Rules& rules_for(const Node::Gather&);
 const Rules& rules_for(const Node::Scatter&);

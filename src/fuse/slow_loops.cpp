@@ -39,6 +39,30 @@ void store_row_values(Builder& builder, std::span<const Handle> groups) {
   }
 }
 
+/// Nor does a scan transpose at memory speed. So its input is copied to row-major order, and if
+/// that is not enough, its result is copied too.
+void transpose_around_scans(Builder& builder, Handle group) {
+  const Partition& partition = builder.partition;
+  const Dag& dag = partition.dag;
+  const auto is_in_group = [&](Handle use) {
+    return partition.uses[use].group == group && partition.uses[use].temporary == none;
+  };
+  for (Handle vertex = 0; vertex < dag.size(); ++vertex) {
+    if (dag.node(vertex).as<Node::Scan>() == nullptr || dag.obstacles[vertex].must_store ||
+        std::ranges::none_of(partition.uses_of[vertex], is_in_group)) {
+      continue;
+    }
+    const Handle input = dag.input(vertex, 0);
+    const Shape& shape = dag.node(input).shape;
+    if (same_strides(shape, partition.temporary_strides(input, shape), row_major_strides(shape)) ||
+        dag.obstacles[input].must_store) {
+      builder.must_store(vertex);
+    } else {
+      builder.obstacles.push_back({input, {true, static_cast<std::int8_t>(shape.size() - 1)}});
+    }
+  }
+}
+
 /// Each tap of a stencil would be transposed by itself. So the stencil runs in the order of its
 /// input, and another kernel transposes the results.
 void store_stencils(Builder& builder, std::span<const Handle> groups) {
@@ -120,7 +144,8 @@ void find_slow_loops(Builder& builder) {
     const bool is_large = kernel.loop.size() >= backend.kernel_cost() / 64;
     const bool reuses = kernel.loop.size() >= backend.kernel_cost() / 16 &&
                         !kernel.has_fixed_loop() && kernel.loop.reuses_loads();
-    if (kernel.loop.reduced && transposes(kernel.loop)) transposing.push_back(group);
+    if (kernel.loop.reduced && transposes(kernel.loop))
+      kernel.loop.scans ? transpose_around_scans(builder, group) : transposing.push_back(group);
     if (!kernel.loop.reduced && !kernel.has_fixed_loop() && is_large &&
         transposes_taps(kernel.loop))
       stencils.push_back(group);

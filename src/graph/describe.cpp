@@ -63,6 +63,10 @@ Label label_of(const Node& node) {
           [&](const Node::ReduceRuns& its) {
             return Label{ops::to_string(its.reducer), "of runs along " + along(its.axis)};
           },
+          [&](const Node::Scan& its) {
+            return Label{"scan",
+                         fmt::format("{} {}", ops::to_string(its.reducer), along(its.axis))};
+          },
           [](const Node::Result& its) { return Label{"result", std::to_string(its.position)}; },
           [&](const Node::Gather& its) { return Label{"take", along(its.axis)}; },
           [&](const Node::Scatter& its) { return Label{"scatter", along(its.axis)}; },
@@ -135,7 +139,7 @@ void add_attributes(const Node& node, Key& key) {
                    const auto [axis, run] = its;
                    key.add(axis, run);
                  },
-                 [&](const Node::ReduceRuns& its) {
+                 [&](const OneOf<Node::ReduceRuns, Node::Scan> auto& its) {
                    const auto [reducer, axis] = its;
                    key.add(reducer, axis);
                  },

@@ -101,6 +101,12 @@ struct detail::Node {
     std::size_t axis;
   };
 
+  /// Combines each element with all those before it along an axis.
+  struct Scan {
+    ops::Reducer reducer;
+    std::size_t axis;
+  };
+
   struct Result {
     std::size_t position;
   };
@@ -140,7 +146,7 @@ struct detail::Node {
   using Kind =
       std::variant<TensorInput, Scalar, Parameter, Index, Compute, AffineView, MaskedView, Reshape,
                    Bitcast, Concat, Matmul, Attention, AttentionLse, Reduce, PartialSums,
-                   ReduceRuns, Result, Gather, Scatter, LastWriter, Composite>;
+                   ReduceRuns, Scan, Result, Gather, Scatter, LastWriter, Composite>;
 
   struct Flags {
     /// It takes the dtype of the tensor it meets.

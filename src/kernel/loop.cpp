@@ -14,13 +14,6 @@ namespace {
 /// An operand that is read in shorter runs needs transposing.
 constexpr std::int64_t sector_bytes = 32;
 
-void reverse_axis(Loop& loop, std::size_t axis) {
-  for (Operand& operand : loop.operands) {
-    operand.address += (loop.extents[axis] - 1) * operand.strides[axis] * operand.address_step();
-    operand.strides[axis] = -operand.strides[axis];
-  }
-}
-
 /// Axes along which the leader stands still go outermost.
 void order_axes(Loop& loop, const Operand& leader) {
   const auto step = [&](std::size_t axis) {
@@ -247,6 +240,13 @@ void Loop::narrow(std::size_t axis, std::int64_t start, std::int64_t count) {
 void swap_axes(Loop& loop, std::size_t a, std::size_t b) {
   std::swap(loop.extents[a], loop.extents[b]);
   for (Operand& operand : loop.operands) std::swap(operand.strides[a], operand.strides[b]);
+}
+
+void reverse_axis(Loop& loop, std::size_t axis) {
+  for (Operand& operand : loop.operands) {
+    operand.address += (loop.extents[axis] - 1) * operand.strides[axis] * operand.address_step();
+    operand.strides[axis] = -operand.strides[axis];
+  }
 }
 
 bool moves_in_step(const Loop& loop, const Operand& load, const Operand& store) {

@@ -93,6 +93,8 @@ struct Loop {
   bool is_ordered = false;
   /// A hint that the cache holds the ends of its operands, so it had better start there.
   bool runs_backwards = false;
+  /// Whether its reductions are scans, which have a total at each element of a row.
+  bool scans = false;
 
   std::size_t rank() const { return extents.size(); }
   std::size_t inner() const { return extents.size() - 1; }
@@ -131,6 +133,7 @@ struct Loop {
 };
 
 void swap_axes(Loop& loop, std::size_t a, std::size_t b);
+void reverse_axis(Loop& loop, std::size_t axis);
 
 /// Whether a load and a store reach the same element at every position, given equal addresses.
 /// Within a kernel, that is the one overlap that needs no copy.

@@ -98,6 +98,19 @@ class Nesting::Lowering {
     });
   }
 
+  /// Of a ragged region. The copies share the longest.
+  ir::Program length_program() const {
+    std::optional<Value> longest;
+    return trace([&](Tracer& tracer, int copy, std::size_t i) {
+      if (!formula_.terms[i].is_total()) return;
+      const Term& truncated = formula_.terms[formula_.terms[i].inputs[0]];
+      const Value length = coerce(tracer.trace(truncated.inputs[1]), uint32).value;
+      longest = longest ? select(*longest < length, length, *longest) : length;
+      if (copy + 1 == ports_.copies)
+        ir::Builder::current().store(nest_.port_of(nest_.first_row_value), longest->id());
+    });
+  }
+
   ir::Program deciding_program() const {
     const std::vector<std::size_t>& conditions = whole_.usual_formula_.value().conditions;
     std::optional<Value> is_needed;
@@ -250,7 +263,8 @@ std::vector<ir::Program> Nesting::lower(const PortMap& ports, ir::Natives native
   for (int pass = 0; pass < std::ssize(nest_.regions); ++pass) {
     const Lowering& lowering = pass < usual_.end_pass ? usual : fallback;
     ir::Program elements = lowering.element_program(pass);
-    programs.push_back(lowering.row_program(&elements));
+    programs.push_back(nest_.kind() == Region::Kind::ragged ? lowering.length_program()
+                                                            : lowering.row_program(&elements));
     programs.push_back(std::move(elements));
     programs.push_back(lowering.combining_program(pass));
   }

@@ -1,5 +1,7 @@
 #include "kernel/nesting.hpp"
 
+#include <fmt/core.h>
+
 #include "kernel/attention_programs.hpp"
 #include "ops/casts.hpp"
 #include "ops/indexing.hpp"
@@ -10,6 +12,11 @@ namespace {
 using Term = Formula::Term;
 
 constexpr int load_cost = 4;
+
+std::string_view name_of(Region::Kind pass) {
+  constexpr std::array<std::string_view, 4> names{"map", "reduce", "scan", "ragged"};
+  return names.at(static_cast<std::size_t>(pass));
+}
 
 }  // namespace
 
@@ -35,6 +42,8 @@ Nesting::Nesting(const Kernel& kernel, const Loop& loop, const PortMap& ports, i
 
 void Nesting::add_passes(const Loop& loop, const PortMap& ports) {
   find_readiness(usual_, loop, ports);
+  if (loop.scans) return add_only_pass(Region::Kind::scan, ports.copies);
+  if (is_ragged(loop)) return add_only_pass(Region::Kind::ragged, ports.copies);
   std::vector<bool> is_per_row;
   is_per_row.reserve(formula_.terms.size());
   for (const Timing& timing : usual_.timings) is_per_row.push_back(timing.is_per_row);
@@ -60,7 +69,34 @@ void Nesting::add_passes(const Loop& loop, const PortMap& ports) {
   add_kept_values(ports.copies);
 }
 
+bool Nesting::is_ragged(const Loop& loop) const {
+  const auto ends_early = [&](const Term& term) {
+    const Term& input = formula_.terms[term.inputs[0]];
+    return !term.is_total() || input.compute.definition == &ops::truncate_definition;
+  };
+  const auto repeats = [](const Operand& operand) { return operand.repeat > 1; };
+  return std::ranges::count_if(formula_.terms, &Term::is_total) == 1 &&
+         std::ranges::all_of(formula_.terms, ends_early) && loop.outer_reduced == 0 &&
+         !loop.stores_any(/*per_row=*/false) && std::ranges::none_of(loop.operands, repeats);
+}
+
+void Nesting::add_only_pass(Region::Kind kind, int copies) {
+  usual_.end_pass = 1;
+  if (kind == Region::Kind::scan) {
+    // The last program computes them all.
+    for (Timing& timing : usual_.timings) timing.is_per_row = true;
+  }
+  nest_.regions.resize(1);
+  find_passes(usual_);
+  add_accumulators(usual_, copies);
+  nest_.regions[0].kind = kind;
+  nest_.first_row_value = nest_.slots.size();
+  if (kind == Region::Kind::ragged) nest_.slots.push_back({32});
+  nest_.first_kept = nest_.slots.size();
+}
+
 int Nesting::cost_per_element(const Loop& loop) const {
+  if (loop.scans) return loop.cost;
   std::int64_t whole = 0, of_elements = 0, of_rows = 0;
   for (std::size_t i = 0; i < formula_.terms.size(); ++i) {
     whole += formula_.terms[i].cost();
@@ -239,7 +275,7 @@ std::string Nesting::to_string() const {
     }
   };
   if (nest_.kind() == Region::Kind::attend) return describe_attention(formula_, nest_.attention());
-  if (nest_.kind() != Region::Kind::reduce) {
+  if (usual_.timings.empty()) {
     std::size_t factor_terms = 0;
     if (nest_.kind() == Region::Kind::contract) {
       text += "  contract:\n";
@@ -262,7 +298,7 @@ std::string Nesting::to_string() const {
         return timing.is_per_row && timing.ready == pass && !computes_reduction(*version, i);
       });
       if (pass == version->end_pass) break;
-      text += indent + (nest_.regions[pass].kind == Region::Kind::map ? "map:\n" : "reduce:\n");
+      text += indent + fmt::format("{}:\n", name_of(nest_.regions[pass].kind));
       print(*version, indent + "  ", [&](std::size_t i) {
         const Timing& timing = version->timings[i];
         return computes_reduction(*version, i) ? timing.ready == pass + 1

@@ -61,6 +61,8 @@ class Nesting {
   /// Whether the version sums the term itself, and does not take it over from the usual passes.
   bool computes_reduction(const Version& version, std::size_t term) const;
   void add_passes(const Loop& loop, const PortMap& ports);
+  bool is_ragged(const Loop& loop) const;
+  void add_only_pass(Region::Kind kind, int copies);
   void find_readiness(Version& version, const Loop& loop, const PortMap& ports);
   void find_passes(Version& version);
   void add_accumulators(Version& version, int copies);

@@ -3,6 +3,8 @@
 //
 //   element-wise   map { }
 //   softmax        map { reduce { } reduce { } map { } }
+//   cumulative_sum map { scan { } }
+//   sums by index  map { ragged { } }
 //   matmul         map { contract { } }
 //   attention      map { attend { } }
 //
@@ -21,6 +23,14 @@
 // identities changes nothing, and an aligned run of 2^k elements is a subtree that any thread may
 // take. That is all the freedom that a schedule has, and why every one gives the same bits.
 //
+// A scan is one pass, whose last program runs at each element, with the totals up to that one. The
+// binary digits of an element's position cut those before it into subtrees, the largest first.
+// Their totals are combined in that order, and the element itself last.
+//
+// A ragged region is one reduce whose rows end early: past a length, its elements are identities.
+// Its row program only sets the last slot to that length. Neither of the two has row values, so
+// each of their programs starts from the operands.
+//
 // A formula may treat rare rows with more care, as the norms do. Its usual passes then leave that
 // part out, and a fallback follows them: more passes, which compute the whole formula. Before
 // anything is stored, a deciding program says whether a row needs the fallback. If so, it replaces
@@ -38,10 +48,10 @@
 namespace fusewise::kernel {
 
 struct Region {
-  enum class Kind : std::uint8_t { map, reduce, contract, attend };
+  enum class Kind : std::uint8_t { map, reduce, scan, ragged, contract, attend };
 
   Kind kind = Kind::map;
-  /// Of a reduce, among the slots.
+  /// Of a pass, among the slots.
   std::size_t first_accumulator = 0;
   std::size_t accumulator_count = 0;
   /// If not, its values may be combined in any order.

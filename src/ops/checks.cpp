@@ -10,9 +10,11 @@ void report(Value is_bad, Value address, Value index, Value extent) {
   ir::Builder::current().report({is_bad.id(), address.id(), index.id(), extent.id()});
 }
 
-Element trace_check_index(std::span<const Element> operands, Attributes /*attributes*/) {
+Element trace_check_index(std::span<const Element> operands, Attributes attributes) {
   const Value index = operands[0].value, extent = operands[1].value;
-  const Value is_bad = unsigned_bits(index + extent) >= unsigned_bits(extent + extent);
+  const Value is_bad = attributes.options == from_start_only
+                           ? unsigned_bits(index) >= unsigned_bits(extent)
+                           : unsigned_bits(index + extent) >= unsigned_bits(extent + extent);
   report(is_bad, operands[2].value, index, extent);
   return {int64, index};
 }

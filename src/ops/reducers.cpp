@@ -1,6 +1,7 @@
 #include "ops/reducers.hpp"
 
 #include "ops/definitions.hpp"
+#include "ops/encoding.hpp"
 #include "ops/exp_parts.hpp"
 
 namespace fusewise::ops {
@@ -25,6 +26,7 @@ Complex combine(Reducer reducer, Complex a, Complex b) {
 Value combine(Reducer reducer, Value a, Value b) {
   if (reducer == Reducer::sum) return a + b;
   if (reducer == Reducer::prod) return a * b;
+  if (reducer == Reducer::logaddexp) return logaddexp(a, b);
   if (a.type() == bool_) return reducer == Reducer::min ? a & b : a | b;
   return reducer == Reducer::min ? minimum(a, b) : maximum(a, b);
 }
@@ -68,11 +70,22 @@ Element trace_combine(std::span<const Element> operands, Attributes attributes) 
   return {attributes.result, both.value, both.imag};
 }
 
+Element trace_truncate(std::span<const Element> operands, Attributes attributes) {
+  const Element& x = operands[2];
+  const std::array bits = identity_bits(static_cast<Reducer>(attributes.options), x.dtype, 0);
+  const auto part = [&](std::size_t i) { return ir::constant_bits(bits_dtype(x.dtype), bits[i]); };
+  const Element identity = decode(x.dtype, part(0), is_complex(x.dtype) ? part(1) : Value());
+  const Value is_inside = operands[0].value < operands[1].value;
+  return {x.dtype, select(is_inside, x.value, identity.value),
+          is_complex(x.dtype) ? select(is_inside, x.imag, identity.imag) : Value()};
+}
+
 }  // namespace
 
 std::string_view to_string(Reducer reducer) {
-  constexpr std::array<std::string_view, 8> names{
-      "sum", "prod", "min", "max", "argmax", "sum_of_powers", "first_min", "first_max"};
+  constexpr std::array<std::string_view, 9> names{"sum",       "prod",      "min",
+                                                  "max",       "argmax",    "sum_of_powers",
+                                                  "logaddexp", "first_min", "first_max"};
   return names[static_cast<std::size_t>(reducer)];
 }
 
@@ -134,6 +147,7 @@ bool is_ordered(Reducer reducer, DType dtype) {
 }
 
 constinit const Definition combine_definition{"combine", 1, trace_combine};
+constinit const Definition truncate_definition{"truncate", 2, trace_truncate};
 constinit const Definition key_definition{"key", 4, trace_key};
 constinit const Definition rank_definition{"rank", 6, trace_rank};
 constinit const Definition position_definition{"position", 1, trace_position};

@@ -17,10 +17,10 @@ enum class Reducer : std::uint8_t {
   argmax,
   /// Of the pairs of exponent and fraction that exp_parts.hpp describes.
   sum_of_powers,
+  logaddexp,
 
   // These take pairs of a value and a position, and keep the left one of a tie. So they are only
-  // for
-  // runs, whose order is known. NaN beats any number.
+  // for runs, whose order is known. NaN beats any number.
   first_min,
   first_max,
 };
@@ -37,6 +37,10 @@ std::uint32_t combine_options(Reducer reducer, std::size_t result);
 std::array<std::uint64_t, 2> identity_bits(Reducer reducer, DType dtype, std::size_t result);
 /// Whether the result depends on how the elements are grouped.
 bool is_ordered(Reducer reducer, DType dtype);
+
+/// Takes a position, a length and a value. From the length on, it gives the identity of the reducer
+/// that is its option. A reduction of that may stop at the length.
+extern const Definition truncate_definition;
 
 /// A uint64 key that orders as its operand does, with NaN highest.
 extern const Definition key_definition;

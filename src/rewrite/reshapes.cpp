@@ -31,7 +31,7 @@ std::optional<Shape> split_both(const Shape& a, const Shape& b) {
 struct Beneath {
   /// Its elements do not all come from the same position of dense tensors.
   bool is_uneven = false;
-  /// It belongs in the kernel of a reduction or a product, which has its own shape.
+  /// It belongs in the kernel of a reduction, a scan or a product, which has its own shape.
   bool is_anchored = false;
 };
 
@@ -44,8 +44,8 @@ std::vector<Operands> survey(const Graph& graph) {
   for (Handle vertex = 0; vertex < graph.size(); ++vertex) {
     const Node& node = graph.node(vertex);
     Beneath& own = all[vertex];
-    own.is_anchored =
-        node.as<Node::Reduce>() || node.as<Node::Matmul>() || node.as<Node::Attention>();
+    own.is_anchored = node.as<Node::Reduce>() || node.as<Node::Scan>() || node.as<Node::Matmul>() ||
+                      node.as<Node::Attention>();
     own.is_uneven = node.as<Node::Concat>() || node.as<Node::Attention>();
     for (std::size_t i = 0; const Handle input : graph.inputs(vertex)) {
       if (node.as<Node::Compute>() != nullptr) operands[vertex][i++] = all[input];

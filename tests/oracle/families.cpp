@@ -111,6 +111,11 @@ const std::vector<Family>& reduction_families() {
     {.name = "reduced_everything", .shape = small, .depth = 2, .permuted = 30, .padded = 20,
      .misaligned = 20, .stepped = 15, .broadcast = 30, .viewed = 30, .joined = 15, .reduced = 30,
      .overlapping = 30, .interleaved = 20},
+    {.name = "accumulated_rows", .shape = rows, .depth = 2, .permuted = 30, .padded = 20,
+     .misaligned = 20, .stepped = 15, .broadcast = 25, .accumulated = 60, .overlapping = 30},
+    {.name = "accumulated_everything", .shape = small, .depth = 3, .permuted = 30, .padded = 20,
+     .misaligned = 20, .stepped = 15, .broadcast = 30, .viewed = 30, .joined = 10, .reduced = 15,
+     .accumulated = 45, .overlapping = 30, .interleaved = 20},
   };
   return table;
 }

@@ -27,6 +27,8 @@ struct Family {
   int joined = 0;
   /// If not 0, every result also holds a reduction.
   int reduced = 0;
+  /// A scan, or a put that reduces.
+  int accumulated = 0;
 
   // Of each output:
   int overlapping = 0;

@@ -61,6 +61,9 @@ class Generator {
       return remember(count(shape) < 3000 && dice_.percent(40) ? reduced_to(shape, depth - 1)
                                                                : broadcast_back(shape, depth - 1));
     }
+    if (depth > 0 && !shape.empty() && family_.accumulated > 0 &&
+        dice_.percent(family_.accumulated))
+      return remember(accumulation(shape, depth - 1));
     if (depth == 0 || dice_.percent(12)) return remember(new_input(shape, dice_.pick(palette_)));
     return remember(dice_.percent(22) ? cast(term(shape, depth - 1)) : operation(shape, depth - 1));
   }
@@ -320,6 +323,15 @@ class Generator {
     return oracle::apply(rule_named(common == bool_ ? "logical_xor" : "add"), {x, total});
   }
 
+  Term accumulation(const Shape& shape, int depth) {
+    const Term x = term(shape, depth);
+    const std::size_t axis = dice_.below(shape.size());
+    const Reducer reducer = kind_of(x->dtype) == Kind::complex || dice_.percent(60)
+                                ? Reducer::sum
+                                : dice_.pick({Reducer::min, Reducer::max});
+    return scan(x, reducer == Reducer::sum && dice_.percent(20) ? Reducer::prod : reducer, axis);
+  }
+
   DType output_dtype(const Term& result) {
     const DType other = dice_.pick(palette_);
     return kind_of(other) >= kind_of(result->dtype) && dice_.percent(60) ? other : result->dtype;
@@ -362,7 +374,7 @@ class Generator {
     for (const Placement& output : case_.outputs) grow(output, guard);
     for (const Placement& output : case_.outputs) dice_.fill(*output.buffer, uint8);
     // One NaN or huge value would hide the rest of a reduction.
-    const int octaves = family_.reduced > 0 ? dice_.pick({0, 1, 1, 5, 5}) : 0;
+    const int octaves = family_.reduced + family_.accumulated > 0 ? dice_.pick({0, 1, 1, 5, 5}) : 0;
     for (const auto& [term, placement] : case_.inputs) {
       octaves == 0 ? dice_.fill(*placement.buffer, placement.dtype)
                    : dice_.fill_finite(*placement.buffer, placement.dtype, octaves);

@@ -202,7 +202,63 @@ Numbers gather(const Term& x, const Reduction& reduction, Dims index, DType dtyp
   return numbers;
 }
 
+Combine combine_of(Reducer reducer, DType type) {
+  if (reducer == Reducer::prod) return product(type);
+  return operation(reducer == Reducer::sum   ? "add"
+                   : reducer == Reducer::min ? "minimum"
+                                             : "maximum",
+                   type);
+}
+
+/// Each element is combined with the runs that the binary digits of its position give.
+Numbers running_totals(const Numbers& row, const Combine& combine) {
+  Numbers before(row.size()), totals(row.size());
+  for (std::int64_t i = 0; i < std::ssize(row); ++i) {
+    if (const std::int64_t run = i & -i; run != 0) {
+      before[i] = pairwise(&row[i - run], run, 1, combine);
+      if (run < i) before[i] = combine(before[i - run], before[i]);
+    }
+    totals[i] = i == 0 ? row[0] : combine(before[i], row[i]);
+  }
+  return totals;
+}
+
+Expr call_scan(const Expr& x, Reducer reducer, std::int64_t axis) {
+  if (reducer == Reducer::min) return cumulative_min(x, axis);
+  if (reducer == Reducer::max) return cumulative_max(x, axis);
+  return reducer == Reducer::sum ? cumulative_sum(x, axis) : cumulative_prod(x, axis);
+}
+
 }  // namespace
+
+Term scan(const Term& x, Reducer reducer, std::size_t axis) {
+  const auto along = static_cast<std::int64_t>(axis);
+  const Reduction rows{reducer, Axes::filled(1, along), true};
+  const DType dtype = element_dtype(rows, x->dtype);
+  const bool untyped = is_untyped(dtype, {x});
+  const auto known =
+      std::make_shared<std::map<std::pair<std::vector<std::int64_t>, DType>, Numbers>>();
+  const auto compute = [=](const Dims& index, DType type) {
+    const Dims others = without_axis(index, axis);
+    Numbers& row = (*known)[{{others.begin(), others.end()}, type}];
+    if (row.empty())
+      row = running_totals(gather(x, rows, index, type), combine_of(reducer, computed_as(type)));
+    return row[index[axis]];
+  };
+  return std::make_shared<const TermData>(TermData{
+      .text = call_text(std::string("cumulative_") + names.at(static_cast<std::size_t>(reducer)),
+                        {x}, axis),
+      .dtype = dtype,
+      .shape = x->shape,
+      .at =
+          [=](const Dims& index) {
+            return Element{.number = compute(index, dtype),
+                           .precise = untyped ? compute(index, widened(dtype)) : Number{}};
+          },
+      .operands = {x},
+      .build = [=](const auto& built) { return call_scan(as_expr(built[0]), reducer, along); },
+      .is_untyped = untyped});
+}
 
 bool Reduction::is_exact_on(const Term& x) const {
   const bool compares = reducer >= Reducer::min && reducer <= Reducer::argmax;

@@ -36,5 +36,7 @@ struct Reduction {
 
 /// Each element is computed once, so the inputs must not change after it is first read.
 Term reduce(const Term& x, const Reduction& reduction);
+/// The running `sum`, `prod`, `min` or `max`, in the order of docs/scans.md.
+Term scan(const Term& x, Reducer reducer, std::size_t axis);
 
 }  // namespace fusewise::oracle

@@ -12,14 +12,6 @@ namespace {
 constexpr std::int64_t max_values_read = max_lanes * wide_radix;
 constexpr std::int64_t fill_unit = 8;
 
-/// The same range of `count` rows that lie `pitch` apart.
-struct Ranges {
-  std::int64_t begin;
-  std::int64_t end;
-  std::int64_t count = 1;
-  std::int64_t pitch = 0;
-};
-
 template <class Word>
 void fill(std::uintptr_t plane, Ranges ranges, std::uint64_t bits) {
   Word* values = reinterpret_cast<Word*>(plane);
@@ -37,17 +29,18 @@ constexpr std::array fills{fill<std::uint8_t>, fill<std::uint16_t>, fill<std::ui
 
 }  // namespace
 
+void fill_with_identity(const kernel::Slot& slot, std::uintptr_t plane, Ranges ranges) {
+  fills[std::countr_zero(static_cast<unsigned>(slot.bits / 8))](plane, ranges, slot.identity);
+}
+
 std::int64_t Partials::size_for(const Batching& batching, std::int64_t length) {
   const std::int64_t values = length * (batching.is_across ? batching.pitch : batching.rows());
   return round_up(values, max_values_read) + max_lanes;
 }
 
 void Partials::pad(std::int64_t begin, std::int64_t end, std::int64_t rows) const {
-  for (std::size_t i = 0; i < reducer_.slots.size(); ++i) {
-    const kernel::Slot& slot = reducer_.slots[i];
-    fills[std::countr_zero(static_cast<unsigned>(slot.bits / 8))](plane(i), {begin, end, rows, end},
-                                                                  slot.identity);
-  }
+  for (std::size_t i = 0; i < reducer_.slots.size(); ++i)
+    fill_with_identity(reducer_.slots[i], plane(i), {begin, end, rows, end});
 }
 
 void Partials::prepare(std::int64_t rows, std::int64_t count) {

@@ -5,6 +5,16 @@
 
 namespace fusewise::host {
 
+/// The same range of `count` rows that lie `pitch` apart.
+struct Ranges {
+  std::int64_t begin;
+  std::int64_t end;
+  std::int64_t count = 1;
+  std::int64_t pitch = 0;
+};
+
+void fill_with_identity(const kernel::Slot& slot, std::uintptr_t plane, Ranges ranges);
+
 /// The accumulators of one pass, with the functions that combine their values by 2 and by
 /// `wide_radix`.
 struct Reducer {

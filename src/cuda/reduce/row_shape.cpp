@@ -30,16 +30,6 @@ constexpr int prefetched_bytes = 32 << 10;
 /// Across rows, a block reads runs of memory this long.
 constexpr int run_bytes = 256;
 
-int power_at_least(std::int64_t n, int most) {
-  return static_cast<int>(
-      std::bit_ceil(static_cast<std::uint64_t>(std::min<std::int64_t>(n, most))));
-}
-
-int power_at_most(std::int64_t n, int most) {
-  return static_cast<int>(
-      std::bit_floor(static_cast<std::uint64_t>(std::clamp<std::int64_t>(n, 1, most))));
-}
-
 int word_bytes(std::span<const kernel::Slot> slots) {
   return std::ranges::find(slots, 64, &kernel::Slot::bits) != slots.end() ? 8 : 4;
 }
@@ -130,15 +120,7 @@ class Fitter {
       if (reuses_loads_) lanes = std::min(lanes, 4);
       lanes = static_cast<int>(std::gcd<std::int64_t>(lanes, loop_.extents.back()));
     }
-    for (const Operand& operand : loop_.operands) {
-      if (!is_bulk_in_rows(loop_, operand) ||
-          choose_access(loop_, operand, loop_.inner(), 1) == Access::broadcast)
-        continue;
-      if (operand.summed_rows == 1) lanes = std::min(lanes, widest_lanes(operand));
-      if (is_shifted(loop_, operand, 64 / operand.bits)) continue;
-      while (lanes > 1 && !is_vector(choose_access(loop_, operand, loop_.inner(), lanes)))
-        lanes /= 2;
-    }
+    shape_.narrow_lanes(loop_);
     // Loading neighbours one by one costs less than combining totals among threads.
     if (!shape_.is_across && is_ordered_ && !stores_elements_ &&
         loop_.leader().strides.back() == 1) {
@@ -374,6 +356,16 @@ class Fitter {
 
 }  // namespace
 
+int power_at_least(std::int64_t n, int most) {
+  return static_cast<int>(
+      std::bit_ceil(static_cast<std::uint64_t>(std::min<std::int64_t>(n, most))));
+}
+
+int power_at_most(std::int64_t n, int most) {
+  return static_cast<int>(
+      std::bit_floor(static_cast<std::uint64_t>(std::clamp<std::int64_t>(n, 1, most))));
+}
+
 bool is_bulk_in_rows(const Loop& loop, const Operand& operand) {
   // Across indexed rows, it is their indices that move along the reduced axis.
   if (operand.indexed_bytes != 0 && loop.is_across()) return true;
@@ -404,14 +396,28 @@ bool suits_rows(const Loop& loop) {
                      });
 }
 
-RowShape::RowShape(const Loop& loop, const kernel::Nest& nest, const Chip& chip)
+RowTiling::RowTiling(const Loop& loop, const kernel::Nest& nest)
     : is_across(loop.is_across()),
       length(padded_length(loop)),
       has_gaps(length != loop.row_size()),
-      accumulator_word_bytes(word_bytes(nest.accumulators())),
-      kept_word_bytes(word_bytes(nest.kept())) {
+      accumulator_word_bytes(word_bytes(nest.accumulators())) {
   const Shape extents = row_extents(loop);
   for (std::size_t i = 0; i + 1 < extents.size(); ++i) axis_bits.at(i) = bits_to_count(extents[i]);
+}
+
+void RowTiling::narrow_lanes(const Loop& loop) {
+  for (const Operand& operand : loop.operands) {
+    if (!is_bulk_in_rows(loop, operand) ||
+        choose_access(loop, operand, loop.inner(), 1) == Access::broadcast)
+      continue;
+    if (operand.summed_rows == 1) lanes = std::min(lanes, widest_lanes(operand));
+    if (is_shifted(loop, operand, 64 / operand.bits)) continue;
+    while (lanes > 1 && !is_vector(choose_access(loop, operand, loop.inner(), lanes))) lanes /= 2;
+  }
+}
+
+RowShape::RowShape(const Loop& loop, const kernel::Nest& nest, const Chip& chip)
+    : RowTiling(loop, nest), kept_word_bytes(word_bytes(nest.kept())) {
   Fitter(*this, loop, nest, chip).fit();
 }
 
@@ -425,7 +431,7 @@ bool RowShape::packs_steps(const Loop& loop, const Operand& operand) const {
          choose_access(loop, operand, loop.row_axis(), count) == Access::vector;
 }
 
-Access RowShape::access_of(const Loop& loop, const Operand& operand) const {
+Access RowTiling::access_of(const Loop& loop, const Operand& operand) const {
   if (is_shifted(loop, operand, lanes)) return Access::shifted;
   return choose_access(loop, operand, loop.inner(), lanes);
 }

@@ -6,9 +6,9 @@
 
 namespace fusewise::gpu {
 
-/// How a row program is shared among threads, in the terms of rows.cuh.
-struct RowShape {
-  RowShape(const kernel::Loop& loop, const kernel::Nest& nest, const Chip& chip);
+/// How rows are shared among threads, in the terms of rows.cuh.
+struct RowTiling {
+  RowTiling(const kernel::Loop& loop, const kernel::Nest& nest);
 
   bool is_across;
   /// A row with several axes is numbered as one, with each but the last padded to a power of two.
@@ -22,46 +22,54 @@ struct RowShape {
   int lanes = 1;
   int width = 1;
   int steps = 1;
-  /// If not 0, a row is one tile, and ends within this many steps.
-  int used_steps = 0;
   /// The subwarps that share a row, in each of its blocks.
   int subwarps = 1;
-  int cluster_blocks = 1;
   /// Across rows, the rows of a block lie side by side. Along them only short rows share a block.
   int rows_per_block = 1;
-  /// The most that the kernel is compiled for.
-  int max_threads = block_threads;
-  /// The blocks that must fit on a multiprocessor.
-  int min_blocks = 1;
-
   /// Across rows, the `lanes` neighbours that a thread takes count as one. So does a run of rows
   /// that are summed.
   std::int64_t rows = 0;
   /// The blocks, or clusters, for one part of every row.
   std::int64_t row_blocks = 0;
+  std::int64_t tiles = 0;
+  /// If order matters, a thread that takes several tiles takes 2^`stack_depth` at most.
+  int stack_depth = 0;
+  int accumulator_word_bytes;
+
+  Access access_of(const kernel::Loop& loop, const kernel::Operand& operand) const;
+  /// Lowers `lanes` to the widest vectors in which every bulk operand can move.
+  void narrow_lanes(const kernel::Loop& loop);
+  int threads() const { return subwarps * rows_per_block * (is_across ? 1 : width); }
+  int row_lanes() const { return is_across ? lanes : 1; }
+  int tile_length() const { return is_across ? steps : width * lanes * steps; }
+};
+
+/// The same for a row program.
+struct RowShape : RowTiling {
+  RowShape(const kernel::Loop& loop, const kernel::Nest& nest, const Chip& chip);
+
+  /// If not 0, a row is one tile, and ends within this many steps.
+  int used_steps = 0;
+  int cluster_blocks = 1;
+  /// The most that the kernel is compiled for.
+  int max_threads = block_threads;
+  /// The blocks that must fit on a multiprocessor.
+  int min_blocks = 1;
+
   /// How many rows ahead a cluster prefetches.
   std::int64_t prefetch_distance = 0;
-  std::int64_t tiles = 0;
   std::int64_t tiles_per_part = 0;
-  /// Across rows, the neighbouring tiles that one thread takes. If order matters, 2^`stack_depth`
-  /// at most.
+  /// Across rows, the neighbouring tiles that one thread takes.
   std::int64_t tiles_per_thread = 1;
-  int stack_depth = 0;
   /// The partial results of a row that shared memory holds, and how many of the workspace's a
   /// thread combines into one of those.
   int max_partials = 1;
   int partials_per_thread = 1;
 
-  /// Of an accumulator, and of a kept value.
-  int accumulator_word_bytes;
   int kept_word_bytes;
   bool keeps_values = false;
 
-  Access access_of(const kernel::Loop& loop, const kernel::Operand& operand) const;
   bool packs_steps(const kernel::Loop& loop, const kernel::Operand& operand) const;
-  int threads() const { return subwarps * rows_per_block * (is_across ? 1 : width); }
-  int row_lanes() const { return is_across ? lanes : 1; }
-  int tile_length() const { return is_across ? steps : width * lanes * steps; }
   std::int64_t parts() const { return ceil_divide(tiles, tiles_per_part); }
   bool is_looped() const { return tiles > std::int64_t{subwarps} * cluster_blocks; }
   /// Whether some subwarp has less than a whole tile.
@@ -70,6 +78,10 @@ struct RowShape {
            tiles < std::int64_t{subwarps} * cluster_blocks;
   }
 };
+
+/// Powers of two, up to `most`.
+int power_at_least(std::int64_t n, int most);
+int power_at_most(std::int64_t n, int most);
 
 /// The extents of a row's axes, in the order that they are reduced.
 Shape row_extents(const kernel::Loop& loop);

@@ -2,11 +2,7 @@
 
 #include "cuda/reduce/rows.hpp"
 
-#include <fmt/ranges.h>
-
-#include "cuda/codegen/print_program.hpp"
-#include "cuda/codegen/skeleton.hpp"
-#include "cuda/reduce/row_shape.hpp"
+#include "cuda/reduce/row_skeleton.hpp"
 
 namespace fusewise::gpu {
 namespace {
@@ -39,12 +35,11 @@ struct Stage {
   std::int64_t first_block = 0;
 };
 
-class Rows final : public Skeleton {
+class Rows final : public RowSkeleton {
  public:
-  Rows(Loop planned, kernel::Nest nest, const Chip& chip)
-      : Skeleton(std::move(planned), "rows", source),
-        nest_(std::move(nest)),
-        shape_(loop(), nest_, chip) {
+  Rows(Loop planned, kernel::Nest own, const Chip& chip)
+      : RowSkeleton(std::move(planned), std::move(own), "rows", source),
+        shape_(loop(), nest(), chip) {
     define_class();
     if (shape_.parts() > 1) {
       plan_stages();
@@ -64,7 +59,7 @@ class Rows final : public Skeleton {
   }
   std::int64_t workspace_bytes() const override { return workspace_bytes_; }
   bool ends_backwards() const override {
-    return runs_backwards(shape_.parts() > 1 ? static_cast<std::int64_t>(nest_.usual_count()) - 1
+    return runs_backwards(shape_.parts() > 1 ? static_cast<std::int64_t>(nest().usual_count()) - 1
                                              : 0);
   }
   int sharing_class() const override {
@@ -95,29 +90,18 @@ class Rows final : public Skeleton {
   }
 
   void define_class() {
-    const bool has_tail = !shape_.is_across && loop().row_length() % shape_.lanes != 0;
-    define("is_across", shape_.is_across);
-    define("lanes", shape_.lanes);
-    define("width", shape_.width);
-    define("steps", shape_.steps);
-    define("rows_per_block", shape_.rows_per_block);
+    define_tiling(shape_);
     define("max_threads", shape_.max_threads);
     define("min_blocks", shape_.min_blocks);
-    define("kept_count", shape_.keeps_values ? std::ssize(nest_.kept()) : 0);
+    define("kept_count", shape_.keeps_values ? std::ssize(nest().kept()) : 0);
     define("has_shared_partials", shape_.subwarps > 1 || shape_.parts() > 1);
     define("max_partials", shape_.max_partials);
     define("partials_per_thread", shape_.partials_per_thread);
     define("is_looped", shape_.is_looped());
     define("is_split", shape_.parts() > 1);
     define("cluster_blocks", shape_.cluster_blocks);
-    define("stack_depth", shape_.stack_depth);
     define("has_partial_tile", shape_.has_partial_tile());
-    define("has_tail", has_tail);
     define("used_steps", shape_.used_steps);
-    define("row_rank", 1 + static_cast<std::int64_t>(loop().outer_reduced));
-    define("first_axis_bits", shape_.axis_bits[0]);
-    define("second_axis_bits", shape_.axis_bits[1]);
-    define("summed_rows", loop().summed_rows());
     define("has_gaps", shape_.has_gaps);
     for (const Operand& operand : loop().operands) {
       const bool is_streamed = operand.role == kernel::Role::load && operand.bits >= 8 &&
@@ -136,20 +120,20 @@ class Rows final : public Skeleton {
   /// The workspace holds each pass's totals, and then two buffers that the stages write in turn.
   void plan_stages() {
     std::size_t most_accumulators = 1;
-    for (const kernel::Region& pass : nest_.regions)
+    for (const kernel::Region& pass : nest().regions)
       most_accumulators = std::max(most_accumulators, pass.accumulator_count);
     totals_bytes_ = round_up(shape_.rows * shape_.row_lanes() * shape_.accumulator_word_bytes *
                                  static_cast<std::int64_t>(most_accumulators),
                              vector_bytes);
     const std::int64_t parts = shape_.parts();
     const std::int64_t fan_in = std::int64_t{shape_.max_partials} * shape_.partials_per_thread;
-    const std::int64_t first_buffer = std::ssize(nest_.regions) * totals_bytes_;
+    const std::int64_t first_buffer = std::ssize(nest().regions) * totals_bytes_;
     const std::int64_t second_buffer = first_buffer + parts * totals_bytes_;
     workspace_bytes_ = second_buffer + ceil_divide(parts, fan_in) * totals_bytes_;
 
-    for (std::int64_t pass = 0; pass < std::ssize(nest_.regions); ++pass) {
+    for (std::int64_t pass = 0; pass < std::ssize(nest().regions); ++pass) {
       stages_.push_back(stage_of_pass(pass, first_buffer));
-      while (nest_.regions[pass].accumulator_count > 0 && stages_.back().parts > 1) {
+      while (nest().regions[pass].accumulator_count > 0 && stages_.back().parts > 1) {
         const Stage last = stages_.back();
         const std::int64_t left = ceil_divide(last.parts, fan_in);
         const std::int64_t free_buffer =
@@ -168,114 +152,33 @@ class Rows final : public Skeleton {
     arguments.add_for_each_stage<Stage>("stage_parts", stages_, &Stage::parts);
     arguments.add_for_each_stage<Stage>("stage_destination", stages_, &Stage::destination);
     arguments.add_for_each_stage<Stage>("stage_first_block", stages_, &Stage::first_block);
-    arguments.add("length", shape_.length);
-    arguments.add("rows", shape_.rows);
-    arguments.add("row_blocks", shape_.row_blocks);
-    arguments.add("tiles", shape_.tiles);
     arguments.add("tiles_per_part", shape_.tiles_per_part);
     arguments.add("tiles_per_thread", shape_.tiles_per_thread);
     arguments.add("prefetch_distance", shape_.prefetch_distance);
     arguments.add("totals_bytes", totals_bytes_);
-
-    // The axes that tell rows apart come first, and then those of a row.
-    Axes axes;
-    Shape extents;
-    for (std::size_t axis = 0; axis < loop().rank(); ++axis) {
-      if (loop().is_reduced(axis)) continue;
-      axes.push_back(static_cast<std::int64_t>(axis));
-      extents.push_back(loop().extents[axis] / (axis == loop().inner() ? shape_.lanes : 1));
-    }
-    arguments.add_array("extents", axes.size(), extents, Arguments::Type::divisor);
-    axes.push_back(static_cast<std::int64_t>(loop().row_axis()));
-    for (std::size_t axis = loop().outer_reduced; axis-- > 0;)
-      axes.push_back(static_cast<std::int64_t>(axis));
-    const Shape row = row_extents(loop());
-    arguments.add_array("row_extents", row.size(), row);
-    arguments.add_strides(loop().operands, axes);
+    add_row_arguments(arguments, shape_);
   }
 
-  std::span<const kernel::Slot> slots() const override { return nest_.slots; }
-
   void print_definitions(CudaText& text) const override {
-    const std::size_t count = nest_.regions.size();
-    std::vector<std::vector<Cell>> passes;
-    for (std::size_t pass = 0; pass < count; ++pass) {
-      const kernel::Region& region = nest_.regions[pass];
-      passes.push_back({Cell::integer("first_accumulator", region.first_accumulator),
-                        Cell::integer("accumulator_count", region.accumulator_count),
-                        Cell::flag("is_ordered", region.is_ordered),
-                        Cell::integer("row_program", kernel::row_program(pass)),
-                        Cell::integer("element_program", kernel::element_program(pass)),
-                        Cell::integer("combining_program", kernel::combining_program(pass))});
-    }
-    text.add_table("Pass", "passes", passes);
-
+    print_passes(text, shape_);
+    const std::size_t count = nest().regions.size();
     const auto [deciding_pass, usual_count, slot] =
-        nest_.fallback.value_or(kernel::Fallback{count, count, 0});
+        nest().fallback.value_or(kernel::Fallback{count, count, 0});
     const auto constant = [&](std::string_view name, std::size_t value) {
       text.add("constexpr int {} = {};\n", name, value);
     };
-    constant("row_lanes", shape_.row_lanes());
-    constant("operand_ports", nest_.operand_ports);
-    constant("first_kept_port", nest_.port_of(nest_.first_kept));
-    constant("decision_port", nest_.port_of(slot));
+    constant("first_kept_port", nest().port_of(nest().first_kept));
+    constant("decision_port", nest().port_of(slot));
     constant("pass_count", count);
     constant("usual_count", usual_count);
     constant("deciding_pass", deciding_pass);
-    constant("last_program", kernel::last_row_program(count, false));
     constant("last_fallback_program", kernel::last_row_program(count, true));
     constant("deciding_program", kernel::deciding_program(count));
-
-    std::string identities;
-    for (const kernel::Slot& accumulator : nest_.accumulators())
-      identities += fmt::format("{:#x}, ", accumulator.identity);
-    text.add(R"(#define FW_CLUSTER {}
-using AccumulatorWord = u{};
-using KeptWord = u{};
-
-FW_INLINE AccumulatorWord identity_of(int accumulator) {{
-  constexpr AccumulatorWord identities[] = {{{}0}};
-  return identities[accumulator];
-}}
-)",
+    text.add("#define FW_CLUSTER {}\nusing KeptWord = u{};\n",
              shape_.cluster_blocks > 1 ? "__cluster_dims__(cluster_blocks, 1, 1)" : "",
-             8 * shape_.accumulator_word_bytes, 8 * shape_.kept_word_bytes, identities);
+             8 * shape_.kept_word_bytes);
   }
 
-  void print_programs(CudaText& text, std::span<const ir::Program> programs) const override {
-    text.add("\ntemplate <int number>\nstruct Program;\n");
-    for (std::size_t number = 0; number < programs.size(); ++number) {
-      const ir::Program& program = programs[number];
-      std::uint32_t kept_loads = 0, kept_stores = 0;
-      for (std::size_t i = 0; shape_.keeps_values && i < nest_.kept().size(); ++i) {
-        if (program.loads(nest_.port_of(nest_.first_kept + i))) kept_loads |= 1U << i;
-        if (program.stores_to(nest_.port_of(nest_.first_kept + i))) kept_stores |= 1U << i;
-      }
-      text.add("\nnamespace program{} {{\n", number);
-      print_program(text, program);
-      text.add(R"(}}
-
-template <>
-struct Program<{0}> : program{0}::Code {{
-  using Operands = Ids<{1}>;
-  static constexpr u32 kept_loads = {2}, kept_stores = {3};
-}};
-)",
-               number, fmt::join(operands_of(program), ", "), kept_loads, kept_stores);
-    }
-  }
-
-  std::vector<std::size_t> operands_of(const ir::Program& program) const {
-    std::vector<std::size_t> ids;
-    for (std::size_t id = 0, port = 0; id < loop().operands.size(); ++id) {
-      const int fields = loop().operands[id].fields;
-      if (program.stores_to(port) || program.loads(port, fields)) ids.push_back(id);
-      port += fields;
-    }
-    return ids;
-  }
-
-  kernel::Nest nest_;
   RowShape shape_;
   std::vector<Stage> stages_;
   /// The workspace starts with this much for the final totals of each pass.

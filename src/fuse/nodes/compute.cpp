@@ -44,6 +44,16 @@ class ComputeRules final : public Rules {
                           compute_of(dag, vertex).definition->cost);
   }
 
+  /// A scatter has no rows. The work on their totals is better done before those are stored.
+  bool fits(const Partition& partition, Handle vertex, const Use& use) const override {
+    const Dag& dag = partition.dag;
+    const Handle reduction = dag.facts(vertex).reduction;
+    const bool is_of_totals =
+        reduction != none && dag.node(vertex).shape == dag.node(reduction).shape;
+    return Rules::fits(partition, vertex, use) &&
+           !(is_of_totals && partition.groups[use.group].scatters);
+  }
+
   void place(Partition& partition, Handle vertex) const override {
     if (needs_storing(partition, vertex) || repeats_too_much(partition, vertex))
       store(partition, vertex);

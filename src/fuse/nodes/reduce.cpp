@@ -5,6 +5,10 @@
 namespace fusewise::fuse {
 namespace {
 
+bool is_ragged(const Node& reduce) {
+  return node_of(reduce.inputs[0]).applies(ops::truncate_definition);
+}
+
 class ReduceRules final : public Rules {
   /// It is computed once or else stored, so nothing above it repeats what lies beneath.
   Facts analyze(const Dag& /*dag*/, Handle vertex) const override {
@@ -22,7 +26,9 @@ class ReduceRules final : public Rules {
   bool fits(const Partition& partition, Handle vertex, const Use& use) const override {
     const Group& group = partition.groups[use.group];
     const Rows rows = partition.dag.rows(vertex);
-    return has_room(group) && use.access == RowAccess::own_element && group.axes == rows.axes &&
+    // A ragged input is far too large to store, so it must find room too.
+    return (is_ragged(partition.dag.node(vertex)) ? has_room_for_output(group) : has_room(group)) &&
+           use.access == RowAccess::own_element && group.axes == rows.axes &&
            group.shape == rows.shape && group.reductions < max_reductions;
   }
 
@@ -37,6 +43,7 @@ class ReduceRules final : public Rules {
     const Node& node = partition.dag.node(vertex);
     Group& group = partition.groups[partition.uses[use].group];
     ++group.cost;
+    group.is_ragged = group.is_ragged || is_ragged(node);
     // A fallback's reductions are in passes of their own.
     if (group.reductions == 0 || !node_of(node.inputs[0]).applies(ops::if_needed_definition))
       ++group.reductions;

@@ -1,0 +1,190 @@
+// Fits scans to scan.cuh, and ragged reductions to ragged.cuh.
+
+#include "cuda/scan/schedules.hpp"
+
+#include <bit>
+#include <numeric>
+
+#include "cuda/reduce/row_skeleton.hpp"
+
+namespace fusewise::gpu {
+namespace {
+
+using kernel::Loop;
+
+// Each builds on those before it.
+// clang-format off
+constexpr std::string_view scan_source =
+#include "tree.cuh.inc"
+#include "row_sums.cuh.inc"
+#include "row_tile.cuh.inc"
+#include "elements.cuh.inc"
+#include "prefix.cuh.inc"
+#include "look_back.cuh.inc"
+#include "scan.cuh.inc"
+    ;
+constexpr std::string_view ragged_source =
+#include "tree.cuh.inc"
+#include "row_sums.cuh.inc"
+#include "row_tile.cuh.inc"
+#include "elements.cuh.inc"
+#include "ragged.cuh.inc"
+    ;
+// clang-format on
+
+int tuned(const char* name, int usual) {  // TUNING
+  const char* value = std::getenv(name);
+  return value != nullptr ? std::atoi(value) : usual;
+}
+
+/// What the two share.
+class PassSkeleton : public RowSkeleton {
+ protected:
+  PassSkeleton(Loop planned, kernel::Nest own, std::string_view name, std::string_view source)
+      : RowSkeleton(std::move(planned), std::move(own), name, source), tiling_(loop(), nest()) {
+    constexpr int max_bytes_across = 16;
+    int& lanes = tiling_.lanes;
+    lanes = std::min(max_positions(), vector_bytes);
+    if (tiling_.is_across) {
+      lanes = power_at_most(max_bytes_across / element_bytes(), lanes);
+      lanes = static_cast<int>(std::gcd<std::int64_t>(lanes, loop().extents.back()));
+    }
+    tiling_.narrow_lanes(loop());
+    // Moving neighbours one by one costs less than combining them among threads.
+    if (!tiling_.is_across)
+      lanes = power_at_least(tiling_.length,
+                             std::max(lanes, std::min(max_positions(), tuned("MINL", 2))));
+    tiling_.rows = loop().size() / tiling_.length / tiling_.row_lanes();
+  }
+
+  /// Of the accumulators of one element.
+  int element_bytes() const {
+    return static_cast<int>(nest().accumulators().size()) * tiling_.accumulator_word_bytes;
+  }
+
+  /// That a thread holds at once.
+  int max_positions() const {
+    const int max_bytes_per_thread = tuned("BYTES", 128);
+    return power_at_most(max_bytes_per_thread / element_bytes(),
+                         max_positions_per_thread(loop()) * tuned("MORE", 1));
+  }
+
+  void define_class() {
+    tiling_.tiles = ceil_divide(tiling_.length, tiling_.tile_length());
+    tiling_.row_blocks = ceil_divide(tiling_.rows, tiling_.rows_per_block);
+    define_tiling(tiling_);
+    define("has_shared_partials", tiling_.subwarps > 1);
+    for (const kernel::Operand& operand : loop().operands)
+      add_operand({.access = tiling_.access_of(loop(), operand)}, tiling_.lanes);
+  }
+
+  RowTiling tiling_;  // NOLINT(*-non-private-member-variables-in-classes)
+
+ private:
+  int threads() const final { return tiling_.threads(); }
+  void print_definitions(CudaText& text) const final { print_passes(text, tiling_); }
+};
+
+class Scan final : public PassSkeleton {
+ public:
+  Scan(Loop planned, kernel::Nest own)
+      : PassSkeleton(std::move(planned), std::move(own), "scan", scan_source) {
+    tiling_.is_across ? fit_across() : fit_along();
+    define_class();
+    parts_ = ceil_divide(tiling_.tiles, tiling_.subwarps);
+
+    // A block reads about `radix` entries of each row at each level.
+    const int block_rows = tiling_.rows_per_block * tiling_.row_lanes();
+    const int radix = std::clamp(tuned("ENTRIES", 512) / block_rows, 4, warp_threads);
+    int levels = 0;
+    for (std::int64_t entries = parts_; entries > 1; ++levels) {
+      entries = ceil_divide(entries, radix);
+      words_per_row_block_ += entries * radix * block_rows * element_bytes() / 4;
+    }
+    define("subwarps", tiling_.subwarps);
+    define("threads", tiling_.threads());
+    define("min_blocks", tuned("MINB", 1));
+    define("radix", radix);
+    define("levels", levels);
+
+    Arguments& arguments = define_launch(1, loop().size());
+    const std::array<Stage, 2> stages{{{1}, {0}}};
+    arguments.add_for_each_stage<Stage>("stage_clears", stages, &Stage::clears);
+    arguments.add("parts", parts_);
+    arguments.add("words_per_row_block", words_per_row_block_);
+    add_row_arguments(arguments, tiling_);
+  }
+
+  std::int64_t workspace_bytes() const override {
+    return 8 * tiling_.row_blocks * words_per_row_block_;
+  }
+
+ private:
+  struct Stage {
+    std::int64_t clears;
+  };
+
+  std::size_t stage_count() const override { return parts_ > 1 ? 2 : 1; }
+  std::int64_t parts_in_stage(std::size_t stage) const override {
+    return stage + 1 < stage_count()
+               ? ceil_divide(workspace_bytes(), vector_bytes * tiling_.threads())
+               : tiling_.row_blocks * parts_;
+  }
+
+  int most_steps() const { return std::clamp(max_positions() / tiling_.lanes, 1, 16); }
+
+  void fit_along() {
+    constexpr int usual_steps = 4, min_width = 4;
+    const int threads = tuned("THREADS", block_threads);
+    const int vectors = power_at_least(ceil_divide(tiling_.length, tiling_.lanes), 1 << 16);
+    tiling_.steps = std::min(
+        std::max({std::min(vectors / min_width, usual_steps), vectors / threads, 1}), most_steps());
+    const int threads_in_row = std::min(vectors / tiling_.steps, threads);
+    tiling_.width = std::min(threads_in_row, warp_threads);
+    tiling_.subwarps = threads_in_row / tiling_.width;
+    tiling_.rows_per_block = threads / threads_in_row;
+  }
+
+  void fit_across() {
+    // These bound the shared memory of `BlockTree` and of `LookBack`.
+    const int max_block_bytes = 16 << 10, run_bytes = tuned("RUN", 256);
+    const int thread_bytes = tiling_.lanes * element_bytes();
+    const int threads =
+        power_at_most(max_block_bytes / thread_bytes, tuned("THREADS", block_threads));
+    tiling_.steps = power_at_least(tiling_.length, most_steps());
+    const int min_width =
+        power_at_least(tiling_.rows, power_at_most(run_bytes / thread_bytes, threads));
+    tiling_.subwarps =
+        power_at_least(ceil_divide(tiling_.length, tiling_.steps), threads / min_width);
+    tiling_.rows_per_block = tiling_.width = threads / tiling_.subwarps;
+  }
+
+  std::int64_t parts_ = 1;
+  std::int64_t words_per_row_block_ = 0;
+};
+
+class Ragged final : public PassSkeleton {
+ public:
+  Ragged(Loop planned, kernel::Nest own)
+      : PassSkeleton(std::move(planned), std::move(own), "ragged", ragged_source) {
+    tiling_.rows_per_block = tiling_.width = block_threads;
+    tiling_.steps = power_at_least(tiling_.length, tuned("RSTEPS", tiling_.lanes > 1 ? 2 : 4));
+    tiling_.stack_depth =
+        std::bit_width(static_cast<std::uint64_t>(tiling_.length - 1) / tiling_.steps);
+    define_class();
+    add_row_arguments(define_launch(tiling_.row_blocks, loop().size() / tiling_.length), tiling_);
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<kernel::Schedule> schedule_scan(Loop loop, const kernel::Nest& nest) {
+  return std::make_unique<Scan>(std::move(loop), nest);
+}
+
+std::unique_ptr<kernel::Schedule> schedule_ragged(Loop loop, const kernel::Nest& nest) {
+  if (!loop.is_across()) turn_rows(loop);
+  return std::make_unique<Ragged>(std::move(loop), nest);
+}
+
+}  // namespace fusewise::gpu

@@ -1,7 +1,8 @@
 # Installs the notices of the libraries that a binary of ours holds or bundles, as the Debian
 # packages that it was built from state them.
 function(fusewise_install_notices destination component)
-  set(packages llvm-19-dev libfmt-dev libtbb-dev libzstd-dev libxxhash-dev nlohmann-json3-dev)
+  set(packages llvm-19-dev libfmt-dev libhwy-dev libtbb-dev libzstd-dev libxxhash-dev
+      nlohmann-json3-dev)
   foreach(package IN LISTS packages)
     file(REAL_PATH /usr/share/doc/${package}/copyright notice)
     install(FILES ${notice} RENAME ${package} DESTINATION ${destination} COMPONENT ${component}

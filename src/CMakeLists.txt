@@ -1,5 +1,6 @@
 include(${PROJECT_SOURCE_DIR}/cmake/StaticLLVM.cmake)
 find_package(fmt REQUIRED)
+find_package(hwy REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(TBB REQUIRED)
 
@@ -13,10 +14,13 @@ add_library(fusewise_objects OBJECT ${sources})
 target_include_directories(fusewise_objects
   PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(fusewise_objects PUBLIC
-  fmt::fmt nlohmann_json::nlohmann_json TBB::tbb fusewise_llvm ${CMAKE_DL_LIBS})
+  fmt::fmt hwy::hwy_contrib nlohmann_json::nlohmann_json TBB::tbb fusewise_llvm ${CMAKE_DL_LIBS})
 target_precompile_headers(fusewise_objects PRIVATE
   <algorithm> <atomic> <complex> <fmt/format.h> <fmt/ranges.h> <functional> <map> <memory>
   <memory_resource> <mutex> <numeric> <optional> <set> <span> <unordered_map> <variant> <vector>)
+# A sort's inner loops are not generated, so they are vectorised whatever the type of build.
+set_source_files_properties(cpu/sort/sort_schedule.cpp PROPERTIES
+  COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 set_target_properties(fusewise_objects PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 

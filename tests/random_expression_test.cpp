@@ -24,6 +24,9 @@ INSTANTIATE_TEST_SUITE_P(Large, RandomExpressions,
 INSTANTIATE_TEST_SUITE_P(Reducing, RandomExpressions,
                          testing::ValuesIn(trials(reduction_families(), {cpu(), cuda(0)}, 4)),
                          trial_name);
+INSTANTIATE_TEST_SUITE_P(Sorting, RandomExpressions,
+                         testing::ValuesIn(trials(sort_families(), {cpu(), cuda(0)}, 4)),
+                         trial_name);
 
 }  // namespace
 }  // namespace fusewise::oracle

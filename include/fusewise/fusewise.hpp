@@ -25,5 +25,6 @@
 #include <fusewise/safetensors.hpp>
 #include <fusewise/scaled.hpp>
 #include <fusewise/scans.hpp>
+#include <fusewise/sorting.hpp>
 #include <fusewise/tensor.hpp>
 #include <fusewise/views.hpp>

@@ -30,6 +30,7 @@ void bind_views(nb::module_& module, ExprClass& exprs, TensorClass& tensors);
 void bind_manipulation(nb::module_& module);
 void bind_indexing(nb::module_& module);
 void bind_fills(nb::module_& module);
+void bind_sorting(nb::module_& module);
 void bind_eval(nb::module_& module);
 void bind_prepare(nb::module_& module);
 void bind_fuse(nb::module_& module);

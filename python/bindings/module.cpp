@@ -55,6 +55,7 @@ void bind(nb::module_& module) {
   bind_manipulation(module);
   bind_indexing(module);
   bind_fills(module);
+  bind_sorting(module);
   bind_eval(module);
   bind_prepare(module);
   bind_fuse(module);

@@ -18,7 +18,12 @@ void count_bytes(const exec::Launch::Part& part, KernelReport& report) {
   const auto count = [&](const kernel::Operand& operand, std::int64_t bytes) {
     (operand.is_written() ? report.bytes_written : report.bytes_read) += bytes;
   };
-  for (const kernel::Operand& operand : loop.operands) count(operand, loop.bytes_of(operand));
+  const std::optional<kernel::Sort>& sort = part.kernel->sort;
+  for (std::size_t i = 0; const kernel::Operand& operand : loop.operands) {
+    const std::int64_t bytes = loop.bytes_of(operand);
+    const bool is_cut = sort && i++ < sort->epilogue_operands && operand.strides.back() != 0;
+    count(operand, is_cut ? bytes / loop.extents.back() * sort->count : bytes);
+  }
   for (const kernel::IndexedOperand& indexed : part.kernel->indexed) {
     const std::int64_t reached = std::min(loop.size(), element_count(indexed.shape));
     count(indexed.memory, ceil_divide(reached * indexed.memory.bits, 8));

@@ -6,6 +6,7 @@
 #include "cpu/reduce/row_schedule.hpp"
 #include "cpu/runtime/target.hpp"
 #include "cpu/scan/schedules.hpp"
+#include "cpu/sort/sort_schedule.hpp"
 
 namespace fusewise::host {
 namespace {
@@ -47,6 +48,8 @@ class CpuBackend final : public kernel::Backend {
         return std::make_unique<ProductSchedule>(std::move(loop), nest.product());
       case kernel::Region::Kind::attend:
         return std::make_unique<AttentionSchedule>(std::move(loop), nest.attention());
+      case kernel::Region::Kind::sort:
+        return schedule_sort(std::move(loop), nest.sort());
     }
     __builtin_unreachable();
   }

@@ -86,6 +86,8 @@ class CudaBackend final : public kernel::Backend {
       case kernel::Region::Kind::attend:
         return schedule_attention(std::move(loop), nest.attention(), chip_,
                                   multiplier_for(nest.attention()));
+      case kernel::Region::Kind::sort:
+        fail<ValueError>("cuda: there is no kernel for a sort.");
     }
     __builtin_unreachable();
   }

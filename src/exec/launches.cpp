@@ -71,6 +71,7 @@ Key Launch::key() const {
   key.add(ports_.copies, nesting_.nest().kind());
   if (kernel_.product) kernel_.product->add_to(key);
   if (kernel_.attention) kernel_.attention->add_to(key);
+  if (kernel_.sort) kernel_.sort->add_to(key);
   for (const PortMap::Entry entry : ports_.entries) key.add(entry);
   const Loop& loop = schedule_->loop();
   for (const Operand& operand : loop.operands) {

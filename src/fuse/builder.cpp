@@ -33,6 +33,7 @@ Builder::Builder(const Partition& planned)
   for (const Partition::Contraction& contraction : partition.contractions)
     build_contraction(*this, contraction);
   for (const Partition::AttentionPlan& plan : partition.attentions) build_attention(*this, plan);
+  for (const Partition::SortPlan& plan : partition.sorts) build_sort(*this, plan);
   if (obstacles.empty()) finish_loops();
 }
 
@@ -270,7 +271,7 @@ void Builder::finish_loops() {
   find_slow_loops(*this);
   if (sequence.kernels.size() == 1) return;
   std::erase_if(sequence.kernels, [&](const Kernel& kernel) {
-    return partition.groups[&kernel - sequence.kernels.data()].prologue_of.has_value();
+    return partition.groups[&kernel - sequence.kernels.data()].is_absorbed();
   });
   std::ranges::stable_sort(sequence.kernels, {}, [](const Kernel& kernel) {
     return std::tuple(-kernel.level, kernel.loop.scatters, kernel.turn);

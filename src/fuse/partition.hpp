@@ -45,6 +45,8 @@ struct Group {
   int scans_left = 0;
   /// Whether its rows are mostly padding, which its kernel skips.
   bool is_ragged = false;
+  /// Whether it computes the keys of a sort. It too becomes part of another group's kernel.
+  bool feeds_sort = false;
   int cost = 0;
   int operands = 0;
   int scalars = 0;
@@ -53,6 +55,7 @@ struct Group {
   Handle next = none;
 
   bool has_rows() const { return !axes.empty(); }
+  bool is_absorbed() const { return prologue_of || feeds_sort; }
   bool is_over_scores() const { return attention_part && kernel::is_over_scores(*attention_part); }
 };
 
@@ -78,6 +81,8 @@ struct Use {
   Handle source = none;
   /// If the node is a check, whether an earlier kernel makes it.
   bool is_checked_already = false;
+  /// If the node has several results, whether the group needs any but the first.
+  bool reads_later_results = false;
 };
 
 /// Part of a buffer or of a temporary.
@@ -166,6 +171,16 @@ class Partition {
     std::vector<Input> parts = {};
   };
 
+  struct SortPlan {
+    Handle vertex;
+    Handle epilogue;
+    bool needs_values;
+    Handle prologue;
+    /// The prologue's uses of the sort's inputs.
+    Handle keys = none;
+    Handle values = none;
+  };
+
   /// Of a second result, which its own vertex stands for, at `level` or sooner.
   struct SideWrite {
     Handle vertex;
@@ -214,6 +229,7 @@ class Partition {
   std::vector<Temporary> temporaries;
   std::vector<Contraction> contractions;
   std::vector<AttentionPlan> attentions;
+  std::vector<SortPlan> sorts;
   std::vector<Place> sources;
   std::vector<Scatter> scatters;
 

@@ -60,6 +60,7 @@ const Rules& rules_for(const Node::Reduce&);
 const Rules& rules_for(const Node::PartialSums&);
 const Rules& rules_for(const Node::ReduceRuns&);
 const Rules& rules_for(const Node::Scan&);
+const Rules& rules_for(const Node::Sort&);
 const Rules& rules_for(const Node::Result&);
 const Rules& rules_for(const Node::Gather&);
 const Rules& rules_for(const Node::Scatter&);
@@ -86,5 +87,6 @@ inline Layout k_last(const Layout& layout, Side side) {
 void build_scatter(Builder& builder, const Partition::Scatter& scatter);
 void build_contraction(Builder& builder, const Partition::Contraction& contraction);
 void build_attention(Builder& builder, const Partition::AttentionPlan& plan);
+void build_sort(Builder& builder, const Partition::SortPlan& plan);
 
 }  // namespace fusewise::fuse

@@ -139,7 +139,7 @@ void find_slow_loops(Builder& builder) {
   const Backend& backend = builder.partition.dag.request.backend;
   std::vector<Handle> transposing, stencils, refused;
   for (Handle group = 0; group < std::ssize(builder.sequence.kernels); ++group) {
-    if (builder.partition.groups[group].prologue_of) continue;
+    if (builder.partition.groups[group].is_absorbed()) continue;
     const Kernel& kernel = builder.sequence.kernels[group];
     const bool is_large = kernel.loop.size() >= backend.kernel_cost() / 64;
     const bool reuses = kernel.loop.size() >= backend.kernel_cost() / 16 &&

@@ -67,6 +67,7 @@ Label label_of(const Node& node) {
             return Label{"scan",
                          fmt::format("{} {}", ops::to_string(its.reducer), along(its.axis))};
           },
+          [&](const Node::Sort& its) { return Label{"sort", along(its.axis)}; },
           [](const Node::Result& its) { return Label{"result", std::to_string(its.position)}; },
           [&](const Node::Gather& its) { return Label{"take", along(its.axis)}; },
           [&](const Node::Scatter& its) { return Label{"scatter", along(its.axis)}; },
@@ -142,6 +143,10 @@ void add_attributes(const Node& node, Key& key) {
                  [&](const OneOf<Node::ReduceRuns, Node::Scan> auto& its) {
                    const auto [reducer, axis] = its;
                    key.add(reducer, axis);
+                 },
+                 [&](const Node::Sort& its) {
+                   const auto [axis, key_bits, order] = its;
+                   key.add(axis, key_bits, order.options());
                  },
                  [&](const Node::Result& its) {
                    const auto [position] = its;

@@ -12,6 +12,7 @@
 #include "graph/input.hpp"
 #include "graph/score_formula.hpp"
 #include "ops/reducers.hpp"
+#include "ops/sort_keys.hpp"
 
 namespace fusewise {
 
@@ -107,6 +108,16 @@ struct detail::Node {
     std::size_t axis;
   };
 
+  /// A stable sort of its first input, whose unsigned keys have no bit above `key_bits`. The node's
+  /// shape says how many it keeps. Its results, which only `Result` reads, are the keys and what
+  /// they carry: the elements of an unsigned second input, or else their positions as uint32.
+  struct Sort {
+    std::size_t axis;
+    int key_bits;
+    /// What the keys stand for.
+    ops::Order order;
+  };
+
   struct Result {
     std::size_t position;
   };
@@ -146,7 +157,7 @@ struct detail::Node {
   using Kind =
       std::variant<TensorInput, Scalar, Parameter, Index, Compute, AffineView, MaskedView, Reshape,
                    Bitcast, Concat, Matmul, Attention, AttentionLse, Reduce, PartialSums,
-                   ReduceRuns, Scan, Result, Gather, Scatter, LastWriter, Composite>;
+                   ReduceRuns, Scan, Sort, Result, Gather, Scatter, LastWriter, Composite>;
 
   struct Flags {
     /// It takes the dtype of the tensor it meets.

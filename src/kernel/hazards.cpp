@@ -23,7 +23,8 @@ Hazards::Hazards(const Sequence& sequence, std::span<const Buffer> buffers)
                     operand.origin};
       if (operand.is_written()) writes.emplace_back(&operand, accesses_.size());
       for (const auto& [store, position] : writes) {
-        if (moves_in_step(kernel.loop, operand, *store)) access.in_step.push_back(position);
+        if (moves_in_step(kernel.loop, operand, *store) && !kernel.feeds_sort(operand))
+          access.in_step.push_back(position);
       }
       (operand.is_written() ? accesses_ : reads).push_back(std::move(access));
     };

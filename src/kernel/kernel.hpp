@@ -6,6 +6,7 @@
 
 #include "kernel/attention.hpp"
 #include "kernel/formula.hpp"
+#include "kernel/sort.hpp"
 
 namespace fusewise::kernel {
 
@@ -85,18 +86,24 @@ struct Kernel {
   std::optional<Product> product = {};
   /// The same, as attention.hpp describes.
   std::optional<Attention> attention = {};
+  /// The same, as sort.hpp describes.
+  std::optional<Sort> sort = {};
   std::vector<IndexedOperand> indexed = {};
   /// The scalar that holds the address to report faults to, if it checks anything.
   std::optional<Formula::TermId> fault_term = {};
 
   /// Whether each axis and operand of its loop has a role, so that none may move or merge.
-  bool has_fixed_loop() const { return product || attention; }
+  bool has_fixed_loop() const { return product || attention || sort; }
+  bool feeds_sort(const Operand& operand) const {
+    return sort && &operand >= loop.operands.data() + sort->epilogue_operands;
+  }
   Footprint footprint_of(const Operand& operand) const {
     Footprint footprint = loop.footprint_of(operand);
     if (attention) {
       footprint.shape.back() =
           ceil_divide(attention->features_of(&operand - loop.operands.data()), operand.repeat);
     }
+    if (sort && !feeds_sort(operand)) footprint.shape.back() = sort->count;
     return footprint;
   }
 };

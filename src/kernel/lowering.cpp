@@ -3,6 +3,7 @@
 #include "ir/builder.hpp"
 #include "kernel/attention_programs.hpp"
 #include "kernel/nesting.hpp"
+#include "kernel/sort_programs.hpp"
 #include "kernel/tracer.hpp"
 #include "ops/encoding.hpp"
 
@@ -255,6 +256,7 @@ std::vector<ir::Program> Nesting::lower(const PortMap& ports, ir::Natives native
                                         Keeping keeping) const {
   if (nest_.kind() == Region::Kind::attend)
     return lower_attention(formula_, nest_.attention(), ports, natives);
+  if (nest_.kind() == Region::Kind::sort) return lower_sort(formula_, nest_.sort(), ports, natives);
   const Lowering usual(*this, usual_, ports, natives, keeping);
   if (nest_.kind() == Region::Kind::map) return {usual.only_program()};
   if (nest_.kind() == Region::Kind::contract) return usual.product_programs();

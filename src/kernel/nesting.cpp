@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "kernel/attention_programs.hpp"
+#include "kernel/sort_programs.hpp"
 #include "ops/casts.hpp"
 #include "ops/indexing.hpp"
 
@@ -37,6 +38,7 @@ Nesting::Nesting(const Kernel& kernel, const Loop& loop, const PortMap& ports, i
     nest_.regions.push_back({.kind = Region::Kind::contract, .product = kernel.product});
   if (kernel.attention)
     nest_.regions.push_back({.kind = Region::Kind::attend, .attention = kernel.attention});
+  if (kernel.sort) nest_.regions.push_back({.kind = Region::Kind::sort, .sort = kernel.sort});
   if (loop.reduced) add_passes(loop, ports);
 }
 
@@ -275,6 +277,7 @@ std::string Nesting::to_string() const {
     }
   };
   if (nest_.kind() == Region::Kind::attend) return describe_attention(formula_, nest_.attention());
+  if (nest_.kind() == Region::Kind::sort) return describe_sort(formula_, nest_.sort());
   if (usual_.timings.empty()) {
     std::size_t factor_terms = 0;
     if (nest_.kind() == Region::Kind::contract) {

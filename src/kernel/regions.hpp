@@ -7,6 +7,7 @@
 //   sums by index  map { ragged { } }
 //   matmul         map { contract { } }
 //   attention      map { attend { } }
+//   sort           map { sort { } }
 //
 // A reduce or an inner map is one pass over a row, which lies along the loop's reduced axis. It has
 // three programs:
@@ -44,11 +45,12 @@
 #include "ir/program.hpp"
 #include "kernel/attention.hpp"
 #include "kernel/product.hpp"
+#include "kernel/sort.hpp"
 
 namespace fusewise::kernel {
 
 struct Region {
-  enum class Kind : std::uint8_t { map, reduce, scan, ragged, contract, attend };
+  enum class Kind : std::uint8_t { map, reduce, scan, ragged, contract, attend, sort };
 
   Kind kind = Kind::map;
   /// Of a pass, among the slots.
@@ -60,6 +62,8 @@ struct Region {
   std::optional<Product> product = {};
   /// Of an attend. It lists its own programs.
   std::optional<Attention> attention = {};
+  /// Of a sort, which does so too.
+  std::optional<Sort> sort = {};
 };
 
 struct Fallback {
@@ -100,6 +104,7 @@ struct Nest {
   }
   const Product& product() const { return regions[0].product.value(); }
   const Attention& attention() const { return regions[0].attention.value(); }
+  const Sort& sort() const { return regions[0].sort.value(); }
 
   std::size_t usual_count() const { return fallback ? fallback->first_pass : regions.size(); }
   std::size_t port_of(std::size_t slot) const { return operand_ports + slot; }

@@ -119,6 +119,19 @@ const std::vector<Family>& reduction_families() {
   };
   return table;
 }
+
+const std::vector<Family>& sort_families() {
+  static const std::vector<Family> table = {
+    {.name = "sorted_rows", .shape = line, .dtypes = {float32, float32, bfloat16, float64, int32, uint8},
+     .depth = 2, .padded = 20, .misaligned = 20, .broadcast = 25, .sorted = 60, .overlapping = 30},
+    {.name = "sorted_layouts", .shape = rows, .depth = 2, .permuted = 50, .padded = 30, .misaligned = 30,
+     .stepped = 25, .broadcast = 25, .sorted = 60, .overlapping = 20, .interleaved = 20},
+    {.name = "sorted_everything", .shape = small, .depth = 3, .permuted = 30, .padded = 20,
+     .misaligned = 20, .stepped = 15, .broadcast = 30, .viewed = 25, .joined = 10, .reduced = 15,
+     .sorted = 45, .overlapping = 30, .interleaved = 20},
+  };
+  return table;
+}
 // clang-format on
 
 Placement random_placement(Dice& dice, const Family& family, DType dtype, const Shape& shape) {

@@ -29,6 +29,7 @@ struct Family {
   int reduced = 0;
   /// A scan, or a put that reduces.
   int accumulated = 0;
+  int sorted = 0;
 
   // Of each output:
   int overlapping = 0;
@@ -41,6 +42,8 @@ const std::vector<Family>& families();
 const std::vector<Family>& large_families();
 
 const std::vector<Family>& reduction_families();
+
+const std::vector<Family>& sort_families();
 
 /// A layout of `family` in a buffer of its own, which is still empty. It does not overlap itself.
 Placement random_placement(Dice& dice, const Family& family, DType dtype, const Shape& shape);

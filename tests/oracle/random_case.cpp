@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "oracle/reductions.hpp"
+#include "oracle/sorts.hpp"
 
 namespace fusewise::oracle {
 namespace {
@@ -54,6 +55,8 @@ class Generator {
       if (Term shared = earlier_term(shape)) return shared;
     }
     const bool can_rearrange = depth > 0 && count(shape) > 0 && count(shape) < 20000;
+    if (family_.sorted > 0 && can_rearrange && !shape.empty() && dice_.percent(family_.sorted))
+      return sorted(shape, depth - 1);
     if (can_rearrange && dice_.percent(family_.viewed)) return remember(view(shape, depth - 1));
     if (can_rearrange && !shape.empty() && dice_.percent(family_.joined))
       return remember(join(shape, depth - 1));
@@ -270,6 +273,18 @@ class Generator {
     }
     const bool value = dice_.percent(50);
     return pad(term(shape, depth), before, after, value);
+  }
+
+  /// One result of a sort or a selection. Later terms may use the other.
+  Term sorted(const Shape& shape, int depth) {
+    const std::size_t axis = dice_.percent(50) ? shape.size() - 1 : dice_.below(shape.size());
+    Shape source = shape;
+    if (dice_.percent(40)) source[axis] += dice_.between(1, shape[axis] * 40'000 / count(shape));
+    Term x = term(source, depth);
+    if (kind_of(x->dtype) == Kind::complex) x = as(x, int8);
+    const auto [values, indices] = sort(x, axis, dice_.percent(50), shape[axis]);
+    remember(values), remember(indices);
+    return dice_.percent(50) ? values : indices;
   }
 
   Term reducing_result(const Shape& shape) {

@@ -94,6 +94,12 @@ class PartialSumsRules final : public PiecewiseRules {
 };
 
 class ResultRules final : public Rules {
+  void expand(Partition& partition, Handle vertex, Handle use) const override {
+    Rules::expand(partition, vertex, use);
+    if (partition.dag.node(vertex).as<Node::Result>()->position > 0)
+      partition.uses[partition.uses[use].inputs[0]].reads_later_results = true;
+  }
+
   TermId build(Builder& builder, Handle vertex, const Use& use) const override {
     const Node& node = builder.partition.dag.node(vertex);
     return builder.input_of(use, vertex, 0, node.dtype) + node.as<Node::Result>()->position;

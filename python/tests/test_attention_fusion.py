@@ -157,3 +157,12 @@ def test_scratch_grows_with_the_length_and_not_its_square(device, variant):
     operand_bytes = 3 * 2 * 2**17 * 64 * 2
     assert scratch_bytes(2**17) <= 2 * operand_bytes
     assert scratch_bytes(2**20) <= 8 * scratch_bytes(2**17) + 2**20
+
+
+def test_a_formula_of_the_queries_also_reaches_a_later_kernel(device):
+    array = np.random.default_rng(0).standard_normal((2, 4, 64), dtype=np.float32)
+    x = fw.asarray(array, device=device)
+    q = fw.tanh(x)
+    attended = fw.attention(q, x, x)
+    _, later = fw.eval((fw.flip(attended, 1) + fw.flip(attended, 2), q + 1))
+    np.testing.assert_allclose(host(later), np.tanh(array) + 1, atol=1e-6)

@@ -122,6 +122,9 @@ Handle find_producer(const Partition& partition, Handle vertex) {
   }
   if (producer == none) return none;
   const Use& use = partition.uses[producer];
+  // These become parts of other kernels, which may run them at some positions only.
+  if (const Group& group = partition.groups[use.group]; group.feeds_sort || group.attention_part)
+    return none;
   const bool reads_all = use.map == none || use.access == RowAccess::own_element;
   return reads_all && rules_of(partition.dag.node(vertex)).fits(partition, vertex, use) ? producer
                                                                                         : none;

@@ -77,7 +77,7 @@ def test_a_prologue_and_an_epilogue_share_the_kernel():
     assert kernels(values * 2.5, indices.astype(fw.int32)) == 1
     assert kernels(fw.sort(x, 0), fw.argsort(x, 0)) == 1
     assert kernels(fw.take_along_axis(x, fw.argsort(fw.abs(x)))) == 1
-    assert kernels(fw.softmax(values), indices) == 3
+    assert kernels(fw.softmax(values), indices) == 2
     report = fw.explain((values, indices)).kernels[0]
     assert (report.bytes_read, report.bytes_written) == (513 * 256 * 4, 512 * 8 * 12)
 

@@ -37,6 +37,8 @@ struct Sort {
   /// Of the value's port: 32 or 64.
   int value_bits = 32;
   std::size_t epilogue_operands = 0;
+  /// Its share of the loop's cost.
+  int prologue_cost = 0;
   /// Among the formula's terms. Those of the prologue come last.
   std::uint16_t first_prologue_term = 0;
   std::uint16_t key_term = 0;

@@ -113,7 +113,8 @@ void build_sort(Builder& builder, const Partition::SortPlan& plan) {
   for (Operand& operand : std::span(kernel.loop.operands).first(sort.epilogue_operands))
     clear_idle_strides(operand, node.shape);
   kernel.loop.extents = node.inputs[0].shape();
-  kernel.loop.cost += builder.partition.groups[plan.prologue].cost;
+  sort.prologue_cost = builder.partition.groups[plan.prologue].cost;
+  kernel.loop.cost += sort.prologue_cost;
   arrange_axes(kernel.loop, sort, axis);
 }
 

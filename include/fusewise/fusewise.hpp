@@ -25,6 +25,7 @@
 #include <fusewise/safetensors.hpp>
 #include <fusewise/scaled.hpp>
 #include <fusewise/scans.hpp>
+#include <fusewise/sets.hpp>
 #include <fusewise/sorting.hpp>
 #include <fusewise/tensor.hpp>
 #include <fusewise/views.hpp>

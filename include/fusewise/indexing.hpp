@@ -2,6 +2,7 @@
 
 #include <fusewise/expr.hpp>
 #include <optional>
+#include <vector>
 
 namespace fusewise {
 
@@ -43,5 +44,18 @@ FUSEWISE_API Expr put(const Expr& x, const Expr& indices, const Expr& values,
 /// The same for `take_along_axis`. Outside `axis`, `indices` broadcasts to `x`.
 FUSEWISE_API Expr put_along_axis(const Expr& x, const Expr& indices, const Expr& values,
                                  std::int64_t axis = -1, PutOptions options = {});
+
+/// NumPy's `x[:, i, j]`, with `axis` slices before the indices. Each integer index takes one axis,
+/// and a mask of bool as many as it has. They broadcast together, and their shape replaces those
+/// axes. A mask stands for its `nonzero`, so it is evaluated at once.
+FUSEWISE_API Expr take_at(const Expr& x, const std::vector<Expr>& indices, std::int64_t axis = 0);
+/// `x` with `values` in the places that `take_at` would read. With one mask, and values that do not
+/// vary along it, this is a `where` and evaluates nothing.
+FUSEWISE_API Expr put_at(const Expr& x, const std::vector<Expr>& indices, const Expr& values,
+                         std::int64_t axis = 0);
+
+/// For each axis, the int64 indices of the nonzero elements, in row-major order. Their number
+/// depends on the data, so it evaluates at once, and throws inside a traced function.
+FUSEWISE_API std::vector<Tensor> nonzero(const Expr& x);
 
 }  // namespace fusewise

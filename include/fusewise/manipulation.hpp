@@ -37,6 +37,11 @@ FUSEWISE_API Expr tile(const Expr& x, const Dims& repetitions);
 FUSEWISE_API Expr repeat(const Expr& x, std::int64_t repeats,
                          std::optional<std::int64_t> axis = {});
 
+/// The same with a count for each slice. The shape then depends on the data, so it evaluates at
+/// once, and throws inside a traced function.
+FUSEWISE_API Tensor repeat(const Expr& x, const Expr& repeats,
+                           std::optional<std::int64_t> axis = {});
+
 struct DiffOptions {
   /// How many times to take differences.
   std::int64_t n = 1;

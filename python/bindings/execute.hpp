@@ -47,9 +47,10 @@ inline Device device_of(std::span<const Expr> exprs, std::span<const Tensor> out
 /// given memory if it can have any.
 Tensor evaluated(const ExprObject& object, bool shares = false);
 
-/// Assigns `value` to `target`. If `operand`, which `value` was made of, is a temporary, then
-/// nothing needs its old value.
-void assign(detail::Variable& target, const Expr& value, nb::handle operand);
+/// Assigns `value` to `target`. It was made of `operand` and of the items of `key`. Nothing needs
+/// the old values of those that are temporaries.
+void assign(detail::Variable& target, const Expr& value, nb::handle operand,
+            nb::handle key = nb::none());
 
 /// For the stub, of `__iadd__` given "add".
 inline std::string in_place_signature(const std::string& name) {

@@ -1,5 +1,7 @@
 // In-place operators and assignments.
 
+#include <forward_list>
+
 #include "execute.hpp"
 
 namespace fusewise::python {
@@ -18,8 +20,7 @@ bool is_temporary(nb::handle object) {
 /// It gets them back, since a tuple of arguments can look like the stack.
 class Emptied {
  public:
-  explicit Emptied(nb::handle operand)
-      : object_(is_temporary(operand) ? instance<ExprObject>(operand) : nullptr) {
+  explicit Emptied(nb::handle temporary) : object_(instance<ExprObject>(temporary)) {
     if (object_ && object_->variable.memory()) object_ = nullptr;
     if (!object_) return;
     node_ = held_.emplace(object_->variable.value()).internals();
@@ -40,8 +41,16 @@ class Emptied {
 
 }  // namespace
 
-void assign(detail::Variable& target, const Expr& value, nb::handle operand) {
-  const Emptied emptied(operand);
+void assign(detail::Variable& target, const Expr& value, nb::handle operand, nb::handle key) {
+  const Emptied emptied(is_temporary(operand) ? operand : nb::none());
+  std::forward_list<Emptied> indices;
+  if (is_temporary(key) && PyTuple_Check(key.ptr())) {
+    for (const nb::handle item : nb::borrow<nb::tuple>(key)) {
+      if (Py_REFCNT(item.ptr()) == 1 && instance<ExprObject>(item)) indices.emplace_front(item);
+    }
+  } else if (is_temporary(key) && instance<ExprObject>(key)) {
+    indices.emplace_front(key);
+  }
   if (const std::optional<Tensor> memory = target.memory()) {
     detail::follow_lender(*memory);
     return execute(memory->device(), {}, [&] { detail::Variable(*memory).assign(value); });

@@ -1,6 +1,6 @@
 // Indexed reads and writes.
 
-#include "bindings.hpp"
+#include "execute.hpp"
 
 namespace fusewise::python {
 namespace {
@@ -94,6 +94,22 @@ void bind_indexing(nb::module_& module) {
              "axis"_a = -1, "mode"_a = PutMode::raise,
              "`x`, with `values` in the places that `take_along_axis` would read.\n\n"
              "Outside `axis`, `indices` broadcasts to `x`. The rules are those of `put`.");
+  module.def(
+      "take_at",
+      [](const Expr& x, const std::vector<Expr>& indices, std::int64_t axis) {
+        return execute(x.device().value_or(device_of(indices)), {},
+                       [&] { return take_at(x, indices, axis); });
+      },
+      "x"_a, "indices"_a, "axis"_a = 0,
+      "`x[:, i, j]`, with `axis` slices before the arrays and masks in `indices`.");
+  module.def(
+      "put_at",
+      [](const Expr& x, const std::vector<Expr>& indices, const Expr& values, std::int64_t axis) {
+        return execute(x.device().value_or(device_of(indices)), {},
+                       [&] { return put_at(x, indices, values, axis); });
+      },
+      "x"_a, "indices"_a, "values"_a, "axis"_a = 0,
+      "`x`, with `values` in the places that `take_at` would read. It changes nothing by itself.");
 }
 
 }  // namespace fusewise::python

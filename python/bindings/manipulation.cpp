@@ -1,7 +1,7 @@
 // Functions that are written over views and joins. Those that are views themselves are in
 // views.cpp.
 
-#include "bindings.hpp"
+#include "execute.hpp"
 
 namespace fusewise::python {
 
@@ -24,10 +24,20 @@ void bind_manipulation(nb::module_& module) {
       "Each vector, repeated along an axis for each of the others.\n\n"
       "With 'xy' the first two axes are swapped, so that the first vector runs along a row.");
   module.def("tile", &tile, "x"_a, "repetitions"_a, "Repeats all of `x` along each axis.");
-  module.def("repeat",
-             nb::overload_cast<const Expr&, std::int64_t, std::optional<std::int64_t>>(&repeat),
-             "x"_a, "repeats"_a.noconvert(), "axis"_a = nb::none(),
-             "Repeats each slice along `axis`. Without an axis, `x` is flattened.");
+  module.def(
+      "repeat",
+      [](const Expr& x, Operand repeats, std::optional<std::int64_t> axis) -> Typed<Expr> {
+        const nb::handle given = repeats.object;
+        if (Converter<Scalar>::accepts(given) && PyIndex_Check(given.ptr()))
+          return nb::cast(repeat(x, load<Dims>(given)[0], axis));
+        const std::array operands{x, load<Expr>(given)};
+        return nb::cast(
+            execute(device_of(operands), {}, [&] { return repeat(x, operands[1], axis); }));
+      },
+      "x"_a, "repeats"_a, "axis"_a = nb::none(),
+      "Repeats each slice along `axis`. Without an axis, `x` is flattened.\n\n"
+      "Given an array with a count for each slice, it evaluates at once, and raises inside a fused "
+      "function.");
   module.def(
       "diff",
       [](const Expr& x, std::int64_t axis, std::int64_t n, const std::optional<Expr>& prepend,

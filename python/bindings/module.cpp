@@ -52,8 +52,10 @@ void bind(nb::module_& module) {
   bind_scans(module);
   bind_compare(module);
   bind_views(module, exprs, tensors);
+  bind_subscripts(exprs);
   bind_manipulation(module);
   bind_indexing(module);
+  bind_sets(module);
   bind_fills(module);
   bind_sorting(module);
   bind_eval(module);

@@ -68,7 +68,17 @@ void bind_dtypes(nb::module_& module) {
   nb::class_<Boxed<DType>>(module, "DType", "The type of a tensor's elements.")
       .def_prop_ro("name", [](Self self) { return to_string(self.value); })
       .def_prop_ro("bit_width", [](Self self) { return bit_width(self.value); })
+      .def_prop_ro(
+          "itemsize", [](Self self) { return (bit_width(self.value) + 7) / 8; },
+          "The bytes of an element, rounded up.")
       .def_prop_ro("kind", [](Self self) { return kind_of(self.value); })
+      .def_prop_ro(
+          "__numpy_dtype__",
+          [](Self self) {
+            static constinit Imported numpy_dtype("fusewise._numpy", "numpy_dtype");
+            return numpy_dtype(self.value);
+          },
+          "From NumPy 2.4 on, `numpy.dtype` reads this.")
       .def("__str__", [](Self self) { return to_string(self.value); })
       .def("__repr__", [](Self self) { return "fusewise." + std::string(to_string(self.value)); })
       .def("__hash__", [](Self self) { return static_cast<int>(self.value); })

@@ -1,4 +1,4 @@
-// Indexing, views and joins.
+// Views and joins.
 
 #include <nanobind/stl/pair.h>
 
@@ -8,85 +8,6 @@
 
 namespace fusewise::python {
 namespace {
-
-Slice load_slice(nb::handle object) {
-  // An absent bound comes back as the extreme that clamps to the same end.
-  Py_ssize_t start = 0;
-  Py_ssize_t stop = 0;
-  Py_ssize_t step = 0;
-  if (PySlice_Unpack(object.ptr(), &start, &stop, &step) != 0) throw nb::python_error();
-  return {start, stop, step};
-}
-
-std::int64_t load_position(nb::handle object, const Shape& shape, std::size_t axis) {
-  const bool has_axes =
-      (is_array(object) || instance<ExprObject>(object)) && nb::cast<int>(object.attr("ndim")) != 0;
-  if (PyBool_Check(object.ptr()) || !PyIndex_Check(object.ptr()) || has_axes) {
-    throw IndexError(std::string("index: only integers, slices, None and ... are indices, not ") +
-                     nb::inst_name(object).c_str() + ". To choose by a mask, use `where`.");
-  }
-  const Py_ssize_t position = PyNumber_AsSsize_t(object.ptr(), PyExc_IndexError);
-  if (position == -1 && PyErr_Occurred()) throw nb::python_error();
-  if (position < -shape[axis] || position >= shape[axis]) {
-    throw IndexError("index: " + std::to_string(position) + " is out of range for axis " +
-                     std::to_string(axis) + " of shape " + to_string(shape) + ".");
-  }
-  return position;
-}
-
-/// NumPy's basic indexing.
-template <class T>
-T subscript(const T& whole, nb::handle key) {
-  T x = whole;
-  const nb::tuple items =
-      PyTuple_Check(key.ptr()) ? nb::borrow<nb::tuple>(key) : nb::make_tuple(key);
-  std::size_t indexed_axes = 0;
-  std::size_t ellipses = 0;
-  for (const nb::handle item : items) {
-    if (!item.is_none()) ++(item.is(Py_Ellipsis) ? ellipses : indexed_axes);
-  }
-  if (ellipses > 1) throw IndexError("index: there can be only one `...`.");
-  if (indexed_axes > x.ndim()) {
-    throw IndexError("index: " + std::to_string(indexed_axes) + " indices are too many for shape " +
-                     to_string(x.shape()) + ".");
-  }
-  const auto skipped_axes = static_cast<std::int64_t>(x.ndim() - indexed_axes);
-
-  const Shape& shape = whole.shape();
-  std::int64_t axis = 0;
-  for (const nb::handle item : items) {
-    if (item.is(Py_Ellipsis)) {
-      axis += skipped_axes;
-    } else if (item.is_none()) {
-      x = expand_dims(x, axis++);
-    } else if (PySlice_Check(item.ptr())) {
-      x = slice(x, axis++, load_slice(item));
-    } else {
-      const std::size_t original_axis = shape.size() - (x.ndim() - axis);
-      x = select(x, axis, load_position(item, shape, original_axis));
-    }
-  }
-  return x;
-}
-
-bool has_ellipsis(nb::handle key) {
-  if (!PyTuple_Check(key.ptr())) return key.is(Py_Ellipsis);
-  for (const nb::handle item : key) {
-    if (item.is(Py_Ellipsis)) return true;
-  }
-  return false;
-}
-
-void assign_item(ExprObject& self, nb::handle key, Operand operand) {
-  detail::Variable& whole = self.variable;
-  detail::Variable target = whole.tensor()
-                                ? detail::Variable(subscript(*whole.tensor(), key))
-                                : whole.view([&](const Expr& x) { return subscript(x, key); });
-  Expr value = load<Expr>(operand.object);
-  // As in NumPy, the value may have extra leading axes of extent 1.
-  while (value.ndim() > target.shape().size() && value.shape()[0] == 1) value = squeeze(value, {0});
-  assign(target, value, operand.object);
-}
 
 Tensor view(const Tensor& x, const auto& make_view) { return make_view(x); }
 
@@ -200,15 +121,6 @@ void bind_views_of(nb::module_& module, Class& type) {
   module.def("main_diagonal", viewing(&main_diagonal<Result>), "x"_a,
              doc("A view of the elements whose indices are all equal."));
 
-  const auto index = [view_of = viewing(&subscript<Result>)](
-                         nb::pointer_and_handle<ExprObject> self, nb::handle key) {
-    nb::object part = nb::cast(view_of(load<T>(self.h), key));
-    const ExprObject& made = *instance<ExprObject>(part);
-    const bool is_copy =
-        made.variable.shape().empty() && Body::gives_scalars(*self.p) && !has_ellipsis(key);
-    return Typed<Result>(is_copy ? nb::cast(made.expr()) : std::move(part));
-  };
-  type.def("__getitem__", index, "key"_a.none());
   type.def_prop_ro("T", viewing(&reverse_axes<Result>), "With the axes in reverse order.");
   type.def_prop_ro("mT", viewing(&matrix_transpose<Result>), "With the last two axes swapped.");
   type.def("reshape", viewing(&reshaped_to_arguments<Result>),
@@ -251,7 +163,6 @@ void bind_joins(nb::module_& module) {
 void bind_views(nb::module_& module, ExprClass& exprs, TensorClass& tensors) {
   bind_views_of<Tensor, Tensor>(module, tensors);
   bind_views_of<Operand, Expr>(module, exprs);
-  exprs.def("__setitem__", &assign_item, "key"_a.none(), "value"_a);
   bind_joins(module);
 }
 

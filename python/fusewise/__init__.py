@@ -1,5 +1,6 @@
 """Write the formula; get one pass over memory and the same bits on every CPU and GPU."""
 
+import copyreg as _copyreg
 import math as _math
 
 from fusewise import _core, _libraries, _standard
@@ -10,6 +11,7 @@ from fusewise._creation import from_dlpack as from_dlpack
 from fusewise._fuse import Fused as Fused
 from fusewise._fuse import fuse as fuse
 from fusewise._standard import broadcast_arrays as broadcast_arrays
+from fusewise._standard import clip as clip  # type: ignore[assignment]
 from fusewise._standard import isdtype as isdtype
 from fusewise._standard import unstack as unstack
 from fusewise._streams import use_stream as use_stream
@@ -22,6 +24,9 @@ __array_namespace_info__ = _standard.NamespaceInfo
 bool = _core.bool_
 e, inf, nan, pi = _math.e, _math.inf, _math.nan, _math.pi
 newaxis = None
+
+# Compiled functions pickle by name, as Python's own do, so that they can be sent to workers.
+_copyreg.pickle(type(_core.exp), lambda function: function.__qualname__)
 
 # torch asks this before it runs an operator, which lets `torch_tensor += expr` write.
 _core.Expr.__torch_function__ = classmethod(_libraries.torch_function)  # type: ignore[attr-defined]

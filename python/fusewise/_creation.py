@@ -3,6 +3,7 @@
 from typing import Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fusewise import _core, _numpy
 from fusewise._core import DType, Expr, Tensor
@@ -73,10 +74,26 @@ def from_dlpack(x: Any, /, *, device: DeviceLike | None = None, copy: bool | Non
     return _finish(x, *_core._import(source, copy is not False), None, device, copy)
 
 
+def copy_index(index: object) -> NDArray[Any]:
+    """An item of a subscript as an array of its own, which a later shuffle cannot change."""
+    _numpy.check_items(index)
+    array = np.array(index)
+    if array.size == 0 and not isinstance(index, np.ndarray):
+        return array.astype(np.int64)  # NumPy makes floats of an empty list.
+    if array.dtype.kind not in "biu":
+        given = f"an array of {array.dtype}" if array.ndim else type(index).__name__
+        raise IndexError(
+            "index: only integers, slices, None, ... and arrays of integers or bool are indices, "
+            f"not {given}."
+        )
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
 def indices_from_list(indices: Any, device: DeviceLike | None, extent: int | None) -> Tensor:
     """For `take` and `put`. With an extent, an index outside it is an error."""
     # NumPy makes floats of an empty list.
-    array = np.asarray(indices, None if np.size(indices) else np.int64)
+    is_typed = isinstance(indices, np.ndarray) or np.size(indices)
+    array = np.asarray(indices, None if is_typed else np.int64)
     if extent is not None and array.dtype.kind in "iu":
         for index in array[(array < -extent) | (array >= extent)][:1]:
             raise IndexError(f"index {index} is out of range for an axis of extent {extent}.")

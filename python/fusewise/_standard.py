@@ -49,6 +49,14 @@ def isdtype(dtype: DTypeLike, kind: DType | str | tuple[DType | str, ...]) -> bo
     return answers[kind]
 
 
+# Tools that check for the standard need a signature that `inspect` can read.
+def clip(x: Operand, min: Operand | None = None, max: Operand | None = None) -> Expr:
+    return _core.clip(x, min, max)
+
+
+clip.__doc__ = _core.clip.__doc__
+
+
 def unstack(x: Operand, /, *, axis: int = 0) -> tuple[Expr, ...]:
     """Views of the slices of `x` along an axis, which they lack."""
     return tuple(_core.moveaxis(x, axis, 0))

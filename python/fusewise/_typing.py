@@ -1,11 +1,11 @@
-"""What the package's functions accept."""
+"""What the package's functions accept and return."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol, SupportsIndex, TypeAlias
+from typing import Any, NamedTuple, Protocol, SupportsIndex, TypeAlias
 
 import numpy as np
 
-from fusewise._core import Device, Expr
+from fusewise._core import Device, Expr, Tensor
 
 
 class Array(Protocol):
@@ -22,6 +22,23 @@ class Allocator(Protocol):
 
     def deallocate(self, address: int, size: int, stream: int, /) -> None:
         """Work on the block may still be queued on `stream`, and on no other."""
+
+
+class UniqueAll(NamedTuple):
+    values: Tensor
+    indices: Tensor
+    inverse_indices: Tensor
+    counts: Tensor
+
+
+class UniqueCounts(NamedTuple):
+    values: Tensor
+    counts: Tensor
+
+
+class UniqueInverse(NamedTuple):
+    values: Tensor
+    inverse_indices: Tensor
 
 
 Operand: TypeAlias = Expr | Array | complex | np.generic

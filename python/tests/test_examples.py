@@ -24,6 +24,13 @@ def test_each_example_runs(example, device, capsys):
     assert "nan" not in output
 
 
+def test_dask_runs_fused_functions_on_chunks_that_are_tensors():
+    pytest.importorskip("dask.distributed")
+    pytest.importorskip("numpy", "2.4")
+    command = [sys.executable, EXAMPLES / "dask_chunks.py"]
+    assert "the same values" in subprocess.check_output(command, text=True, timeout=300)
+
+
 def test_normalized_images_have_numpys_bits(device):
     pixels = np.random.default_rng(0).integers(0, 256, (3, 37, 44, 3), np.uint8)
     mean, deviation = np.float32(normalize_images.MEAN), np.float32(normalize_images.DEVIATION)

@@ -177,7 +177,7 @@ def test_single_values(device):
 
 def test_bad_indices():
     x = fw.asarray(counting(2, 3))
-    for key in (2, (0, -4), (0, 0, 0), (..., ...), 1.0, True, [0], np.array([0]), x > 0, 2**70):
+    for key in (2, (0, -4), (0, 0, 0), (..., ...), 1.0, "a", [2], np.array([0.0]), x.T > 0, 2**70):
         with pytest.raises(IndexError):
             x[key]
     with pytest.raises(IndexError, match=r"3 is out of range for axis 1 of shape \(2, 3\)"):

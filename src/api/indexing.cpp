@@ -1,3 +1,5 @@
+#include "api/indexing.hpp"
+
 #include <bit>
 #include <fusewise/fills.hpp>
 #include <fusewise/indexing.hpp>
@@ -15,30 +17,6 @@ namespace {
 
 /// So few are quicker to compare with each other than through a table.
 constexpr std::int64_t max_compared_indices = 64;
-
-/// As int64. With `raises`, one that is outside `extent` is an error.
-Expr as_indices(std::string_view operation, const Expr& indices, std::int64_t extent, bool raises) {
-  if (kind_of(indices.dtype()) != Kind::integer) {
-    fail<TypeError>("{}: indices must be integers, not {}.{}", operation,
-                    to_string(indices.dtype()),
-                    indices.dtype() == bool_ ? " To apply a mask, use where." : "");
-  }
-  // A uint64 that wrapped would count from the end.
-  Expr wide = indices.dtype() == int64 && !node_of(indices).is_weak
-                  ? indices
-                  : astype(indices, int64, {.saturate = true});
-  if (!raises || indices.size() == 0) return wide;
-
-  const auto check = [=](std::span<const Scalar> values) {
-    if (exact_value(values[0]) >= -extent && exact_value(values[0]) < extent) return;
-    fail<IndexError>("{}: index {} is out of range for an axis of extent {}.", operation,
-                     to_string(values[0]), extent);
-  };
-  if (check_scalars({{indices}, check})) return wide;
-  if (extent == 0)
-    fail<IndexError>("{}: every index is out of range for an axis of extent 0.", operation);
-  return checked_indices(wide, extent);
-}
 
 Shape with_extent(Shape shape, std::size_t axis, std::int64_t extent) {
   shape[axis] = extent;
@@ -79,17 +57,6 @@ std::size_t axis_along(std::string_view operation, const Expr& x, const Expr& in
                      operation, to_string(indices.shape()), to_string(x.shape()));
   }
   return normalize_axis(operation, axis, x.ndim());
-}
-
-/// `values` converted as for an output of `dtype`, and checked against the places that they fill.
-Expr as_values(std::string_view operation, const Expr& values, DType dtype, const Shape& places) {
-  check_broadcasts_to(operation, values.shape(), places);
-  if (node_of(values).is_weak) return adopt_scalar(operation, values, dtype);
-  if (kind_of(values.dtype()) > kind_of(dtype)) {
-    fail<TypeError>("{}: cannot write {} into {}. Convert it with astype.", operation,
-                    to_string(values.dtype()), to_string(dtype));
-  }
-  return values.dtype() == dtype ? values : astype(values, dtype);
 }
 
 /// Whether no later index along `axis` is the same, by comparing all pairs.
@@ -152,6 +119,39 @@ Expr put_along(std::string_view operation, const Expr& x, const Expr& indices, c
 }
 
 }  // namespace
+
+Expr as_indices(std::string_view operation, const Expr& indices, std::int64_t extent, bool raises) {
+  if (kind_of(indices.dtype()) != Kind::integer) {
+    fail<TypeError>("{}: indices must be integers, not {}.{}", operation,
+                    to_string(indices.dtype()),
+                    indices.dtype() == bool_ ? " To apply a mask, use where." : "");
+  }
+  // A uint64 that wrapped would count from the end.
+  Expr wide = indices.dtype() == int64 && !node_of(indices).is_weak
+                  ? indices
+                  : astype(indices, int64, {.saturate = true});
+  if (!raises || indices.size() == 0) return wide;
+
+  const auto check = [=](std::span<const Scalar> values) {
+    if (exact_value(values[0]) >= -extent && exact_value(values[0]) < extent) return;
+    fail<IndexError>("{}: index {} is out of range for an axis of extent {}.", operation,
+                     to_string(values[0]), extent);
+  };
+  if (check_scalars({{indices}, check})) return wide;
+  if (extent == 0)
+    fail<IndexError>("{}: every index is out of range for an axis of extent 0.", operation);
+  return checked_indices(wide, extent);
+}
+
+Expr as_values(std::string_view operation, const Expr& values, DType dtype, const Shape& places) {
+  check_broadcasts_to(operation, values.shape(), places);
+  if (node_of(values).is_weak) return adopt_scalar(operation, values, dtype);
+  if (kind_of(values.dtype()) > kind_of(dtype)) {
+    fail<TypeError>("{}: cannot write {} into {}. Convert it with astype.", operation,
+                    to_string(values.dtype()), to_string(dtype));
+  }
+  return values.dtype() == dtype ? values : astype(values, dtype);
+}
 
 Expr take(const Expr& x, const Expr& indices, std::optional<std::int64_t> axis,
           TakeOptions options) {

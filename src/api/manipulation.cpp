@@ -10,17 +10,28 @@
 namespace fusewise {
 namespace {
 
-/// Broadcasts along a new axis at `inserted`, which is `axis` or the next, and merges the two.
-Expr stretched(std::string_view operation, const Expr& x, std::size_t axis, std::size_t inserted,
-               std::int64_t times) {
-  if (times < 0) fail<ValueError>("{}: cannot repeat {} times.", operation, times);
-  if (times == 1) return x;
-  const Expr once = expand_dims(x, static_cast<std::int64_t>(inserted));
-  Shape spread = once.shape(), merged = x.shape();
-  spread[inserted] = times;
-  check_shape(operation, spread);
-  merged[axis] *= times;
-  return reshape(broadcast_to(once, spread), merged);
+/// Splits each axis in two, of which one is broadcast, and merges them again. With `as_whole`, the
+/// broadcast one is the outer.
+Expr stretched(std::string_view operation, const Expr& x, const Dims& times, bool as_whole) {
+  Shape once, spread, merged;
+  const auto add = [&](std::int64_t own, std::int64_t repeated) {
+    if (repeated == 1) return;
+    once.push_back(own);
+    spread.push_back(repeated);
+  };
+  for (std::size_t axis = 0; axis < x.ndim(); ++axis) {
+    if (times[axis] < 0) fail<ValueError>("{}: cannot repeat {} times.", operation, times[axis]);
+    if (as_whole) add(1, times[axis]);
+    add(x.shape()[axis], x.shape()[axis]);
+    if (!as_whole) add(1, times[axis]);
+    check_shape(operation, spread);
+    merged.push_back(x.shape()[axis] * times[axis]);
+  }
+  // Left as a node, and not folded into a tensor's strides, it tells the passes to merge last.
+  const View view = View::broadcast(once, spread);
+  return reshape(make_node(Node::AffineView{&view}, x.dtype(), spread, {reshape(x, once)},
+                           {.keeps_bits = node_of(x).keeps_bits}),
+                 merged);
 }
 
 }  // namespace
@@ -87,20 +98,17 @@ std::vector<Expr> meshgrid(const std::vector<Expr>& vectors, GridIndexing indexi
 }
 
 Expr tile(const Expr& x, const Dims& repetitions) {
-  Expr tiled = x;
-  while (tiled.ndim() < repetitions.size()) tiled = expand_dims(tiled, 0);
-  for (std::size_t axis = tiled.ndim() - repetitions.size();
-       const std::int64_t times : repetitions) {
-    tiled = stretched("tile", tiled, axis, axis, times);
-    ++axis;
-  }
-  return tiled;
+  if (x.ndim() < repetitions.size()) return tile(expand_dims(x, 0), repetitions);
+  Dims times = Dims::filled(x.ndim(), 1);
+  std::ranges::copy_backward(repetitions, times.end());
+  return stretched("tile", x, times, /*as_whole=*/true);
 }
 
 Expr repeat(const Expr& x, std::int64_t repeats, std::optional<std::int64_t> axis) {
   if (!axis) return repeat(reshape(x, {x.size()}), repeats, 0);
-  const std::size_t along = normalize_axis("repeat", *axis, x.ndim());
-  return stretched("repeat", x, along, along + 1, repeats);
+  Dims times = Dims::filled(x.ndim(), 1);
+  times[normalize_axis("repeat", *axis, x.ndim())] = repeats;
+  return stretched("repeat", x, times, /*as_whole=*/false);
 }
 
 Expr diff(const Expr& x, std::int64_t axis, const DiffOptions& options) {

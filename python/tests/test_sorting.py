@@ -27,7 +27,7 @@ def assert_same_bytes(x, expected):
 
 def kernels(*exprs):
     """The same number on both devices."""
-    counts = {len(fw.explain(exprs, target=target).kernels) for target in ("cpu",)}
+    counts = {len(fw.explain(exprs, target=target).kernels) for target in ("cpu", "cuda:0")}
     assert len(counts) == 1
     return counts.pop()
 

@@ -17,6 +17,7 @@
 #include "cuda/reduce/rows.hpp"
 #include "cuda/runtime/module.hpp"
 #include "cuda/scan/schedules.hpp"
+#include "cuda/sort/sort.hpp"
 
 namespace fusewise::gpu {
 namespace {
@@ -87,7 +88,7 @@ class CudaBackend final : public kernel::Backend {
         return schedule_attention(std::move(loop), nest.attention(), chip_,
                                   multiplier_for(nest.attention()));
       case kernel::Region::Kind::sort:
-        fail<ValueError>("cuda: there is no kernel for a sort.");
+        return schedule_sort(std::move(loop), nest.sort(), chip_);
     }
     __builtin_unreachable();
   }

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "api/explain.hpp"
+#include "api/sorting.hpp"
 #include "cuda/backend.hpp"
 #include "cuda/contract/self_test.hpp"
 #include "oracle/products.hpp"
@@ -78,6 +79,10 @@ INSTANTIATE_TEST_SUITE_P(, RandomKernels, testing::ValuesIn(trials(oracle::famil
 
 INSTANTIATE_TEST_SUITE_P(Reducing, RandomKernels,
                          testing::ValuesIn(trials(oracle::reduction_families(), {cpu()}, 20)),
+                         oracle::trial_name);
+
+INSTANTIATE_TEST_SUITE_P(Sorting, RandomKernels,
+                         testing::ValuesIn(trials(oracle::sort_families(), {cpu()}, 13)),
                          oracle::trial_name);
 
 TEST(Kernels, OfEveryOperationCompile) {
@@ -316,6 +321,27 @@ TEST(Kernels, OfIndexedReadsAndWritesCompile) {
   const Expr rows = take(x, ids, 0);
   for (const Expr& y : {softmax(rows), sum(rows, 0), matrix_transpose(rows + x), put(x, ids, x, 0)})
     compile_for(chip_for(turn++), y);
+}
+
+TEST(Kernels, OfSortsCompile) {
+  const auto expect = [](const Chip& chip, const TopK& sorted, std::string_view wanted) {
+    EXPECT_THAT(compile_for(chip, {sorted.values, sorted.indices}), HasSubstr(wanted));
+  };
+  const auto all_of = [](const Expr& x) { return top_k(x, x.shape().back()); };
+  for (std::size_t turn = 0; const Chip& chip : chips) {
+    const DType dtype = std::array{float32, float64, bfloat16}[turn++];
+    expect(chip, all_of(empty({4096, 1000}, dtype)), "block sort");
+    expect(chip, all_of(empty({1 << 20}, dtype)), "radix sort");
+    expect(chip, top_k(empty({3, 50257}, dtype), 50), "is_split 1");
+  }
+  expect(h100, top_k(empty({4096, 256}, float32), 8), "team 32");
+  expect(h100, top_k(empty({100, 4096}, int8), 100, 0), "reads_across 1");
+  expect(h100, all_of(tan(log(empty({9, 10'000}, float64)))), "inlines_prologue 0");
+  expect(gpu::t4, all_of(empty({64, 8192}, float64)), "radix sort");
+  expect(a100, top_k(zeros({1 << 20, 4096}) + empty({4096}, float32), 512), "64-bit indices");
+  const SortedPairs pairs =
+      sort_by_key("test", empty({1 << 20}, int64), 10, empty({1 << 20}, float64), 0);
+  expect(b200, {pairs.keys, pairs.values}, "passes 2");
 }
 
 TEST(Kernels, OfGroupedLaunchesCompile) {

@@ -29,6 +29,7 @@ from packed_weights import run_int4
 from peers import CONTENDERS, Task, installed_peers
 from products import run_plain_products, run_products
 from random_fills import run_random_fills
+from sorts import run_sorts
 from throughput import Row, Setting, make_task, run_workloads, warm_disk_caches
 from timing import best_device, copy_bandwidth
 from untuned import CORPUS_PEERS, Case, run_corpus
@@ -47,6 +48,7 @@ PARTS = (
     "plain-products",
     "attention",
     "indexing",
+    "sorts",
     "int4",
     "adamw",
     "decode",
@@ -199,6 +201,9 @@ def main() -> int:
     if "indexing" in parts:
         rows = list(run_indexing(device, bandwidth))
         show("indexing", "Indexed reads and writes", rows, report.throughput_table)
+    if "sorts" in parts:
+        rows = list(run_sorts(device, bandwidth, arguments.seeds[0]))
+        show("sorts", "Sorts, selections and searches", rows, report.throughput_table)
     if "int4" in parts:
         heading = "A matrix-vector product with int4 weights. Eager has them in bfloat16"
         show("int4", heading, list(run_int4(device, bandwidth)), report.throughput_table)

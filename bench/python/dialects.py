@@ -104,6 +104,7 @@ def fusewise_dialect() -> Any:
         int8_matmul=fw.matmul,
         **_named(fw, "relu silu gelu sigmoid erf rsqrt astype take_along_axis"),
         **_named(fw, "sum max min var std softmax log_softmax logsumexp"),
+        **_named(fw, "sort top_k searchsorted"),
         contiguous=lambda x: x,  # New results are row-major.
         take=lambda x, indices: fw.take(x, indices, axis=0),
         pad=_padded(fw.pad),
@@ -170,6 +171,9 @@ def torch_dialect() -> SimpleNamespace:
         rms_norm=rms_norm,
         layer_norm=layer_norm,
         **_named(torch, "sum sigmoid erf rsqrt log_softmax logsumexp"),
+        sort=lambda x, axis: torch.sort(x, axis).values,
+        top_k=torch.topk,
+        searchsorted=torch.searchsorted,
         max=torch.amax,
         min=torch.amin,
         var=lambda x, axis, keepdims=False: torch.var(x, axis, correction=0, keepdim=keepdims),
@@ -200,6 +204,12 @@ def numpy_dialect() -> SimpleNamespace:
     def erf(x: Any, out: Any = None) -> Any:
         raise NotImplementedError("NumPy has no erf.")
 
+    def top_k(x: Any, k: int) -> tuple[Any, Any]:
+        chosen = np.argpartition(x, -k)[..., -k:]
+        values = np.take_along_axis(x, chosen, -1)
+        order = np.argsort(-values)
+        return np.take_along_axis(values, order, -1), np.take_along_axis(chosen, order, -1)
+
     return SimpleNamespace(
         **_shared_names(np),
         **_products(),
@@ -207,6 +217,8 @@ def numpy_dialect() -> SimpleNamespace:
         **_named(np, "astype take_along_axis"),
         relu=lambda x, out=None: np.maximum(x, 0, out=out),
         silu=silu,
+        **_named(np, "sort searchsorted"),
+        top_k=top_k,
         gelu=erf,
         erf=erf,
         sigmoid=lambda x: 1 / (1 + np.exp(-x)),

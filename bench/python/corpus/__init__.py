@@ -10,6 +10,7 @@ from corpus import (  # noqa: F401
     optimizers,
     particles,
     quantization,
+    rankings,
     signals,
     solvers,
     standard,

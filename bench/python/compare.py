@@ -78,7 +78,7 @@ def parse_arguments() -> argparse.Namespace:
         nargs="+",
         type=int,
         default=[100],
-        help="for the corpus, the plain products and attention; tuning uses 1 to 5",
+        help="for the corpus, the plain products, attention and sorts; tuning uses 1 to 5",
     )
     parser.add_argument(
         "--rows",

@@ -33,8 +33,7 @@ fw::Expr normalise(const fw::Tensor& pixels) {
 /// Enough images of noise that they do not fit in any cache.
 fw::Tensor built_in_images() {
   const fw::Tensor images = fw::empty({512, 224, 224, 3}, fw::uint8);
-  std::generate_n(static_cast<std::uint8_t*>(images.mutable_data()), images.size(),
-                  std::minstd_rand());
+  std::generate_n(images.data<std::uint8_t>(), images.size(), std::minstd_rand());
   return images;
 }
 

@@ -90,6 +90,22 @@ TEST_P(Joins, PadWithAHostOrDeviceValue) {
               ElementsAre(-3, 0, 1));
 }
 
+TEST_P(Joins, PadInEachModeBeyondTheExtent) {
+  const Tensor x = tensor<int>({1, 2, 3});
+  EXPECT_THAT(values<int>(pad(x, {{1, 7}}, {.mode = PadMode::reflect})),
+              ElementsAre(2, 1, 2, 3, 2, 1, 2, 3, 2, 1, 2));
+  EXPECT_THAT(values<int>(pad(x, {{4, 1}}, {.mode = PadMode::wrap})),
+              ElementsAre(3, 1, 2, 3, 1, 2, 3, 1));
+  EXPECT_THAT(values<int>(pad(x, 2, {.mode = PadMode::edge})), ElementsAre(1, 1, 1, 2, 3, 3, 3));
+  EXPECT_THAT(values<int>(pad(x, 1)), ElementsAre(0, 1, 2, 3, 0));
+}
+
+TEST_P(Joins, PadUnderASlidingWindow) {
+  const Expr windows = sliding_window(pad(tensor<int>({1, 2, 3, 4}), 1, 9), {3}, {.step = {2}});
+  EXPECT_THAT(values<int>(windows), ElementsAre(9, 1, 2, 2, 3, 4));
+  EXPECT_THAT(values<int>(sum(windows, -1)), ElementsAre(12, 9));
+}
+
 TEST_P(Joins, RollAlongAxesOrFlat) {
   const Tensor x = counting({2, 3}, int32);
   EXPECT_THAT(values<int>(roll(x, {1})), ElementsAre(5, 0, 1, 2, 3, 4));
@@ -110,7 +126,7 @@ TEST(JoinErrors, NameTheCause) {
   EXPECT_ERROR(concat({}), ValueError, "concat", "at least one");
   EXPECT_ERROR(concat({x, empty({2, 4})}), ValueError, "concat", "(2, 3)", "(2, 4)");
   EXPECT_ERROR(stack({x, empty({3})}), ValueError, "stack", "(2, 3)", "(3,)");
-  EXPECT_ERROR(pad(x, {{1, 1}}), ValueError, "pad", "2 pairs");
+  EXPECT_ERROR(pad(x, {{1, 1}, {1, 1}, {1, 1}}), ValueError, "pad", "2 pairs");
   EXPECT_ERROR(pad(x, {{0, 0}, {-1, 0}}), ValueError, "pad", "-1");
   EXPECT_ERROR(pad(x, {{0, 0}, {1, 0}}, 300), ValueError, "pad", "300", "int8");
   EXPECT_ERROR(roll(x, {1, 2}, {0}), ValueError, "roll", "(1, 2)");

@@ -33,6 +33,7 @@ from sorts import run_sorts
 from throughput import Row, Setting, make_task, run_workloads, warm_disk_caches
 from timing import best_device, copy_bandwidth
 from untuned import CORPUS_PEERS, Case, run_corpus
+from windows import run_windows
 from workloads import REDUCTIONS, WORKLOADS, Workload
 
 WORKLOAD_PARTS = ("large", "in-cache", "reductions", "reductions-in-cache")
@@ -49,6 +50,7 @@ PARTS = (
     "attention",
     "indexing",
     "sorts",
+    "windows",
     "int4",
     "adamw",
     "decode",
@@ -198,6 +200,9 @@ def main() -> int:
         rows = list(run_attention(device, peers, bandwidth, arguments.seeds[0], arguments.rows))
         heading = "Attention. Shapes are (batch, heads/key heads, queries x keys, head size)"
         show("attention", heading, rows, report.attention_table)
+    if "windows" in parts:
+        rows = list(run_windows(device, bandwidth))
+        show("windows", "Pooling and filters", rows, report.throughput_table)
     if "indexing" in parts:
         rows = list(run_indexing(device, bandwidth))
         show("indexing", "Indexed reads and writes", rows, report.throughput_table)

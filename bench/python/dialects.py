@@ -43,8 +43,10 @@ def _shared_names(module: Any) -> dict[str, Any]:
 
 
 def _padded(pad: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds `width` zeros on both sides of the last `axes` axes."""
-    return lambda x, width, axes: pad(x, [(0, 0)] * (x.ndim - axes) + [(width, width)] * axes)
+    """Adds `width` elements on both sides of the last `axes` axes: by default, zeros."""
+    return lambda x, width, axes, mode="constant": pad(
+        x, [(0, 0)] * (x.ndim - axes) + [(width, width)] * axes, mode=mode
+    )
 
 
 def _products() -> dict[str, Callable[..., Any]]:
@@ -108,6 +110,7 @@ def fusewise_dialect() -> Any:
         contiguous=lambda x: x,  # New results are row-major.
         take=lambda x, indices: fw.take(x, indices, axis=0),
         pad=_padded(fw.pad),
+        windows=lambda x, size, axis, step=1: fw.sliding_window(x, size, axis, step),
         positions=lambda x, axis: fw.arange(x.shape[axis]),
         permute=fw.permute_dims,
         cast=lambda x, dtype: x if x.dtype.name == dtype else x.astype(dtype),
@@ -184,7 +187,10 @@ def torch_dialect() -> SimpleNamespace:
             torch.nn.functional.embedding(indices, x) if x.ndim == 2 else x[indices]
         ),
         take_along_axis=lambda x, indices, axis: torch.gather(x, axis, indices),
-        pad=lambda x, width, axes: torch.nn.functional.pad(x, [width] * 2 * axes),
+        pad=lambda x, width, axes, mode="constant": torch.nn.functional.pad(
+            x, [width] * 2 * axes, {"edge": "replicate", "wrap": "circular"}.get(mode, mode)
+        ),
+        windows=lambda x, size, axis, step=1: x.unfold(axis, size, step),
         positions=lambda x, axis: torch.arange(x.shape[axis], device=x.device),
         to_float8=lambda x, out=None: cast(x, "float8_e4m3fn", out),
     )
@@ -200,6 +206,10 @@ def numpy_dialect() -> SimpleNamespace:
     def silu(x: Any) -> Any:
         wide = x.astype(np.float32, copy=False)
         return (wide / (1 + np.exp(-wide))).astype(x.dtype, copy=False)
+
+    def windows(x: Any, size: int, axis: int, step: int = 1) -> Any:
+        every = (slice(None),) * axis + (slice(None, None, step),)
+        return np.lib.stride_tricks.sliding_window_view(x, size, axis)[every]
 
     def erf(x: Any, out: Any = None) -> Any:
         raise NotImplementedError("NumPy has no erf.")
@@ -228,6 +238,7 @@ def numpy_dialect() -> SimpleNamespace:
         contiguous=np.ascontiguousarray,
         take=lambda x, indices: np.take(x, indices, axis=0),
         pad=_padded(np.pad),
+        windows=windows,
         positions=lambda x, axis: np.arange(x.shape[axis]),
     )
 

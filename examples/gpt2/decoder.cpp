@@ -21,9 +21,9 @@ Expr linear(const Expr& x, const Affine& layer) { return fw::matmul(x, layer.wei
 /// Adds this token's key and value to the caches, and attends to the tokens so far.
 Expr attend(const Expr& qkv, const Expr& position, Expr& keys, Expr& values) {
   const Expr heads = fw::reshape(qkv, {3, -1, head_width});
-  const Expr query = fw::expand_dims(fw::select(heads, 0, 0), 1);
-  keys = fw::put(keys, position, fw::select(heads, 0, 1), 1);
-  values = fw::put(values, position, fw::select(heads, 0, 2), 1);
+  const Expr query = heads(0, {}, fw::newaxis);
+  keys = fw::put(keys, position, heads(1), 1);
+  values = fw::put(values, position, heads(2), 1);
   return fw::reshape(fw::attention(query, keys, values, {.lengths = position + 1}), {1, -1});
 }
 

@@ -94,7 +94,7 @@ void run(const Options& options) {
                                       fw::float32, options.device);
   for (std::int64_t i = 0; i < decoder.steps(); ++i) {
     step();
-    if (saves_logits) fw::eval(decoder.logits(), {.out = fw::slice(logits, 0, {i, i + 1})});
+    if (saves_logits) logits({i, i + 1}) = decoder.logits();
   }
   if (saves_logits) fw::save_npy(options.logits, logits);
 

@@ -12,7 +12,7 @@ struct Node;
 
 /// An immutable recipe for a tensor. Building one checks shapes and dtypes and computes nothing.
 /// It keeps its inputs alive, and has the value that they had when it was built.
-class [[nodiscard]] FUSEWISE_API Expr {
+class [[nodiscard]] FUSEWISE_API Expr : public detail::Subscripted<Expr> {
  public:
   Expr(const Tensor& tensor);
   Expr(Scalar scalar);

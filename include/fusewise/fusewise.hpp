@@ -27,5 +27,6 @@
 #include <fusewise/scans.hpp>
 #include <fusewise/sets.hpp>
 #include <fusewise/sorting.hpp>
+#include <fusewise/subscript.hpp>
 #include <fusewise/tensor.hpp>
 #include <fusewise/views.hpp>

@@ -46,6 +46,19 @@ inline Expr operator>>(const Expr& a, const Expr& b) { return bitwise_right_shif
 inline Expr operator~(const Expr& x) { return bitwise_invert(x); }
 inline Expr operator!(const Expr& x) { return logical_not(x); }
 
+// These write to `x` at once, and older expressions keep their values. `y` broadcasts to `x`, and
+// the result may not be of a higher kind of dtype.
+FUSEWISE_API void operator+=(const Tensor& x, Expr y);
+FUSEWISE_API void operator-=(const Tensor& x, Expr y);
+FUSEWISE_API void operator*=(const Tensor& x, Expr y);
+FUSEWISE_API void operator/=(const Tensor& x, Expr y);
+FUSEWISE_API void operator%=(const Tensor& x, Expr y);
+FUSEWISE_API void operator&=(const Tensor& x, Expr y);
+FUSEWISE_API void operator|=(const Tensor& x, Expr y);
+FUSEWISE_API void operator^=(const Tensor& x, Expr y);
+FUSEWISE_API void operator<<=(const Tensor& x, Expr y);
+FUSEWISE_API void operator>>=(const Tensor& x, Expr y);
+
 /// A row of the catalogue, for programs that choose an operation at run time.
 struct Operation {
   std::string_view name;

@@ -6,25 +6,31 @@
 #include <fusewise/dtype.hpp>
 #include <fusewise/scalar.hpp>
 #include <fusewise/shape.hpp>
+#include <fusewise/subscript.hpp>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 namespace fusewise {
+
+class Expr;
 
 namespace detail {
 struct TensorData;
 }
 
 /// A shared handle to strided elements on one device. Copies and views share the memory.
-class FUSEWISE_API Tensor {
+class FUSEWISE_API Tensor : public detail::Subscripted<Tensor> {
  public:
   explicit Tensor(std::shared_ptr<const detail::TensorData> data) : data_(std::move(data)) {}
   Tensor(const Tensor&) = default;
   Tensor(Tensor&&) = default;
-  /// Rebinds the handle, so a temporary view refuses it. To write elements, `eval` into the view.
+  /// A named tensor is rebound, as a name is in Python.
   Tensor& operator=(const Tensor&) & = default;
   Tensor& operator=(Tensor&&) & = default;
+  /// A temporary view is written to: `x(0) = y`. Older expressions keep their values.
+  void operator=(const Expr& value) &&;  // NOLINT(misc-unconventional-assign-operator)
 
   DType dtype() const;
   Device device() const;
@@ -41,6 +47,12 @@ class FUSEWISE_API Tensor {
   const void* data() const;
   /// Throws if the tensor is read-only.
   void* mutable_data() const;
+  /// Throws unless `T` is of the tensor's dtype, and const if the tensor is read-only.
+  template <class T>
+    requires HostNumber<std::remove_const_t<T>>
+  T* data() const {
+    return static_cast<T*>(checked_data(dtype_of<std::remove_const_t<T>>, !std::is_const_v<T>));
+  }
   /// Whether the element at index 0 is the high half of the byte at `data()`. Only for 4-bit
   /// dtypes.
   bool starts_mid_byte() const;
@@ -55,6 +67,10 @@ class FUSEWISE_API Tensor {
 
   /// One element. Negative indices count from the end; a tensor of one element needs no index.
   Scalar item(const Dims& index = {}, std::optional<Stream> stream = {}) const;
+  template <HostNumber T>
+  T item(const Dims& index = {}, std::optional<Stream> stream = {}) const {
+    return item(index, stream).as<T>();
+  }
   void set_item(const Dims& index, Scalar value, std::optional<Stream> stream = {}) const;
 
   /// The elements in row-major order. `T` is of the tensor's kind or a higher one.
@@ -76,6 +92,7 @@ class FUSEWISE_API Tensor {
   std::int64_t use_count() const { return data_.use_count(); }
 
  private:
+  void* checked_data(DType dtype, bool is_written) const;
   void copy_to_host(void* values, DType dtype, std::optional<Stream> stream) const;
 
   std::shared_ptr<const detail::TensorData> data_;
@@ -102,6 +119,23 @@ FUSEWISE_API Tensor wrap(void* data, const Shape& shape, DType dtype, Device dev
 /// The same, always read-only.
 FUSEWISE_API Tensor wrap(const void* data, const Shape& shape, DType dtype, Device device = cpu(),
                          WrapOptions options = {});
+
+namespace detail {
+FUSEWISE_API Tensor wrap_span(const void* data, std::size_t count, const Shape& shape, DType dtype,
+                              Device device, WrapOptions options);
+}
+
+/// The same for a span, whose type gives the dtype, and which must hold every element. The tensor
+/// is a vector unless `shape` says otherwise, and is read-only if the elements are const.
+template <class T, std::size_t extent>
+  requires HostNumber<std::remove_const_t<T>>
+Tensor wrap(std::span<T, extent> elements, const std::optional<Shape>& shape = {},
+            Device device = cpu(), WrapOptions options = {}) {
+  options.read_only = options.read_only || std::is_const_v<T>;
+  return detail::wrap_span(elements.data(), elements.size(),
+                           shape.value_or(Shape{std::ssize(elements)}),
+                           dtype_of<std::remove_const_t<T>>, device, std::move(options));
+}
 
 /// A copy of `count` row-major elements in host memory.
 FUSEWISE_API Tensor from_host(const void* values, std::size_t count, const Shape& shape,

@@ -1,20 +1,13 @@
 #pragma once
 
 #include <fusewise/expr.hpp>
+#include <fusewise/subscript.hpp>
 #include <optional>
-#include <vector>
 
 namespace fusewise {
 
 // `T` is `Tensor` or `Expr`. A view of a tensor shares its memory, and a view of an expression is
 // another expression. No concept says so, because compilers disagree on how to mangle one.
-
-/// Python's `start:stop:step`.
-struct Slice {
-  std::optional<std::int64_t> start = {};
-  std::optional<std::int64_t> stop = {};
-  std::int64_t step = 1;
-};
 
 /// Slices one axis: `slice(x, -1, {0, 8, 2})` is `x[..., 0:8:2]`.
 template <class T>
@@ -54,5 +47,20 @@ FUSEWISE_API T expand_dims(const T& x, std::int64_t axis = 0);
 template <class T>
 FUSEWISE_API T diagonal(const T& x, std::int64_t offset = 0, std::int64_t axis1 = -2,
                         std::int64_t axis2 = -1);
+
+/// `step` and `dilation` hold one number, or one for each axis of the window.
+struct WindowOptions {
+  /// The axes that the window slides along. By default, all.
+  std::optional<Axes> axis = {};
+  /// From one window to the next.
+  Dims step = {1};
+  /// From one element of a window to the next.
+  Dims dilation = {1};
+};
+
+/// Each window that fits in `x`, with the window's own axes last. A tensor's view is read-only.
+template <class T>
+FUSEWISE_API T sliding_window(const T& x, const Shape& window_shape,
+                              const WindowOptions& options = {});
 
 }  // namespace fusewise

@@ -1,7 +1,5 @@
 // Views and joins.
 
-#include <nanobind/stl/pair.h>
-
 #include <numeric>
 
 #include "execute.hpp"
@@ -133,6 +131,31 @@ void bind_views_of(nb::module_& module, Class& type) {
   });
 }
 
+/// NumPy's spellings, in which one number may stand for a pair, and one pair for all.
+PadWidths load_widths(nb::handle object) {
+  const auto load_pair = [](nb::handle item) {
+    const Dims widths = load<Dims>(item);
+    if (widths.empty() || widths.size() > 2)
+      throw ValueError("pad: the widths " + to_string(widths) + " are not (before, after).");
+    return PadWidths::Pair(widths[0], widths.back());
+  };
+  if (!PySequence_Check(object.ptr()) ||
+      (nb::len(object) != 0 && !PySequence_Check(nb::object(object[0]).ptr())))
+    return {load_pair(object)};
+  std::vector<PadWidths::Pair> pairs;
+  for (const nb::handle item : object) pairs.push_back(load_pair(item));
+  return pairs;
+}
+
+template <class T>
+void bind_sliding_window(nb::module_& module, const char* doc) {
+  module.def(
+      "sliding_window",
+      [](const T& x, const Shape& window_shape, const std::optional<Axes>& axis, const Dims& step,
+         const Dims& dilation) { return sliding_window(x, window_shape, {axis, step, dilation}); },
+      "x"_a, "window_shape"_a, "axis"_a = nb::none(), "step"_a = 1, "dilation"_a = 1, doc);
+}
+
 void bind_joins(nb::module_& module) {
   module.def(
       "concat",
@@ -143,9 +166,20 @@ void bind_joins(nb::module_& module) {
       "arrays"_a, "axis"_a.none() = 0,
       "Joins along an existing axis, or with None the flattened parts. They promote to one dtype.");
   module.def("stack", &stack, "arrays"_a, "axis"_a = 0, "Joins along a new axis.");
+  nb::enum_<PadMode>(module, "PadMode", "What `pad` puts around an array.", nb::is_str())
+      .str_value("constant", PadMode::constant, "constant")
+      .str_value("edge", PadMode::edge, "edge")
+      .str_value("reflect", PadMode::reflect, "reflect")
+      .str_value("wrap", PadMode::wrap, "wrap");
   module.def(
-      "pad", &pad, "x"_a, "pad_width"_a, "value"_a = false,
-      "Surrounds `x` with the scalar `value`. `pad_width` holds (before, after) for each axis.");
+      "pad",
+      [](const Expr& x, nb::handle widths, const std::optional<Expr>& value, PadMode mode) {
+        return pad(x, load_widths(widths), PadOptions{value, mode});
+      },
+      "x"_a, "pad_width"_a, "value"_a = nb::none(), "mode"_a = PadMode::constant,
+      "Surrounds `x` with the scalar `value`, by default 0, or with its own elements: mode is "
+      "'edge', 'reflect' or 'wrap'.\n\n`pad_width` is one width for every side, one (before, "
+      "after) for every axis, or such a pair for each axis.");
   module.def(
       "roll",
       [](const Expr& x, const Dims& shift, const std::optional<Axes>& axis) {
@@ -163,6 +197,12 @@ void bind_joins(nb::module_& module) {
 void bind_views(nb::module_& module, ExprClass& exprs, TensorClass& tensors) {
   bind_views_of<Tensor, Tensor>(module, tensors);
   bind_views_of<Operand, Expr>(module, exprs);
+  bind_sliding_window<Tensor>(
+      module,
+      "A read-only view of each window that fits in `x`, with the window's own axes last.\n\n"
+      "`window_shape` has a size for each of `axis`, by default all. `step` is the distance "
+      "between windows, and `dilation` that between the elements of one.");
+  bind_sliding_window<Expr>(module, "");
   bind_joins(module);
 }
 

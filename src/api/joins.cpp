@@ -42,6 +42,24 @@ Expr join(std::string_view operation, const std::vector<Expr>& parts, std::size_
   return concat_node(parts, axis);
 }
 
+View padding_view(const Shape& shape, std::span<const PadWidths::Pair> widths) {
+  if (widths.size() != 1 && widths.size() != shape.size()) {
+    fail<ValueError>("pad: shape {} needs one pair of widths or {} pairs, not {}.",
+                     to_string(shape), shape.size(), widths.size());
+  }
+  View view{shape};
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    const auto [before, after] = widths[widths.size() == 1 ? 0 : axis];
+    for (const std::int64_t width : {before, after}) {
+      if (width < 0) fail<ValueError>("pad: the width {} is negative. Use slice to crop.", width);
+      view.shape[axis] += std::min(width, max_size + 1);
+    }
+    view.follow(axis, axis, -before);
+  }
+  check_shape("pad", view.shape);
+  return view;
+}
+
 Expr roll_axis(const Expr& x, std::int64_t shift, std::size_t axis) {
   const std::int64_t extent = x.shape()[axis];
   if (extent == 0) return x;
@@ -73,27 +91,23 @@ Expr stack(const std::vector<Expr>& parts, std::int64_t axis) {
   return concat_node(slabs, inserted);
 }
 
-Expr pad(const Expr& x, const std::vector<std::pair<std::int64_t, std::int64_t>>& widths,
-         const Expr& value) {
-  if (widths.size() != x.ndim()) {
-    fail<ValueError>("pad: shape {} needs {} pairs of widths, not {}.", to_string(x.shape()),
-                     x.ndim(), widths.size());
+Expr pad(const Expr& x, const PadWidths& widths, const PadOptions& options) {
+  const View view = padding_view(x.shape(), widths.pairs);
+  if (options.mode != PadMode::constant) {
+    if (options.value) fail<ValueError>("pad: only the constant mode takes a value.");
+    for (std::size_t axis = 0; axis < x.ndim(); ++axis) {
+      if (x.shape()[axis] != 0 || view.shape[axis] == 0) continue;
+      fail<ValueError>(
+          "pad: axis {} of shape {} is empty, so only the constant mode can extend it.", axis,
+          to_string(x.shape()));
+    }
+    return padded_node({x}, view, options.mode);
   }
+  const Expr value = options.value.value_or(false);
   if (value.ndim() != 0) {
     fail<ValueError>("pad: the value must be a scalar, not of shape {}.", to_string(value.shape()));
   }
-  View view{x.shape()};
-  for (std::size_t axis = 0; axis < x.ndim(); ++axis) {
-    for (const std::int64_t width : {widths[axis].first, widths[axis].second}) {
-      if (width < 0) fail<ValueError>("pad: the width {} is negative. Use slice to crop.", width);
-      view.shape[axis] += std::min(width, max_size + 1);
-    }
-    view.follow(axis, axis, -widths[axis].first);
-  }
-  check_shape("pad", view.shape);
-  std::vector<Expr> alike = make_alike("pad", {x, weak(value)}, x.dtype());
-  if (view.shape == x.shape()) return alike[0];
-  return make_node(Node::MaskedView{&view}, x.dtype(), view.shape, std::move(alike));
+  return padded_node(make_alike("pad", {x, weak(value)}, x.dtype()), view, PadMode::constant);
 }
 
 Expr roll(const Expr& x, const Dims& shifts, const Axes& axes) {

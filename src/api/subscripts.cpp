@@ -18,9 +18,9 @@ constexpr std::string_view name = "index";
 bool is_mask(const Expr& index) { return index.dtype() == bool_; }
 
 /// Some indices, and the consecutive axes of `x` that they take.
-class Subscript {
+class ArraySubscript {
  public:
-  Subscript(const Expr& x, const std::vector<Expr>& indices, std::int64_t axis)
+  ArraySubscript(const Expr& x, const std::vector<Expr>& indices, std::int64_t axis)
       : x_(x), indices_(indices) {
     if (indices.empty()) fail<ValueError>("index: needs at least one index.");
     // A 0-d mask takes no axis, and may come after the last.
@@ -107,7 +107,7 @@ Expr fitted(Expr values, DType dtype, const Shape& places) {
 }
 
 /// Each element is written at most once, so no scatter is needed.
-Expr put_under_mask(const Expr& x, const Subscript& subscript, const Expr& mask,
+Expr put_under_mask(const Expr& x, const ArraySubscript& subscript, const Expr& mask,
                     const Expr& values) {
   const std::size_t after = subscript.axes_after();
   const auto mask_axis = -1 - static_cast<std::int64_t>(after);
@@ -132,13 +132,13 @@ Expr put_under_mask(const Expr& x, const Subscript& subscript, const Expr& mask,
 }  // namespace
 
 Expr take_at(const Expr& x, const std::vector<Expr>& indices, std::int64_t axis) {
-  const Subscript subscript(x, indices, axis);
+  const ArraySubscript subscript(x, indices, axis);
   return take(subscript.merged(), subscript.positions(), subscript.axis(), {TakeMode::fill});
 }
 
 Expr put_at(const Expr& x, const std::vector<Expr>& indices, const Expr& values,
             std::int64_t axis) {
-  const Subscript subscript(x, indices, axis);
+  const ArraySubscript subscript(x, indices, axis);
   if (indices.size() == 1 && is_mask(indices[0]))
     return put_under_mask(x, subscript, indices[0], values);
   const Expr positions = subscript.positions();

@@ -25,6 +25,30 @@ Tensor reshape_to(const Tensor& x, const Shape& shape) {
   return layout ? with_layout(x, *layout) : reshape_to(eval(x), shape);
 }
 
+Expr slide(const Expr& x, const Window& window) { return window_node(x, window); }
+Tensor slide(const Tensor& x, const Window& window) {
+  TensorData data = x.internals();
+  data.layout = window.of(data.layout);
+  data.is_read_only = true;
+  return Tensor(std::make_shared<TensorData>(std::move(data)));
+}
+
+/// The same windows, with a step and a dilation that cannot overflow a stride.
+Window checked(Window window, const Shape& shape) {
+  const auto [axis, size, step, dilation] = window;
+  if (size < 1 || step < 1 || dilation < 1) {
+    fail<ValueError>("sliding_window: the size {}, step {} and dilation {} must all be positive.",
+                     size, step, dilation);
+  }
+  if (shape[axis] == 0 || size - 1 > (shape[axis] - 1) / dilation) {
+    fail<ValueError>(
+        "sliding_window: a window of size {} and dilation {} does not fit in axis {} of shape {}.",
+        size, dilation, axis, to_string(shape));
+  }
+  check_shape("sliding_window", window.of(shape));
+  return {axis, size, std::min(step, shape[axis]), size == 1 ? 1 : dilation};
+}
+
 View slice_view(const Shape& shape, std::size_t axis, Slice range) {
   if (range.step == 0) fail<ValueError>("slice: the step is 0.");
   const std::int64_t extent = shape[axis];
@@ -158,17 +182,43 @@ T diagonal(const T& x, std::int64_t offset, std::int64_t axis1, std::int64_t axi
   return look(x, view);
 }
 
+template <class T>
+T sliding_window(const T& x, const Shape& window_shape, const WindowOptions& options) {
+  const std::size_t count = options.axis ? options.axis->size() : x.ndim();
+  if (window_shape.size() != count) {
+    fail<ValueError>(
+        "sliding_window: the window {} needs one size for each of {} axes. To slide along other "
+        "axes, name them with `axis`.",
+        to_string(window_shape), count);
+  }
+  for (const Dims& numbers : {options.step, options.dilation}) {
+    if (numbers.size() == 1 || numbers.size() == count) continue;
+    fail<ValueError>("sliding_window: a step or a dilation is one number or {}, not {}.", count,
+                     to_string(numbers));
+  }
+  T result = x;
+  for (std::size_t i = 0; i < count; ++i) {
+    const auto own = [&](const Dims& numbers) { return numbers[numbers.size() == 1 ? 0 : i]; };
+    const Window window{
+        options.axis ? normalize_axis("sliding_window", (*options.axis)[i], x.ndim()) : i,
+        window_shape[i], own(options.step), own(options.dilation)};
+    result = slide(result, checked(window, result.shape()));
+  }
+  return result;
+}
+
 // NOLINTBEGIN(bugprone-macro-parentheses): T is a type.
-#define FUSEWISE_INSTANTIATE_VIEWS(T)                      \
-  template T slice(const T&, std::int64_t, Slice);         \
-  template T select(const T&, std::int64_t, std::int64_t); \
-  template T flip(const T&, const Axes&);                  \
-  template T permute_dims(const T&, const Axes&);          \
-  template T matrix_transpose(const T&);                   \
-  template T broadcast_to(const T&, const Shape&);         \
-  template T reshape(const T&, const Shape&);              \
-  template T squeeze(const T&, const Axes&);               \
-  template T expand_dims(const T&, std::int64_t);          \
+#define FUSEWISE_INSTANTIATE_VIEWS(T)                                      \
+  template T slice(const T&, std::int64_t, Slice);                         \
+  template T select(const T&, std::int64_t, std::int64_t);                 \
+  template T flip(const T&, const Axes&);                                  \
+  template T permute_dims(const T&, const Axes&);                          \
+  template T matrix_transpose(const T&);                                   \
+  template T broadcast_to(const T&, const Shape&);                         \
+  template T reshape(const T&, const Shape&);                              \
+  template T squeeze(const T&, const Axes&);                               \
+  template T expand_dims(const T&, std::int64_t);                          \
+  template T sliding_window(const T&, const Shape&, const WindowOptions&); \
   template T diagonal(const T&, std::int64_t, std::int64_t, std::int64_t);
 // NOLINTEND(bugprone-macro-parentheses)
 

@@ -73,6 +73,16 @@ void* Tensor::mutable_data() const {
   return const_cast<void*>(data());
 }
 
+void* Tensor::checked_data(DType wanted, bool is_written) const {
+  if (wanted != dtype()) {
+    fail<TypeError>("data: the tensor holds {}, not {}. Convert it with astype.",
+                    to_string(dtype()), to_string(wanted));
+  }
+  if (is_written && is_read_only())
+    fail<ValueError>("data: the tensor is read-only. Ask for const elements: data<const T>().");
+  return const_cast<void*>(data());
+}
+
 void Tensor::use_on(Stream stream) const {
   data_->storage->runtime().submit(stream, std::array{data_->storage.get()}, [] {});
 }
@@ -123,6 +133,23 @@ Tensor wrap(void* data, const Shape& shape, DType dtype, Device device, WrapOpti
 
 Tensor wrap(const void* data, const Shape& shape, DType dtype, Device device, WrapOptions options) {
   options.read_only = true;
+  return wrap_memory(const_cast<void*>(data), shape, dtype, device, std::move(options));
+}
+
+Tensor detail::wrap_span(const void* data, std::size_t count, const Shape& shape, DType dtype,
+                         Device device, WrapOptions options) {
+  check_shape("wrap", shape);
+  const Strides strides = options.strides ? *options.strides : row_major_strides(shape);
+  check_strides(shape, strides, dtype);
+  const BitRange range = Footprint{0, traits(dtype).bits, shape, strides}.range();
+  const auto held = static_cast<std::int64_t>(count);
+  const bool fits = options.strides ? element_count(shape) == 0 ||
+                                          (range.begin >= 0 && range.end <= held * bit_width(dtype))
+                                    : element_count(shape) == held;
+  if (!fits) {
+    fail<ValueError>("wrap: a span of {} elements does not make shape {} with strides {}.", count,
+                     to_string(shape), to_string(strides));
+  }
   return wrap_memory(const_cast<void*>(data), shape, dtype, device, std::move(options));
 }
 

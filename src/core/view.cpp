@@ -81,4 +81,24 @@ Layout View::of(const Layout& source) const {
   return layout;
 }
 
+Shape Window::of(Shape source) const {
+  source[axis] = (source[axis] - 1 - (size - 1) * dilation) / step + 1;
+  source.push_back(size);
+  return source;
+}
+
+Layout Window::of(Layout source) const {
+  source.shape = of(source.shape);
+  source.strides.push_back(source.strides[axis] * dilation);
+  source.strides[axis] *= step;
+  return source;
+}
+
+bool has_overlapping_windows(const Layout& layout) {
+  std::int64_t count = 1;
+  for (std::size_t axis = 0; axis < layout.shape.size(); ++axis)
+    count *= layout.strides[axis] != 0 ? layout.shape[axis] : 1;
+  return count > 0 && count > span_of(layout.shape, layout.strides);
+}
+
 }  // namespace fusewise

@@ -47,4 +47,29 @@ struct View {
   Layout of(const Layout& source) const;
 };
 
+/// The windows along one axis. Index `i` of that axis and index `k` of a new last one read
+/// `step * i + dilation * k`, which a `View` cannot express.
+struct Window {
+  std::size_t axis;
+  std::int64_t size;
+  std::int64_t step;
+  std::int64_t dilation;
+
+  friend bool operator==(const Window&, const Window&) = default;
+
+  Shape of(Shape source) const;
+  Layout of(Layout source) const;
+};
+
+/// The elements from the first that strides reach to the last.
+inline std::int64_t span_of(const Shape& shape, const Strides& strides) {
+  std::int64_t span = 1;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis)
+    span += (shape[axis] - 1) * std::abs(strides[axis]);
+  return span;
+}
+
+/// Whether it names more elements than it spans, apart from those that a broadcast repeats.
+bool has_overlapping_windows(const Layout& layout);
+
 }  // namespace fusewise

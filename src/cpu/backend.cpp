@@ -29,6 +29,8 @@ class CpuBackend final : public kernel::Backend {
   std::int64_t kernel_cost() const override { return 1 << 18; }
   /// Unlike a GPU's threads, a core has few instructions to spare for each byte that it moves.
   int max_cost_of_taps() const override { return 20; }
+  /// Its loop over a short row costs several times as much as the loads.
+  int max_loads_of_taps() const override { return 128; }
   kernel::Sharing sharing() const override { return {.max_operands = 10, .of_taps = false}; }
   std::int64_t max_summed_row_bytes() const override { return 0; }
   bool takes_outer_reduced(const kernel::Loop& /*loop*/) const override { return false; }

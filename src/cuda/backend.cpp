@@ -63,6 +63,8 @@ class CudaBackend final : public kernel::Backend {
   /// What the chip computes in the two microseconds that a small kernel takes.
   std::int64_t kernel_cost() const override { return std::int64_t{chip_.multiprocessors} << 19; }
   int max_cost_of_taps() const override { return 96; }
+  /// Each takes registers for its address and its value.
+  int max_loads_of_taps() const override { return 32; }
   kernel::Sharing sharing() const override { return {.max_operands = 48, .of_taps = true}; }
   /// Shared memory holds three or four such rows, and their padding.
   std::int64_t max_summed_row_bytes() const override {

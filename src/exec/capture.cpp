@@ -128,9 +128,15 @@ Planned Capture::plan(const EqualScalars& equal) {
   const auto has_contiguous_rows = [&](std::size_t position) {
     return buffers[first_input + position].layout.strides.back() == 1;
   };
+  const auto has_windows = [&](std::size_t position) {
+    // The positions of scalars may lie past those of the tensors.
+    return first_input + position < buffers.size() &&
+           has_overlapping_windows(buffers[first_input + position].layout);
+  };
   const Graph graph =
       rewrite::run_passes(take_abstract_graph(equal), compared,
-                          {backend.max_summed_row_bytes(), std::cref(has_contiguous_rows)});
+                          {backend.max_summed_row_bytes(), std::cref(has_contiguous_rows),
+                           std::cref(has_windows), backend.max_loads_of_taps()});
   assign_outputs(graph, call, buffers);
   const auto fuse = [&](const Graph& version) {
     return fuse::fuse({version, buffers, call.out.size(), neighbours_, backend, call.precision,

@@ -70,6 +70,40 @@ TermId Builder::add_word(Handle group, DType dtype) {
       group, {Formula::Kind::scalar, dtype, 0, std::exchange(words, words + count_parts(dtype))});
 }
 
+TermId Builder::find_words(Handle group, IndexedOperand operand) {
+  Kernel& kernel = sequence.kernels[group];
+  for (const IndexedOperand& known : kernel.indexed) {
+    if (known.memory.role == Role::gather && operand.memory.role == Role::gather &&
+        known.memory.origin == operand.memory.origin) {
+      return known.first_term;
+    }
+  }
+  operand.first_term = add_word(group, int64);
+  for (int word = 1; word < IndexedOperand::words; ++word) add_word(group, int64);
+  return kernel.indexed.emplace_back(operand).first_term;
+}
+
+TermId Builder::find_constant(Handle group, Handle vertex, std::size_t purpose,
+                              std::int64_t value) {
+  const auto [entry, is_new] = constants_.try_emplace({group, vertex, purpose, value});
+  if (is_new) {
+    Kernel& kernel = sequence.kernels[group];
+    kernel.scalars.push_back({Scalar(value), int64, kernel.scalar_words});
+    entry->second = add_word(group, int64);
+  }
+  return entry->second;
+}
+
+TermId Builder::find_index(Handle group, const Operand& index) {
+  const Kernel& kernel = sequence.kernels[group];
+  const auto found = std::ranges::find_if(kernel.formula.terms, [&](const Term& term) {
+    return term.kind == Formula::Kind::index && kernel.loop.operands[term.position] == index;
+  });
+  if (found != kernel.formula.terms.end())
+    return static_cast<TermId>(found - kernel.formula.terms.begin());
+  return add_term(group, {Formula::Kind::index, int64, 0, add_operands(group, index, int64)});
+}
+
 TermId Builder::add_index(Handle group, const Layout& layout, int block) {
   const Operand index{.role = Role::index,
                       .bits = 64,

@@ -20,6 +20,13 @@ class Builder {
                      std::span<const TermId> inputs);
   /// A scalar that the launch fills in.
   TermId add_word(Handle group, DType dtype);
+  /// The first term of an operand's words. Gathers from one tensor share them, and so can share
+  /// work.
+  TermId find_words(Handle group, IndexedOperand operand);
+  /// An int64 scalar. The uses of a vertex share those that have one purpose and one value.
+  TermId find_constant(Handle group, Handle vertex, std::size_t purpose, std::int64_t value);
+  /// An index term that the group has already, or else a new one.
+  TermId find_index(Handle group, const Operand& index);
   TermId add_index(Handle group, const Layout& layout, int block = 1);
   /// An index that starts over at each page is the sum of one that does not, and one that repeats.
   struct PagedIndex {
@@ -79,6 +86,7 @@ class Builder {
   /// For each group, the scalar arguments that it has and their terms.
   std::vector<std::vector<std::pair<Handle, TermId>>> scalars_;
   std::unordered_map<Handle, std::size_t> computed_positions_;
+  std::map<std::tuple<Handle, Handle, std::size_t, std::int64_t>, TermId> constants_;
 };
 
 /// Adds to the builder's obstacles what would make its finished loops slow.

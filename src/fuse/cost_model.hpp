@@ -7,8 +7,13 @@ namespace fusewise::fuse {
 // What one kernel holds. These keep compiling quick, and a launch within CUDA's parameter limit.
 inline constexpr int max_cost = 512, max_operands = 40, max_scalars = 128, max_reductions = 8;
 
-inline bool has_room(const Group& group) {
-  return group.cost < max_cost && group.operands < max_operands && group.scalars < max_scalars;
+inline bool has_room(const Dag& dag, const Group& group) {
+  // The taps of a window must not be split, or a temporary would hold every window.
+  constexpr int spare = 8;
+  const int most_operands =
+      dag.has_windows() ? std::max(max_operands, dag.request.backend.max_loads_of_taps() + spare)
+                        : max_operands;
+  return group.cost < max_cost && group.operands < most_operands && group.scalars < max_scalars;
 }
 
 /// A fuller group takes no further output, so that those it has can still grow.

@@ -5,7 +5,11 @@
 namespace fusewise::fuse {
 
 Dag::Dag(const Request& planned, std::span<const Obstacle> found)
-    : request(planned), obstacles(found) {
+    : request(planned),
+      obstacles(found),
+      has_windows_(
+          planned.graph.has_any(kinds_of<Node::Window>) ||
+          std::ranges::any_of(planned.buffers, has_overlapping_windows, &kernel::Buffer::layout)) {
   facts_.reserve(static_cast<std::size_t>(size()));
   for (Handle vertex = 0; vertex < size(); ++vertex)
     facts_.push_back(rules_of(node(vertex)).analyze(*this, vertex));
@@ -30,6 +34,11 @@ std::optional<Stored> Dag::find_stored(Handle vertex, int views_left) const {
   }
   const View* view = own.as_view();
   const bool is_bitcast = own.as<Node::Bitcast>() != nullptr;
+  if (const auto* window = own.as<Node::Window>(); window != nullptr && views_left > 0) {
+    std::optional<Stored> source = find_stored(input(vertex, 0), views_left - 1);
+    if (source) source->layout = window->of(source->layout);
+    return source;
+  }
   if (views_left == 0 || (view == nullptr && own.as<Node::Reshape>() == nullptr && !is_bitcast))
     return {};
   const std::optional<Stored> source = find_stored(input(vertex, 0), views_left - 1);

@@ -57,6 +57,8 @@ class Dag {
   const Node& node(Handle vertex) const { return request.graph.node(vertex); }
   Handle input(Handle vertex, std::size_t i) const { return request.graph.inputs(vertex)[i]; }
   const Facts& facts(Handle vertex) const { return facts_[vertex]; }
+  /// Whether it has a window, or a tensor that is a view of windows.
+  bool has_windows() const { return has_windows_; }
 
   /// Whether it is a scalar that kernels are given.
   bool is_scalar_argument(Handle vertex) const {
@@ -77,6 +79,7 @@ class Dag {
 
  private:
   std::vector<Facts> facts_;
+  bool has_windows_;
 };
 
 /// The layout of the same bits as elements of `to`, if they are contiguous along the last axis, and

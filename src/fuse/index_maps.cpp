@@ -6,8 +6,8 @@ Handle IndexMaps::through(Handle map, const View& view, const Shape& source) {
   if (map == none) return add({view});
   Step next = all_[map];
   next.view = next.view.of(view);
-  const bool is_direct = next.source_vertex == none && next.view.shape == source &&
-                         next.view == View::identity(source);
+  const bool is_direct =
+      next.is_last() && next.view.shape == source && next.view == View::identity(source);
   return is_direct ? none : add(next);
 }
 
@@ -16,22 +16,28 @@ Handle IndexMaps::through_reshape(Handle map, const Shape& shape, const Shape& s
   return add({View::identity(source), source_vertex, shape, map});
 }
 
+Handle IndexMaps::through_window(Handle map, const Window& window, const Shape& source) {
+  return add({.view = View::identity(source), .outer = map, .window = window});
+}
+
 bool IndexMaps::same(Handle a, Handle b) const {
   if (a == b || a == none || b == none) return a == b;
   return all_[a].view == all_[b].view && all_[a].source_vertex == all_[b].source_vertex &&
-         all_[a].reshaped == all_[b].reshaped && same(all_[a].outer, all_[b].outer);
+         all_[a].reshaped == all_[b].reshaped && all_[a].window == all_[b].window &&
+         same(all_[a].outer, all_[b].outer);
 }
 
 int IndexMaps::count_reshapes(Handle map) const {
-  if (map == none || all_[map].source_vertex == none) return 0;
-  return 1 + count_reshapes(all_[map].outer);
+  if (map == none) return 0;
+  return (all_[map].source_vertex != none ? 1 : 0) + count_reshapes(all_[map].outer);
 }
 
 Handle IndexMaps::follow(Handle map, Layout& layout) const {
   for (; map != none; map = all_[map].outer) {
     const Step& step = all_[map];
     layout = step.view.of(layout);
-    if (step.source_vertex == none) break;
+    if (step.window) layout = step.window->of(layout);
+    if (step.source_vertex == none) continue;
     const std::optional<Layout> reshaped = try_reshape(layout, step.reshaped);
     if (!reshaped) return map;
     layout = *reshaped;

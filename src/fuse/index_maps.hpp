@@ -14,6 +14,7 @@ class IndexMaps {
     return shape == source ? map : through(map, View::broadcast(source, shape), source);
   }
   Handle through_reshape(Handle map, const Shape& shape, const Shape& source, Handle source_vertex);
+  Handle through_window(Handle map, const Window& window, const Shape& source);
 
   bool same(Handle a, Handle b) const;
   int count_reshapes(Handle map) const;
@@ -39,6 +40,10 @@ class IndexMaps {
     Handle source_vertex = none;
     Shape reshaped = {};
     Handle outer = none;
+    /// If one lies above `view` instead, `outer` is the map to its windows.
+    std::optional<Window> window = {};
+
+    bool is_last() const { return source_vertex == none && !window; }
   };
 
   Handle add(const Step& map) { return append(all_, map); }

@@ -228,6 +228,14 @@ void Partition::store_part(Handle vertex, Handle use) {
             target);
 }
 
+Place Partition::provide_memory(Handle vertex, int level) {
+  const Node& node = dag.node(vertex);
+  if (const std::optional<Stored> stored = dag.find_stored(vertex))
+    return {false, stored->buffer, node.dtype, stored->layout};
+  return provide_copy(vertex, temporary_dtype(node), node.shape,
+                      {node.shape, row_major_strides(node.shape)}, level);
+}
+
 Place Partition::provide_copy(Handle vertex, DType dtype, const Shape& padded, const Layout& layout,
                               int level) {
   for (auto& [target, written_at_level] : writes_[vertex]) {

@@ -77,7 +77,7 @@ struct Use {
   /// For each input, the group's use of it. One that is a scalar argument, or stays in memory, has
   /// none.
   std::array<Handle, ops::max_operands> inputs = {none, none, none, none, none, none};
-  /// Of a gather or a bitcast, among the `sources`.
+  /// Of a gather, a padded view or a bitcast, among the `sources`.
   Handle source = none;
   /// If the node is a check, whether an earlier kernel makes it.
   bool is_checked_already = false;
@@ -215,6 +215,8 @@ class Partition {
   void store(Handle vertex, Handle producer = none);
   /// Stores only what one use reads of a vertex, in the shape of its group.
   void store_part(Handle vertex, Handle use);
+  /// Where a group of `level` can index a vertex: its tensor, or else a row-major copy.
+  Place provide_memory(Handle vertex, int level);
   /// A copy of a vertex for a group of `level` to read. Those that need the same copy share it.
   Place provide_copy(Handle vertex, DType dtype, const Shape& padded, const Layout& layout,
                      int level);

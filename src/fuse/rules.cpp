@@ -10,8 +10,7 @@ const Rules& rules_of(const Node& node) {
       Overloaded{[](const auto& kind) { return &rules_for(kind); },
                  // Like a scalar parameter, it is an argument of its kernels.
                  [](const Scalar&) { return &rules_for(Node::Parameter{}); },
-                 [&]<OneOf<Node::TensorInput, Node::MaskedView, Node::Composite> Kind>(
-                     const Kind&) -> const Rules* {
+                 [&]<OneOf<Node::TensorInput, Node::Composite> Kind>(const Kind&) -> const Rules* {
                    fail<Error>("internal error: the passes left a {} in the graph.", name_of(node));
                  }},
       node.kind);
@@ -36,7 +35,7 @@ void Rules::write(Partition& partition, Handle vertex, const Place& target, int 
 }
 
 bool Rules::fits(const Partition& partition, Handle /*vertex*/, const Use& use) const {
-  return has_room(partition.groups[use.group]);
+  return has_room(partition.dag, partition.groups[use.group]);
 }
 
 bool Rules::needs_storing(const Partition& partition, Handle vertex) const {

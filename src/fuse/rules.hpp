@@ -50,6 +50,8 @@ const Rules& rules_for(const Node::Parameter&);
 const Rules& rules_for(const Node::Index&);
 const Rules& rules_for(const Node::Compute&);
 const Rules& rules_for(const Node::AffineView&);
+const Rules& rules_for(const Node::MaskedView&);
+const Rules& rules_for(const Node::Window&);
 const Rules& rules_for(const Node::Reshape&);
 const Rules& rules_for(const Node::Bitcast&);
 const Rules& rules_for(const Node::Concat&);

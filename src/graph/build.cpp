@@ -70,6 +70,22 @@ Expr reshape_node(const Expr& source, const Shape& shape) {
   return over(source, Node::Reshape{}, shape);
 }
 
+Expr window_node(const Expr& source, const Window& window) {
+  if (const Input* input = node_of(source).as_input()) {
+    const Tensor& tensor = input->tensor();
+    return with_layout(tensor, window.of(tensor.internals().layout));
+  }
+  return over(source, window, window.of(source.shape()));
+}
+
+Expr padded_node(std::vector<Expr> inputs, const View& view, PadMode mode) {
+  if (view.shape == inputs[0].shape()) return inputs[0];
+  const DType dtype = inputs[0].dtype();
+  const bool keeps_bits = node_of(inputs[0]).keeps_bits;
+  return make_node(Node::MaskedView{&view, mode}, dtype, view.shape, std::move(inputs),
+                   {.keeps_bits = keeps_bits});
+}
+
 Expr concat_node(std::span<const Expr> parts, std::size_t axis) {
   Shape shape = parts[0].shape();
   shape[axis] = 0;

@@ -18,6 +18,9 @@ Expr index_node(const Shape& shape, std::optional<Device> device, int block = 1)
 // A view of a tensor is a tensor, so that a write to the elements that it skips leaves it alone.
 Expr view_node(const Expr& source, const View& view);
 Expr reshape_node(const Expr& source, const Shape& shape);
+Expr window_node(const Expr& source, const Window& window);
+/// The source, and for the constant mode a scalar of its dtype. `view` only widens axes.
+Expr padded_node(std::vector<Expr> inputs, const View& view, PadMode mode);
 
 /// The parts have one dtype, and one shape apart from `axis`.
 Expr concat_node(std::span<const Expr> parts, std::size_t axis);

@@ -45,7 +45,14 @@ Label label_of(const Node& node) {
           [](const Node::Index&) { return Label{"index"}; },
           [](const Node::Compute& its) { return Label{its.definition->name}; },
           [&](const Node::AffineView& its) { return Label{"view", indices(*its.view)}; },
-          [&](const Node::MaskedView& its) { return Label{"pad", indices(*its.view)}; },
+          [&](const Node::MaskedView& its) {
+            constexpr std::array modes{"", "edge ", "reflect ", "wrap "};
+            return Label{"pad", modes[static_cast<std::size_t>(its.mode)] + indices(*its.view)};
+          },
+          [&](const Node::Window& its) {
+            return Label{"window", fmt::format("{}, step {}, dilation {}", along(its.axis),
+                                               its.step, its.dilation)};
+          },
           [](const Node::Reshape&) { return Label{"reshape"}; },
           [](const Node::Bitcast&) { return Label{"bitcast"}; },
           [&](const Node::Concat& its) { return Label{"concat", along(its.axis)}; },
@@ -90,6 +97,11 @@ void add_attributes(const Node& node, Key& key) {
           node.is_untyped, static_cast<std::uint8_t>(node.device.has_value()));
   // The commonest kind takes its shape from its inputs.
   if (node.as<Node::Compute>() == nullptr) key.add_dims(node.shape);
+  const auto add_view = [&](const View& view) {
+    const std::size_t rank = node.inputs[0].ndim();
+    key.add(rank);
+    for (const View::Source& source : std::span(view.sources).first(rank)) key.add(source);
+  };
   std::visit(
       Overloaded{[&](const Node::TensorInput& its) { key.add(&its.input->tensor().internals()); },
                  [&](const Scalar& scalar) { key.add(scalar_bits(scalar)); },
@@ -105,12 +117,18 @@ void add_attributes(const Node& node, Key& key) {
                    const auto& [definition, options, operand_dtypes] = its;
                    key.add(definition, options, operand_dtypes);
                  },
-                 [&](const OneOf<Node::AffineView, Node::MaskedView> auto& its) {
+                 [&](const Node::AffineView& its) {
                    const auto [view] = its;
-                   const std::size_t rank = node.inputs[0].ndim();
-                   key.add(rank);
-                   for (const View::Source& source : std::span(view->sources).first(rank))
-                     key.add(source);
+                   add_view(*view);
+                 },
+                 [&](const Node::MaskedView& its) {
+                   const auto [view, mode] = its;
+                   add_view(*view);
+                   key.add(mode);
+                 },
+                 [&](const Node::Window& its) {
+                   const auto [axis, size, step, dilation] = its;
+                   key.add(axis, size, step, dilation);
                  },
                  [](const OneOf<Node::Reshape, Node::Bitcast, Node::AttentionLse> auto&) {},
                  [&](const HasAxis auto& its) {

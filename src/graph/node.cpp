@@ -30,7 +30,7 @@ struct ViewNode : Node {
   ViewNode(ViewKind own, DType node_dtype, const Shape& node_shape, std::vector<Expr>&& node_inputs,
            const Flags& flags)
       : Node(own, node_dtype, node_shape, std::move(node_inputs), flags), view(*own.view) {
-    kind = ViewKind{&view};
+    std::get<ViewKind>(kind).view = &view;
   }
 
   View view;

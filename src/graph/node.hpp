@@ -1,6 +1,7 @@
 #pragma once
 
 #include <fusewise/expr.hpp>
+#include <fusewise/joins.hpp>
 #include <fusewise/matmul.hpp>
 #include <variant>
 #include <vector>
@@ -48,10 +49,14 @@ struct detail::Node {
     const View* view;
   };
 
-  /// Where the view leaves its first input, it reads its second, which is 0-d.
+  /// Where the view leaves its first input, `mode` says what it reads. A constant is its second
+  /// input, which is 0-d. The first may have a dtype that converts exactly to the node's.
   struct MaskedView {
     const View* view;
+    PadMode mode = PadMode::constant;
   };
+
+  using Window = fusewise::Window;
 
   struct Reshape {};
 
@@ -155,8 +160,8 @@ struct detail::Node {
   };
 
   using Kind =
-      std::variant<TensorInput, Scalar, Parameter, Index, Compute, AffineView, MaskedView, Reshape,
-                   Bitcast, Concat, Matmul, Attention, AttentionLse, Reduce, PartialSums,
+      std::variant<TensorInput, Scalar, Parameter, Index, Compute, AffineView, MaskedView, Window,
+                   Reshape, Bitcast, Concat, Matmul, Attention, AttentionLse, Reduce, PartialSums,
                    ReduceRuns, Scan, Sort, Result, Gather, Scatter, LastWriter, Composite>;
 
   struct Flags {

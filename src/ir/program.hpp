@@ -17,7 +17,9 @@ enum class Primitive : std::uint8_t {
   argument,  ///< The bits of launch scalar `immediate`.
   load,      ///< The bits of port `immediate` at the loop's position.
   lookup,    ///< Entry `a` of table `immediate`; the index is in range.
-  fetch,     ///< The bits at address `a + b`, which the kernel does not change; 0 if `a` is 0.
+  /// The bits at address `a + b`, which the kernel does not change. It gives 0 and reads nothing
+  /// where the mask `c` is false, or if it has no mask, where `a` is 0.
+  fetch,
 
   // Floats round to nearest-even and keep subnormals. Integers wrap.
   add,

@@ -80,6 +80,8 @@ class Backend {
   /// The most work, in those units, that the taps of a stencil may together spend on their input.
   /// Beyond that it is quicker to store.
   virtual int max_cost_of_taps() const = 0;
+  /// The most loads that the taps of a window may be unrolled into. Beyond that a loop is quicker.
+  virtual int max_loads_of_taps() const = 0;
   virtual Sharing sharing() const = 0;
   /// The most that all the stores with `Operand::summed_rows` may take of one row. It may be 0.
   virtual std::int64_t max_summed_row_bytes() const = 0;

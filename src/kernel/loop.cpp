@@ -8,6 +8,8 @@
 #include <numeric>
 #include <span>
 
+#include "core/view.hpp"
+
 namespace fusewise::kernel {
 namespace {
 
@@ -120,6 +122,13 @@ bool is_better_across(const Loop& loop) {
     return true;
   }
   const Strides& strides = loop.leader().strides;
+  // Neighbouring windows that overlap are as near as the elements of one, and there are more.
+  constexpr std::int64_t max_window_step = 4;
+  if (const std::int64_t step = std::abs(strides[axis]);
+      step != 0 && step <= max_window_step && step < std::abs(strides.back()) * loop.row_length() &&
+      vector_axis_in_cache(loop) == axis) {
+    return true;
+  }
   return strides[axis] != 0 && std::abs(strides[axis]) < std::abs(strides.back());
 }
 
@@ -218,7 +227,9 @@ std::int64_t Loop::bytes_of(const Operand& operand) const {
   }
   const std::int64_t run = std::int64_t{operand.repeat} * operand.row_repeat *
                            operand.column_repeat * operand.summed_rows;
-  if (run > 1) count = ceil_divide(count, run);
+  // Windows that overlap name an element many times.
+  count = run > 1 ? ceil_divide(count, run)
+                  : std::min(count, span_of(extents, operand.strides) - 1 + operand.fields);
   return operand.bits == 4 ? ceil_divide(count, 2) : count * (operand.bits / 8);
 }
 

@@ -60,6 +60,8 @@ struct Operand {
   /// a stencil do. The two have the same strides.
   std::int16_t rereads = -1;
 
+  friend bool operator==(const Operand&, const Operand&) = default;
+
   bool is_written() const { return role == Role::store || role == Role::scatter; }
   /// What one position moves to or from memory.
   int moved_bits() const { return role == Role::index ? 8 * indexed_bytes : bits * fields; }

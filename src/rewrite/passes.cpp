@@ -49,6 +49,7 @@ Graph run_passes(Graph graph, std::pmr::vector<Expr>& compared, const Setting& s
   run("expand_composites", expand_composites);
   run("expand_masks", expand_masks);
   run("widen_untyped", widen_untyped);
+  run("unroll_windows", [&](Graph own) { return unroll_windows(std::move(own), setting); });
   run("split_reductions", split_reductions);
   run("unroll_short_reductions", unroll_short_reductions);
   run("unroll_short_products", unroll_short_products);

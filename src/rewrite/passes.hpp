@@ -20,11 +20,27 @@ Graph apply_rule(Graph graph, std::uint32_t kinds, const Rule& rule);
 Graph apply_rule(Graph graph, std::uint32_t kinds,
                  const std::function<std::optional<Expr>(const Expr&, Handle)>& rule);
 
+/// All that the passes know of where a graph will run.
+struct Setting {
+  /// Of the longest row that a kernel can keep `Node::PartialSums` for.
+  std::int64_t max_summed_row_bytes = 0;
+  /// Whether the tensor parameter at a position is contiguous along its last axis.
+  std::function<bool(std::size_t)> has_contiguous_rows = {};
+  /// Whether it is a view of overlapping windows.
+  std::function<bool(std::size_t)> has_windows = [](std::size_t /*position*/) { return false; };
+  /// The most loads that the taps of a window may be unrolled into.
+  int max_loads_of_taps = 0;
+};
+
 Graph expand_composites(Graph graph);
-/// A masked view becomes a concat of its inside and its borders.
+/// A view that is padded with a constant becomes a concat of its inside and its borders, unless a
+/// window slides over it. Those that remain move down to the tensors that they can load from.
 Graph expand_masks(Graph graph);
 /// Builds the 64-bit formula of an untyped node for the consumers that read it as 64 bits.
 Graph widen_untyped(Graph graph);
+/// Turns the first steps of a reduction of overlapping windows into element-wise work on their
+/// taps, as far as one kernel has room.
+Graph unroll_windows(Graph graph, const Setting& setting);
 /// Leaves reductions of one axis each, in the documented order.
 Graph split_reductions(Graph graph);
 /// Turns a reduction of a few elements into element-wise work on slices, which needs no rows of its
@@ -35,6 +51,9 @@ Graph unroll_short_reductions(Graph graph);
 Graph unroll_short_products(Graph graph);
 /// The same tree as a reduction along `axis`, but element-wise.
 std::vector<Expr> unrolled(std::vector<Expr> tuple, ops::Reducer reducer, std::size_t axis);
+/// A reduction as one step for each axis. The first are element-wise, up to `max_unrolled` slices.
+std::vector<Expr> one_axis_at_a_time(std::vector<Expr> tuple, const Node::Reduce& reduce,
+                                     std::int64_t max_unrolled);
 /// `f(reshape(x), y)` becomes `reshape(f(x, reshape(y)))` where strides could not follow the first
 /// reshape.
 Graph hoist_reshapes(Graph graph);
@@ -56,14 +75,6 @@ Graph prepare_divisors(Graph graph);
 Graph merge_common_subexpressions(Graph graph, std::pmr::vector<Expr>& compared);
 /// `exp(x - max(x))` needs no test for overflow.
 Graph specialize_exp(Graph graph);
-
-/// All that the passes know of where a graph will run.
-struct Setting {
-  /// Of the longest row that a kernel can keep `Node::PartialSums` for.
-  std::int64_t max_summed_row_bytes = 0;
-  /// Whether the tensor parameter at a position is contiguous along its last axis.
-  std::function<bool(std::size_t)> has_contiguous_rows = {};
-};
 
 /// Where both the rows and the columns of a large tensor are reduced, the kernel for the rows also
 /// takes the first steps of the columns' sums. The tensor is then read only once.

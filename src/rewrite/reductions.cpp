@@ -8,28 +8,28 @@ namespace {
 using Tuple = std::vector<Expr>;
 
 /// A kernel for each of several tiny axes would store nearly as much as it read.
-constexpr std::int64_t max_unrolled = 16;
+constexpr std::int64_t max_tiny_size = 16;
 
-/// The longest first, and of equal ones the last.
-Tuple one_axis_at_a_time(Tuple x, const Node::Reduce& reduce) {
+}  // namespace
+
+// The longest first, and of equal ones the last.
+Tuple one_axis_at_a_time(Tuple x, const Node::Reduce& reduce, std::int64_t max_unrolled) {
   Shape left = x[0].shape();
   for (std::size_t axis = 0; axis < left.size(); ++axis) {
     if (!reduce.axes[axis]) left[axis] = 1;
   }
-  const bool unrolls = element_count(left) <= max_unrolled;
   while (element_count(left) > 1) {
     std::size_t longest = 0;
     for (std::size_t axis = 1; axis < left.size(); ++axis) {
       if (left[axis] >= left[longest]) longest = axis;
     }
-    x = unrolls ? unrolled(std::move(x), reduce.reducer, longest)
-                : reduce_node(reduce.reducer, std::move(x), AxisSet().set(longest));
+    max_unrolled /= left[longest];
+    x = max_unrolled > 0 ? unrolled(std::move(x), reduce.reducer, longest)
+                         : reduce_node(reduce.reducer, std::move(x), AxisSet().set(longest));
     left[longest] = 1;
   }
   return x;
 }
-
-}  // namespace
 
 Graph split_reductions(Graph graph) {
   // The results of a tuple's reduction share its steps.
@@ -43,7 +43,11 @@ Graph split_reductions(Graph graph) {
                       }
                       const auto* reduce = node.as<Node::Reduce>();
                       if (reduce == nullptr || reduce->axes.count() == 1) return {};
-                      Tuple results = one_axis_at_a_time(node.inputs, *reduce);
+                      std::int64_t size = 1;
+                      for (const std::size_t axis : axis_list(reduce->axes))
+                        size *= node.inputs[0].shape()[axis];
+                      Tuple results = one_axis_at_a_time(node.inputs, *reduce,
+                                                         size <= max_tiny_size ? size : 0);
                       if (results.size() == 1) return results[0];
                       tuples.emplace(&node, std::move(results));
                       return {};

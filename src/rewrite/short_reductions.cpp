@@ -47,13 +47,15 @@ struct Surroundings {
   /// The elements of the largest tensor that it reads.
   std::int64_t largest_load = 0;
   bool gathers = false;
+  /// Whether it reads windows that overlap.
+  bool has_windows = false;
   Handle reduction_below = none;
   Handle reduction_above = none;
   /// The elements of the largest node up to that reduction.
   std::int64_t largest_above = 0;
 };
 
-std::vector<Surroundings> survey(const Graph& graph) {
+std::vector<Surroundings> survey(const Graph& graph, const Setting& setting = {}) {
   std::vector<Surroundings> all(static_cast<std::size_t>(graph.size()));
   int leaves = 0;
   for (Handle vertex = 0; vertex < graph.size(); ++vertex) {
@@ -63,7 +65,11 @@ std::vector<Surroundings> survey(const Graph& graph) {
     const bool gathers = node.as<Node::Gather>() != nullptr;
     if (node.is_host_scalar()) continue;
     own.cost = compute != nullptr ? compute->definition->cost : 0;
-    if (gathers || !(compute || node.as_view() || node.as<Node::Reshape>())) {
+    const auto* window = node.as<Node::Window>();
+    const auto* parameter = node.as<Node::Parameter>();
+    own.has_windows = window != nullptr ? window->step <= (window->size - 1) * window->dilation
+                                        : parameter && setting.has_windows(parameter->position);
+    if (gathers || !(compute || window || node.as_view() || node.as<Node::Reshape>())) {
       own.loads = std::rotl(std::uint64_t{gathers ? 3U : 1U}, leaves += 2);
       own.gathers = gathers;
       own.largest_load = element_count(node.shape);
@@ -73,10 +79,11 @@ std::vector<Surroundings> survey(const Graph& graph) {
     const std::span inputs = graph.inputs(vertex);
     for (auto input = inputs.begin(); input != inputs.end(); ++input) {
       if (std::find(inputs.begin(), input, *input) != input) continue;
-      // What is costly and widely broadcast gets a kernel of its own.
-      if (8 * graph.expr(*input).size() > element_count(node.shape))
+      // What is costly and widely broadcast, or read by many taps, gets a kernel of its own.
+      if (window == nullptr && 8 * graph.expr(*input).size() > element_count(node.shape))
         own.cost = std::min(own.cost + all[*input].cost, max_cost);
       own.gathers = own.gathers || all[*input].gathers;
+      own.has_windows = own.has_windows || all[*input].has_windows;
       own.loads |= all[*input].loads;
       own.largest_load = std::max(own.largest_load, all[*input].largest_load);
       own.reduction_below = std::max(own.reduction_below, all[*input].reduction_below);
@@ -119,11 +126,49 @@ bool pays_to_unroll(const Graph& graph, std::span<const Surroundings> all, Handl
          extent * std::popcount(below.loads) <= max_loads && extent * below.cost <= max_cost;
 }
 
+/// How many taps of a reduction's windows one kernel has room for.
+std::int64_t room_for_taps(const Graph& graph, std::span<const Surroundings> all, Handle vertex,
+                           int most_loads) {
+  constexpr int max_taps = 64, max_cheap_cost = 4, max_cost_of_taps = 400;
+  const Node& node = graph.node(vertex);
+  const Surroundings& below = all[graph.inputs(vertex)[0]];
+  // A total that goes back to its window, as in a softmax, had better keep its rows.
+  if (!below.has_windows || node.inputs.size() > 1 || below.reduction_below != none ||
+      all[vertex].largest_above >= node.inputs[0].size())
+    return 0;
+  return std::min<std::int64_t>({most_loads / std::max(std::popcount(below.loads), 1),
+                                 below.cost <= max_cheap_cost ? max_taps : max_extent,
+                                 max_cost_of_taps / (below.cost + 1)});
+}
+
 }  // namespace
 
 std::vector<Expr> unrolled(std::vector<Expr> tuple, ops::Reducer reducer, std::size_t axis) {
   const std::int64_t extent = tuple[0].shape()[axis];
   return combined(std::move(tuple), reducer, axis, 0, extent);
+}
+
+Graph unroll_windows(Graph graph, const Setting& setting) {
+  if (!graph.has_any(kinds_of<Node::Reduce>)) return graph;
+  bool has_windows = graph.has_any(kinds_of<Node::Window>);
+  for (Handle vertex = 0; vertex < graph.size() && !has_windows; ++vertex) {
+    const auto* parameter = graph.node(vertex).as<Node::Parameter>();
+    has_windows = parameter != nullptr && setting.has_windows(parameter->position);
+  }
+  if (!has_windows) return graph;
+  const std::vector<Surroundings> all = survey(graph, setting);
+  std::vector<std::int64_t> room(all.size());
+  for (Handle vertex = 0; vertex < graph.size(); ++vertex) {
+    if (graph.node(vertex).as<Node::Reduce>())
+      room[vertex] = room_for_taps(graph, all, vertex, setting.max_loads_of_taps);
+  }
+  return apply_rule(std::move(graph), kinds_of<Node::Reduce>,
+                    [&](const Expr& expr, Handle vertex) -> std::optional<Expr> {
+                      if (room[vertex] == 0) return {};
+                      const Node& node = node_of(expr);
+                      return one_axis_at_a_time(node.inputs, *node.as<Node::Reduce>(),
+                                                room[vertex])[0];
+                    });
 }
 
 Graph unroll_short_reductions(Graph graph) {

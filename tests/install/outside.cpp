@@ -18,7 +18,7 @@ template <class T>
 constexpr bool takes_options_for_axes = requires(T x) { fw::var(x, {.correction = 1}); };
 static_assert(!takes_options_for_axes<fw::Tensor>);
 static_assert(!std::is_convertible_v<bool, fw::ReducedAxes>);
-static_assert(!std::is_assignable_v<fw::Tensor, fw::Tensor>, "A view is written with eval.");
+static_assert(!std::is_assignable_v<fw::Expr, fw::Expr>, "A view of an expression has no memory.");
 static_assert(!std::is_convertible_v<void**, fw::Stream>);
 
 bool catches_errors(const fw::Tensor& x) try {

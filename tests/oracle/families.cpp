@@ -116,6 +116,11 @@ const std::vector<Family>& reduction_families() {
     {.name = "accumulated_everything", .shape = small, .depth = 3, .permuted = 30, .padded = 20,
      .misaligned = 20, .stepped = 15, .broadcast = 30, .viewed = 30, .joined = 10, .reduced = 15,
      .accumulated = 45, .overlapping = 30, .interleaved = 20},
+    {.name = "windowed_rows", .shape = rows, .depth = 1, .permuted = 20, .padded = 20,
+     .misaligned = 20, .stepped = 10, .windowed = 90, .overlapping = 20},
+    {.name = "windowed_everything", .shape = small, .depth = 2, .permuted = 30, .padded = 20,
+     .misaligned = 20, .stepped = 15, .broadcast = 30, .viewed = 30, .joined = 15, .windowed = 50,
+     .overlapping = 30, .interleaved = 20},
   };
   return table;
 }

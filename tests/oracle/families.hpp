@@ -30,6 +30,8 @@ struct Family {
   /// A scan, or a put that reduces.
   int accumulated = 0;
   int sorted = 0;
+  /// A reduction of sliding windows.
+  int windowed = 0;
 
   // Of each output:
   int overlapping = 0;

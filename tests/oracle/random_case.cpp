@@ -57,6 +57,8 @@ class Generator {
     const bool can_rearrange = depth > 0 && count(shape) > 0 && count(shape) < 20000;
     if (family_.sorted > 0 && can_rearrange && !shape.empty() && dice_.percent(family_.sorted))
       return sorted(shape, depth - 1);
+    if (can_rearrange && !shape.empty() && family_.windowed > 0 && dice_.percent(family_.windowed))
+      return remember(filtered(shape, depth - 1));
     if (can_rearrange && dice_.percent(family_.viewed)) return remember(view(shape, depth - 1));
     if (can_rearrange && !shape.empty() && dice_.percent(family_.joined))
       return remember(join(shape, depth - 1));
@@ -190,6 +192,7 @@ class Generator {
       source.back() += std::max<std::int64_t>(offset, 0) + dice_.between(0, 1);
       return diagonal(term(source, depth), offset);
     }
+    if (rank > 1 && shape.back() < 20 && dice_.percent(15)) return windows(shape, 1, depth);
     switch (dice_.below(7)) {
       case 0:
         return flip(term(shape, depth), axis);
@@ -203,6 +206,37 @@ class Generator {
       default:
         return sliced(shape, axis, depth);
     }
+  }
+
+  /// Its last `count` axes are those of the window.
+  Term windows(const Shape& shape, int count, int depth) {
+    if (count == 0) return dice_.percent(65) ? padded(shape, depth) : term(shape, depth);
+    Shape source = without_axis(shape, shape.size() - 1);
+    const std::size_t rank = shape.size() - count;
+    const std::size_t axis = dice_.percent(50) ? rank - 1 : dice_.below(rank);
+    const std::int64_t step = dice_.pick({1, 1, 1, 2, 2, 3, 5}),
+                       dilation = dice_.pick({1, 1, 1, 2});
+    source[axis] =
+        (source[axis] - 1) * step + (shape.back() - 1) * dilation + dice_.between(1, step);
+    return sliding_window(windows(source, count - 1, depth), axis, shape.back(), step, dilation);
+  }
+
+  /// A reduction of windows, as in pooling, or with weights as in a filter.
+  Term filtered(const Shape& shape, int depth) {
+    const int axis_count = dice_.pick({1, 2});
+    Shape whole = shape;
+    Axes axes;
+    while (std::ssize(axes) < axis_count) {
+      axes.push_back(std::ssize(whole));
+      whole.push_back(count(whole) < 100 && dice_.percent(20) ? dice_.between(6, 80)
+                                                              : dice_.between(1, 4));
+    }
+    Term taps = windows(whole, axis_count, depth);
+    if (const Rule& times = rule_named("multiply");
+        dice_.percent(50) && times.is_exact_on(common_dtype(times, {taps, taps}).value())) {
+      taps = oracle::apply(times, {taps, new_input(narrowed(whole), taps->dtype)});
+    }
+    return reduction(taps, axes, false);
   }
 
   Term permuted(const Shape& shape, int depth) {
@@ -270,6 +304,10 @@ class Generator {
             dice_.percent(50) ? 0 : dice_.between(0, std::min<std::int64_t>(extent - 1, 5)));
         extent -= side->back();
       }
+    }
+    if (dice_.percent(60)) {
+      const PadMode mode = dice_.pick({PadMode::edge, PadMode::reflect, PadMode::wrap});
+      return pad(term(shape, depth), before, after, mode);
     }
     const bool value = dice_.percent(50);
     return pad(term(shape, depth), before, after, value);

@@ -70,12 +70,16 @@ Term broadcast_to(const Term& x, const Shape& shape);
 Term reshape(const Term& x, const Shape& shape);
 Term expand_dims(const Term& x, std::size_t axis);
 Term squeeze(const Term& x, std::size_t axis);
+Term sliding_window(const Term& x, std::size_t axis, std::int64_t size, std::int64_t step,
+                    std::int64_t dilation);
 /// Of the last two axes.
 Term diagonal(const Term& x, std::int64_t offset);
 
 Term concat(const std::vector<Term>& parts, std::size_t axis);
 Term stack(const std::vector<Term>& parts, std::size_t axis);
 Term pad(const Term& x, const Dims& before, const Dims& after, bool value);
+/// For a mode that repeats elements.
+Term pad(const Term& x, const Dims& before, const Dims& after, PadMode mode);
 Term roll(const Term& x, std::int64_t shift, std::size_t axis);
 
 Dims with_axis(const Dims& dims, std::size_t axis, std::int64_t value);

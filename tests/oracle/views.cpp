@@ -56,6 +56,31 @@ Dims replaced(Dims dims, std::size_t axis, std::int64_t value) {
   return dims;
 }
 
+struct Padding {
+  Padding(const Shape& source, const Dims& before, const Dims& after) : shape(source) {
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      shape[axis] += before[axis] + after[axis];
+      widths.emplace_back(before[axis], after[axis]);
+    }
+  }
+
+  Shape shape;
+  std::vector<PadWidths::Pair> widths;
+};
+
+/// One bounce or one lap at a time.
+std::int64_t brought_inside(std::int64_t index, std::int64_t extent, PadMode mode) {
+  if (mode == PadMode::edge || extent == 1) return std::clamp<std::int64_t>(index, 0, extent - 1);
+  while (index < 0 || index >= extent) {
+    if (mode == PadMode::wrap) {
+      index += index < 0 ? extent : -extent;
+    } else {
+      index = index < 0 ? -index : 2 * (extent - 1) - index;
+    }
+  }
+  return index;
+}
+
 }  // namespace
 
 Dims with_axis(const Dims& dims, std::size_t axis, std::int64_t value) {
@@ -166,6 +191,21 @@ Term diagonal(const Term& x, std::int64_t offset) {
               [=](const auto& source) { return fusewise::diagonal(source, offset); });
 }
 
+Term sliding_window(const Term& x, std::size_t axis, std::int64_t size, std::int64_t step,
+                    std::int64_t dilation) {
+  std::int64_t count = 0;
+  while (count * step + (size - 1) * dilation < x->shape[axis]) ++count;
+  const std::size_t last = x->shape.size();
+  const auto source_index = [=](const Dims& index) {
+    return replaced(without_axis(index, last), axis, index[axis] * step + index[last] * dilation);
+  };
+  const WindowOptions options{Axes::filled(1, axis), {step}, {dilation}};
+  return view(
+      x, call_text("sliding_window", {x}, axis, size, step, dilation),
+      with_axis(replaced(x->shape, axis, count), last, size), source_index,
+      [=](const auto& source) { return fusewise::sliding_window(source, {size}, options); });
+}
+
 Term concat(const std::vector<Term>& parts, std::size_t axis) {
   Shape shape = replaced(parts[0]->shape, axis, 0);
   for (const Term& part : parts) shape[axis] += part->shape[axis];
@@ -194,13 +234,21 @@ Term roll(const Term& x, std::int64_t shift, std::size_t axis) {
   });
 }
 
+Term pad(const Term& x, const Dims& before, const Dims& after, PadMode mode) {
+  const auto [shape, widths] = Padding(x->shape, before, after);
+  const auto locate = [=](Dims index) {
+    for (std::size_t axis = 0; axis < index.size(); ++axis)
+      index[axis] = brought_inside(index[axis] - before[axis], x->shape[axis], mode);
+    return std::pair(0, index);
+  };
+  return join({x}, call_text("pad", {x}, before, after, static_cast<int>(mode)), shape, locate,
+              [mode, pairs = widths](const auto& exprs) {
+                return fusewise::pad(exprs[0], pairs, {.mode = mode});
+              });
+}
+
 Term pad(const Term& x, const Dims& before, const Dims& after, bool value) {
-  Shape shape = x->shape;
-  std::vector<std::pair<std::int64_t, std::int64_t>> widths;
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    shape[axis] += before[axis] + after[axis];
-    widths.emplace_back(before[axis], after[axis]);
-  }
+  const Padding padding(x->shape, before, after);
   const Number border = convert({value ? 1.0L : 0.0L}, bool_, x->dtype);
   const auto at = [=](Dims index) {
     for (std::size_t axis = 0; axis < index.size(); ++axis) {
@@ -209,16 +257,16 @@ Term pad(const Term& x, const Dims& before, const Dims& after, bool value) {
     }
     return x->at(index);
   };
-  return std::make_shared<const TermData>(
-      TermData{call_text("pad", {x}, before, after, value),
-               x->dtype,
-               shape,
-               at,
-               {x},
-               [=](const auto& built) { return fusewise::pad(as_expr(built[0]), widths, value); },
-               false,
-               false,
-               x->is_untyped});
+  return std::make_shared<const TermData>(TermData{
+      call_text("pad", {x}, before, after, value),
+      x->dtype,
+      padding.shape,
+      at,
+      {x},
+      [=](const auto& built) { return fusewise::pad(as_expr(built[0]), padding.widths, value); },
+      false,
+      false,
+      x->is_untyped});
 }
 
 }  // namespace fusewise::oracle

@@ -100,6 +100,19 @@ TEST(Kernels, OfEveryOperationCompile) {
   }
 }
 
+TEST(Kernels, OfPaddedWindowsCompile) {
+  std::size_t turn = 0;
+  for (const PadMode mode : {PadMode::constant, PadMode::edge, PadMode::reflect, PadMode::wrap}) {
+    const auto filter = [&](const Shape& shape, std::int64_t size, DType dtype) {
+      const Expr padded = pad(empty(shape, dtype), {{2, 2}, {2, 2}, {0, 0}}, {.mode = mode});
+      const Expr windows = sliding_window(padded, {size, size}, {.axis = Axes{0, 1}});
+      return sum(windows * empty({size, size}, dtype), {-2, -1});
+    };
+    compile_for(chip_for(turn++), filter({64, 64, 32}, 3, bfloat16));
+    compile_for(chip_for(turn++), filter({64, 64, 1}, 5, float32));
+  }
+}
+
 TEST(Kernels, OfNativePrimitivesCompile) {
   const Tensor x = empty({64}, float16), y = empty({64}, bfloat16);
   for (const Chip& chip : chips) {

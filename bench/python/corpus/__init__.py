@@ -17,6 +17,7 @@ from corpus import (  # noqa: F401
     statistics,
     transformers,
     vision,
+    windows,
 )
 from corpus.formula import FORMULAS, Formula
 

@@ -18,6 +18,11 @@ bool starts_rows_on_bytes(const Operand& operand) {
                      [](std::int64_t stride) { return stride % 2 == 0; });
 }
 
+Access stepped_access(std::int64_t step) {
+  if (!target().has_masks || step < 2 || step > 4) return Access::strided;
+  return std::array{Access::every_second, Access::every_third, Access::every_fourth}[step - 2];
+}
+
 }  // namespace
 
 std::string describe_accesses(std::span<const kernel::Operand> operands,
@@ -36,17 +41,18 @@ std::string describe_accesses(std::span<const kernel::Operand> operands,
 Access direct_access(const Operand& operand, std::size_t axis) {
   const std::int64_t stride = operand.strides[axis];
   if (stride == 0) return Access::broadcast;
-  if (operand.role == Role::index)
-    return stride == operand.indexed_bytes ? Access::contiguous : Access::strided;
+  if (operand.role == Role::index) {
+    const int bytes = operand.indexed_bytes;
+    if (bytes == 0 || stride % bytes != 0) return Access::strided;
+    if (stride == -bytes) return Access::reversed;
+    return stride == bytes ? Access::contiguous : stepped_access(stride / bytes);
+  }
   if (operand.bits == 4) {
     return stride == 1 && starts_rows_on_bytes(operand) ? Access::contiguous : Access::strided;
   }
   if (stride == operand.fields) return Access::contiguous;
   if (stride == -1) return Access::reversed;
-  if (operand.role == Role::load && target().has_masks && stride >= 2 && stride <= 4) {
-    return std::array{Access::every_second, Access::every_third, Access::every_fourth}[stride - 2];
-  }
-  return Access::strided;
+  return operand.role == Role::load ? stepped_access(stride) : Access::strided;
 }
 
 Operand with_axis_last(Operand operand, std::size_t axis) {

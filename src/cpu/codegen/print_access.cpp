@@ -137,6 +137,20 @@ void RowAccess::load(const Columns& columns, std::span<Typed> fields) {
   }
 }
 
+Typed RowAccess::load_where(const Columns& columns, const Typed& mask) {
+  const bool is_reversed = access_ == Access::reversed;
+  const int lanes = columns.lanes, bytes = bytes_per_column();
+  const int step = is_reversed ? 1 : rising_step(access_), count = lanes * step;
+  const auto turned = [&](int lane) { return is_reversed ? lanes - 1 - lane : lane; };
+  const Typed spread =
+      text_.shuffle(mask, {mask.type, "zeroinitializer"}, "i1", masked_length(count),
+                    [&](int i) { return i < count && i % step == 0 ? turned(i / step) : lanes; });
+  const Typed pointer = is_reversed ? pointer_at(columns.first, -bytes, (lanes - 1) * bytes)
+                                    : pointer_at(columns.first, step * bytes);
+  const Typed all = load_vector(pointer, count, spread);
+  return text_.shuffle(all, all, element(), lanes, [&](int i) { return turned(i) * step; });
+}
+
 Typed RowAccess::deinterleave(const Typed& all, int lanes, int field) {
   const int count = operand_.fields;
   if (count == 1) return all;

@@ -44,6 +44,8 @@ class RowAccess {
   /// An i64 address for each cache line's worth of the columns, if they rise by a constant.
   std::vector<Typed> lines(const Columns& columns);
   void load(const Columns& columns, std::span<Typed> fields);
+  /// Reads only the lanes of `mask`, and gives 0 for the others. The access has a constant step.
+  Typed load_where(const Columns& columns, const Typed& mask);
   void store(const Columns& columns, std::span<const Typed> fields);
 
  private:

@@ -37,7 +37,7 @@ class KernelPrinter {
     for (std::size_t i = 0; i < operands.size(); ++i) add_if_used(i, operands[i], accesses[i]);
     direct_count_ = operands_.size();
     for (const UniformValues::IndexedRow& indexed : values_.indexed_rows)
-      add_if_used(indexed.offset_operand, indexed.operand, Access::contiguous);
+      add_if_used(indexed.offset_operand, indexed.operand, accesses[indexed.offset_operand]);
     lanes_ = Lanes(values_, operands_, accesses_, most_lanes);
   }
 
@@ -137,15 +137,25 @@ class KernelPrinter {
   /// If its index is out of range, every vector of the row lies at one harmless address.
   void add_indexed_row(const UniformValues::IndexedRow& indexed) {
     const Typed slice = text_.let("i64", "extractelement {}, i32 0", uniforms_[indexed.slice]);
+    Typed& start = starts_[rows_.size()];
+    if (indexed.is_masked) {
+      start = text_.binary("add", slice, start);
+      rows_.emplace_back(text_, indexed.operand, accesses_[rows_.size()], start, Typed{"i64", "0"});
+      column_masks_.emplace_back();
+      return;
+    }
     const Typed exists = text_.let("i1", "icmp ne {}, 0", slice);
     text_.declare(zeros_declaration);
     const Typed harmless =
         indexed.operand.role == Role::load ? Typed{"ptr", "@zeros"} : spare_vector_;
-    Typed& start = starts_[rows_.size()];
     start = text_.select(exists, text_.binary("add", slice, start),
                          text_.cast("ptrtoint", harmless, "i64"));
     rows_.emplace_back(text_, indexed.operand, Access::contiguous, start, Typed{"i64", "0"});
     column_masks_.push_back(text_.cast("sext", exists, "i64"));
+  }
+
+  bool is_masked(std::size_t operand) const {
+    return operand >= direct_count_ && values_.indexed_rows[operand - direct_count_].is_masked;
   }
 
   Columns columns_of(std::size_t operand, Columns columns) {
@@ -349,11 +359,16 @@ class KernelPrinter {
                   std::string_view side_exit = {}) {
     std::vector<Typed> ports(port_count_);
     for (std::size_t i = 0; i < operands_.size(); ++i) {
-      if (uses_[i].is_loaded) rows_[i].load(columns_of(i, columns), ports_of(i, ports));
+      if (uses_[i].is_loaded && !is_masked(i))
+        rows_[i].load(columns_of(i, columns), ports_of(i, ports));
     }
+    const auto masked_load = [&](std::size_t port, const Typed& mask) {
+      const auto use = std::ranges::find(uses_, port, &Use::first_port);
+      return rows_[use - uses_.begin()].load_where(columns, mask);
+    };
     print_program(text_, program_, columns.lanes, scalars_, ports,
                   spread_uniforms(invariants, columns.lanes, /*with_masks=*/true), side_exit,
-                  columns.count);
+                  columns.count, masked_load);
     for (std::size_t i = 0; i < operands_.size(); ++i) {
       if (operands_[i].role == Role::store)
         rows_[i].store(columns_of(i, columns), ports_of(i, ports));

@@ -39,7 +39,9 @@ class ProgramPrinter {
   }
 
   void print_rest(std::span<const Typed> known, std::string_view side_exit,
-                  const std::optional<Typed>& count) {
+                  const std::optional<Typed>& count, const MaskedLoad& masked_load) {
+    count_ = count;
+    masked_load_ = masked_load;
     values_.assign(known.begin(), known.end());
     values_.resize(program_.instructions.size());
     for (std::size_t i = 0; i < values_.size(); ++i) {
@@ -50,10 +52,6 @@ class ProgramPrinter {
       }
     }
     for (const ir::Store& store : program_.stores) ports_[store.port] = values_[store.value];
-    const auto where_in_bounds = [&](const Typed& mask) {
-      return count ? text_.binary("and", mask, text_.lanes_below(*count, lanes_, std::identity()))
-                   : mask;
-    };
     for (const auto [kind, address, offset, value] : program_.scatters) {
       print_scatter(text_, kind, text_.binary("add", values_[address], values_[offset]),
                     where_in_bounds(is_non_null(values_[address])), values_[value], lanes_);
@@ -74,6 +72,11 @@ class ProgramPrinter {
 
   std::string vector_of(DType type) const { return vector_type(lanes_, element_type(type)); }
 
+  Typed where_in_bounds(const Typed& mask) {
+    return count_ ? text_.binary("and", mask, text_.lanes_below(*count_, lanes_, std::identity()))
+                  : mask;
+  }
+
   Typed constant(DType type, std::uint64_t bits) const {
     Typed integers = uniform_vector(lanes_, integer_type(width(type)), bits);
     if (!is_float(type)) return integers;
@@ -84,6 +87,7 @@ class ProgramPrinter {
     const auto input = [&](std::size_t i) -> const Typed& {
       return values_[instruction.inputs[i]];
     };
+    const auto has_input = [&](std::size_t i) { return instruction.inputs[i] != ir::no_id; };
     const DType type = instruction.type;
     const DType source = instruction.inputs[0] == ir::no_id
                              ? type
@@ -102,9 +106,9 @@ class ProgramPrinter {
         // clang-format off
       case Primitive::constant:    return constant(type, instruction.immediate);
       case Primitive::argument:    return argument(type, instruction.immediate);
-      case Primitive::load:        return ports_[instruction.immediate];
+      case Primitive::load:        return has_input(0) ? masked_load_(instruction.immediate, where_in_bounds(input(0))) : ports_[instruction.immediate];
       case Primitive::lookup:      return lookup(instruction.immediate, input(0));
-      case Primitive::fetch:       return print_fetch(text_, binary("add"), is_non_null(input(0)), width(type), lanes_);
+      case Primitive::fetch:       return print_fetch(text_, binary("add"), has_input(2) ? where_in_bounds(input(2)) : is_non_null(input(0)), width(type), lanes_);
       case Primitive::add:         return binary(is_float(type) ? "fadd" : "add");
       case Primitive::subtract:    return binary(is_float(type) ? "fsub" : "sub");
       case Primitive::multiply:    return binary(is_float(type) ? "fmul" : "mul");
@@ -288,6 +292,8 @@ class ProgramPrinter {
   int lanes_;
   std::span<const Typed> scalars_;
   std::span<Typed> ports_;
+  std::optional<Typed> count_;
+  MaskedLoad masked_load_;
   std::vector<Typed> values_;
   std::vector<RareBranch> rare_branches_;
 };
@@ -318,8 +324,9 @@ std::vector<Typed> print_available(LlvmText& text, const ir::Program& program, i
 void print_program(LlvmText& text, const ir::Program& program, int lanes,
                    std::span<const Typed> scalars, std::span<Typed> ports,
                    std::span<const Typed> known, std::string_view side_exit,
-                   const std::optional<Typed>& count) {
-  ProgramPrinter(text, program, lanes, scalars, ports).print_rest(known, side_exit, count);
+                   const std::optional<Typed>& count, const MaskedLoad& masked_load) {
+  ProgramPrinter(text, program, lanes, scalars, ports)
+      .print_rest(known, side_exit, count, masked_load);
 }
 
 }  // namespace fusewise::host

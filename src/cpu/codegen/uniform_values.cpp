@@ -17,14 +17,17 @@ UniformValues::UniformValues(ir::Program whole, std::span<const kernel::Operand>
   for (std::size_t i = 0; i < operands.size(); ++i)
     operand_of_port.insert(operand_of_port.end(), operands[i].fields, i);
 
-  const auto add_indexed_row = [&](ir::Id slice, ir::Id offset,
-                                   Role role) -> std::optional<std::size_t> {
+  const auto add_indexed_row = [&](ir::Id slice, ir::Id offset, Role role,
+                                   bool is_masked = false) -> std::optional<std::size_t> {
     const std::optional<std::size_t> port = program.port_of(offset);
     if (!port || !is_uniform[slice]) return std::nullopt;
     const std::size_t i = operand_of_port[*port];
-    if (operands[i].indexed_bytes == 0 || accesses[i] != Access::contiguous) return std::nullopt;
+    const bool is_even =
+        accesses[i] == Access::contiguous ||
+        (is_masked && accesses[i] >= Access::reversed && accesses[i] <= Access::every_fourth);
+    if (operands[i].indexed_bytes == 0 || !is_even) return std::nullopt;
     indexed_rows.push_back(
-        {{.role = role, .bits = operands[i].moved_bits(), .strides = {}}, slice, i});
+        {{.role = role, .bits = operands[i].moved_bits(), .strides = {}}, slice, i, is_masked});
     return operand_of_port.size() + indexed_rows.size() - 1;
   };
 
@@ -39,8 +42,9 @@ UniformValues::UniformValues(ir::Program whole, std::span<const kernel::Operand>
                          std::ranges::all_of(instruction.inputs, is_known));
     if (instruction.primitive == Primitive::end_rare) --rare_depth;
     if (instruction.primitive != Primitive::fetch) continue;
-    if (const auto port = add_indexed_row(instruction.inputs[0], instruction.inputs[1], Role::load))
-      instruction = {.primitive = Primitive::load, .type = instruction.type, .immediate = *port};
+    const auto [slice, offset, mask] = instruction.inputs;
+    if (const auto port = add_indexed_row(slice, offset, Role::load, mask != ir::no_id))
+      instruction = {Primitive::load, instruction.type, {mask, ir::no_id, ir::no_id}, *port};
   }
   std::erase_if(program.scatters, [&](const ir::Scatter& scatter) {
     if (scatter.kind != ir::Scatter::Kind::store) return false;
@@ -52,10 +56,13 @@ UniformValues::UniformValues(ir::Program whole, std::span<const kernel::Operand>
 
 int UniformValues::widest() const {
   const std::vector<bool> is_needed = ir::find_needed(program);
+  // Masks come from 64-bit positions, which are soon narrowed.
+  const bool has_masks = std::ranges::any_of(indexed_rows, &IndexedRow::is_masked);
   int bits = 8;
   for (std::size_t i = 0; i < is_uniform.size(); ++i) {
-    if (is_needed[i] && !is_uniform[i])
-      bits = std::max(bits, traits(program.instructions[i].type).bits);
+    const DType type = program.instructions[i].type;
+    if (is_needed[i] && !is_uniform[i] && !(has_masks && (type == int64 || type == uint64)))
+      bits = std::max(bits, traits(type).bits);
   }
   for (const ir::Store& store : program.stores)
     bits = std::max(bits, traits(program.instructions[store.value].type).bits);

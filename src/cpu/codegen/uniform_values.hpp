@@ -21,6 +21,8 @@ struct UniformValues {
     /// Their sum is the address of its first column.
     ir::Id slice;
     std::size_t offset_operand;
+    /// If so, the load in the program has the mask as its input, and the slice is not tested.
+    bool is_masked;
   };
 
   ir::Program program;

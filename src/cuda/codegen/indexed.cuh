@@ -13,9 +13,8 @@ __device__ constexpr int vector_bytes_at(int port, int id = 0) {
 }
 
 template <class T, int port>
-FW_INLINE T fetch(u64 slice, u64 offset, bool in_bounds) {
+FW_INLINE T fetch(u64 slice, u64 offset, bool exists) {
   constexpr int bytes = vector_bytes_at(port);
-  const bool exists = in_bounds && slice != 0;
   if constexpr (bytes == 0) {
     return exists ? __ldg(reinterpret_cast<const T*>(slice + offset)) : 0;
   } else {

@@ -97,8 +97,9 @@ std::string expression(const ir::Program& program, const Instruction& instructio
     case Primitive::load:
       return fmt::format("ports[{}]", instruction.immediate);
     case Primitive::fetch:
-      return fmt::format("fetch<{}, {}>({}, {}, in_bounds)", type_name(type),
-                         port_or_none(program, instruction.inputs[1]), input(0), input(1));
+      return fmt::format("fetch<{}, {}>({}, {}, in_bounds && {})", type_name(type),
+                         port_or_none(program, instruction.inputs[1]), input(0), input(1),
+                         instruction.inputs[2] != ir::no_id ? input(2) : input(0) + " != 0");
     case Primitive::from_small_integer: {
       const DTypeTraits& source = traits(static_cast<DType>(instruction.immediate));
       return fmt::format("from_small_integer<{}, {}>({}, lane)", source.bits, source.is_signed,

@@ -43,20 +43,6 @@ bool indexes_rows(const IndexedOperand& operand, const Shape& indices) {
   return false;
 }
 
-/// The first term of an operand's words. Gathers from one tensor share them, and so can share work.
-TermId find_words(Builder& builder, Handle group, IndexedOperand operand) {
-  Kernel& kernel = builder.sequence.kernels[group];
-  for (const IndexedOperand& known : kernel.indexed) {
-    if (known.memory.role == Role::gather && operand.memory.role == Role::gather &&
-        known.memory.origin == operand.memory.origin) {
-      return known.first_term;
-    }
-  }
-  operand.first_term = builder.add_word(group, int64);
-  for (int word = 1; word < IndexedOperand::words; ++word) builder.add_word(group, int64);
-  return kernel.indexed.emplace_back(operand).first_term;
-}
-
 /// The slice that `index` names and the offset within it, in a loop that reads `shape` through
 /// `map`.
 std::array<TermId, 2> add_address(Builder& builder, Handle group, Handle vertex,
@@ -75,7 +61,7 @@ std::array<TermId, 2> add_address(Builder& builder, Handle group, Handle vertex,
                  builder.partition.dag.request.backend.alignment()));
   }
   std::array<TermId, 1 + IndexedOperand::words> inputs{index};
-  std::iota(inputs.begin() + 1, inputs.end(), find_words(builder, group, operand));
+  std::iota(inputs.begin() + 1, inputs.end(), builder.find_words(group, operand));
   if (jumps) {
     inputs[1] =
         builder.add_compute(group, {&ops::row(ops::Code::add).definition, 0, {int64, int64}}, int64,
@@ -109,13 +95,7 @@ class GatherRules final : public Rules {
     const Handle group = partition.uses[use].group, from = dag.input(vertex, 1);
     const Handle indices = use_indices(partition, vertex, group, partition.uses[use].map,
                                        dag.node(vertex).shape, ops::fetch_definition);
-    const Node& source = dag.node(from);
-    const std::optional<Stored> stored = dag.find_stored(from);
-    const Place place =
-        stored ? Place{false, stored->buffer, source.dtype, stored->layout}
-               : partition.provide_copy(from, temporary_dtype(source), source.shape,
-                                        {source.shape, row_major_strides(source.shape)},
-                                        partition.groups[group].level);
+    const Place place = partition.provide_memory(from, partition.groups[group].level);
     partition.uses[use].inputs[0] = indices;
     partition.uses[use].source = append(partition.sources, place);
   }

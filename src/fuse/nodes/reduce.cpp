@@ -27,7 +27,8 @@ class ReduceRules final : public Rules {
     const Group& group = partition.groups[use.group];
     const Rows rows = partition.dag.rows(vertex);
     // A ragged input is far too large to store, so it must find room too.
-    return (is_ragged(partition.dag.node(vertex)) ? has_room_for_output(group) : has_room(group)) &&
+    return (is_ragged(partition.dag.node(vertex)) ? has_room_for_output(group)
+                                                  : has_room(partition.dag, group)) &&
            use.access == RowAccess::own_element && group.axes == rows.axes &&
            group.shape == rows.shape && group.reductions < max_reductions;
   }

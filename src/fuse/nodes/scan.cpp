@@ -39,7 +39,7 @@ class ScanRules final : public Rules {
   bool fits(const Partition& partition, Handle vertex, const Use& use) const override {
     const Group& group = partition.groups[use.group];
     const std::optional<ScanAxis> axis = find_axis(partition, vertex, use);
-    if (!axis || !has_room(group)) return false;
+    if (!axis || !has_room(partition.dag, group)) return false;
     if (group.scan) return group.scan == axis && group.scans_left > 0;
     return !group.has_met_product && !group.has_rows() && group.run_axis == none;
   }

@@ -74,8 +74,19 @@ class ReshapeRules final : public ViewRules {
   }
 };
 
+class WindowRules final : public ViewRules {
+  /// Its input is better stored than it is, since the windows repeat the elements.
+  bool fits(const Partition&, Handle, const Use&) const override { return true; }
+
+  Handle map_to_source(Partition& partition, Handle vertex, Handle map) const override {
+    const Node& node = partition.dag.node(vertex);
+    return partition.maps.through_window(map, *node.as<Node::Window>(), node.inputs[0].shape());
+  }
+};
+
 }  // namespace
 
+const Rules& rules_for(const Node::Window& /*kind*/) { return instance<WindowRules>; }
 const Rules& rules_for(const Node::AffineView& /*kind*/) { return instance<AffineViewRules>; }
 const Rules& rules_for(const Node::Reshape& /*kind*/) { return instance<ReshapeRules>; }
 

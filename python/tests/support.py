@@ -30,6 +30,11 @@ def assert_same(x, expected):
     np.testing.assert_array_equal(host(x), expected, strict=True)
 
 
+def standard_floor_divide(a, b):
+    """NumPy's, but for the array API standard's results where an operand is infinite."""
+    return np.where(np.isinf(a) | np.isinf(b), np.floor(a / b), a // b)
+
+
 def elements(dtype):
     """Without signalling NaNs, which NumPy treats differently from one function to the next."""
     values = hnp.from_dtype(np.dtype(dtype))

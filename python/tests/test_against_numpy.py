@@ -10,7 +10,16 @@ from hypothesis.extra import numpy as hnp
 from scipy import special
 
 import fusewise as fw
-from support import FLOATS, INTEGERS, NUMPY_DTYPES, assert_same, counting, host, strided
+from support import (
+    FLOATS,
+    INTEGERS,
+    NUMPY_DTYPES,
+    assert_same,
+    counting,
+    host,
+    standard_floor_divide,
+    strided,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -48,7 +57,9 @@ def operand_pairs(draw, device, dtypes):
 def test_binary_operators(device, dtypes, operators, data):
     (a, x), (b, y) = data.draw(operand_pairs(device, dtypes))
     apply = data.draw(st.sampled_from(operators))
-    assert_same(apply(x, y), np.asarray(apply(a, b)))
+    is_float_quotient = apply is operator.floordiv and a.dtype.kind == "f"
+    oracle = standard_floor_divide if is_float_quotient else apply
+    assert_same(apply(x, y), np.asarray(oracle(a, b)))
 
 
 @given(data=st.data(), dtype=st.sampled_from(["int8", "uint32", *FLOATS]), shape=shapes)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fusewise as fw
-from support import FLOATS, INTEGERS, SMALL_FLOATS, host, numpy_dtype
+from support import FLOATS, INTEGERS, SMALL_FLOATS, host, numpy_dtype, standard_floor_divide
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -89,4 +89,5 @@ def test_whole_division_of_floats_of_any_size(device, name, dtype):
     ordinary = np.random.default_rng(0).lognormal(0, 10, (2, 100)).astype(dtype)
     x = np.concatenate([special, ordinary[0], -ordinary[1], random_bits(dtype, 300)])
     tensor = fw.asarray(x, device=device)
-    assert_same_bits(getattr(fw, name)(tensor[:, None], tensor), getattr(np, name)(x[:, None], x))
+    oracle = standard_floor_divide if name == "floor_divide" else getattr(np, name)
+    assert_same_bits(getattr(fw, name)(tensor[:, None], tensor), oracle(x[:, None], x))

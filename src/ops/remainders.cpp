@@ -77,7 +77,8 @@ Value floor_divide(Value x, Value y) {
     return select(y == 0, 0, y.is_signed() ? select(y == -1, -x, floored) : floored);
   // As NumPy does: snap to the nearest whole number, and give a zero the true quotient's sign.
   const Value whole = select(floored - floor(floored) > 0.5, floor(floored) + 1, floor(floored));
-  return select(y == 0, x / y, select(floored == 0, copysign(floored, x / y), whole));
+  const Value is_special = (y == 0) | isinf(x) | isinf(y);
+  return select(is_special, x / y, select(floored == 0, copysign(floored, x / y), whole));
 }
 
 }  // namespace fusewise::ops

@@ -47,7 +47,7 @@ namespace detail {
 
 /// Gives `Tensor` and `Expr` their subscripts. A variadic template could not take braces.
 template <class T>
-class Subscripted {
+class Subscripted {  // NOLINT(bugprone-crtp-constructor-accessibility)
   static constexpr Subscript::Absent absent{};
   using Item = const Subscript&;
 

@@ -129,6 +129,15 @@ def test_a_filter_has_the_bits_of_the_sum_of_stored_windows(device, size):
     assert len(fw.explain(y).kernels) == 1
 
 
+def test_a_local_variance_is_one_kernel(device):
+    array = integers((40, 50))
+    windows = fw.sliding_window(fw.pad(fw.asarray(array, device=device), 2, mode="edge"), (5, 5))
+    expected = sliding_window_view(np.pad(array, 2, "edge"), (5, 5)).var((-2, -1), np.float64)
+    np.testing.assert_allclose(host(windows.var((-2, -1))), expected, rtol=1e-7)
+    for target in ("cpu", "cuda:0"):
+        assert len(fw.explain(windows.var((-2, -1)), target=target).kernels) == 1
+
+
 def test_a_filter_may_overwrite_its_input(device):
     array = integers((30, 50))
     x = fw.asarray(array, device=device, copy=True)

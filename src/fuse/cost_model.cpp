@@ -87,11 +87,16 @@ bool repeats_too_much(const Partition& partition, Handle vertex) {
   }
   const Shape& shape = partition.dag.node(vertex).shape;
   const Facts& facts = partition.dag.facts(vertex);
+  // A few samples, such as the first element of each row, do not count as a repeat.
+  const bool repeats = evaluations - evaluations / 8 > element_count(shape);
+  // The taps of a window are many uses, but each is of other elements.
+  if (!repeats && partition.dag.has_windows() &&
+      count <= partition.dag.request.backend.max_loads_of_taps())
+    return false;
   if (count > max_repeats && facts.cost > max_cost_shared_by_kernels) return true;
   if (count > max_repeats)
     return count > max_repeats * max_repeats || facts.reduction != none || facts.product != none;
-  // A few samples, such as the first element of each row, do not count as a repeat.
-  if (evaluations - evaluations / 8 <= element_count(shape)) return false;
+  if (!repeats) return false;
   if (feeds_rows && is_of_all_pairs(facts, shape) &&
       evaluations / max_copies <= element_count(shape))
     return false;

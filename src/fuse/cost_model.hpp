@@ -9,10 +9,8 @@ inline constexpr int max_cost = 512, max_operands = 40, max_scalars = 128, max_r
 
 inline bool has_room(const Dag& dag, const Group& group) {
   // The taps of a window must not be split, or a temporary would hold every window.
-  constexpr int spare = 8;
   const int most_operands =
-      dag.has_windows() ? std::max(max_operands, dag.request.backend.max_loads_of_taps() + spare)
-                        : max_operands;
+      max_operands + (dag.has_windows() ? dag.request.backend.max_loads_of_taps() : 0);
   return group.cost < max_cost && group.operands < most_operands && group.scalars < max_scalars;
 }
 

@@ -65,11 +65,14 @@ std::vector<Surroundings> survey(const Graph& graph, const Setting& setting = {}
     const bool gathers = node.as<Node::Gather>() != nullptr;
     if (node.is_host_scalar()) continue;
     own.cost = compute != nullptr ? compute->definition->cost : 0;
-    const auto* window = node.as<Node::Window>();
-    const auto* parameter = node.as<Node::Parameter>();
-    own.has_windows = window != nullptr ? window->step <= (window->size - 1) * window->dilation
-                                        : parameter && setting.has_windows(parameter->position);
-    if (gathers || !(compute || window || node.as_view() || node.as<Node::Reshape>())) {
+    if (const auto* window = node.as<Node::Window>()) {
+      own.has_windows = window->step <= (window->size - 1) * window->dilation ||
+                        all[graph.inputs(vertex)[0]].has_windows;
+    } else if (const auto* parameter = node.as<Node::Parameter>()) {
+      own.has_windows = setting.has_windows(parameter->position);
+    }
+    // What lies under a window counts as a load, since it is stored unless it is slight.
+    if (gathers || !(compute || node.as_view() || node.as<Node::Reshape>())) {
       own.loads = std::rotl(std::uint64_t{gathers ? 3U : 1U}, leaves += 2);
       own.gathers = gathers;
       own.largest_load = element_count(node.shape);
@@ -79,8 +82,8 @@ std::vector<Surroundings> survey(const Graph& graph, const Setting& setting = {}
     const std::span inputs = graph.inputs(vertex);
     for (auto input = inputs.begin(); input != inputs.end(); ++input) {
       if (std::find(inputs.begin(), input, *input) != input) continue;
-      // What is costly and widely broadcast, or read by many taps, gets a kernel of its own.
-      if (window == nullptr && 8 * graph.expr(*input).size() > element_count(node.shape))
+      // What is costly and widely broadcast gets a kernel of its own.
+      if (8 * graph.expr(*input).size() > element_count(node.shape))
         own.cost = std::min(own.cost + all[*input].cost, max_cost);
       own.gathers = own.gathers || all[*input].gathers;
       own.has_windows = own.has_windows || all[*input].has_windows;
@@ -129,15 +132,14 @@ bool pays_to_unroll(const Graph& graph, std::span<const Surroundings> all, Handl
 /// How many taps of a reduction's windows one kernel has room for.
 std::int64_t room_for_taps(const Graph& graph, std::span<const Surroundings> all, Handle vertex,
                            int most_loads) {
-  constexpr int max_taps = 64, max_cheap_cost = 4, max_cost_of_taps = 400;
+  constexpr int max_taps = 64, max_cost_of_taps = 400;
   const Node& node = graph.node(vertex);
   const Surroundings& below = all[graph.inputs(vertex)[0]];
   // A total that goes back to its window, as in a softmax, had better keep its rows.
   if (!below.has_windows || node.inputs.size() > 1 || below.reduction_below != none ||
       all[vertex].largest_above >= node.inputs[0].size())
     return 0;
-  return std::min<std::int64_t>({most_loads / std::max(std::popcount(below.loads), 1),
-                                 below.cost <= max_cheap_cost ? max_taps : max_extent,
+  return std::min<std::int64_t>({most_loads / std::max(std::popcount(below.loads), 1), max_taps,
                                  max_cost_of_taps / (below.cost + 1)});
 }
 

@@ -227,11 +227,11 @@ class Tap {
   std::optional<TermId> mask_;
 };
 
-/// A loop over a long window reads each element so often that plain loads repay a padded copy.
+/// A loop through whole windows reads each element so often that plain loads repay a padded copy.
 bool is_worth_storing(const Partition& partition, Handle vertex, const Group& group) {
   constexpr std::int64_t min_repeats = 8;
   const std::int64_t size = element_count(group.shape);
-  return group.has_rows() && size >= partition.dag.request.backend.kernel_cost() &&
+  return size >= partition.dag.request.backend.kernel_cost() &&
          size / min_repeats >= element_count(partition.dag.node(vertex).shape);
 }
 

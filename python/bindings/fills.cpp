@@ -36,16 +36,26 @@ void bind_constants(nb::module_& module) {
              "x"_a);
 }
 
+/// A shape depends on it, so an array is read at once.
+Scalar number_in(Operand x) {
+  if (const auto* own = instance<ExprObject>(x.object); own && detail::is_traced(own->expr())) {
+    throw TypeError(
+        "arange: the shape of the result depends on the data, so a traced value cannot be a bound. "
+        "Use sequential or linspace.");
+  }
+  return load<Scalar>(Converter<Scalar>::accepts(x.object) ? nb::borrow(x.object) : x.object.attr("item")());
+}
+
 void bind_sequences(nb::module_& module) {
   nb::enum_<Fastest>(module, "Fastest", "The order in which `sequential` counts elements.",
                      nb::is_str())
       .str_value("last_index", Fastest::last_index, "last_index")
       .str_value("first_index", Fastest::first_index, "first_index");
 
-  define<Scalar, std::optional<Scalar>, Scalar>(
+  define<Operand, std::optional<Operand>, Operand>(
       module, "arange",
-      [](Scalar start, std::optional<Scalar> stop, Scalar step, const FillOptions& options) {
-        return arange(stop ? start : 0, stop.value_or(start), step, options);
+      [](Operand start, std::optional<Operand> stop, Operand step, const FillOptions& options) {
+        return arange(stop ? number_in(start) : 0, number_in(stop.value_or(start)), number_in(step), options);
       },
       "`start + i * step`, for as long as that is short of `stop`. One argument is the stop.",
       "start"_a, "stop"_a = nb::none(), "step"_a = 1);
@@ -78,8 +88,12 @@ void bind_diagonals(nb::module_& module) {
                        "shape"_a);
   module.def(
       "eye",
-      [](std::int64_t rows, std::optional<std::int64_t> columns, std::int64_t k, MaybeDType dtype,
-         MaybeDevice device) { return eye(rows, columns, k, {dtype, device}); },
+      [](std::int64_t rows, std::optional<std::int64_t> columns, Typed<int> k, MaybeDType dtype,
+         MaybeDevice device) {
+        // An offset beyond 64 bits is clamped, and misses the matrix all the same.
+        const Py_ssize_t offset = PyNumber_AsSsize_t(k.ptr(), nullptr);
+        if (offset == -1 && PyErr_Occurred()) throw nb::python_error();
+        return eye(rows, columns, offset, {dtype, device}); },
       "n_rows"_a, "n_cols"_a = nb::none(), "k"_a = 0, nb::kw_only(), "dtype"_a = nb::none(),
       "device"_a = nb::none(), "A matrix with 1 on the diagonal that is `k` above the main one.");
   define<const Shape&, In, In>(module, "diagonal_fill", &diagonal_fill,

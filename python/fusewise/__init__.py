@@ -11,7 +11,6 @@ from fusewise._creation import from_dlpack as from_dlpack
 from fusewise._fuse import Fused as Fused
 from fusewise._fuse import fuse as fuse
 from fusewise._standard import broadcast_arrays as broadcast_arrays
-from fusewise._standard import clip as clip  # type: ignore[assignment]
 from fusewise._standard import isdtype as isdtype
 from fusewise._standard import unstack as unstack
 from fusewise._streams import use_stream as use_stream
@@ -24,6 +23,7 @@ __array_namespace_info__ = _standard.NamespaceInfo
 bool = _core.bool_
 e, inf, nan, pi = _math.e, _math.inf, _math.nan, _math.pi
 newaxis = None
+globals().update(_standard.inspectable_functions())
 
 # Compiled functions pickle by name, as Python's own do, so that they can be sent to workers.
 _copyreg.pickle(type(_core.exp), lambda function: function.__qualname__)

@@ -11,7 +11,8 @@ from fusewise import _core
 _DTYPES = {dtype.name: dtype for dtype in _core.all_dtypes()}
 
 
-@functools.lru_cache  # NumPy takes microseconds to name a dtype.
+# NumPy takes microseconds to name a dtype. Comparing a dtype with another type's key would recurse.
+@functools.lru_cache(typed=True)
 def parse_dtype(dtype: Any) -> _core.DType:
     name = str(dtype).removeprefix("torch.")
     if not isinstance(dtype, str) and name not in _DTYPES:

@@ -1,6 +1,9 @@
 """The parts of the array API standard that exist only in Python."""
 
+import functools
+import inspect
 import sys
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -49,12 +52,20 @@ def isdtype(dtype: DTypeLike, kind: DType | str | tuple[DType | str, ...]) -> bo
     return answers[kind]
 
 
-# Tools that check for the standard need a signature that `inspect` can read.
-def clip(x: Operand, min: Operand | None = None, max: Operand | None = None) -> Expr:
-    return _core.clip(x, min, max)
-
-
-clip.__doc__ = _core.clip.__doc__
+def inspectable_functions() -> Iterator[tuple[str, Callable[..., Expr]]]:
+    """`inspect` cannot read a compiled function's signature. SciPy needs that of a statistic."""
+    models: dict[str, Callable[..., None]] = {
+        "max mean min": lambda x, axis=None, *, keepdims=False: None,
+        "prod sum": lambda x, axis=None, *, dtype=None, keepdims=False: None,
+        "std var": lambda x, axis=None, *, correction=0.0, keepdims=False: None,
+        "clip": lambda x, min=None, max=None: None,
+    }
+    for names, model in models.items():
+        for name in names.split():
+            compiled = getattr(_core, name)
+            function = functools.update_wrapper(functools.partial(compiled), compiled)
+            vars(function)["__signature__"] = inspect.signature(model)
+            yield name, function
 
 
 def unstack(x: Operand, /, *, axis: int = 0) -> tuple[Expr, ...]:

@@ -7,6 +7,7 @@ import pytest
 import fusewise as fw
 
 os.environ.setdefault("FUSEWISE_VERIFY", "1")  # The JIT then runs LLVM's verifier.
+os.environ.setdefault("SCIPY_ARRAY_API", "1")  # SciPy reads it when it is first imported.
 
 hypothesis.settings.register_profile(
     "seeded",

@@ -32,7 +32,8 @@ xp.diff(x % 3 == 0)
 xp.count_nonzero(x % 3, axis=(0, 2), keepdims=True)
 xp.count_nonzero(x[:0], axis=0)
 xp.eye(3, 4, k=1, dtype=x.dtype, device=x.device)
-xp.eye(2, k=-7, dtype=x.dtype)
+xp.eye(2, k=-(2**70), dtype=x.dtype)
+xp.arange(x[0, 0, 1], x[0, 1, 0], dtype=x.dtype)
 xp.tensordot(x, x[0])
 xp.tensordot(x, x.T, axes=([2, 0], [0, -1]))
 xp.tensordot(x[0], x[1, 0], axes=0)
@@ -112,6 +113,7 @@ def test_dtype_functions_agree_with_numpy():
     info, numpys = fw.__array_namespace_info__(), np.__array_namespace_info__()
     for kind in [None, "bool", "signed integer", "integral", ("real floating", "bool"), "numeric"]:
         assert info.dtypes(kind=kind) == numpys.dtypes(kind=kind)
+    assert fw.bool not in (False, 0, None)
     assert fw.isdtype(fw.bfloat16, (fw.int8, "real floating"))
     assert fw.result_type(fw.int8, fw.empty(1, dtype=fw.uint8), 1) is fw.int16
     assert fw.result_type(fw.float32, 1j) is fw.complex64
@@ -130,8 +132,20 @@ def test_the_namespace_describes_itself(device):
         x.device,
         "cpu",
     )
-    assert list(inspect.signature(fw.clip).parameters) == ["x", "min", "max"]
-    assert pickle.loads(pickle.dumps(fw.exp)) is fw.exp
+
+
+def test_functions_can_be_sent_to_workers():
+    for function in (fw.exp, fw.unique_all):
+        assert pickle.loads(pickle.dumps(function)) is function
+    assert pickle.loads(pickle.dumps(fw.sum))(fw.ones(2)).item() == 2
+
+
+def test_a_statistic_has_a_signature_and_keeps_a_trace_valid(counted):
+    mean = fw.mean
+    assert str(inspect.signature(mean)) == "(x, axis=None, *, keepdims=False)"
+    fused, traces = counted(lambda x: mean(x) + fw.sum(x))
+    assert [fused(counting(3)) for _ in range(2)] == [4, 4]
+    assert len(traces) == 1
 
 
 def test_code_written_for_the_standard_can_be_fused(device):

@@ -43,7 +43,8 @@ Scalar number_in(Operand x) {
         "arange: the shape of the result depends on the data, so a traced value cannot be a bound. "
         "Use sequential or linspace.");
   }
-  return load<Scalar>(Converter<Scalar>::accepts(x.object) ? nb::borrow(x.object) : x.object.attr("item")());
+  return load<Scalar>(Converter<Scalar>::accepts(x.object) ? nb::borrow(x.object)
+                                                           : x.object.attr("item")());
 }
 
 void bind_sequences(nb::module_& module) {
@@ -55,7 +56,8 @@ void bind_sequences(nb::module_& module) {
   define<Operand, std::optional<Operand>, Operand>(
       module, "arange",
       [](Operand start, std::optional<Operand> stop, Operand step, const FillOptions& options) {
-        return arange(stop ? number_in(start) : 0, number_in(stop.value_or(start)), number_in(step), options);
+        return arange(stop ? number_in(start) : 0, number_in(stop.value_or(start)), number_in(step),
+                      options);
       },
       "`start + i * step`, for as long as that is short of `stop`. One argument is the stop.",
       "start"_a, "stop"_a = nb::none(), "step"_a = 1);
@@ -93,7 +95,8 @@ void bind_diagonals(nb::module_& module) {
         // An offset beyond 64 bits is clamped, and misses the matrix all the same.
         const Py_ssize_t offset = PyNumber_AsSsize_t(k.ptr(), nullptr);
         if (offset == -1 && PyErr_Occurred()) throw nb::python_error();
-        return eye(rows, columns, offset, {dtype, device}); },
+        return eye(rows, columns, offset, {dtype, device});
+      },
       "n_rows"_a, "n_cols"_a = nb::none(), "k"_a = 0, nb::kw_only(), "dtype"_a = nb::none(),
       "device"_a = nb::none(), "A matrix with 1 on the diagonal that is `k` above the main one.");
   define<const Shape&, In, In>(module, "diagonal_fill", &diagonal_fill,

@@ -75,7 +75,7 @@ Expr load_array(const Item& item, std::int64_t extent, std::optional<Device> dev
 
 }  // namespace
 
-Key::Key(nb::handle key, const Shape& shape, std::optional<Device> device) {
+Key::Key(nb::handle key, Shape shape, std::optional<Device> device) {
   std::vector<Item> items;
   if (PyTuple_Check(key.ptr())) {
     items.reserve(nb::len(key));

@@ -9,8 +9,9 @@ namespace fusewise::python {
 /// A subscript of an array, as a view and then the arrays and masks that index that view.
 class Key {
  public:
-  /// Lists and NumPy's arrays are copied to `device`.
-  Key(nb::handle key, const Shape& shape, std::optional<Device> device);
+  /// Lists and NumPy's arrays are copied to `device`. The shape is a copy, since loading an index
+  /// may replace the node that held it.
+  Key(nb::handle key, Shape shape, std::optional<Device> device);
 
   /// `T` is `Tensor` or `Expr`.
   template <class T>

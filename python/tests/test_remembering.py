@@ -74,17 +74,23 @@ def test_a_value_that_the_loop_never_reads_is_bounded_too(device):
 
 
 def test_a_loop_that_reads_nothing_keeps_a_bounded_graph():
-    x = fw.eval(fw.zeros(SIZE, dtype=fw.int32))
-    for _ in range(2 * 8192 + 5):
-        x = x + 1
-    assert work_left(x) < 30
-    assert x.tolist() == [2 * 8192 + 5] * SIZE
+    def oscillate(x, v):
+        for _ in range(3 * 4096 + 20):
+            x = x + v
+            v = v - x
+        return x
+
+    start = np.arange(2 * SIZE, dtype=np.int32).reshape(2, SIZE)
+    x = oscillate(*fw.asarray(start, copy=True))
+    assert work_left(x) < 100
+    assert_same(x, oscillate(*start))
 
 
 def test_a_total_lets_go_of_its_terms(device):
     before, total, most = fw.memory_in_use(device), 0, 0
     for i in range(200):
-        total = total + fw.eval(fw.full(1 << 18, i, dtype=fw.int32, device=device))
+        earlier = total * 1
+        total = earlier + fw.eval(fw.full(1 << 18, i, dtype=fw.int32, device=device))
         most = max(most, fw.memory_in_use(device) - before)
     assert most < 80 << 20
     assert int(total[-1]) == sum(range(200))

@@ -15,44 +15,24 @@ namespace {
 
 /// After so many reads, or rounds, a value is likely to be computed again.
 constexpr int min_repeats = 3;
-/// A graph of this depth takes some megabytes.
-constexpr int max_depth = 8192;
 /// Of tensors that only an expression keeps alive.
 constexpr std::int64_t max_held_bytes = 32 << 20;
 /// The same for other libraries' arrays, whose owners may be keeping them anyway.
 constexpr std::int64_t max_held_foreign_bytes = 256 << 20;
 
+/// Of the memory that it keeps alive, as far as that is known.
 std::int64_t bytes_of(const Tensor& tensor) {
   const BitRange range = tensor.internals().footprint().range();
-  return (range.end - range.begin) / 8;
-}
-
-/// The tensors that nothing but `x` refers to, under any name or view.
-std::vector<const Storage*> storages_held_by(const Expr& x) {
-  std::unordered_map<const TensorData*, std::int64_t> handles;
-  std::unordered_map<const Storage*, std::int64_t> views;
-  std::vector<const Storage*> held;
-  for (const auto& [input, is_private] : find_inputs({&x, 1})) {
-    const Tensor& tensor = input->tensor();
-    const std::shared_ptr<Storage>& storage = tensor.internals().storage;
-    if (is_private && ++handles[&tensor.internals()] == tensor.use_count() &&
-        ++views[storage.get()] == storage.use_count()) {
-      held.push_back(storage.get());
-    }
-  }
-  std::ranges::sort(held);
-  return held;
+  const auto allocated = static_cast<std::int64_t>(tensor.internals().storage->memory().bytes);
+  return std::max((range.end - range.begin) / 8, allocated);
 }
 
 /// What the choice depends on, from one walk over an expression.
 struct Survey {
-  explicit Survey(const Expr& x) {
-    Arena<2048> arena;
-    const Graph graph({&x, &x + 1, &arena});
+  explicit Survey(const Graph& graph) {
     is_traced = graph.has_any(kinds_of<Node::Parameter>);
     for (Handle vertex = graph.size(); vertex-- > 0;) {
       const Node& node = graph.node(vertex);
-      if (!node.inputs.empty()) node.history.reviewed_depth.raise_to(node_of(x).history.depth);
       if (const Input* input = node.as_input()) add(input->tensor());
       if (node.as<Node::Matmul>() || node.as<Node::Attention>()) {
         const DType factor = node.inputs[0].dtype();
@@ -66,6 +46,20 @@ struct Survey {
     largest_size = std::max(largest_size, tensor.size());
     bytes = std::min(bytes + bytes_of(tensor), max_size);
     is_tracked = is_tracked && tensor.internals().storage->is_tracked();
+  }
+
+  /// The bytes of each storage that no tensor outside the expression refers to.
+  std::unordered_map<const Storage*, std::int64_t> held_bytes() const {
+    std::unordered_map<const TensorData*, std::int64_t> handles;
+    std::unordered_map<const Storage*, std::int64_t> views, held;
+    for (const Tensor* tensor : tensors) {
+      const std::shared_ptr<Storage>& storage = tensor->internals().storage;
+      if (++handles[&tensor->internals()] == tensor->use_count() &&
+          ++views[storage.get()] == storage.use_count()) {
+        held[storage.get()] = bytes_of(*tensor);
+      }
+    }
+    return held;
   }
 
   /// The latest come first.
@@ -85,20 +79,10 @@ bool holds_too_much(const Expr& x, const Survey& survey) {
     return bytes > limit && bytes / min_saving / std::max(bit_width(x.dtype()) / 8, 1) > x.size();
   };
   if (!is_much(survey.bytes, max_held_bytes)) return false;
-  std::vector<const Storage*> held = storages_held_by(x);
-  std::vector<std::int64_t> bytes(held.size());
-  for (const Tensor* tensor : survey.tensors) {
-    Storage* storage = tensor->internals().storage.get();
-    if (const auto at = std::ranges::lower_bound(held, storage);
-        at != held.end() && *at == storage) {
-      bytes[at - held.begin()] =
-          std::max(bytes_of(*tensor), static_cast<std::int64_t>(storage->memory().bytes));
-    }
-  }
   std::int64_t all = 0, tracked = 0;
-  for (std::size_t i = 0; i < held.size(); ++i) {
-    all += bytes[i];
-    tracked += held[i]->is_tracked() ? bytes[i] : 0;
+  for (const auto& [storage, bytes] : survey.held_bytes()) {
+    all += bytes;
+    tracked += storage->is_tracked() ? bytes : 0;
   }
   return is_much(tracked, max_held_bytes) || is_much(all, max_held_foreign_bytes);
 }
@@ -116,28 +100,31 @@ bool is_worth_remembering(const Expr& x, const Survey& survey, bool is_recompute
   if (survey.depends_on_precision) return false;
   // Other values would lose something: a choice of device or dtype, or reading memory afresh.
   const bool loses_nothing = node.device && !node.is_untyped && survey.is_tracked;
-  return (is_recomputed && loses_nothing) || node.history.depth >= max_depth ||
+  return (is_recomputed && loses_nothing) || node.history.depth >= max_lazy_depth ||
          holds_too_much(x, survey);
 }
 
-Expr remembered(const Expr& x, const Survey& survey) {
+/// Absent if it does not fit in memory, since the program may need only a part of it.
+std::optional<Expr> remembered(const Expr& x, const Survey& survey) try {
   const Node& node = node_of(x);
   const bool is_unrounded = is_half(node.dtype) && !node.keeps_bits;
   const Expr stored = is_unrounded ? astype(x, float32) : x;
   const Tensor value = evaluate({&stored, 1}, {}, {.trusts_origins = true})[0];
-  if (node.is_weak && !node.device && node.dtype != uint64) return value.item();
+  if (node.is_weak && !node.device && node.dtype != uint64) return Expr(value.item());
 
   // Nothing can write to a tracked tensor that goes with `x`.
-  const std::vector<const Storage*> held = storages_held_by(x);
+  const auto held = survey.held_bytes();
   std::vector<Tensor> read;
   for (const Tensor* tensor : survey.tensors) {
     const Storage* storage = tensor->internals().storage.get();
-    if (storage->origin || !storage->is_tracked() || !std::ranges::binary_search(held, storage))
+    if (storage->origin || !storage->is_tracked() || !held.contains(storage))
       read.push_back(*tensor);
   }
   value.internals().storage->origin = origin_of(read, node.history.rounds);
   if (node.is_weak) return weak(value);
   return is_unrounded ? promote_to(value, node.dtype) : Expr(value);
+} catch (const MemoryError&) {
+  return std::nullopt;
 }
 
 /// Whether something else refers to a step of a small expression, and so may compute it again.
@@ -159,12 +146,18 @@ Expr reviewed(const Expr& x) {
   History& history = node_of(x).history;
   const bool is_recomputed = history.is_recomputed;
   history.is_recomputed.set(false);
-  const Survey survey(x);
-  try {
-    return is_worth_remembering(x, survey, is_recomputed) ? remembered(x, survey) : x;
-  } catch (const MemoryError&) {
-    return x;  // The program may need only a part of it.
+  Arena<2048> arena;
+  const Graph graph({&x, &x + 1, &arena});
+  const Survey survey(graph);
+  if (is_worth_remembering(x, survey, is_recomputed)) {
+    if (std::optional<Expr> value = remembered(x, survey)) return std::move(*value);
   }
+  // Other expressions on the same steps need not walk them again.
+  for (Handle vertex = 0; vertex < graph.size(); ++vertex) {
+    const Node& node = graph.node(vertex);
+    if (!node.inputs.empty()) node.history.reviewed_depth.raise_to(history.depth);
+  }
+  return x;
 }
 
 void detail::note_read(const Expr& x) {

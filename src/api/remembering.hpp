@@ -7,12 +7,18 @@
 
 namespace fusewise {
 
+/// A graph of this depth takes some megabytes.
+inline constexpr int max_lazy_depth = 8192;
+
 /// Whether `x` has doubled in depth, or is being computed over and over. This is quick.
 inline bool needs_review(const Expr& x) {
   constexpr int first_depth = 16;
   const History& history = node_of(x).history;
+  const int doubled = 2 * history.reviewed_depth;
   return history.is_recomputed ||
-         history.depth >= std::max(first_depth, 2 * history.reviewed_depth);
+         history.depth >= (history.reviewed_depth < max_lazy_depth
+                               ? std::clamp(doubled, first_depth, max_lazy_depth)
+                               : doubled);
 }
 
 /// Whether it comes from a loop that reads something at each step.

@@ -90,8 +90,8 @@ void bind_diagonals(nb::module_& module) {
                        "shape"_a);
   module.def(
       "eye",
-      [](std::int64_t rows, std::optional<std::int64_t> columns, Typed<int> k, MaybeDType dtype,
-         MaybeDevice device) {
+      [](std::int64_t rows, std::optional<std::int64_t> columns, const Typed<int>& k,
+         MaybeDType dtype, MaybeDevice device) {
         // An offset beyond 64 bits is clamped, and misses the matrix all the same.
         const Py_ssize_t offset = PyNumber_AsSsize_t(k.ptr(), nullptr);
         if (offset == -1 && PyErr_Occurred()) throw nb::python_error();

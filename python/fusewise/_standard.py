@@ -31,7 +31,7 @@ def find_namespace(api_version: str | None) -> ModuleType:
 
 
 def isdtype(dtype: DTypeLike, kind: DType | str | tuple[DType | str, ...]) -> bool:
-    """Whether `dtype` is `kind`, which is a dtype, a name such as "integral", or a tuple of those."""
+    """Whether `dtype` is `kind`: a dtype, a name such as "integral", or a tuple of those."""
     own = parse_dtype(dtype)
     if isinstance(kind, tuple):
         return any(isdtype(own, item) for item in kind)

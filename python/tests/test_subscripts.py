@@ -74,8 +74,11 @@ def test_reads_and_assignments_agree_with_numpy(device, data, is_lazy, has_own_i
 
 @pytest.mark.parametrize(
     "key",
-    [True, False, np.True_, (0, True), (..., False), [], [[1], [0]], [True, False], range(2)]
-    + [((0, 1), (2, 0)), np.array([1], ">i2"), np.array([1, 0], np.uint64), np.zeros(0, int)],
+    [
+        *(True, False, np.True_, (0, True), (..., False)),
+        *([], [[1], [0]], [True, False], range(2), ((0, 1), (2, 0))),
+        *(np.array([1], ">i2"), np.array([1, 0], np.uint64), np.zeros(0, int), np.zeros(0, bool)),
+    ],
     ids=repr,
 )
 def test_other_spellings_of_arrays(device, key):

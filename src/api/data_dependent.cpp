@@ -47,6 +47,7 @@ std::vector<Tensor> nonzero(const Expr& x) {
   if (x.ndim() == 1) return {positions};
   const Strides strides = row_major_strides(x.shape());
   std::vector<Expr> indices;
+  indices.reserve(x.ndim());
   for (std::size_t axis = 0; axis < x.ndim(); ++axis)
     indices.push_back(floor_divide(positions, strides[axis]) % x.shape()[axis]);
   return eval(indices);

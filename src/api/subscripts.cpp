@@ -52,6 +52,7 @@ class ArraySubscript {
   /// Along the merged axis. They are checked, and one that fails the check is out of range.
   Expr positions() const {
     std::vector<Expr> checked;
+    checked.reserve(indices_.size());
     for (const Expr& index : indices_) {
       checked.push_back(is_mask(index) ? Expr(positions_of_true(evaluate_mask(index)))
                                        : as_indices(name, index, extents_[checked.size()], true));
@@ -76,7 +77,11 @@ class ArraySubscript {
     if (end_ + count > x_.ndim())
       fail<IndexError>("index: the indices are too many for shape {}.", to_string(x_.shape()));
     const Shape taken(std::span(x_.shape()).subspan(end_, count));
-    if (is_mask(index) && index.shape() != taken) {
+    // The standard lets a mask have an extent of 0 along any axis.
+    const auto fits = [](std::int64_t own, std::int64_t extent) {
+      return own == extent || own == 0;
+    };
+    if (is_mask(index) && !std::ranges::equal(index.shape(), taken, fits)) {
       fail<IndexError>("index: a mask of shape {} does not match the axes of extents {}.",
                        to_string(index.shape()), to_string(taken));
     }
@@ -139,7 +144,7 @@ Expr take_at(const Expr& x, const std::vector<Expr>& indices, std::int64_t axis)
 Expr put_at(const Expr& x, const std::vector<Expr>& indices, const Expr& values,
             std::int64_t axis) {
   const ArraySubscript subscript(x, indices, axis);
-  if (indices.size() == 1 && is_mask(indices[0]))
+  if (indices.size() == 1 && is_mask(indices[0]) && indices[0].size() != 0)
     return put_under_mask(x, subscript, indices[0], values);
   const Expr positions = subscript.positions();
   const Expr given = fitted(values, x.dtype(), subscript.shape_with(positions.shape()));

@@ -25,7 +25,7 @@ Value abs(Value x) {
   return x.is_signed() ? select(x < 0, -x, x) : x;
 }
 
-Value sign(Value x) { return select(x > 0, 1, select(x < 0, -1, x)); }
+Value sign(Value x) { return select(x > 0, 1, select(x < 0, -1, select(x == 0, 0, x))); }
 
 Value floor(Value x) { return x.is_float() ? emit(Primitive::floor, x) : x; }
 Value ceil(Value x) { return x.is_float() ? emit(Primitive::ceil, x) : x; }

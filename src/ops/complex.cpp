@@ -142,7 +142,7 @@ Complex reciprocal(Complex z) {
 Complex sign(Complex z) {
   const Complex unit = Scaled(z).unit;
   const Value length = select(isfinite(z), abs(unit), not_a_number);
-  return either(is_zero(z), z, {unit.real / length, unit.imag / length});
+  return either(is_zero(z), {abs(z.real), abs(z.imag)}, {unit.real / length, unit.imag / length});
 }
 
 Complex exp(Complex z) {

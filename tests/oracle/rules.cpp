@@ -105,7 +105,7 @@ const std::vector<Rule>& rules() {
     {"square", same, natively(FLOATS(T a) { return a * a; }, INTEGERS(times(a, a)))},
     {"negative", same, natively(FLOATS(T a) { return -a; }, INTEGERS(-a)), true},
     {"abs", same, natively(FLOATS(T a) { return std::abs(a); }, INTEGERS(a < 0 ? -a : a))},
-    {"sign", same, exactly([](Real a) { return a > 0 ? 1 : a < 0 ? -1 : a; })},
+    {"sign", same, exactly([](Real a) { return a > 0 ? 1 : a < 0 ? -1 : a == 0 ? 0 : a; })},
     {"positive", same, [](const Operands& x, DType) { return x[0]; }, true},
     {"reciprocal", floating, natively(FLOATS(T a) { return 1 / a; }, INTEGERS(0))},
     {"fmod", same, natively(FLOATS(T a, T b) { return std::fmod(a, b); },

@@ -220,7 +220,7 @@ REFERENCE_FUNCTION Exact<T> sigmoid_gate_gradient(T dy, T v, T stretch, T least_
 // clang-format off
 #define REFERENCE_FORMULAS(F)                                                                       \
   F(sqrt, sqrt(x)) F(reciprocal, 1 / x) F(square, x * x) F(negative, -x) F(positive, x)          \
-  F(abs, abs(x)) F(sign, x > 0 ? T(1) : x < 0 ? T(-1) : x) F(copysign, y != y ? abs(x) : copysign(x, y)) \
+  F(abs, abs(x)) F(sign, x > 0 ? T(1) : x < 0 ? T(-1) : abs(x)) F(copysign, y != y ? abs(x) : copysign(x, y)) \
   F(floor, floor(x)) F(ceil, ceil(x)) F(trunc, trunc(x)) F(round, rint(x))                       \
   F(round_away, round(x)) F(fmod, fmod(x, y)) F(remainder, floored_remainder(x, y))              \
   F(real, x) F(imag, T(0)) F(conj, x) F(angle, atan2(T(0), x))                                   \

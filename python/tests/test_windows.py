@@ -19,6 +19,10 @@ def integers(shape, dtype="float32"):
     return np.random.default_rng(0).integers(0, 7, shape).astype(numpy_dtype(dtype))
 
 
+def count_kernels(y):
+    return {len(fw.explain(y, target=target).kernels) for target in ("cpu", "cuda:0")}
+
+
 @given(data=st.data(), shape=shapes, lazily=st.booleans())
 def test_windows_are_numpys_with_a_step_and_a_dilation(device, data, shape, lazily):
     array, tensor = data.draw(strided(device, "int16", shape))
@@ -116,7 +120,7 @@ def test_pooling_is_one_kernel(device, dtype, reduce):
     x = fw.asarray(array, device=device)
     assert_same(fw.fuse(pool)(x), getattr(windows, reduce)(-1))
     # A conversion that rounds is stored first.
-    assert len(fw.explain(pool(x)).kernels) == (2 if dtype == "float64" else 1)
+    assert count_kernels(pool(x)) == {2 if dtype == "float64" else 1}
 
 
 @pytest.mark.parametrize("size", [4, 31, 200])
@@ -126,7 +130,7 @@ def test_a_filter_has_the_bits_of_the_sum_of_stored_windows(device, size):
     stored = fw.asarray(sliding_window_view(signal, size).copy(), device=device)
     y = (fw.sliding_window(x, size) * w).sum(-1)
     assert_same(y, host((stored * w).sum(-1)))
-    assert len(fw.explain(y).kernels) == 1
+    assert count_kernels(y) == {1}
 
 
 def test_a_local_variance_is_one_kernel(device):
@@ -134,8 +138,7 @@ def test_a_local_variance_is_one_kernel(device):
     windows = fw.sliding_window(fw.pad(fw.asarray(array, device=device), 2, mode="edge"), (5, 5))
     expected = sliding_window_view(np.pad(array, 2, "edge"), (5, 5)).var((-2, -1), np.float64)
     np.testing.assert_allclose(host(windows.var((-2, -1))), expected, rtol=1e-7)
-    for target in ("cpu", "cuda:0"):
-        assert len(fw.explain(windows.var((-2, -1)), target=target).kernels) == 1
+    assert count_kernels(windows.var((-2, -1))) == {1}
 
 
 def test_a_filter_may_overwrite_its_input(device):

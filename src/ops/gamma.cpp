@@ -50,8 +50,11 @@ Value digamma_of_positive(Value x) {
 
 /// `pi cot(pi x)`, which is NaN at the poles.
 Value pi_cot_pi(Value x) {
-  const Value r = x - round(x), z = r * r, zeros = fma(-2 * r, 2 * r, 1);
-  return select(r == 0, not_a_number, fma(zeros * z, fits::cot_pi(z), zeros) / r);
+  const Value r = x - round(x);
+  const Wide z = exact_product(r, r), zeros = ordered_sum(Wide{1}, scaled(z, -4));
+  const Value excess = z.high * fits::cot_pi(z.high);
+  const Value numerator = zeros.high + fma(zeros.high, excess, fma(zeros.low, excess, zeros.low));
+  return select(r == 0, not_a_number, numerator / r);
 }
 
 }  // namespace

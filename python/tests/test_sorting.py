@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
-from support import ALL_DTYPES, assert_same, host, numpy_dtype, strided
 
 import fusewise as fw
+from support import ALL_DTYPES, assert_same, host, numpy_dtype, strided
 
 REAL_DTYPES = [name for name in ALL_DTYPES if not name.startswith("complex")]
 

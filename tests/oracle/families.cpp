@@ -133,7 +133,7 @@ const std::vector<Family>& sort_families() {
      .stepped = 25, .broadcast = 25, .sorted = 60, .overlapping = 20, .interleaved = 20},
     {.name = "sorted_everything", .shape = small, .depth = 3, .permuted = 30, .padded = 20,
      .misaligned = 20, .stepped = 15, .broadcast = 30, .viewed = 25, .joined = 10, .reduced = 15,
-     .sorted = 45, .overlapping = 30, .interleaved = 20},
+     .accumulated = 15, .sorted = 45, .overlapping = 30, .interleaved = 20},
   };
   return table;
 }

@@ -18,6 +18,8 @@ constexpr std::string_view source =
     ;
 
 constexpr int max_team = 1024;
+/// Of a multiprocessor.
+constexpr int resident_threads = 1024;
 
 int power_of_two_within(std::int64_t wanted, int least, int most) {
   return static_cast<int>(
@@ -30,23 +32,23 @@ class Selection final : public SortSkeleton {
       : SortSkeleton(std::move(planned), sort, "selection", source),
         word_bits_(choose_word_bits(parts(), true)) {
     const std::int64_t length = parts().length();
-    // With four threads for each result, a quarter of the row is read again.
+    // The more threads there are for each result, the less of the row is read again.
     const int team = std::max(power_of_two_within(4 * sort.count, warp_threads, max_team),
-                              power_of_two_within(length / 256, warp_threads, 256));
-    const int threads = std::max(team, team == warp_threads ? 4 * warp_threads : 0);
+                              power_of_two_within(length / 256, warp_threads, 512));
+    const int threads = team == warp_threads ? 4 * warp_threads : team;
     const int lanes = choose_lanes(team);
     const std::int64_t part_length = choose_part_length(chip, team, lanes);
     part_count_ = ceil_divide(length, part_length);
     const std::int64_t vectors = ceil_divide(part_length, std::int64_t{team} * lanes);
 
     const int word_bytes = word_bits_ / 8;
-    define_block(threads, std::max(1024 / threads, 1),
-                 threads * (2 * word_bytes + 2) + threads / team * (word_bytes + 8));
+    const int selecting_bytes = threads * (2 * word_bytes + 2) + threads / team * (word_bytes + 8);
+    define_block(threads, resident_threads / threads, selecting_bytes);
     define_words(word_bits_, true, team, chip);
     define("lanes", lanes);
     define("steps", inlines_prologue() ? power_of_two_within(vectors, 1, lanes > 2 ? 4 : 8) : 1);
     const std::int64_t candidates = ceil_divide(vectors * lanes * sort.count, team);
-    define("batch", power_of_two_within(candidates, 1, (word_bits_ > 64 ? 4 : 8)));
+    define("batch", power_of_two_within(candidates, 1, word_bits_ > 64 ? 4 : 8));
     define("has_tail", length % lanes != 0);
     define("is_split", part_count_ > 1);
 
@@ -88,13 +90,13 @@ class Selection final : public SortSkeleton {
 
   /// Rows are split to fill the chip, while the second launch stays short beside the first.
   std::int64_t choose_part_length(const Chip& chip, int team, int lanes) const {
-    constexpr std::int64_t min_parts = 3;
-    const std::int64_t length = parts().length(), min_share = 16;
+    constexpr std::int64_t min_share = 16;
+    const std::int64_t length = parts().length();
     const std::int64_t count =
-        std::min({std::int64_t{chip.multiprocessors} * 1024 / team / parts().rows(),
+        std::min({std::int64_t{chip.multiprocessors} * resident_threads / team / parts().rows(),
                   ceil_divide(length, min_share * team),
                   static_cast<std::int64_t>(std::sqrt(length / parts().sort.count))});
-    if (count < (length < 4 * min_share * team ? min_parts : 2)) return length;
+    if (count < 2 || length <= 2 * min_share * team) return length;
     return round_up(ceil_divide(length, count), std::int64_t{team} * lanes);
   }
 

@@ -201,6 +201,23 @@ TEST_P(HugeSorts, Rows) {
   expect_all_sort(device(), {{float32, 1, 1'200'003}, {int64, 2, 300'000}, {float16, 1, 400'000}});
 }
 
+// The oracle would take too long. Only one order of the positions makes the pairs rise throughout.
+TEST_P(HugeSorts, ARowThatFillsAGpu) {
+  constexpr std::int64_t length = 7'000'001;
+  const Tensor noise = eval(random::normal({length}, {.seed = 1, .device = device()}));
+  for (const DType dtype : {float32, float64, int8}) {
+    const Tensor x = eval(astype(noise * 40, dtype));
+    const std::vector<Tensor> sorted = eval({sort(x), argsort(x)});
+    const auto change_of = [](const Tensor& y, auto compare) {
+      return compare(slice(y, 0, {0, length - 1}), slice(y, 0, {1, length}));
+    };
+    const Expr rises = change_of(sorted[0], std::less()) |
+                       (change_of(sorted[0], std::equal_to()) & change_of(sorted[1], std::less()));
+    const Expr agrees = (take(x, sorted[1]) == sorted[0]) & (eval(sort(x)) == sorted[0]);
+    EXPECT_THAT(values<bool>(all(rises) & all(agrees)), ElementsAre(true)) << dtype;
+  }
+}
+
 TEST_P(HugeSorts, Selections) {
   expect_all_sort(device(), {{float32, 1, 1'000'001, 100}, {bfloat16, 300, 4000, 20}});
 }

@@ -78,6 +78,7 @@ def test_a_prologue_and_an_epilogue_share_the_kernel():
     assert kernels(fw.sort(x, 0), fw.argsort(x, 0)) == 1
     assert kernels(fw.take_along_axis(x, fw.argsort(fw.abs(x)))) == 1
     assert kernels(fw.softmax(values), indices) == 2
+    assert len(fw.explain(fw.sort(x), out=x).kernels) == 2
     report = fw.explain((values, indices)).kernels[0]
     assert (report.bytes_read, report.bytes_written) == (513 * 256 * 4, 512 * 8 * 12)
 

@@ -344,7 +344,7 @@ TEST(Kernels, OfSortsCompile) {
   for (std::size_t turn = 0; const Chip& chip : chips) {
     const DType dtype = std::array{float32, float64, bfloat16}[turn++];
     expect(chip, all_of(empty({4096, 1000}, dtype)), "block sort");
-    expect(chip, all_of(empty({1 << 20}, dtype)), "radix sort");
+    expect(chip, all_of(empty({1 << 23}, dtype)), "radix sort");
     expect(chip, top_k(empty({3, 50257}, dtype), 50), "is_split 1");
   }
   expect(h100, top_k(empty({4096, 256}, float32), 8), "team 32");

@@ -60,7 +60,8 @@ class BlockSort final : public SortSkeleton {
  public:
   BlockSort(kernel::Loop planned, const Sort& sort, const BlockShape& shape, const Chip& chip)
       : SortSkeleton(std::move(planned), sort, "block sort", source) {
-    define_block(shape.threads, std::max((shape.word_bits > 64 ? 512 : 1024) / shape.threads, 1),
+    const int resident_threads = shape.word_bits > 64 ? 512 : 1024;
+    define_block(shape.threads, std::max(resident_threads / shape.threads, 1),
                  shape.shared_bytes());
     define_words(shape.word_bits, shape.has_positions, shape.team, chip);
     define("items", shape.items);

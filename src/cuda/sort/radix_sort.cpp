@@ -57,12 +57,12 @@ RadixShape::RadixShape(kernel::SortLoop parts, const Chip& chip)
   items = pair_registers > 2 ? 12 : 16;
   const std::int64_t tiles_per_multiprocessor =
       parts.loop.size() / tile_size() / chip.multiprocessors;
-  // Writes to a long row go out to memory, and short runs of them are slow. So it gets the longest
-  // tile that a multiprocessor holds.
+  // Writes to a long row go out to memory, where short runs are slow. So it gets longer tiles, and
+  // with pairs one block takes all the registers of a multiprocessor.
   constexpr std::int64_t min_long_length = 1 << 18;
   RadixShape longest = *this;
-  longest.threads = 512, longest.min_blocks = 1;
-  longest.items = pair_registers == 1 ? 32 : 48 / pair_registers;
+  longest.items = 48 / std::max(pair_registers, 2);
+  if (pair_registers > 1) longest.threads = 512, longest.min_blocks = 1;
   if (parts.length() >= min_long_length && tiles_per_multiprocessor >= 12 && digit_bits > 6 &&
       longest.shared_bytes() <= chip.shared_bytes) {
     *this = longest;

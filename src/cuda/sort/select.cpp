@@ -32,9 +32,7 @@ class Selection final : public SortSkeleton {
       : SortSkeleton(std::move(planned), sort, "selection", source),
         word_bits_(choose_word_bits(parts(), true)) {
     const std::int64_t length = parts().length();
-    // The more threads there are for each result, the less of the row is read again.
-    const int team = std::max(power_of_two_within(4 * sort.count, warp_threads, max_team),
-                              power_of_two_within(length / 256, warp_threads, 512));
+    const int team = choose_team(chip);
     const int threads = team == warp_threads ? 4 * warp_threads : team;
     const int lanes = choose_lanes(team);
     const std::int64_t part_length = choose_part_length(chip, team, lanes);
@@ -75,6 +73,16 @@ class Selection final : public SortSkeleton {
   std::size_t stage_count() const override { return part_count_ > 1 ? 2 : 1; }
   std::int64_t parts_in_stage(std::size_t stage) const override {
     return stage == 0 ? part_count_ : 1;
+  }
+
+  /// With more threads for each result, less of the row is read again. But their words take longer
+  /// to sort, which a small selection waits for.
+  int choose_team(const Chip& chip) const {
+    constexpr std::int64_t share = 256;
+    const bool is_large = loop().size() >= share / 4 * resident_threads * chip.multiprocessors;
+    return std::max(
+        power_of_two_within(4 * parts().sort.count, warp_threads, max_team),
+        power_of_two_within(parts().length() / share, warp_threads, is_large ? 512 : 256));
   }
 
   /// Every thread must get a vector.

@@ -29,6 +29,7 @@ from packed_weights import run_int4
 from peers import CONTENDERS, Task, installed_peers
 from products import run_plain_products, run_products
 from random_fills import run_random_fills
+from scans import run_scans
 from sorts import run_sorts
 from throughput import Row, Setting, make_task, run_workloads, warm_disk_caches
 from timing import best_device, copy_bandwidth
@@ -51,6 +52,7 @@ PARTS = (
     "indexing",
     "sorts",
     "windows",
+    "scans",
     "int4",
     "adamw",
     "decode",
@@ -209,6 +211,9 @@ def main() -> int:
     if "sorts" in parts:
         rows = list(run_sorts(device, bandwidth, arguments.seeds[0]))
         show("sorts", "Sorts, selections and searches", rows, report.throughput_table)
+    if "scans" in parts:
+        rows = list(run_scans(device, bandwidth, arguments.seeds[0]))
+        show("scans", "Scans, and sums by index", rows, report.throughput_table)
     if "int4" in parts:
         heading = "A matrix-vector product with int4 weights. Eager has them in bfloat16"
         show("int4", heading, list(run_int4(device, bandwidth)), report.throughput_table)

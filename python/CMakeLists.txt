@@ -20,6 +20,8 @@ endforeach()
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP ${sources})
 target_compile_options(nanobind-static PRIVATE -Wno-shadow)
+# g++ takes the value in nanobind's caster of an absent enum for uninitialised.
+target_compile_options(_core PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 target_include_directories(_core SYSTEM PRIVATE ${tvm_ffi}/include)
 target_link_libraries(_core PRIVATE fusewise)
 target_precompile_headers(_core PRIVATE <nanobind/nanobind.h> <fusewise/fusewise.hpp>)

@@ -22,12 +22,23 @@ enum class PutMode : std::uint8_t {
   drop,
 };
 
+enum class PutReduce : std::uint8_t { add, max, min };
+
 struct TakeOptions {
   TakeMode mode = TakeMode::raise;
 };
 
 struct PutOptions {
   PutMode mode = PutMode::raise;
+  /// Combines all the values for a place with what is there, in the order of `sum`.
+  std::optional<PutReduce> reduce = {};
+};
+
+struct BincountOptions {
+  /// One for each index, to be summed in place of ones.
+  std::optional<Expr> weights = {};
+  /// By default the greatest index plus 1, which is evaluated at once.
+  std::optional<std::int64_t> length = {};
 };
 
 /// The slices of `x` at `indices`, whose axes replace `axis`. Without an axis, `x` is flattened.
@@ -44,6 +55,9 @@ FUSEWISE_API Expr put(const Expr& x, const Expr& indices, const Expr& values,
 /// The same for `take_along_axis`. Outside `axis`, `indices` broadcasts to `x`.
 FUSEWISE_API Expr put_along_axis(const Expr& x, const Expr& indices, const Expr& values,
                                  std::int64_t axis = -1, PutOptions options = {});
+
+/// How often each number from 0 on occurs in a vector, as int64.
+FUSEWISE_API Expr bincount(const Expr& indices, const BincountOptions& options = {});
 
 /// NumPy's `x[:, i, j]`, with `axis` slices before the indices. Each integer index takes one axis,
 /// and a mask of bool as many as it has. They broadcast together, and their shape replaces those

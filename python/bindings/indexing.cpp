@@ -54,11 +54,12 @@ auto reading(Expr (*function)(const Expr&, const Expr&, Axis, TakeOptions)) {
 
 template <class Axis>
 auto writing(Expr (*function)(const Expr&, const Expr&, const Expr&, Axis, PutOptions)) {
-  return [function](const Expr& x, Indices indices, const Expr& values, Axis axis, PutMode mode) {
+  return [function](const Expr& x, Indices indices, const Expr& values, Axis axis, PutMode mode,
+                    const std::optional<PutReduce>& reduce) {
     const Expr positions =
         indices.on(x.device() ? x.device() : values.device(), extent_to_check(x, axis, mode));
     return function(x, positions, values, axis,
-                    {Indices::is_list(indices.object) ? PutMode::drop : mode});
+                    {Indices::is_list(indices.object) ? PutMode::drop : mode, reduce});
   };
 }
 
@@ -73,6 +74,11 @@ void bind_indexing(nb::module_& module) {
                      nb::is_str())
       .str_value("raise_", PutMode::raise, "raise")
       .str_value("drop", PutMode::drop, "drop");
+  nb::enum_<PutReduce>(module, "PutReduce", "How `put` combines the values for one place.",
+                       nb::is_str())
+      .str_value("add", PutReduce::add, "add")
+      .str_value("max", PutReduce::max, "max")
+      .str_value("min", PutReduce::min, "min");
 
   module.def("take", reading(&take), "x"_a, "indices"_a, "axis"_a = nb::none(),
              "mode"_a = TakeMode::raise,
@@ -84,16 +90,29 @@ void bind_indexing(nb::module_& module) {
       "mode"_a = TakeMode::raise,
       "At each position of `indices`, the element of `x` that it names along `axis`.\n\n"
       "The two have one rank, and broadcast outside that axis. The rules are those of `take`.");
-  module.def("put", writing(&put), "x"_a, "indices"_a, "values"_a, "axis"_a = nb::none(),
-             "mode"_a = PutMode::raise,
-             "`x`, with `values` in the places that `take` would read.\n\n"
-             "This is an expression, and changes nothing by itself. Evaluated with `out=x`, it "
-             "writes only those places. Of equal indices the last wins. One that is out of range "
-             "is an IndexError, or with mode='drop' is skipped.");
+  module.def(
+      "put", writing(&put), "x"_a, "indices"_a, "values"_a, "axis"_a = nb::none(),
+      "mode"_a = PutMode::raise, "reduce"_a = nb::none(),
+      "`x`, with `values` in the places that `take` would read.\n\n"
+      "This is an expression, and changes nothing by itself. Evaluated with `out=x`, it "
+      "writes only those places. Of equal indices the last wins, unless `reduce` is 'add', 'max' "
+      "or 'min', which combines them all with what is there. An index that is out of range "
+      "is an IndexError, or with mode='drop' is skipped.");
   module.def("put_along_axis", writing(&put_along_axis), "x"_a, "indices"_a, "values"_a,
-             "axis"_a = -1, "mode"_a = PutMode::raise,
+             "axis"_a = -1, "mode"_a = PutMode::raise, "reduce"_a = nb::none(),
              "`x`, with `values` in the places that `take_along_axis` would read.\n\n"
              "Outside `axis`, `indices` broadcasts to `x`. The rules are those of `put`.");
+  module.def(
+      "bincount",
+      [](const Expr& indices, const std::optional<Expr>& weights,
+         std::optional<std::int64_t> length) {
+        return execute(indices.device().value_or(cpu()), {},
+                       [&] { return bincount(indices, {weights, length}); });
+      },
+      "indices"_a, "weights"_a = nb::none(), "length"_a = nb::none(),
+      "How often each number from 0 to `length - 1` occurs in a vector, or the sum of its "
+      "weights.\n\n"
+      "By default `length` is the greatest number plus 1, which is evaluated at once.");
   module.def(
       "take_at",
       [](const Expr& x, const std::vector<Expr>& indices, std::int64_t axis) {

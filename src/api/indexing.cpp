@@ -1,6 +1,5 @@
 #include "api/indexing.hpp"
 
-#include <bit>
 #include <fusewise/fills.hpp>
 #include <fusewise/indexing.hpp>
 #include <fusewise/operations.hpp>
@@ -8,20 +7,15 @@
 #include <fusewise/views.hpp>
 
 #include "api/checks.hpp"
+#include "api/data_dependent.hpp"
+#include "api/reductions.hpp"
+#include "api/scatter.hpp"
 #include "core/fail.hpp"
 #include "core/scalar_bits.hpp"
 #include "graph/build.hpp"
 
 namespace fusewise {
 namespace {
-
-/// So few are quicker to compare with each other than through a table.
-constexpr std::int64_t max_compared_indices = 64;
-
-Shape with_extent(Shape shape, std::size_t axis, std::int64_t extent) {
-  shape[axis] = extent;
-  return shape;
-}
 
 /// `shape`, with the extents of `middle` in place of `axis`.
 Shape spliced(std::string_view operation, const Shape& shape, std::size_t axis,
@@ -57,65 +51,6 @@ std::size_t axis_along(std::string_view operation, const Expr& x, const Expr& in
                      operation, to_string(indices.shape()), to_string(x.shape()));
   }
   return normalize_axis(operation, axis, x.ndim());
-}
-
-/// Whether no later index along `axis` is the same, by comparing all pairs.
-Expr is_last_of_its_value(const Expr& indices, std::size_t axis) {
-  const auto along = static_cast<std::int64_t>(axis);
-  const Expr positions =
-      index_node(with_extent(Shape::filled(indices.ndim(), 1), axis, indices.shape()[axis]), {});
-  const auto own = [&](const Expr& x) { return expand_dims(x, along + 1); };
-  const auto other = [&](const Expr& x) { return expand_dims(x, along); };
-  return all((own(indices) != other(indices)) | (own(positions) >= other(positions)), along + 1);
-}
-
-/// Of indices that name one place, the last wins.
-Expr expand_put(std::span<const Expr> inputs, const Node::Composite& put) {
-  const Expr &x = inputs[0], &indices = inputs[1], &values = inputs[2];
-  const auto axis = static_cast<std::size_t>(std::countr_zero(put.axes.to_ulong()));
-  const std::int64_t extent = x.shape()[axis], count = indices.shape()[axis];
-  const auto scatter = [&](const Expr& distinct, const Expr& is_written, const Expr& written) {
-    const Expr spread = broadcast_to(values, with_extent(x.shape(), axis, count));
-    return make_node(Node::Scatter{axis}, x.dtype(), x.shape(),
-                     {distinct, spread, x, choose_node(is_written, written, x, true)},
-                     {.keeps_bits = true});
-  };
-  const Expr wrapped = where(indices < 0, indices + extent, indices);
-  if (count == 1) {
-    const Expr places = index_node(with_extent(Shape::filled(x.ndim(), 1), axis, extent), {});
-    return scatter(indices, places == wrapped, values);
-  }
-
-  const auto find_writers = [&](bool is_sparse) {
-    return make_node(Node::LastWriter{axis, is_sparse}, uint32,
-                     with_extent(indices.shape(), axis, extent), {indices, 0});
-  };
-  // Clearing one place by its index costs as much as clearing a cache line.
-  const bool is_sparse = count < extent / 16;
-  const Expr writers = find_writers(false);
-  const Expr wins = is_sparse && count <= max_compared_indices && x.ndim() < max_rank
-                        ? is_last_of_its_value(wrapped, axis)
-                        : gather_node(indices, is_sparse ? find_writers(true) : writers, axis,
-                                      indices.shape()) == index_node(indices.shape(), {}) + 1;
-  const std::int64_t stride = row_major_strides(indices.shape())[axis];
-  const Expr writer = remainder(floor_divide(astype(writers, int64) - 1, stride), count);
-  return scatter(where(wins, indices, extent), writers != 0,
-                 values.shape()[axis] == 1 ? values : gather_node(writer, values, axis, x.shape()));
-}
-
-/// All three have one rank.
-Expr put_along(std::string_view operation, const Expr& x, const Expr& indices, const Expr& values,
-               std::size_t axis) {
-  static constexpr Node::Composite::Definition definition{"put", expand_put};
-  Expr put = make_node(Node::Composite{&definition, AxisSet().set(axis)}, x.dtype(), x.shape(),
-                       {x, indices, values}, {.keeps_bits = true});
-  const std::int64_t count = indices.shape()[axis];
-  if (x.size() == 0 || count == 0) return x;
-  if (count > 1 && indices.size() > static_cast<std::int64_t>(integer_max(uint32))) {
-    fail<ValueError>("{}: {} indices are too many: the limit is 2^32 - 1.", operation,
-                     indices.size());
-  }
-  return put;
 }
 
 }  // namespace
@@ -193,7 +128,7 @@ Expr put(const Expr& x, const Expr& indices, const Expr& values, std::optional<s
     given = reshape(broadcast_to(given, places), with_extent(x.shape(), along, indices.size()));
   }
   const Expr line = indices.ndim() > 1 ? reshape(positions, {indices.size()}) : positions;
-  return put_along("put", x, placed(line, along, x.ndim()), given, along);
+  return put_along("put", x, placed(line, along, x.ndim()), given, along, options.reduce);
 }
 
 Expr put_along_axis(const Expr& x, const Expr& indices, const Expr& values, std::int64_t axis,
@@ -205,7 +140,30 @@ Expr put_along_axis(const Expr& x, const Expr& indices, const Expr& values, std:
   const Expr given = as_values(name, values, x.dtype(), places);
   return put_along(name, x,
                    as_indices(name, indices, x.shape()[along], options.mode == PutMode::raise),
-                   placed(given, x.ndim() - given.ndim(), x.ndim()), along);
+                   placed(given, x.ndim() - given.ndim(), x.ndim()), along, options.reduce);
+}
+
+Expr bincount(const Expr& indices, const BincountOptions& options) {
+  constexpr std::string_view name = "bincount";
+  if (indices.ndim() != 1)
+    fail<ValueError>("bincount: takes a vector, not shape {}.", to_string(indices.shape()));
+  if (options.weights && options.weights->shape() != indices.shape()) {
+    fail<ValueError>("bincount: the weights have shape {}, but the indices have shape {}.",
+                     to_string(options.weights->shape()), to_string(indices.shape()));
+  }
+  const Expr numbers = as_indices(name, indices, 0, false);
+  std::int64_t length = options.length.value_or(0);
+  if (!options.length && indices.size() > 0) {
+    const auto greatest = evaluate_for_shape(name, max(numbers)).item().as<std::int64_t>();
+    length = std::clamp<std::int64_t>(greatest, 0, max_size) + 1;
+  }
+  if (length == 0 && indices.size() > 0)
+    fail<IndexError>("bincount: every index is out of range for a length of 0.");
+  const Expr weights = options.weights.value_or(ones({1}, {int64}));
+  const DType dtype = total_dtype(name, weights.dtype(), {});
+  return put_along(name, zeros({length}, {dtype, indices.device()}),
+                   checked_indices(numbers, length, /*may_be_negative=*/false),
+                   converted(weights, dtype), 0, PutReduce::add);
 }
 
 }  // namespace fusewise

@@ -382,6 +382,13 @@ class Generator {
     const Reducer reducer = kind_of(x->dtype) == Kind::complex || dice_.percent(60)
                                 ? Reducer::sum
                                 : dice_.pick({Reducer::min, Reducer::max});
+    if (count(shape) > 0 && count(shape) < 2000 && !x->is_weak && dice_.percent(30)) {
+      Shape given = shape, chosen = shape;
+      for (std::int64_t& extent : chosen) extent = dice_.percent(60) ? 1 : extent;
+      given[axis] = chosen[axis] = dice_.between(1, count(shape) < 50 ? 600 : 20);
+      const Term indices = new_input(chosen, dice_.pick({int4, int8}));
+      return put_reducing(x, indices, as(term(given, 0), x->dtype), reducer, axis);
+    }
     return scan(x, reducer == Reducer::sum && dice_.percent(20) ? Reducer::prod : reducer, axis);
   }
 

@@ -260,6 +260,46 @@ Term scan(const Term& x, Reducer reducer, std::size_t axis) {
       .is_untyped = untyped});
 }
 
+Term put_reducing(const Term& x, const Term& indices, const Term& values, Reducer reducer,
+                  std::size_t axis) {
+  const DType dtype = x->dtype, type = computed_as(read_as(dtype));
+  const Combine combine =
+      dtype == bool_ ? operation(reducer == Reducer::min ? "logical_and" : "logical_or", type)
+                     : combine_of(reducer, type);
+  const auto at = [=](const Dims& index) {
+    Numbers own;
+    for (Dims from = with_axis(without_axis(index, axis), axis, 0);
+         from[axis] < indices->shape[axis]; ++from[axis]) {
+      const Real place = indices->at(unbroadcast(from, indices->shape)).number.real;
+      if (place == index[axis] || place == index[axis] - x->shape[axis])
+        own.push_back(convert(decode(stored_bits(values, from, dtype), dtype), dtype, type));
+    }
+    Bits bits = stored_bits(x, index, dtype);
+    if (!own.empty()) {
+      const Number total = combine(number_as(x, x->at(index), type),
+                                   pairwise(own.data(), std::ssize(own), 1, combine));
+      bits = encode(convert(total, type, dtype), dtype);
+    }
+    return Element{decode(bits, dtype), bits};
+  };
+  const PutOptions options{PutMode::drop, reducer == Reducer::sum   ? PutReduce::add
+                                          : reducer == Reducer::min ? PutReduce::min
+                                                                    : PutReduce::max};
+  const auto build = [=](const auto& built) {
+    return put_along_axis(as_expr(built[0]), as_expr(built[1]), as_expr(built[2]),
+                          static_cast<std::int64_t>(axis), options);
+  };
+  return std::make_shared<const TermData>(
+      TermData{call_text("put_along_axis", {x, indices, values}, axis,
+                         names.at(static_cast<std::size_t>(reducer))),
+               dtype,
+               x->shape,
+               at,
+               {x, indices, values},
+               build,
+               true});
+}
+
 bool Reduction::is_exact_on(const Term& x) const {
   const bool compares = reducer >= Reducer::min && reducer <= Reducer::argmax;
   if (compares && count(reduced_extents(x->shape, axes)) == 0) return false;

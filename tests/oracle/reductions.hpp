@@ -38,5 +38,8 @@ struct Reduction {
 Term reduce(const Term& x, const Reduction& reduction);
 /// The running `sum`, `prod`, `min` or `max`, in the order of docs/scans.md.
 Term scan(const Term& x, Reducer reducer, std::size_t axis);
+/// `put_along_axis` that drops indices out of range, and reduces by `sum`, `min` or `max`.
+Term put_reducing(const Term& x, const Term& indices, const Term& values, Reducer reducer,
+                  std::size_t axis);
 
 }  // namespace fusewise::oracle

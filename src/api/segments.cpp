@@ -1,0 +1,201 @@
+// One thread reduces a segment of up to a run's length. Longer ones go through levels of partial
+// totals first, each with an entry for every run of the level below, so no thread takes long.
+
+#include "api/segments.hpp"
+
+#include <bit>
+#include <fusewise/fills.hpp>
+#include <fusewise/operations.hpp>
+#include <fusewise/scans.hpp>
+#include <fusewise/views.hpp>
+
+#include "api/indexing.hpp"
+#include "api/sorting.hpp"
+
+namespace fusewise {
+namespace {
+
+using ops::Reducer;
+
+constexpr int run_bits = 8;
+constexpr std::int64_t run = 1 << run_bits;
+
+/// Positions among the sorted values.
+struct Segment {
+  Expr start;
+  Expr count;
+
+  /// Whether it needs the entries of a level. Those of level 0 are the values.
+  Expr reaches(int level) const { return count > (level == 0 ? 0 : span(level)); }
+  Expr entries(int level) const { return (count + (span(level) - 1)) >> run_bits * level; }
+  /// A segment that reaches a level has fewer than two entries for each whole span of its values,
+  /// so they end before those of the next.
+  Expr first_entry(int level) const { return level == 0 ? start : 2 * (start >> run_bits * level); }
+
+  static std::int64_t span(int level) { return std::int64_t{1} << run_bits * level; }
+};
+
+class Segments {
+ public:
+  Segments(const Expr& indices, const Expr& values, std::size_t axis, std::int64_t extent,
+           Reducer reducer)
+      : axis_(axis),
+        count_(indices.shape()[axis]),
+        extent_(extent),
+        reducer_(reducer),
+        values_(values),
+        carries_values_(values.shape() == indices.shape() && bit_width(values.dtype()) <= 64),
+        sorted_(sort(indices)) {
+    // A search for each index must cost little beside moving the values.
+    const auto steps =
+        static_cast<std::int64_t>(std::bit_width(static_cast<std::uint64_t>(count_)));
+    const std::int64_t slice = std::max<std::int64_t>(values.size() / indices.size(), 1);
+    if (extent <= count_ * std::min(8 * slice, 2 * steps) / steps) {
+      const Expr keys = astype(positions(extent + 1), sorted_.keys.dtype());
+      bounds_ = searchsorted(sorted_.keys, keys, {.axis = static_cast<std::int64_t>(axis)});
+    }
+  }
+
+  SegmentTotals reduce() {
+    if (bounds_) {
+      const Segment each{range(*bounds_, 0, extent_),
+                         range(*bounds_, 1, extent_) - range(*bounds_, 0, extent_)};
+      return {totals_of(each), each.count > 0};
+    }
+    const Expr own = positions(count_);
+    const Expr exist = range(edges(), 0, count_) & (sorted_.keys < extent_);
+    return {totals_of({own, where(exist, ends() - own, 0)}), exist, astype(sorted_.keys, int64)};
+  }
+
+ private:
+  SortedPairs sort(const Expr& indices) const {
+    const int bits = std::bit_width(static_cast<std::uint64_t>(extent_));
+    const Expr keys = where((indices >= 0) & (indices < extent_), indices, extent_);
+    return sort_by_key("put",
+                       astype(keys, bits <= 16   ? uint16
+                                    : bits <= 32 ? uint32
+                                                 : uint64),
+                       bits, carries_values_ ? std::optional(values_) : std::nullopt, axis_);
+  }
+
+  Expr positions(std::int64_t count, std::size_t offset = 0) const {
+    return index_node(with_extent(Shape::filled(values_.ndim(), 1), axis_ + offset, count), {});
+  }
+
+  Expr range(const Expr& x, std::int64_t start, std::int64_t count) const {
+    return view_node(x, View::range(x.shape(), axis_, start, count));
+  }
+
+  /// Past the end it touches no memory.
+  Expr read(const Expr& source, const Expr& at) const {
+    const Shape shape = broadcast_shapes("put", with_extent(source.shape(), axis_, 1), at.shape());
+    return gather_node(astype(at, int64), source, axis_, shape);
+  }
+
+  /// Before each sorted value and after the last, whether a segment starts or ends there.
+  Expr edges() const {
+    const Expr outer = ones(with_extent(sorted_.keys.shape(), axis_, 1), {bool_});
+    const Expr inner = range(sorted_.keys, 1, count_ - 1) != range(sorted_.keys, 0, count_ - 1);
+    return concat_node(std::array{outer, inner, outer}, axis_);
+  }
+
+  // For each sorted value, the bounds of its segment.
+  Expr starts() const {
+    const Expr own = astype(positions(count_), int32);
+    return cumulative_max(where(range(edges(), 0, count_), own, 0), axis_);
+  }
+  Expr ends() const {
+    const auto along = static_cast<std::int64_t>(axis_);
+    const Expr next = astype(positions(count_), int32) + 1;
+    const Expr backwards = flip(where(range(edges(), 1, count_), next, count_), {along});
+    return flip(cumulative_min(backwards, along), {along});
+  }
+
+  Segment segment_at(const Expr& position) const {
+    const Expr at = bounds_ ? astype(read(sorted_.keys, position), int64) : position;
+    const Expr start = read(bounds_ ? *bounds_ : starts(), at);
+    return {start, (bounds_ ? read(*bounds_, at + 1) : read(ends(), at)) - start};
+  }
+
+  /// Reads nothing where it is not `needed`.
+  Expr entry(int level, const Expr& at, const Expr& needed) const {
+    const auto from = [&](const Expr& source, const Expr& position) {
+      return read(source, where(needed, position, source.shape()[axis_]));
+    };
+    if (level > 0) return from(levels_[level - 1], at);
+    if (values_.shape()[axis_] == 1) return values_;
+    return carries_values_ ? from(sorted_.values, at) : from(values_, read(sorted_.values, at));
+  }
+
+  /// The total of `element(i, i < length)` for each `i` below `length`, which is at most a run.
+  Expr reduce_run(const Expr& length,
+                  const std::function<Expr(const Expr&, const Expr&)>& element) const {
+    const Expr lanes = positions(std::clamp<std::int64_t>(count_, 2, run), 1);
+    const Expr lane = astype(lanes, uint32), end = astype(length, uint32);
+    const DType dtype = values_.dtype();
+    const Node::Compute truncate{&ops::truncate_definition,
+                                 static_cast<std::uint32_t>(reducer_),
+                                 {uint32, uint32, traits(dtype).compute}};
+    const Expr run_of_values =
+        compute_node(truncate, dtype, {lane, end, element(lanes, lane < end)});
+    return reduce_node(reducer_, {run_of_values}, AxisSet().set(axis_ + 1))[0];
+  }
+
+  /// Each span of sorted values has two entries, which belong to the segment of its last value.
+  void add_level(int level) {
+    const Expr own = positions(2 * (count_ >> run_bits * level));
+    const Segment segment = segment_at((((own >> 1) + 1) << run_bits * level) - 1);
+    const Expr skipped = (own - segment.first_entry(level)) * run;
+    const Expr first = segment.first_entry(level - 1) + skipped;
+    const Expr length =
+        where(segment.reaches(level), clip(segment.entries(level - 1) - skipped, 0, run), 0);
+    levels_.push_back(reduce_run(length, [&](const Expr& i, const Expr& needed) {
+      return entry(level - 1, first + i, needed);
+    }));
+  }
+
+  Expr totals_of(const Segment& segments) {
+    if (values_.shape()[axis_] == 1 && !ops::is_ordered(reducer_, values_.dtype()))
+      return reducer_ == Reducer::sum ? values_ * astype(segments.count, values_.dtype()) : values_;
+
+    int top = 0;
+    Expr first = segments.start, length = segments.count;
+    while (count_ > Segment::span(top + 1)) {
+      add_level(++top);
+      first = where(segments.reaches(top), segments.first_entry(top), first);
+      length = where(segments.reaches(top), segments.entries(top), length);
+    }
+    // A segment takes the highest level that it reaches.
+    return reduce_run(length, [&](const Expr& i, Expr needed) {
+      std::optional<Expr> chosen;
+      for (int level = top; level >= 0; --level) {
+        const Expr own = entry(level, first + i, needed & segments.reaches(level));
+        chosen = chosen ? where(segments.reaches(level + 1), *chosen, own) : own;
+        needed = needed & !segments.reaches(level);
+      }
+      return *chosen;
+    });
+  }
+
+  std::size_t axis_;
+  std::int64_t count_;
+  std::int64_t extent_;
+  Reducer reducer_;
+  Expr values_;
+  /// If not, the sort gives the positions of the values.
+  bool carries_values_;
+  SortedPairs sorted_;
+  /// Where the segment of each index starts, and then where the last ends.
+  std::optional<Expr> bounds_;
+  /// From level 1 on.
+  std::vector<Expr> levels_;
+};
+
+}  // namespace
+
+SegmentTotals reduce_by_index(const Expr& indices, const Expr& values, std::size_t axis,
+                              std::int64_t extent, Reducer reducer) {
+  return Segments(indices, values, axis, extent, reducer).reduce();
+}
+
+}  // namespace fusewise

@@ -113,7 +113,7 @@ def test_a_few_values_into_a_large_tensor_need_little_scratch(device):
 def test_scratch_is_in_proportion_to_the_values(places, target):
     x, values = fw.broadcast_to(fw.empty((64,)), (places, 64)), fw.empty((10**5, 64))
     formula = fw.put(x, fw.empty((10**5,), dtype="int64"), values, axis=0, reduce="add")
-    assert fw.explain(fw.tanh(formula), target=target).scratch_bytes < 3 * 10**5 * 256 + 4 * places
+    assert fw.explain(fw.tanh(formula), target=target).scratch_bytes < 3 * 10**5 * 256 + 16 * places
 
 
 def test_an_index_out_of_range_is_an_error_or_is_dropped(device):

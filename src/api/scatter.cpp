@@ -90,7 +90,7 @@ Expr expand_reducing_put(std::span<const Expr> inputs, const Node::Composite& pu
   };
   if (!segments.indices)
     return squeeze(choose_node(segments.exist, updated(x), x, true), {axis + 1});
-  const Expr places = where(segments.exist, *segments.indices, extent);
+  const Expr& places = *segments.indices;
   const Expr old = gather_node(places, x, axis, with_extent(x.shape(), axis, places.shape()[axis]));
   return scatter(inputs[0], squeeze(places, {axis + 1}), squeeze(updated(old), {axis + 1}), axis,
                  true);

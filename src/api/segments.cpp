@@ -4,7 +4,6 @@
 #include "api/segments.hpp"
 
 #include <bit>
-#include <fusewise/fills.hpp>
 #include <fusewise/operations.hpp>
 #include <fusewise/scans.hpp>
 #include <fusewise/views.hpp>
@@ -20,13 +19,16 @@ using ops::Reducer;
 constexpr int run_bits = 8;
 constexpr std::int64_t run = 1 << run_bits;
 
+/// Keeps the search for segments out of the kernels that reduce them.
+Expr stored(const Expr& x) { return make_node(Node::Barrier{}, x.dtype(), x.shape(), {x}); }
+
 /// Positions among the sorted values.
 struct Segment {
   Expr start;
   Expr count;
 
   /// Whether it needs the entries of a level. Those of level 0 are the values.
-  Expr reaches(int level) const { return count > (level == 0 ? 0 : span(level)); }
+  Expr reaches(int level) const { return count > span(level); }
   Expr entries(int level) const { return (count + (span(level) - 1)) >> run_bits * level; }
   /// A segment that reaches a level has fewer than two entries for each whole span of its values,
   /// so they end before those of the next.
@@ -52,30 +54,28 @@ class Segments {
     const std::int64_t slice = std::max<std::int64_t>(values.size() / indices.size(), 1);
     if (extent <= count_ * std::min(8 * slice, 2 * steps) / steps) {
       const Expr keys = astype(positions(extent + 1), sorted_.keys.dtype());
-      bounds_ = searchsorted(sorted_.keys, keys, {.axis = static_cast<std::int64_t>(axis)});
+      bounds_ = stored(searchsorted(sorted_.keys, keys, {.axis = static_cast<std::int64_t>(axis)}));
     }
   }
 
   SegmentTotals reduce() {
     if (bounds_) {
-      const Segment each{range(*bounds_, 0, extent_),
-                         range(*bounds_, 1, extent_) - range(*bounds_, 0, extent_)};
-      return {totals_of(each), each.count > 0};
+      const Expr starts = range(*bounds_, 0, extent_);
+      return totals_of({starts, range(*bounds_, 1, extent_) - starts});
     }
-    const Expr own = positions(count_);
-    const Expr exist = range(edges(), 0, count_) & (sorted_.keys < extent_);
-    return {totals_of({own, where(exist, ends() - own, 0)}), exist, astype(sorted_.keys, int64)};
+    const Expr own = positions(count_), keys = astype(sorted_.keys, int64);
+    const Expr exist = starts_segment(own) & (keys < extent_);
+    SegmentTotals result = totals_of({own, where(exist, ends() - own, 0)});
+    result.indices = stored(where(exist, keys, extent_));
+    return result;
   }
 
  private:
   SortedPairs sort(const Expr& indices) const {
     const int bits = std::bit_width(static_cast<std::uint64_t>(extent_));
     const Expr keys = where((indices >= 0) & (indices < extent_), indices, extent_);
-    return sort_by_key("put",
-                       astype(keys, bits <= 16   ? uint16
-                                    : bits <= 32 ? uint32
-                                                 : uint64),
-                       bits, carries_values_ ? std::optional(values_) : std::nullopt, axis_);
+    return sort_by_key("put", astype(keys, unsigned_dtype(bits)), bits,
+                       carries_values_ ? std::optional(values_) : std::nullopt, axis_);
   }
 
   Expr positions(std::int64_t count, std::size_t offset = 0) const {
@@ -92,23 +92,20 @@ class Segments {
     return gather_node(astype(at, int64), source, axis_, shape);
   }
 
-  /// Before each sorted value and after the last, whether a segment starts or ends there.
-  Expr edges() const {
-    const Expr outer = ones(with_extent(sorted_.keys.shape(), axis_, 1), {bool_});
-    const Expr inner = range(sorted_.keys, 1, count_ - 1) != range(sorted_.keys, 0, count_ - 1);
-    return concat_node(std::array{outer, inner, outer}, axis_);
+  Expr starts_segment(const Expr& at) const {
+    return (at == 0) | (read(sorted_.keys, at - 1) != read(sorted_.keys, at));
   }
 
   // For each sorted value, the bounds of its segment.
   Expr starts() const {
-    const Expr own = astype(positions(count_), int32);
-    return cumulative_max(where(range(edges(), 0, count_), own, 0), axis_);
+    const Expr own = positions(count_);
+    return stored(cumulative_max(astype(where(starts_segment(own), own, 0), int32), axis_));
   }
   Expr ends() const {
     const auto along = static_cast<std::int64_t>(axis_);
-    const Expr next = astype(positions(count_), int32) + 1;
-    const Expr backwards = flip(where(range(edges(), 1, count_), next, count_), {along});
-    return flip(cumulative_min(backwards, along), {along});
+    const Expr next = count_ - positions(count_);
+    const Expr backwards = astype(where(starts_segment(next), next, count_), int32);
+    return stored(flip(cumulative_min(backwards, along), {along}));
   }
 
   Segment segment_at(const Expr& position) const {
@@ -127,18 +124,18 @@ class Segments {
     return carries_values_ ? from(sorted_.values, at) : from(values_, read(sorted_.values, at));
   }
 
-  /// The total of `element(i, i < length)` for each `i` below `length`, which is at most a run.
-  Expr reduce_run(const Expr& length,
-                  const std::function<Expr(const Expr&, const Expr&)>& element) const {
+  /// The total of `element(first + i, i < length)` for each `i` below `length`, at most a run.
+  SegmentTotals reduce_run(const Expr& first, const Expr& length,
+                           const std::function<Expr(const Expr&, const Expr&)>& element) const {
     const Expr lanes = positions(std::clamp<std::int64_t>(count_, 2, run), 1);
-    const Expr lane = astype(lanes, uint32), end = astype(length, uint32);
+    const Expr lane = astype(lanes, uint32), end = stored(astype(length, uint32));
     const DType dtype = values_.dtype();
     const Node::Compute truncate{&ops::truncate_definition,
                                  static_cast<std::uint32_t>(reducer_),
                                  {uint32, uint32, traits(dtype).compute}};
-    const Expr run_of_values =
-        compute_node(truncate, dtype, {lane, end, element(lanes, lane < end)});
-    return reduce_node(reducer_, {run_of_values}, AxisSet().set(axis_ + 1))[0];
+    const Expr values = element(stored(astype(first, uint32)) + lanes, lane < end);
+    const Expr padded = compute_node(truncate, dtype, {lane, end, values});
+    return {reduce_node(reducer_, {padded}, AxisSet().set(axis_ + 1))[0], end > 0};
   }
 
   /// Each span of sorted values has two entries, which belong to the segment of its last value.
@@ -146,34 +143,36 @@ class Segments {
     const Expr own = positions(2 * (count_ >> run_bits * level));
     const Segment segment = segment_at((((own >> 1) + 1) << run_bits * level) - 1);
     const Expr skipped = (own - segment.first_entry(level)) * run;
-    const Expr first = segment.first_entry(level - 1) + skipped;
-    const Expr length =
-        where(segment.reaches(level), clip(segment.entries(level - 1) - skipped, 0, run), 0);
-    levels_.push_back(reduce_run(length, [&](const Expr& i, const Expr& needed) {
-      return entry(level - 1, first + i, needed);
-    }));
+    const Expr length = clip(segment.entries(level - 1) - skipped, 0, run);
+    const auto element = std::bind_front(&Segments::entry, this, level - 1);
+    levels_.push_back(reduce_run(segment.first_entry(level - 1) + skipped,
+                                 where(segment.reaches(level), length, 0), element)
+                          .totals);
   }
 
-  Expr totals_of(const Segment& segments) {
-    if (values_.shape()[axis_] == 1 && !ops::is_ordered(reducer_, values_.dtype()))
-      return reducer_ == Reducer::sum ? values_ * astype(segments.count, values_.dtype()) : values_;
+  SegmentTotals totals_of(const Segment& segments) {
+    if (values_.shape()[axis_] == 1 && !ops::is_ordered(reducer_, values_.dtype())) {
+      return {
+          reducer_ == Reducer::sum ? values_ * astype(segments.count, values_.dtype()) : values_,
+          segments.count > 0};
+    }
 
+    // A segment takes the highest level that it reaches.
     int top = 0;
-    Expr first = segments.start, length = segments.count;
+    Expr first = segments.start, length = segments.count, levels = astype(0, uint8);
     while (count_ > Segment::span(top + 1)) {
       add_level(++top);
       first = where(segments.reaches(top), segments.first_entry(top), first);
       length = where(segments.reaches(top), segments.entries(top), length);
+      levels = levels + astype(segments.reaches(top), uint8);
     }
-    // A segment takes the highest level that it reaches.
-    return reduce_run(length, [&](const Expr& i, Expr needed) {
-      std::optional<Expr> chosen;
-      for (int level = top; level >= 0; --level) {
-        const Expr own = entry(level, first + i, needed & segments.reaches(level));
-        chosen = chosen ? where(segments.reaches(level + 1), *chosen, own) : own;
-        needed = needed & !segments.reaches(level);
-      }
-      return *chosen;
+    return reduce_run(first, length, [&](const Expr& at, const Expr& needed) {
+      if (top == 0) return entry(0, at, needed);
+      const Expr own = stored(levels);
+      Expr chosen = entry(0, at, needed & (own == 0));
+      for (int level = 1; level <= top; ++level)
+        chosen = where(own == level, entry(level, at, needed & (own == level)), chosen);
+      return chosen;
     });
   }
 

@@ -12,7 +12,7 @@ struct SegmentTotals {
   /// Whether each has any value.
   Expr exist;
   /// If absent, there is a total for each index, in order. Otherwise these are their indices, which
-  /// are distinct where they exist.
+  /// are distinct, or `extent` where none exists.
   std::optional<Expr> indices = {};
 };
 

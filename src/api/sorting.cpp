@@ -18,10 +18,6 @@ void check_ordered(std::string_view operation, const Expr& x) {
   fail<TypeError>("{}: {} has no order. Use real(x) or abs(x).", operation, to_string(x.dtype()));
 }
 
-DType unsigned_dtype(int bits) {
-  return integer_dtype(static_cast<int>(std::bit_ceil(static_cast<unsigned>(bits))), false);
-}
-
 /// A dtype of whole bytes that holds the values of `dtype` in their order.
 DType in_bytes(DType dtype) {
   return dtype == bool_ ? uint8 : bit_width(dtype) == 4 ? int8 : dtype;
@@ -91,6 +87,11 @@ Expr is_before(const Expr& a, const Expr& b) {
 }
 
 }  // namespace
+
+DType unsigned_dtype(int bits) {
+  return integer_dtype(static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::max(bits, 8)))),
+                       false);
+}
 
 SortedPairs sort_by_key(std::string_view operation, const Expr& keys, int key_bits,
                         const std::optional<Expr>& values, std::size_t axis) {

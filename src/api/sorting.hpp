@@ -9,6 +9,9 @@ struct SortedPairs {
   Expr values;
 };
 
+/// The narrowest of whole bytes that has so many bits.
+DType unsigned_dtype(int bits);
+
 /// A stable sort of integer `keys` by their low `key_bits` bits, which are all that the sorted keys
 /// keep. Each takes along its element of `values`, which broadcast to the keys and have at most 64
 /// bits. Without those, it takes its position, as int64.

@@ -30,12 +30,14 @@ Partition::Partition(const Dag& graph)
   }
 }
 
-/// What follows a product is computed once. So if a gather needs a copy of it, its uses load that
-/// too. This returns them, and leaves the vertex to be placed without them.
+/// A barrier, or what follows a product, is computed once. So if a gather needs a copy of it, its
+/// uses load that too. This returns them, and leaves the vertex to be placed without them.
 std::forward_list<Handle> Partition::load_from_copy(Handle vertex) {
   const Node& node = dag.node(vertex);
   for (auto& [target, level] : writes_[vertex]) {
-    if (!target.is_temporary || dag.facts(vertex).product == none) continue;
+    if (!target.is_temporary ||
+        (dag.facts(vertex).product == none && node.as<Node::Barrier>() == nullptr))
+      continue;
     Temporary& copy = temporaries[target.position];
     if (copy.source != vertex || copy.dtype != temporary_dtype(node) || copy.shape != node.shape ||
         target.layout.strides != row_major_strides(node.shape)) {

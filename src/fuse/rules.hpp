@@ -54,6 +54,7 @@ const Rules& rules_for(const Node::MaskedView&);
 const Rules& rules_for(const Node::Window&);
 const Rules& rules_for(const Node::Reshape&);
 const Rules& rules_for(const Node::Bitcast&);
+const Rules& rules_for(const Node::Barrier&);
 const Rules& rules_for(const Node::Concat&);
 const Rules& rules_for(const Node::Matmul&);
 const Rules& rules_for(const Node::Attention&);

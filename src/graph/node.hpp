@@ -63,6 +63,9 @@ struct detail::Node {
   /// The bits of its input's last axis, as elements of another width.
   struct Bitcast {};
 
+  /// Its input, which is stored. No kernel that reads it computes anything beneath it.
+  struct Barrier {};
+
   struct Concat {
     std::size_t axis;
   };
@@ -159,10 +162,10 @@ struct detail::Node {
     double parameter = 0;
   };
 
-  using Kind =
-      std::variant<TensorInput, Scalar, Parameter, Index, Compute, AffineView, MaskedView, Window,
-                   Reshape, Bitcast, Concat, Matmul, Attention, AttentionLse, Reduce, PartialSums,
-                   ReduceRuns, Scan, Sort, Result, Gather, Scatter, LastWriter, Composite>;
+  using Kind = std::variant<TensorInput, Scalar, Parameter, Index, Compute, AffineView, MaskedView,
+                            Window, Reshape, Bitcast, Barrier, Concat, Matmul, Attention,
+                            AttentionLse, Reduce, PartialSums, ReduceRuns, Scan, Sort, Result,
+                            Gather, Scatter, LastWriter, Composite>;
 
   struct Flags {
     /// It takes the dtype of the tensor it meets.

@@ -1,6 +1,7 @@
 #include <fusewise/operations.hpp>
 
 #include "graph/view_chain.hpp"
+#include "ops/casts.hpp"
 #include "rewrite/passes.hpp"
 
 namespace fusewise::rewrite {
@@ -74,12 +75,24 @@ class Sinking {
   int budget_;
 };
 
+/// A sort stores its results anyway, so they are converted after they are taken.
+std::optional<Expr> take_unconverted(const Node& gather) {
+  const Node& source = node_of(gather.inputs[1]);
+  const bool converts = source.applies(ops::bitcast_definition) ||
+                        (source.applies(ops::astype_definition) && source.dtype == int64);
+  if (!converts || node_of(source.inputs[0]).as<Node::Result>() == nullptr) return {};
+  const Expr taken = gather_node(gather.inputs[0], source.inputs[0],
+                                 gather.as<Node::Gather>()->axis, gather.shape);
+  return compute_node(*source.as<Node::Compute>(), source.dtype, {taken}, source.flags());
+}
+
 }  // namespace
 
 Graph sink_gathers(Graph graph) {
   return apply_rule(std::move(graph), kinds_of<Node::Gather>,
                     [](const Expr& expr) -> std::optional<Expr> {
                       const Node& node = node_of(expr);
+                      if (std::optional<Expr> converted = take_unconverted(node)) return converted;
                       if (node.keeps_bits || expr.size() >= node.inputs[1].size()) return {};
                       return Sinking(node).result();
                     });

@@ -1,7 +1,7 @@
 // The skeleton for ragged reductions. A thread takes `lanes` neighbouring rows as far as the
 // longest, in tiles of `steps` elements.
 
-extern "C" __global__ void __launch_bounds__(block_threads)
+extern "C" __global__ void __launch_bounds__(block_threads, min_blocks)
     kernel(const __grid_constant__ GroupedLaunch launch) {
   using Totals = Accumulators<0>;
   const Arguments& arguments = launch.loops[0];
@@ -17,7 +17,11 @@ extern "C" __global__ void __launch_bounds__(block_threads)
       .run(0, NoSlots(),
            [&](int, const Port* ports) { length = max(length, u32(ports[port_count - 1])); });
 
-  const Totals totals = reduce_tiles<0>((length + steps - 1) / steps, [&](int tile) {
+  // Each finished subtree waits on a stack for its sibling. Most rows are short and never need
+  // that, so it had better be in local memory than take registers.
+  Totals totals = Totals::identity(), stack[stack_depth + 1];
+#pragma unroll 1
+  for (u32 tile = 0, depth = 0; tile * steps < length; ++tile) {
     Elements<passes[0].element_program, steps> elements(arguments, origin, tile * steps, true);
     Totals values[steps];
 #pragma unroll
@@ -26,7 +30,12 @@ extern "C" __global__ void __launch_bounds__(block_threads)
                    [&](int lane, const Port* ports) { values[step].from_ports(lane, ports); });
       values[step].mask_unless(tile * steps + step < length);
     }
-    return reduce_array<steps>(values);
-  });
+    totals = reduce_array<steps>(values);
+    const bool is_last = (tile + 1) * steps >= length;
+#pragma unroll 1
+    for (const u32 kept = is_last ? 0 : __popc(tile + 1) - 1; depth > kept;)
+      totals = stack[--depth] + totals;
+    if (!is_last) stack[depth++] = totals;
+  }
   epilogue.run(0, [&](int lane, Port* ports) { totals.to_ports(lane, ports); }, NoSlots());
 }

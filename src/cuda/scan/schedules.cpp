@@ -167,8 +167,12 @@ class Ragged final : public PassSkeleton {
  public:
   Ragged(Loop planned, kernel::Nest own)
       : PassSkeleton(std::move(planned), std::move(own), "ragged", ragged_source) {
+    // Other neighbours have lengths of their own, and share no access.
+    if (std::ranges::none_of(loop().operands, &kernel::Operand::indexed_bytes))
+      tiling_.rows *= std::exchange(tiling_.lanes, 1);
     tiling_.rows_per_block = tiling_.width = block_threads;
-    tiling_.steps = power_at_least(tiling_.length, tuned("RSTEPS", tiling_.lanes > 1 ? 2 : 4));
+    define("min_blocks", tuned("RMINB", 4));
+    tiling_.steps = power_at_least(tiling_.length, tuned("RSTEPS", tiling_.lanes > 1 ? 2 : 8));
     tiling_.stack_depth =
         std::bit_width(static_cast<std::uint64_t>(tiling_.length - 1) / tiling_.steps);
     define_class();

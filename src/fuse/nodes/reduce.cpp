@@ -27,7 +27,9 @@ class ReduceRules final : public Rules {
     const Group& group = partition.groups[use.group];
     const Rows rows = partition.dag.rows(vertex);
     // A ragged input is far too large to store, so it must find room too.
-    return (is_ragged(partition.dag.node(vertex)) ? has_room_for_output(group)
+    const bool is_half_empty = 3 * group.operands < max_operands && 2 * group.cost < max_cost &&
+                               2 * group.scalars < max_scalars;
+    return (is_ragged(partition.dag.node(vertex)) ? is_half_empty
                                                   : has_room(partition.dag, group)) &&
            use.access == RowAccess::own_element && group.axes == rows.axes &&
            group.shape == rows.shape && group.reductions < max_reductions;
@@ -95,6 +97,17 @@ class PartialSumsRules final : public PiecewiseRules {
 };
 
 class ResultRules final : public Rules {
+  /// A sort fills the copies that gathers read, whichever levels those are at.
+  void write(Partition& partition, Handle vertex, const Place& target, int level) const override {
+    const Handle input = partition.dag.input(vertex, 0);
+    if (partition.dag.node(input).as<Node::Sort>() == nullptr || !target.is_temporary ||
+        partition.temporaries[target.position].source != vertex ||
+        target.layout.shape != partition.dag.node(vertex).shape) {
+      return Rules::write(partition, vertex, target, level);
+    }
+    partition.request_side_write(input, {vertex, target, level});
+  }
+
   void expand(Partition& partition, Handle vertex, Handle use) const override {
     Rules::expand(partition, vertex, use);
     if (partition.dag.node(vertex).as<Node::Result>()->position > 0)

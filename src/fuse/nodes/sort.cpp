@@ -6,6 +6,20 @@
 namespace fusewise::fuse {
 namespace {
 
+/// Stores each result in its temporaries, before any of them is read.
+Handle add_storing_group(Partition& partition, Handle vertex,
+                         std::span<const std::pair<Place, std::size_t>> stores, bool needs_values) {
+  int level = 0;
+  for (const auto& [target, result] : stores)
+    level = std::max(level, partition.temporaries[target.position].written_at_level);
+  const Handle group = append(partition.groups, {level, partition.dag.node(vertex).shape});
+  for (const auto& [target, result] : stores) {
+    partition.temporaries[target.position].written_at_level = level;
+    if (result == 0 || needs_values) partition.add_store(vertex, group, none, target, result);
+  }
+  return group;
+}
+
 class SortRules final : public Rules {
   /// It has an epilogue as a product does.
   Facts analyze(const Dag& dag, Handle vertex) const override {
@@ -26,18 +40,24 @@ class SortRules final : public Rules {
   /// Its only use becomes its epilogue. Otherwise it gets a kernel that only stores its results.
   void place(Partition& partition, Handle vertex) const override {
     const Node& node = partition.dag.node(vertex);
-    const bool needs_values = std::ranges::any_of(partition.uses_of[vertex], [&](Handle use) {
-      return partition.uses[use].reads_later_results;
-    });
-    Handle group = partition.uses[partition.uses_of[vertex].front()].group;
-    if (needs_storing(partition, vertex) || !has_one_use(partition, vertex)) {
-      std::vector<Place> targets;
-      for (const DType dtype : result_dtypes(node))
-        targets.push_back(partition.add_temporary(vertex, dtype, node.shape));
-      group = append(partition.groups,
-                     {.level = partition.temporaries.back().written_at_level, .shape = node.shape});
-      partition.add_store(vertex, group, none, targets[0]);
-      if (needs_values) partition.add_store(vertex, group, none, targets[1], 1);
+    const auto reads_values = [&](Handle use) { return partition.uses[use].reads_later_results; };
+    bool needs_values = std::ranges::any_of(partition.uses_of[vertex], reads_values);
+    Handle group = none;
+    if (partition.side_writes(vertex).empty() && has_one_use(partition, vertex) &&
+        !needs_storing(partition, vertex)) {
+      group = partition.uses[partition.uses_of[vertex].front()].group;
+    } else {
+      std::vector<std::pair<Place, std::size_t>> stores;
+      if (!partition.uses_of[vertex].empty()) {
+        for (const DType dtype : result_dtypes(node))
+          stores.emplace_back(partition.add_temporary(vertex, dtype, node.shape), stores.size());
+      }
+      for (const Partition::SideWrite& copy : partition.side_writes(vertex)) {
+        stores.emplace_back(copy.target,
+                            partition.dag.node(copy.vertex).as<Node::Result>()->position);
+        needs_values = needs_values || stores.back().second == 1;
+      }
+      group = add_storing_group(partition, vertex, stores, needs_values);
     }
     partition.groups[group].has_met_product = true;
 

@@ -15,7 +15,7 @@ from attention_oracle import (
 )
 from support import host
 
-TOKENS, CAPACITY = 2100, 3328
+TOKENS, CAPACITY = 2100, 3456
 # A dtype, a head size and a precision.
 KINDS = [
     ("bfloat16", 64, "reproducible"),

@@ -23,6 +23,10 @@ Combine product(DType type) {
   if (kind_of(type) != Kind::complex) return operation("multiply", type);
   return [times = operation("multiply", part_of(type)), plus = operation("add", part_of(type))](
              Number a, Number b) {
+    const auto is_one = [](Number z) {
+      return z.real == 1 && z.imag == 0 && !std::signbit(z.imag);
+    };
+    if (is_one(a) || is_one(b)) return is_one(a) ? b : a;
     return Number{plus(times({a.real}, {b.real}), times({-a.imag}, {b.imag})).real,
                   plus(times({a.real}, {b.imag}), times({a.imag}, {b.real})).real};
   };

@@ -160,7 +160,7 @@ class Fragment {
     const u32* words = reinterpret_cast<const u32*>(address - skew_);
 #pragma unroll
     for (int i = 0; i < word_count; ++i) {
-      if (4 * i < skew_ + left * field_size) words_[i] = words[i];
+      if (left > 0 && 4 * i < skew_ + left * field_size) words_[i] = words[i];
     }
   }
 

@@ -17,6 +17,15 @@ class Elements<number, length, Ids<id...>> : OperandTile<id, lanes, length>... {
     for (int step = 0; step < length; ++step) (tile<id>().load(step, left_at(step)), ...);
   }
 
+  /// Has L2 fetch what the constructor would load.
+  static FW_INLINE void prefetch(const Arguments& arguments, const Origin& origin, Index first) {
+#pragma unroll
+    for (int step = 0; step < length; ++step, first += step_length) {
+      if (first < Index(arguments.length))
+        (OperandTile<id, 1, 1>(arguments, origin, first).prefetch(), ...);
+    }
+  }
+
   /// `give(lane, ports)` supplies the slots of each lane, and `take(lane, ports)` collects them.
   template <class Give, class Take>
   FW_INLINE void run(int step, Give give, Take take) {

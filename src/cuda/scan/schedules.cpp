@@ -75,7 +75,10 @@ class PassSkeleton : public RowSkeleton {
     define_tiling(tiling_);
     define("has_shared_partials", tiling_.subwarps > 1);
     for (const kernel::Operand& operand : loop().operands)
-      add_operand({.access = tiling_.access_of(loop(), operand)}, tiling_.lanes);
+      add_operand({.access = tiling_.access_of(loop(), operand),
+                   .is_prefetched = operand.role == kernel::Role::load && operand.bits >= 8 &&
+                                    is_bulk_in_rows(loop(), operand)},
+                  tiling_.lanes);
   }
 
   RowTiling tiling_;  // NOLINT(*-non-private-member-variables-in-classes)
@@ -103,7 +106,7 @@ class Scan final : public PassSkeleton {
     }
     define("subwarps", tiling_.subwarps);
     define("threads", tiling_.threads());
-    define("min_blocks", tuned("MINB", 1));
+    define("min_blocks", tuned("MINB", 3));
     define("radix", radix);
     define("levels", levels);
 
@@ -111,6 +114,7 @@ class Scan final : public PassSkeleton {
     const std::array<Stage, 2> stages{{{1}, {0}}};
     arguments.add_for_each_stage<Stage>("stage_clears", stages, &Stage::clears);
     arguments.add("parts", parts_);
+    arguments.add("prefetch_distance", tuned("DIST", 132));
     arguments.add("words_per_row_block", words_per_row_block_);
     add_row_arguments(arguments, tiling_);
   }

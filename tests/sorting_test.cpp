@@ -203,7 +203,7 @@ TEST_P(HugeSorts, Rows) {
 
 // The oracle would take too long. Only one order of the positions makes the pairs rise throughout.
 TEST_P(HugeSorts, ARowThatFillsAGpu) {
-  constexpr std::int64_t length = 7'000'001;
+  static constexpr std::int64_t length = 7'000'001;
   const Tensor noise = eval(random::normal({length}, {.seed = 1, .device = device()}));
   for (const DType dtype : {float32, float64, int8}) {
     const Tensor x = eval(astype(noise * 40, dtype));

@@ -114,7 +114,10 @@ def measure(case: Case, device: str, bandwidth: float) -> Row:
     if not all(map(torch.equal, results, case.expected(*inputs))):
         row.wrong.append("fusewise")
 
-    calls = {"fusewise": (fused, inputs), "eager": (case.eager, inputs)}
+    calls: dict[str, tuple[Callable[..., Any], list[Any]]] = {
+        "fusewise": (fused, inputs),
+        "eager": (case.eager, inputs),
+    }
     if device == "cpu":  # NumPy has no bfloat16.
         arrays = [(x.float() if x.dtype == torch.bfloat16 else x).numpy() for x in inputs]
         calls["numpy"] = (case.numpy, arrays)

@@ -359,7 +359,7 @@ TEST(Kernels, OfSortsCompile) {
   }
   expect(h100, top_k(empty({4096, 256}, float32), 8), "team 32");
   expect(h100, top_k(empty({100, 4096}, int8), 100, 0), "reads_across 1");
-  expect(h100, all_of(tan(log(empty({9, 10'000}, float64)))), "inlines_prologue 0");
+  expect(h100, all_of(erf(exp(tan(log(empty({9, 10'000}, float64)))))), "inlines_prologue 0");
   expect(gpu::t4, all_of(empty({64, 8192}, float64)), "radix sort");
   expect(a100, top_k(zeros({1 << 20, 4096}) + empty({4096}, float32), 512), "64-bit indices");
   const SortedPairs pairs =

@@ -124,7 +124,7 @@ TEST(Kernels, OfNativePrimitivesCompile) {
 }
 
 TEST(Kernels, OfScansCompile) {
-  const auto expect = [turn = std::size_t{0}](const Expr& scan, std::string_view wanted) mutable {
+  auto expect = [turn = std::size_t{0}](const Expr& scan, std::string_view wanted) mutable {
     EXPECT_THAT(compile_for(chip_for(turn++), scan), testing::HasSubstr(wanted));
   };
   expect(cumulative_sum(empty({1 << 24}, bfloat16)), "levels 3");

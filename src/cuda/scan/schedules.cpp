@@ -32,11 +32,6 @@ constexpr std::string_view ragged_source =
     ;
 // clang-format on
 
-int tuned(const char* name, int usual) {  // TUNING
-  const char* value = std::getenv(name);
-  return value != nullptr ? std::atoi(value) : usual;
-}
-
 /// What the two share.
 class PassSkeleton : public RowSkeleton {
  protected:
@@ -52,8 +47,7 @@ class PassSkeleton : public RowSkeleton {
     tiling_.narrow_lanes(loop());
     // Moving neighbours one by one costs less than combining them among threads.
     if (!tiling_.is_across)
-      lanes = power_at_least(tiling_.length,
-                             std::max(lanes, std::min(max_positions(), tuned("MINL", 2))));
+      lanes = power_at_least(tiling_.length, std::max(lanes, std::min(max_positions(), 2)));
     tiling_.rows = loop().size() / tiling_.length / tiling_.row_lanes();
   }
 
@@ -62,11 +56,14 @@ class PassSkeleton : public RowSkeleton {
     return static_cast<int>(nest().accumulators().size()) * tiling_.accumulator_word_bytes;
   }
 
-  /// That a thread holds at once.
+  /// Whether a thread holds nothing but the elements of one tensor.
+  bool is_plain() const { return loop().operands.size() == 2 && loop().cost <= 3; }
+
+  /// That a thread holds at once. Larger parts spend less of their time looking back.
   int max_positions() const {
-    const int max_bytes_per_thread = tuned("BYTES", 128);
-    return power_at_most(max_bytes_per_thread / element_bytes(),
-                         max_positions_per_thread(loop()) * tuned("MORE", 1));
+    constexpr int usual_bytes = 128;
+    return power_at_most(usual_bytes / element_bytes(), max_positions_per_thread(loop())) *
+           (is_plain() ? 2 : 1);
   }
 
   void define_class() {
@@ -96,9 +93,12 @@ class Scan final : public PassSkeleton {
     define_class();
     parts_ = ceil_divide(tiling_.tiles, tiling_.subwarps);
 
-    // A block reads about `radix` entries of each row at each level.
+    // At each level, and for all the rows of a block.
+    constexpr int entries_read = 512;
+    // In blocks. From much further ahead, L2 drops lines before their use.
+    constexpr int prefetch_distance = 100;
     const int block_rows = tiling_.rows_per_block * tiling_.row_lanes();
-    const int radix = std::clamp(tuned("ENTRIES", 512) / block_rows, 4, warp_threads);
+    const int radix = std::clamp(entries_read / block_rows, 4, warp_threads);
     int levels = 0;
     for (std::int64_t entries = parts_; entries > 1; ++levels) {
       entries = ceil_divide(entries, radix);
@@ -106,7 +106,7 @@ class Scan final : public PassSkeleton {
     }
     define("subwarps", tiling_.subwarps);
     define("threads", tiling_.threads());
-    define("min_blocks", tuned("MINB", 3));
+    define("min_blocks", loop().operands.size() <= 2 && !is_plain() ? 3 : 2);
     define("radix", radix);
     define("levels", levels);
 
@@ -114,7 +114,7 @@ class Scan final : public PassSkeleton {
     const std::array<Stage, 2> stages{{{1}, {0}}};
     arguments.add_for_each_stage<Stage>("stage_clears", stages, &Stage::clears);
     arguments.add("parts", parts_);
-    arguments.add("prefetch_distance", tuned("DIST", 132));
+    arguments.add("prefetch_distance", prefetch_distance);
     arguments.add("words_per_row_block", words_per_row_block_);
     add_row_arguments(arguments, tiling_);
   }
@@ -139,7 +139,7 @@ class Scan final : public PassSkeleton {
 
   void fit_along() {
     constexpr int usual_steps = 4, min_width = 4;
-    const int threads = tuned("THREADS", block_threads);
+    constexpr int threads = block_threads;
     const int vectors = power_at_least(ceil_divide(tiling_.length, tiling_.lanes), 1 << 16);
     tiling_.steps = std::min(
         std::max({std::min(vectors / min_width, usual_steps), vectors / threads, 1}), most_steps());
@@ -151,10 +151,9 @@ class Scan final : public PassSkeleton {
 
   void fit_across() {
     // These bound the shared memory of `BlockTree` and of `LookBack`.
-    const int max_block_bytes = 16 << 10, run_bytes = tuned("RUN", 256);
+    constexpr int max_block_bytes = 16 << 10, run_bytes = 256;
     const int thread_bytes = tiling_.lanes * element_bytes();
-    const int threads =
-        power_at_most(max_block_bytes / thread_bytes, tuned("THREADS", block_threads));
+    const int threads = power_at_most(max_block_bytes / thread_bytes, block_threads);
     tiling_.steps = power_at_least(tiling_.length, most_steps());
     const int min_width =
         power_at_least(tiling_.rows, power_at_most(run_bytes / thread_bytes, threads));
@@ -175,8 +174,8 @@ class Ragged final : public PassSkeleton {
     if (std::ranges::none_of(loop().operands, &kernel::Operand::indexed_bytes))
       tiling_.rows *= std::exchange(tiling_.lanes, 1);
     tiling_.rows_per_block = tiling_.width = block_threads;
-    define("min_blocks", tuned("RMINB", 4));
-    tiling_.steps = power_at_least(tiling_.length, tuned("RSTEPS", tiling_.lanes > 1 ? 2 : 8));
+    define("min_blocks", 4);
+    tiling_.steps = power_at_least(tiling_.length, tiling_.lanes > 1 ? 2 : 8);
     tiling_.stack_depth =
         std::bit_width(static_cast<std::uint64_t>(tiling_.length - 1) / tiling_.steps);
     define_class();

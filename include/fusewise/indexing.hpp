@@ -39,6 +39,8 @@ struct BincountOptions {
   std::optional<Expr> weights = {};
   /// By default the greatest index plus 1, which is evaluated at once.
   std::optional<std::int64_t> length = {};
+  /// The least that the length may be, as in NumPy.
+  std::int64_t minlength = 0;
 };
 
 /// The slices of `x` at `indices`, whose axes replace `axis`. Without an axis, `x` is flattened.

@@ -105,14 +105,16 @@ void bind_indexing(nb::module_& module) {
   module.def(
       "bincount",
       [](const Expr& indices, const std::optional<Expr>& weights,
-         std::optional<std::int64_t> length) {
+         std::optional<std::int64_t> length, std::int64_t minlength) {
         return execute(indices.device().value_or(cpu()), {},
-                       [&] { return bincount(indices, {weights, length}); });
+                       [&] { return bincount(indices, {weights, length, minlength}); });
       },
-      "indices"_a, "weights"_a = nb::none(), "length"_a = nb::none(),
+      "indices"_a, "weights"_a = nb::none(), "length"_a = nb::none(), nb::kw_only(),
+      "minlength"_a = 0,
       "How often each number from 0 to `length - 1` occurs in a vector, or the sum of its "
       "weights.\n\n"
-      "By default `length` is the greatest number plus 1, which is evaluated at once.");
+      "By default `length` is the greatest number plus 1, which is evaluated at once. It is at "
+      "least `minlength`.");
   module.def(
       "take_at",
       [](const Expr& x, const std::vector<Expr>& indices, std::int64_t axis) {

@@ -129,6 +129,8 @@ def test_bincount(device):
     numbers, weighing = on(device, indices.astype(np.uint16), weights)
     assert_same(fw.bincount(numbers), np.bincount(indices))
     assert_same(fw.bincount(numbers, length=10**5), np.bincount(indices, minlength=10**5))
+    for least in (1, 10**5):
+        assert_same(fw.bincount(numbers, minlength=least), np.bincount(indices, minlength=least))
     assert_same(
         fw.bincount(numbers, weighing, 301), in_order(np.zeros(301, "f4"), indices, weights)
     )

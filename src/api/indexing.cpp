@@ -157,6 +157,8 @@ Expr bincount(const Expr& indices, const BincountOptions& options) {
     const auto greatest = evaluate_for_shape(name, max(numbers)).item().as<std::int64_t>();
     length = std::clamp<std::int64_t>(greatest, 0, max_size) + 1;
   }
+  if (options.minlength < 0) fail<ValueError>("bincount: minlength is {}.", options.minlength);
+  if (length >= 0) length = std::max(length, options.minlength);
   if (length == 0 && indices.size() > 0)
     fail<IndexError>("bincount: every index is out of range for a length of 0.");
   const Expr weights = options.weights.value_or(ones({1}, {int64}));

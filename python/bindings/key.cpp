@@ -22,8 +22,11 @@ struct Item {
 Item array_item(nb::object array, bool is_on_host) {
   const bool is_mask = load<DType>(array.attr("dtype")) == bool_;
   const auto rank = nb::cast<std::size_t>(array.attr("ndim"));
-  // Our own 0-d index stays on its device, and may be traced.
-  if (!is_mask && rank == 0 && !instance<ExprObject>(array)) return {Role::integer, array};
+  // As in PyTorch, a 0-d index counts as its number, and so gives a view that can be written to.
+  const ExprObject* own = instance<ExprObject>(array);
+  const bool is_integer = kind_of(load<DType>(array.attr("dtype"))) == Kind::integer;
+  if (rank == 0 && !is_mask && (own == nullptr || (is_integer && !detail::is_traced(own->expr()))))
+    return {Role::integer, array};
   return {is_mask ? Role::mask : Role::indices, std::move(array), is_mask ? rank : 1, is_on_host};
 }
 

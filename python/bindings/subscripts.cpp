@@ -26,6 +26,10 @@ nb::object get_item(const ExprObject& self, nb::handle subscript) {
   if (!key.arrays().empty()) {
     const Expr x = key.view(self.expr());
     const auto taken = [&] { return take_at(x, key.arrays(), key.axis()); };
+    // A traced number gives no view, and a write to its copy would be lost.
+    const auto is_number = [](const Expr& index) { return index.ndim() == 0; };
+    if (std::ranges::all_of(key.arrays(), is_number))
+      return make_expr_object(detail::Variable::constant(taken()));
     if (!key.has_mask()) return nb::cast(taken());
     return nb::cast(with_masks(key, x, [&] {
       const Expr result = taken();

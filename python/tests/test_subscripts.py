@@ -195,3 +195,44 @@ def test_values_that_do_not_fit_a_mask_are_refused(device):
     with pytest.raises(ValueError, match="300"):
         x[x > 0] = 300
     assert x.tolist() == [0, 1, 2, 3]
+
+
+def test_a_write_through_a_0d_index_arrives_or_raises(device):
+    x = fw.eval(fw.zeros((2, 3), dtype="int32", device=device))
+    labels = fw.asarray([1, 0], device=device)
+    x[labels[0]][2] += 1
+    row = x[labels.argmin() - 1]
+    row += 10
+    assert x.tolist() == [[10, 10, 10], [0, 0, 1]]
+
+    @fw.fuse
+    def add_to_row(x, i):
+        x[i] += 5
+
+    @fw.fuse
+    def set_through_row(x, i):
+        x[i][1] = 99
+
+    add_to_row(x, labels[0])
+    with pytest.raises(TypeError, match="cannot be assigned to"):
+        set_through_row(x, labels[0])
+    assert x.tolist() == [[10, 10, 10], [5, 5, 6]]
+
+
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_a_few_patches_of_windows_need_no_copy(device, is_fused):
+    def patches(image, i, j):
+        return fw.sliding_window(image[::-1], (8, 5), step=2)[i, j, 1:]
+
+    image, i, j = np.arange(300 * 200).reshape(300, 200), np.array([[3], [-1]]), np.array([0, 97])
+    windows = np.lib.stride_tricks.sliding_window_view(image[::-1], (8, 5))[::2, ::2]
+    arguments = [fw.asarray(array, device=device) for array in (image, i, j)]
+    if is_fused:
+        plan = fw.prepare(patches, *arguments)
+        result, scratch = plan.run(*arguments), plan.scratch_bytes
+    else:
+        result, scratch = patches(*arguments), fw.explain(patches(*arguments)).scratch_bytes
+    assert scratch < 1000
+    assert result.tolist() == windows[i, j, 1:].tolist()
+    with pytest.raises(IndexError, match="index 98"):
+        patches(arguments[0], arguments[1], arguments[2] + 1).tolist()

@@ -8,6 +8,7 @@
 #include "api/data_dependent.hpp"
 #include "api/indexing.hpp"
 #include "core/fail.hpp"
+#include "core/tensor_data.hpp"
 #include "graph/build.hpp"
 
 namespace fusewise {
@@ -105,6 +106,55 @@ class ArraySubscript {
   Dims extents_;
 };
 
+/// `x` as strides over a vector, beneath all its views and windows.
+std::pair<Expr, Layout> over_vector(const Expr& x) {
+  const Node& node = node_of(x);
+  if (const Input* input = node.as_input()) {
+    Layout layout = input->tensor().internals().layout;
+    Layout all{{1}, {1}, layout.offset};
+    for (std::size_t axis = 0; axis < x.ndim(); ++axis) {
+      const std::int64_t reach = (layout.shape[axis] - 1) * layout.strides[axis];
+      all.shape[0] += std::abs(reach);
+      all.offset += std::min<std::int64_t>(reach, 0);
+    }
+    layout.offset -= all.offset;
+    return {with_layout(input->tensor(), all), layout};
+  }
+  const auto* window = node.as<Node::Window>();
+  if (window == nullptr && node.as_view() == nullptr)
+    return {reshape(x, {x.size()}), {x.shape(), row_major_strides(x.shape())}};
+  const auto [vector, layout] = over_vector(node.inputs[0]);
+  return {vector, window != nullptr ? window->of(layout) : node.as_view()->of(layout)};
+}
+
+/// Where merging the axes would copy `x`, which may be a huge view of overlapping windows, a few
+/// elements are better found one by one.
+std::optional<Expr> take_few(const Expr& x, const ArraySubscript& subscript,
+                             const Expr& positions) {
+  const Shape shape = subscript.shape_with(positions.shape());
+  if (element_count(shape) == 0 || element_count(shape) >= x.size()) return {};
+  const auto [vector, layout] = over_vector(x);
+  if (try_reshape(layout, subscript.shape_with({subscript.extent()}))) return {};
+
+  const auto first = static_cast<std::size_t>(subscript.axis());
+  const std::size_t end = x.ndim() - subscript.axes_after();
+  Expr merged = positions;
+  for (std::size_t i = 0; i < subscript.axes_after(); ++i) merged = expand_dims(merged, -1);
+  const Expr is_valid = merged < subscript.extent();
+  Expr offsets = layout.offset;
+  for (std::size_t axis = x.ndim(); axis-- > 0;) {
+    const std::int64_t extent = x.shape()[axis];
+    const std::size_t place = axis < first ? axis : axis + shape.size() - x.ndim();
+    const bool is_indexed = axis >= first && axis < end;
+    const Expr own =
+        is_indexed ? merged % extent
+                   : index_node(with_extent(Shape::filled(shape.size(), 1), place, extent), {});
+    offsets = offsets + own * layout.strides[axis];
+    if (is_indexed) merged = floor_divide(merged, extent);
+  }
+  return take(vector, where(is_valid, offsets, vector.size()), 0, {TakeMode::fill});
+}
+
 /// As in NumPy, values may have extra leading axes of extent 1.
 Expr fitted(Expr values, DType dtype, const Shape& places) {
   while (values.ndim() > places.size() && values.shape()[0] == 1) values = squeeze(values, {0});
@@ -138,7 +188,9 @@ Expr put_under_mask(const Expr& x, const ArraySubscript& subscript, const Expr& 
 
 Expr take_at(const Expr& x, const std::vector<Expr>& indices, std::int64_t axis) {
   const ArraySubscript subscript(x, indices, axis);
-  return take(subscript.merged(), subscript.positions(), subscript.axis(), {TakeMode::fill});
+  const Expr positions = subscript.positions();
+  if (std::optional<Expr> few = take_few(x, subscript, positions)) return *few;
+  return take(subscript.merged(), positions, subscript.axis(), {TakeMode::fill});
 }
 
 Expr put_at(const Expr& x, const std::vector<Expr>& indices, const Expr& values,

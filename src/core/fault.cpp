@@ -16,8 +16,8 @@ void Fault::raise(const char* place) const {
                      index, bad_length(extent), place);
   }
   fail<IndexError>(
-      "take or put: index {} is out of range for an axis of extent {}{}. To get zeros or skip it "
-      "instead, use the mode 'fill' or 'drop'.",
+      "index {} is out of range for an axis of extent {}{}. To get zeros or skip it instead, call "
+      "take or put with the mode 'fill' or 'drop'.",
       index, extent, place);
 }
 

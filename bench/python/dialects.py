@@ -106,7 +106,8 @@ def fusewise_dialect() -> Any:
         int8_matmul=fw.matmul,
         **_named(fw, "relu silu gelu sigmoid erf rsqrt astype take_along_axis"),
         **_named(fw, "sum max min var std softmax log_softmax logsumexp"),
-        **_named(fw, "sort top_k searchsorted"),
+        **_named(fw, "sort top_k searchsorted cumulative_sum cumulative_max"),
+        add_at=lambda x, indices, values: fw.put(x, indices, values, axis=0, reduce="add"),
         contiguous=lambda x: x,  # New results are row-major.
         take=lambda x, indices: fw.take(x, indices, axis=0),
         pad=_padded(fw.pad),
@@ -176,6 +177,9 @@ def torch_dialect() -> SimpleNamespace:
         **_named(torch, "sum sigmoid erf rsqrt log_softmax logsumexp"),
         sort=lambda x, axis: torch.sort(x, axis).values,
         top_k=torch.topk,
+        cumulative_sum=torch.cumsum,
+        cumulative_max=lambda x, axis: torch.cummax(x, axis).values,
+        add_at=lambda x, indices, values: torch.index_add(x, 0, indices, values),
         searchsorted=torch.searchsorted,
         max=torch.amax,
         min=torch.amin,
@@ -214,6 +218,11 @@ def numpy_dialect() -> SimpleNamespace:
     def erf(x: Any, out: Any = None) -> Any:
         raise NotImplementedError("NumPy has no erf.")
 
+    def add_at(x: Any, indices: Any, values: Any) -> Any:
+        result = x.copy()
+        np.add.at(result, indices, values)
+        return result
+
     def top_k(x: Any, k: int) -> tuple[Any, Any]:
         chosen = np.argpartition(x, -k)[..., -k:]
         values = np.take_along_axis(x, chosen, -1)
@@ -229,6 +238,9 @@ def numpy_dialect() -> SimpleNamespace:
         silu=silu,
         **_named(np, "sort searchsorted"),
         top_k=top_k,
+        cumulative_sum=np.cumsum,
+        cumulative_max=np.maximum.accumulate,
+        add_at=add_at,
         gelu=erf,
         erf=erf,
         sigmoid=lambda x: 1 / (1 + np.exp(-x)),

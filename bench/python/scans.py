@@ -96,7 +96,9 @@ def measure(case: Case, device: str, bandwidth: float) -> Row:
     }
     wait_for(calls["fusewise"](), device)
     expected = case.expected()
-    if (case.out - expected).abs().max() > 30 * torch.finfo(case.out.dtype).eps * expected.abs().max():
+    if (case.out - expected).abs().max() > 30 * torch.finfo(
+        case.out.dtype
+    ).eps * expected.abs().max():
         row.wrong.append("fusewise")
     if device == "cpu":
         calls["numpy"] = case.numpy

@@ -95,6 +95,9 @@ PYTORCH = {
     ),
     "F.rms_norm(x, column.shape, column)": "x / sqrt((x**2).mean(1)[:, None] + 2**-23) * column",
     "F.linear(a, b.T, column)": "a @ b + column",
+    "torch.topk(x, 3).values": "np.sort(x)[:, :-4:-1]",
+    "torch.index_add(row, 0, i & 7, (i & 3) / 4)": "row + np.bincount(i & 7, (i & 3) / 4, 40)",
+    "F.max_pool1d(x, 2)": "np.maximum(x[:, ::2], x[:, 1::2])",
     "torch.addmm(c, a, b, beta=beta, alpha=alpha)": "beta * c + alpha * (a @ b)",
     "F.scaled_dot_product_attention(a, a, x, is_causal=True)": (
         "special.softmax(where(tri(40), a @ a.T / 4, -inf), 1) @ x"

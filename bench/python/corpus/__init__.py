@@ -15,6 +15,7 @@ from corpus import (  # noqa: F401
     solvers,
     standard,
     statistics,
+    totals,
     transformers,
     vision,
     windows,

@@ -93,7 +93,7 @@ Bounds reduce_granules(Expr x) {
 
 Bounds whole_range(DType dtype) {
   if (dtype == bool_) return {false, true};
-  return {astype(static_cast<std::int64_t>(integer_min(dtype)), int64),
+  return {astype(integer_min(dtype), int64),
           astype(static_cast<std::int64_t>(integer_max(dtype)), int64)};
 }
 

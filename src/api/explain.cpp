@@ -19,11 +19,10 @@ void count_bytes(const exec::Launch::Part& part, KernelReport& report) {
     (operand.is_written() ? report.bytes_written : report.bytes_read) += bytes;
   };
   const std::optional<kernel::Sort>& sort = part.kernel->sort;
-  for (std::size_t i = 0; const kernel::Operand& operand : loop.operands) {
-    const std::int64_t bytes = loop.bytes_of(operand);
-    const bool is_cut = sort && i++ < sort->epilogue_operands && operand.strides.back() != 0;
-    count(operand, is_cut ? bytes / loop.extents.back() * sort->count : bytes);
-  }
+  kernel::Loop results{loop.extents, {}};
+  if (sort) results.extents.back() = sort->count;
+  for (std::size_t i = 0; const kernel::Operand& operand : loop.operands)
+    count(operand, (sort && i++ < sort->epilogue_operands ? results : loop).bytes_of(operand));
   for (const kernel::IndexedOperand& indexed : part.kernel->indexed) {
     const std::int64_t reached = std::min(loop.size(), element_count(indexed.shape));
     count(indexed.memory, ceil_divide(reached * indexed.memory.bits, 8));

@@ -19,7 +19,7 @@ endif()
 
 foreach(symbol IN LISTS symbols)
   # After the address and the kind: "vtable for", or a template's result, and then the name.
-  if(NOT symbol MATCHES "^[0-9a-f]+ . ([a-z ]+ for |fusewise::[A-Za-z]+ )?fusewise::([A-Za-z0-9_:]+)")
+  if(NOT symbol MATCHES "^[0-9a-f]+ . ([a-z ]+ for |fusewise::[A-Za-z]+ |std::vector<fusewise::[^(]+ > )?fusewise::([A-Za-z0-9_:]+)")
     message(SEND_ERROR "Exported from outside the namespace: ${symbol}")
     continue()
   endif()

@@ -127,7 +127,7 @@ TEST(Kernels, OfScansCompile) {
   auto expect = [turn = std::size_t{0}](const Expr& scan, std::string_view wanted) mutable {
     EXPECT_THAT(compile_for(chip_for(turn++), scan), testing::HasSubstr(wanted));
   };
-  expect(cumulative_sum(empty({1 << 24}, bfloat16)), "levels 3");
+  expect(cumulative_sum(empty({1 << 25}, bfloat16)), "levels 3");
   expect(cumulative_logsumexp(empty({9, 20001}, float32), 1), "levels 1");
   expect(cumulative_prod(empty({5000, 72}, complex128), 0), "is_across 1");
   expect(cumulative_max(empty({5000, 7}, int8), 1), "levels 0");

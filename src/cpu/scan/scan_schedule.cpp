@@ -14,9 +14,9 @@
 namespace fusewise::host {
 namespace {
 
-/// A tile's tree takes twice this. Threads that share a row take larger tiles, and so wait for each
-/// other less often.
-constexpr std::int64_t tile_bytes = 8 << 10, shared_tile_bytes = 64 << 10;
+/// A tile's tree takes twice this. Along rows its top levels are short and slow, so tiles are
+/// large. So are those that threads share, which then wait for each other less often.
+constexpr std::int64_t small_tile_bytes = 8 << 10, tile_bytes = 64 << 10;
 /// Across rows, a batch of this many reads runs of memory that are long enough for full speed.
 constexpr std::int64_t max_width = 2048, min_tile_across = 4;
 constexpr std::int64_t min_shared_width = 256, min_batches_per_thread = 8;
@@ -41,10 +41,12 @@ class ScanSchedule final : public PassSchedule {
       return power_at_least(std::max(bytes / slot_bytes() / columns, min_tile_across));
     };
     shares_rows_ = batches % threads_ != 0 && batches < min_batches_per_thread * threads_ &&
-                   length > 2 * tile_of(shared_tile_bytes);
-    const std::int64_t most = tile_of(shares_rows_ ? shared_tile_bytes : tile_bytes);
+                   length > 2 * tile_of(tile_bytes);
+    const std::int64_t most =
+        tile_of(shares_rows_ || !loop().is_across() ? tile_bytes : small_tile_bytes);
     tile_ = std::min(most, power_at_least(length));
-    if (!loop().is_across()) width = std::min(most / tile_, neighbours);
+    if (!loop().is_across())
+      width = std::min({most / tile_, neighbours, ceil_divide(rows, threads_)});
     set_batches(width, loop().is_across() ? columns : tile_);
     if (!shares_rows_) threads_ = static_cast<int>(std::min<std::int64_t>(threads_, batch_count()));
 

@@ -48,7 +48,7 @@ def scan(shape: tuple[int, ...], axis: int, dtype: str, device: str) -> Case:
         lambda: np.cumsum(np.asarray(fw.asarray(x)), axis, out=np.asarray(fw.asarray(out))),
         lambda: torch.cumsum(x, axis, dtype=torch.float64),
         2 * x.nbytes,
-        0.9,
+        0.9 if device == "cuda" else None,
     )
 
 

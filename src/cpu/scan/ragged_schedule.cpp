@@ -42,11 +42,7 @@ class RaggedSchedule final : public PassSchedule {
         poll_interrupts();
         worker.move_to(batch);
         worker.run(kernel::row_program(0), 0, 1, totals);
-        // NOLINTNEXTLINE(performance-no-int-to-ptr): kernels take addresses as words.
-        const auto* lengths =
-            reinterpret_cast<std::uint32_t*>(worker.address_of(length_slot_, totals));
-        const std::int64_t longest = std::ranges::max(std::span(lengths, worker.width()));
-        reduce(worker, 0, std::clamp<std::int64_t>(longest, 1, loop().row_length()), totals);
+        reduce(worker, 0, longest_row(worker, totals), totals);
         worker.run(kernel::last_row_program(1, false), 0, 1, totals);
       }
     };
@@ -55,6 +51,16 @@ class RaggedSchedule final : public PassSchedule {
   }
 
  private:
+  std::int64_t longest_row(const Worker& worker, Values slots) const {
+    const std::uintptr_t address = worker.address_of(length_slot_, slots);
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): kernels take addresses as words.
+    const std::span lengths(reinterpret_cast<const std::uint32_t*>(address), worker.width());
+    // Comparing is much quicker than finding a maximum.
+    const bool are_equal = std::equal(lengths.begin() + 1, lengths.end(), lengths.begin());
+    return std::clamp<std::int64_t>(are_equal ? lengths[0] : std::ranges::max(lengths), 1,
+                                    loop().row_length());
+  }
+
   /// It also uses the buffer after `totals`.
   void reduce(Worker& worker, std::int64_t first, std::int64_t count, Values totals) const {
     if (count == 1) return worker.run(kernel::element_program(0), first, 1, totals);

@@ -20,7 +20,13 @@ def volume_rendering(xp: Xp, density: Array, colour: Array) -> Array:
     return xp.sum(transmitted * (1 - xp.exp(-density)) * colour, 1)
 
 
-@formula(HALF, "vocabulary channels", integers("tokens", "vocabulary"), "tokens channels")
+@formula(
+    HALF,
+    "vocabulary channels",
+    integers("tokens", "vocabulary"),
+    "tokens channels",
+    work="tokens channels",
+)
 def embedding_gradient(xp: Xp, table: Array, ids: Array, gradient: Array) -> Array:
     return xp.add_at(table, ids, gradient)
 

@@ -107,7 +107,9 @@ def fusewise_dialect() -> Any:
         **_named(fw, "relu silu gelu sigmoid erf rsqrt astype take_along_axis"),
         **_named(fw, "sum max min var std softmax log_softmax logsumexp"),
         **_named(fw, "sort top_k searchsorted cumulative_sum cumulative_max"),
-        add_at=lambda x, indices, values: fw.put(x, indices, values, axis=0, reduce="add"),
+        add_at=lambda x, indices, values: fw.put(
+            x, indices, values, axis=0, reduce=fw.PutReduce.add
+        ),
         contiguous=lambda x: x,  # New results are row-major.
         take=lambda x, indices: fw.take(x, indices, axis=0),
         pad=_padded(fw.pad),

@@ -60,7 +60,7 @@ def sum_by_index(count: int, places: int, row: tuple[int, ...], device: str) -> 
         f"{tuple(values.shape)} added into {places:,}",
         [out, indices, values],
         out,
-        functools.partial(fw.put, axis=0, reduce="add"),
+        functools.partial(fw.put, axis=0, reduce=fw.PutReduce.add),
         functools.partial(out.index_add_, 0, indices, values),
         lambda: np.add.at(out.numpy(), indices.numpy(), values.numpy()),
         lambda: torch.zeros_like(out, dtype=torch.float64).index_add_(0, indices, values.double()),

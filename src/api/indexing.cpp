@@ -78,6 +78,10 @@ Expr as_indices(std::string_view operation, const Expr& indices, std::int64_t ex
   return checked_indices(wide, extent);
 }
 
+Expr from_start(const Expr& indices, std::int64_t extent) {
+  return where(indices < 0, indices + extent, indices);
+}
+
 Expr as_values(std::string_view operation, const Expr& values, DType dtype, const Shape& places) {
   check_broadcasts_to(operation, values.shape(), places);
   if (node_of(values).is_weak) return adopt_scalar(operation, values, dtype);

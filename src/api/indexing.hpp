@@ -12,6 +12,9 @@ inline Shape with_extent(Shape shape, std::size_t axis, std::int64_t extent) {
 /// As int64. With `raises`, one that is outside `extent` is an error.
 Expr as_indices(std::string_view operation, const Expr& indices, std::int64_t extent, bool raises);
 
+/// With the negative ones counted from the start instead.
+Expr from_start(const Expr& indices, std::int64_t extent);
+
 /// `values` converted as for an output of `dtype`, and checked against the places that they fill.
 Expr as_values(std::string_view operation, const Expr& values, DType dtype, const Shape& places);
 

@@ -2,6 +2,7 @@
 #include <fusewise/operations.hpp>
 #include <fusewise/scans.hpp>
 
+#include "api/indexing.hpp"
 #include "api/reductions.hpp"
 #include "core/fail.hpp"
 
@@ -31,8 +32,7 @@ class Scan {
   }
 
   Expr after(int initial, const Expr& totals) const {
-    Shape shape = x_.shape();
-    shape[axis_] = 1;
+    const Shape shape = with_extent(x_.shape(), axis_, 1);
     return concat_node(std::array{full(shape, initial, {x_.dtype(), x_.device()}), totals}, axis_);
   }
 

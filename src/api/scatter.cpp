@@ -30,10 +30,6 @@ Expr is_last_of_its_value(const Expr& indices, std::size_t axis) {
   return all((own(indices) != other(indices)) | (own(positions) >= other(positions)), along + 1);
 }
 
-Expr from_start(const Expr& indices, std::int64_t extent) {
-  return where(indices < 0, indices + extent, indices);
-}
-
 /// Of indices that name one place, the last wins.
 Expr scatter(const Expr& x, const Expr& indices, const Expr& values, std::size_t axis,
              bool are_distinct) {

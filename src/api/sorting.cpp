@@ -6,6 +6,8 @@
 #include <fusewise/operations.hpp>
 #include <fusewise/views.hpp>
 
+#include "api/indexing.hpp"
+#include "api/reductions.hpp"
 #include "core/fail.hpp"
 #include "graph/build.hpp"
 #include "kernel/sort.hpp"
@@ -13,17 +15,10 @@
 namespace fusewise {
 namespace {
 
-void check_ordered(std::string_view operation, const Expr& x) {
-  if (!is_complex(x.dtype())) return;
-  fail<TypeError>("{}: {} has no order. Use real(x) or abs(x).", operation, to_string(x.dtype()));
-}
-
 /// A dtype of whole bytes that holds the values of `dtype` in their order.
 DType in_bytes(DType dtype) {
   return dtype == bool_ ? uint8 : bit_width(dtype) == 4 ? int8 : dtype;
 }
-
-Expr converted(const Expr& x, DType dtype) { return x.dtype() == dtype ? x : astype(x, dtype); }
 
 Expr to_bits(const Expr& x) {
   return bitcast(converted(x, in_bytes(x.dtype())), unsigned_dtype(bit_width(x.dtype())));
@@ -60,7 +55,7 @@ SortedPairs sort_node(std::string_view operation, const Node::Sort& sort, const 
 /// The first `count` elements of the sorted rows, and their positions.
 TopK sort_rows(std::string_view operation, const Expr& x, std::size_t axis, bool is_descending,
                std::int64_t count) {
-  check_ordered(operation, x);
+  refuse_complex(operation, x);
   const ops::Order order{in_bytes(x.dtype()), is_descending};
   const auto apply = [&](const ops::Definition& definition, const Expr& bits) {
     return compute_node({&definition, order.options(), {bits.dtype()}}, bits.dtype(), {bits},
@@ -126,8 +121,8 @@ TopK top_k(const Expr& x, std::int64_t k, std::int64_t axis, TopKOptions options
 // A binary search with no branch, whose steps are unrolled into gathers.
 Expr searchsorted(const Expr& sorted, const Expr& values, const SearchOptions& options) {
   constexpr std::string_view name = "searchsorted";
-  check_ordered(name, sorted);
-  check_ordered(name, values);
+  refuse_complex(name, sorted);
+  refuse_complex(name, values);
   const std::size_t axis = normalize_axis(name, options.axis, sorted.ndim());
   if (options.sorter && options.sorter->shape() != sorted.shape()) {
     fail<ValueError>("searchsorted: the sorter has shape {}, but the sequence has shape {}.",
@@ -139,9 +134,7 @@ Expr searchsorted(const Expr& sorted, const Expr& values, const SearchOptions& o
       fail<ValueError>("searchsorted: the values have shape {}, but need as many axes as shape {}.",
                        to_string(shape), to_string(sorted.shape()));
     }
-    Shape rows = sorted.shape();
-    rows[axis] = 1;
-    shape = broadcast_shapes(name, rows, shape);
+    shape = broadcast_shapes(name, with_extent(sorted.shape(), axis, 1), shape);
   }
   const Expr sequence =
       options.sorter ? take_along_axis(sorted, *options.sorter, options.axis) : sorted;

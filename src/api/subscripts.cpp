@@ -62,7 +62,7 @@ class ArraySubscript {
     check_broadcast(checked);
     Expr flat = 0, is_valid = true;
     for (std::size_t i = 0; i < checked.size(); ++i) {
-      const Expr wrapped = where(checked[i] < 0, checked[i] + extents_[i], checked[i]);
+      const Expr wrapped = from_start(checked[i], extents_[i]);
       flat = flat * extents_[i] + wrapped;
       is_valid = is_valid & (wrapped >= 0) & (wrapped < extents_[i]);
     }

@@ -12,6 +12,7 @@
 #include <fusewise/eval.hpp>
 #include <fusewise/expr.hpp>
 #include <fusewise/fills.hpp>
+#include <fusewise/gradients.hpp>
 #include <fusewise/indexing.hpp>
 #include <fusewise/joins.hpp>
 #include <fusewise/manipulation.hpp>

@@ -39,8 +39,7 @@ FUSEWISE_API Expr repeat(const Expr& x, std::int64_t repeats,
 
 /// The same with a count for each slice. The shape then depends on the data, so it evaluates at
 /// once, and throws inside a traced function.
-FUSEWISE_API Tensor repeat(const Expr& x, const Expr& repeats,
-                           std::optional<std::int64_t> axis = {});
+FUSEWISE_API Expr repeat(const Expr& x, const Expr& repeats, std::optional<std::int64_t> axis = {});
 
 struct DiffOptions {
   /// How many times to take differences.

@@ -24,6 +24,7 @@ void bind_operations(nb::module_& module, ExprClass& exprs);
 void bind_matmul(nb::module_& module, ExprClass& exprs);
 void bind_attention(nb::module_& module);
 void bind_reductions(nb::module_& module, ExprClass& exprs);
+void bind_gradients(nb::module_& module);
 void bind_scans(nb::module_& module);
 void bind_compare(nb::module_& module);
 void bind_views(nb::module_& module, ExprClass& exprs, TensorClass& tensors);

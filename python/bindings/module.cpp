@@ -50,6 +50,7 @@ void bind(nb::module_& module) {
   bind_attention(module);
   bind_reductions(module, exprs);
   bind_scans(module);
+  bind_gradients(module);
   bind_compare(module);
   bind_views(module, exprs, tensors);
   bind_subscripts(exprs);

@@ -17,15 +17,15 @@ Structure::Structure(nb::handle results) : is_none_(results.is_none()) {
   for_each_item(results, [&](nb::handle item) { items_.emplace_back(item); });
 }
 
-void Structure::check(const char* operation, nb::handle out) const {
+void Structure::check(const char* operation, nb::handle out, const char* name) const {
   if (out.is_none() || matches(out)) return;
   const Structure given(out);
   const Structure& sequence = is_leaf() ? given : *this;
   if (is_leaf() != given.is_leaf() && sequence.items_.size() == 1 && sequence.items_[0].is_leaf()) {
     return;
   }
-  throw ValueError(std::string(operation) + ": the results are " + describe() + ", but out is " +
-                   given.describe() + ". Nest them alike.");
+  throw ValueError(std::string(operation) + ": the results are " + describe() + ", but " + name +
+                   " is " + given.describe() + ". Nest them alike.");
 }
 
 bool Structure::matches(nb::handle out) const {

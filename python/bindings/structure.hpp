@@ -45,7 +45,7 @@ class Structure {
 
   /// Throws unless `out` is nested alike, since equal counts alone could pair the wrong arrays.
   /// Lists match tuples, and a lone array matches a sequence of one.
-  void check(const char* operation, nb::handle out) const;
+  void check(const char* operation, nb::handle out, const char* name = "out") const;
 
   /// The same containers, with these leaves.
   nb::object fill(std::span<const nb::object> leaves) const { return take_leaves(leaves); }

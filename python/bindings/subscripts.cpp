@@ -30,12 +30,7 @@ nb::object get_item(const ExprObject& self, nb::handle subscript) {
     const auto is_number = [](const Expr& index) { return index.ndim() == 0; };
     if (std::ranges::all_of(key.arrays(), is_number))
       return make_expr_object(detail::Variable::constant(taken()));
-    if (!key.has_mask()) return nb::cast(taken());
-    return nb::cast(with_masks(key, x, [&] {
-      const Expr result = taken();
-      detail::note_read(result);
-      return eval(result);
-    }));
+    return nb::cast(with_masks(key, x, taken));
   }
   self.review();
   detail::Variable part = view_of(self, key);

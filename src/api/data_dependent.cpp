@@ -53,7 +53,7 @@ std::vector<Tensor> nonzero(const Expr& x) {
   return eval(indices);
 }
 
-Tensor repeat(const Expr& x, const Expr& repeats, std::optional<std::int64_t> axis) {
+Expr repeat(const Expr& x, const Expr& repeats, std::optional<std::int64_t> axis) {
   if (!axis) return repeat(reshape(x, {x.size()}), repeats, 0);
   const std::int64_t extent = x.shape()[normalize_axis("repeat", *axis, x.ndim())];
   if (kind_of(repeats.dtype()) != Kind::integer)
@@ -70,7 +70,7 @@ Tensor repeat(const Expr& x, const Expr& repeats, std::optional<std::int64_t> ax
   const Expr sources =
       searchsorted(cumulative_sum(counts), arange(static_cast<std::int64_t>(length)),
                    {.side = SearchSide::right});
-  return eval(take(x, sources, axis, {TakeMode::fill}));
+  return take(x, eval(sources), axis, {TakeMode::fill});
 }
 
 }  // namespace fusewise

@@ -3,6 +3,7 @@
 #include <fusewise/views.hpp>
 
 #include "api/eval.hpp"
+#include "api/lineage.hpp"
 #include "graph/node.hpp"
 
 namespace fusewise {
@@ -109,6 +110,7 @@ void update_in_place(const Tensor& target, const Expr& value, std::optional<Stre
   if (is_already_there(target, value)) return;
   preserve_readers(target, {&value, 1}, resolve(stream, target.device()));
   evaluate({&value, 1}, {.out = target, .stream = stream}, bindings);
+  note_assignment(target, value);
 }
 
 }  // namespace fusewise

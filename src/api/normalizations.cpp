@@ -7,6 +7,7 @@
 #include "api/reductions.hpp"
 #include "core/dtype_traits.hpp"
 #include "core/fail.hpp"
+#include "graph/backward.hpp"
 #include "ops/exp_parts.hpp"
 #include "ops/rescaling.hpp"
 
@@ -39,6 +40,18 @@ Expr expand_log_softmax(Inputs inputs, const Node::Composite& composite) {
   const Axes axes = axis_list(composite.axes);
   const Expr lowered = shifted(inputs[0], axes);
   return lowered - log(sum(exp(lowered), axes, {.keepdims = true}));
+}
+
+void differentiate_softmax(Backward& step) {
+  const Axes axes = axis_list(step.composite().axes);
+  const Expr &y = step.result(), g = as_computed(step.cotangent());
+  step.pass(0, step.guarded_rows(axes, y * (g - sum(g * y, axes, {.keepdims = true}))));
+}
+
+void differentiate_log_softmax(Backward& step) {
+  const Axes axes = axis_list(step.composite().axes);
+  const Expr g = as_computed(step.cotangent()), total = sum(g, axes, {.keepdims = true});
+  step.pass(0, g - step.guarded(total, total * exp(step.result())));
 }
 
 Expr along_axis(const Definition& definition, const Expr& x, std::int64_t axis) {
@@ -79,9 +92,6 @@ class Rows {
   Shape shape_;
 };
 
-/// A float in the dtype that it is computed in, so that comparisons see it unrounded.
-Expr computed(const Expr& x) { return is_half(x.dtype()) ? promote_to(x, float32) : x; }
-
 Expr expand_logsumexp(Inputs inputs, const Node::Composite& composite) {
   const Axes axes = axis_list(composite.axes);
   const Expr greatest = max(inputs[0], axes, keep);
@@ -94,9 +104,15 @@ Expr expand_logsumexp(Inputs inputs, const Node::Composite& composite) {
       apply(ops::relative_power_definition,
             {apply(ops::exp_exponent_definition, {inputs[0]}), fraction(inputs[0]), greatest});
   const Expr total = sum(powers, axes, {.keepdims = true}) / fraction(greatest);
-  const Expr result = where(abs(computed(greatest)) < ops::max_split_magnitude,
-                            greatest + log(total), computed(greatest));
+  const Expr result = where(abs(as_computed(greatest)) < ops::max_split_magnitude,
+                            greatest + log(total), as_computed(greatest));
   return promote_to(result, greatest.dtype());
+}
+
+void differentiate_logsumexp(Backward& step) {
+  const Expr y = as_computed(step.result()), g = as_computed(step.cotangent());
+  // A row of -inf has no weight anywhere.
+  step.pass(0, step.guarded(g, g * exp(step.input(0) - where(y == -INFINITY, 0, y))));
 }
 
 Expr scaled_eps(const Expr& eps, const Expr& scale) {
@@ -113,19 +129,25 @@ Expr as_eps(const Expr& eps, DType dtype) {
   return eps.ndim() == 0 ? weak(eps) : astype(eps, traits(dtype).compute);
 }
 
-/// `x / sqrt(mean(x * x) + eps)`, for float32 or float64.
-Expr expand_rms_norm(Inputs inputs, const Node::Composite& /*composite*/) {
-  const Expr &x = inputs[0], &eps = inputs[1];
+/// Rows of float32 or float64, and the factor that normalises each.
+struct Norm {
+  Expr rows;
+  Expr factor;
+};
+
+/// `x / sqrt(mean(x * x) + eps)`.
+Norm root_mean_square(const Expr& x, const Expr& eps) {
   const Expr usual = mean(x * x, -1, keep) + eps;
   const Expr scale = rescale(usual, 0), is_needed = scale != 1;
   const Expr scaled = deviation(x, 0, scale);
   const Expr rescaled = mean(if_needed(is_needed, scaled * scaled), -1, keep);
-  return where_rarely(is_needed, scaled * rsqrt(rescaled + scaled_eps(eps, scale)),
-                      x * rsqrt(usual));
+  const Expr rare_factor = rsqrt(rescaled + scaled_eps(eps, scale)), factor = rsqrt(usual);
+  return {where_rarely(is_needed, scaled * rare_factor, x * factor),
+          where_rarely(is_needed, scale * rare_factor, factor)};
 }
 
 /// A layer norm, for rows whose sums leave the range of their dtype, or that hardly vary.
-Expr standardized_with_care(const Expr& x, const Expr& eps, const Expr& scale,
+Norm standardized_with_care(const Expr& x, const Expr& eps, const Expr& scale,
                             const Expr& is_needed) {
   // Scaling by a power of two changes no digit, and keeps the sum finite.
   const auto count = static_cast<std::uint64_t>(x.shape().back());
@@ -135,25 +157,43 @@ Expr standardized_with_care(const Expr& x, const Expr& eps, const Expr& scale,
   const Expr scaled = deviation(x, centre, scale);
   const Expr error = mean(if_needed(is_needed, scaled), -1, keep);
   const Expr squares = mean(if_needed(is_needed, scaled * scaled), -1, keep);
-  return (scaled - error) * rsqrt(maximum(squares - error * error, 0) + scaled_eps(eps, scale));
+  const Expr factor = rsqrt(maximum(squares - error * error, 0) + scaled_eps(eps, scale));
+  return {(scaled - error) * factor, scale * factor};
 }
 
-/// `(x - mean(x)) / sqrt(var(x) + eps)`, for float32 or float64.
-Expr expand_layer_norm(Inputs inputs, const Node::Composite& /*composite*/) {
-  const Expr &x = inputs[0], &eps = inputs[1];
+/// `(x - mean(x)) / sqrt(var(x) + eps)`.
+Norm standardized(const Expr& x, const Expr& eps) {
   const Expr centre = mean(x, -1, keep), centred = x - centre;
   const Expr variance = mean(centred * centred, -1, keep);
   const Expr usual = variance + eps, scale = rescale(usual, centre);
   // In a row that hardly varies, the centre's own error is no longer small beside the deviations.
   const Expr is_flat = (variance <= centre * centre * 0x1p-20) & (centre != 0);
   const Expr is_needed = (scale != 1) | is_flat;
-  return where_rarely(is_needed, standardized_with_care(x, eps, scale, is_needed),
-                      centred * rsqrt(usual));
+  const Norm rare = standardized_with_care(x, eps, scale, is_needed);
+  const Expr factor = rsqrt(usual);
+  return {where_rarely(is_needed, rare.rows, centred * factor),
+          where_rarely(is_needed, rare.factor, factor)};
+}
+
+template <auto norm>
+Expr expand_norm(Inputs inputs, const Node::Composite& /*composite*/) {
+  return norm(inputs[0], inputs[1]).rows;
+}
+
+template <auto norm>
+void differentiate_norm(Backward& step) {
+  const Expr &y = step.result(), &g = step.cotangent();
+  const Expr factor = norm(step.input(0), step.input(1)).factor;
+  const Expr along_y = mean(g * y, -1, keep);
+  const Expr centred = norm == standardized ? g - mean(g, -1, keep) : g;
+  step.pass(0, step.guarded_rows({-1}, (centred - y * along_y) * factor));
+  step.pass(1, step.guarded_rows({-1}, along_y * factor * factor *
+                                           (-0.5 * static_cast<double>(y.shape().back()))));
 }
 
 /// A norm of the last axis of floats, in their dtype.
 Expr normalized(const Definition& definition, const Expr& values, const Expr& eps) {
-  const Expr x = computed(values), added = as_eps(eps, values.dtype());
+  const Expr x = as_computed(values), added = as_eps(eps, values.dtype());
   const Node::Composite norm{&definition, AxisSet().set(x.ndim() - 1)};
   // Any other `eps` could change the result's type, and empty rows have no means.
   const bool is_plain = node_of(added).is_weak && !is_complex(added.dtype()) && x.size() > 0;
@@ -165,17 +205,18 @@ Expr normalized(const Definition& definition, const Expr& values, const Expr& ep
 }  // namespace
 
 Expr softmax(const Expr& x, std::int64_t axis) {
-  static constexpr Definition definition{"softmax", expand_softmax};
+  static constexpr Definition definition{"softmax", expand_softmax, differentiate_softmax};
   return along_axis(definition, x, axis);
 }
 
 Expr log_softmax(const Expr& x, std::int64_t axis) {
-  static constexpr Definition definition{"log_softmax", expand_log_softmax};
+  static constexpr Definition definition{"log_softmax", expand_log_softmax,
+                                         differentiate_log_softmax};
   return along_axis(definition, x, axis);
 }
 
 Expr logsumexp(const Expr& x, const ReducedAxes& axis, ReduceOptions options) {
-  static constexpr Definition definition{"logsumexp", expand_logsumexp};
+  static constexpr Definition definition{"logsumexp", expand_logsumexp, differentiate_logsumexp};
   const Reduction reduction(definition.name, x, axis);
   const Expr values = as_real(definition.name, x);
   return reduction.finish(reduction.count == 0
@@ -187,7 +228,8 @@ Expr logsumexp(const Expr& x, const ReducedAxes& axis, ReduceOptions options) {
 
 Expr layer_norm(const Expr& x, const Shape& normalized_shape, const std::optional<Expr>& weight,
                 const std::optional<Expr>& bias, const Expr& eps) {
-  static constexpr Definition definition{"layer_norm", expand_layer_norm};
+  static constexpr Definition definition{"layer_norm", expand_norm<standardized>,
+                                         differentiate_norm<standardized>};
   const Rows rows("layer_norm", x, normalized_shape);
   Expr values = rows.of(x);
   const DType dtype = as_real("layer_norm", values).dtype();
@@ -202,7 +244,8 @@ Expr layer_norm(const Expr& x, const Shape& normalized_shape, const std::optiona
 
 Expr rms_norm(const Expr& x, const Shape& normalized_shape, const std::optional<Expr>& weight,
               const std::optional<Expr>& eps) {
-  static constexpr Definition definition{"rms_norm", expand_rms_norm};
+  static constexpr Definition definition{"rms_norm", expand_norm<root_mean_square>,
+                                         differentiate_norm<root_mean_square>};
   const Rows rows("rms_norm", x, normalized_shape);
   const Expr values = as_real("rms_norm", rows.of(x));
   Expr y =

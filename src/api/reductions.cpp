@@ -5,6 +5,7 @@
 #include <fusewise/operations.hpp>
 
 #include "core/fail.hpp"
+#include "graph/backward.hpp"
 #include "graph/promotion.hpp"
 #include "ops/rescaling.hpp"
 
@@ -160,6 +161,21 @@ Expr expand_spread(std::span<const Expr> inputs, const Node::Composite& composit
   return promote_to(result, spread_dtype(x));
 }
 
+/// The gradient of `var`, if `factor` is twice that of the result.
+void pass_deviations(Backward& step, const Expr& factor) {
+  const Node::Composite& composite = step.composite();
+  const Expr x = as_computed(step.input(0));
+  const Expr centred = x - mean(x, axis_list(composite.axes), {.keepdims = true});
+  step.pass(0, step.guarded(factor, factor / composite.parameter * centred));
+}
+
+void differentiate_var(Backward& step) { pass_deviations(step, 2 * as_computed(step.cotangent())); }
+
+void differentiate_std(Backward& step) {
+  const Expr y = as_computed(step.result()), g = as_computed(step.cotangent());
+  pass_deviations(step, where(y == 0, 0, step.guarded(g, g / y)));
+}
+
 Expr spread(const Node::Composite::Definition& definition, const Expr& x, const ReducedAxes& axis,
             VarianceOptions options) {
   const Reduction reduction(definition.name, x, axis);
@@ -277,12 +293,14 @@ Expr mean(const Expr& x, const ReducedAxes& axis, ReduceOptions options) {
 }
 
 Expr var(const Expr& x, const ReducedAxes& axis, VarianceOptions options) {
-  static constexpr Node::Composite::Definition definition{"var", expand_spread<false>};
+  static constexpr Node::Composite::Definition definition{"var", expand_spread<false>,
+                                                          differentiate_var};
   return spread(definition, x, axis, options);
 }
 
 Expr stddev(const Expr& x, const ReducedAxes& axis, VarianceOptions options) {
-  static constexpr Node::Composite::Definition definition{"std", expand_spread<true>};
+  static constexpr Node::Composite::Definition definition{"std", expand_spread<true>,
+                                                          differentiate_std};
   return spread(definition, x, axis, options);
 }
 
@@ -295,13 +313,14 @@ Expr max(const Expr& x, const ReducedAxes& axis, ReduceOptions options) {
 }
 
 Expr argmin(const Expr& x, const ReducedAxes& axis, ReduceOptions options) {
-  static constexpr Node::Composite::Definition definition{"argmin",
-                                                          expand_position<ops::least_first>};
+  static constexpr Node::Composite::Definition definition{
+      "argmin", expand_position<ops::least_first>, has_no_gradient};
   return position_of_extreme(definition, x, axis, options);
 }
 
 Expr argmax(const Expr& x, const ReducedAxes& axis, ReduceOptions options) {
-  static constexpr Node::Composite::Definition definition{"argmax", expand_position<0>};
+  static constexpr Node::Composite::Definition definition{"argmax", expand_position<0>,
+                                                          has_no_gradient};
   return position_of_extreme(definition, x, axis, options);
 }
 

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "api/eval.hpp"
+#include "api/lineage.hpp"
 #include "api/origins.hpp"
 #include "core/arena.hpp"
 #include "graph/build.hpp"
@@ -121,6 +122,7 @@ std::optional<Expr> remembered(const Expr& x, const Survey& survey) try {
       read.push_back(*tensor);
   }
   value.internals().storage->origin = origin_of(read, node.history.rounds);
+  note_replacement(value, x);
   if (node.is_weak) return weak(value);
   return is_unrounded ? promote_to(value, node.dtype) : Expr(value);
 } catch (const MemoryError&) {

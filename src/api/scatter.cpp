@@ -2,6 +2,7 @@
 
 #include "api/scatter.hpp"
 
+#include <fusewise/fills.hpp>
 #include <fusewise/operations.hpp>
 #include <fusewise/reductions.hpp>
 #include <fusewise/views.hpp>
@@ -10,6 +11,7 @@
 #include "api/reductions.hpp"
 #include "api/segments.hpp"
 #include "core/fail.hpp"
+#include "graph/backward.hpp"
 #include "kernel/sort.hpp"
 
 namespace fusewise {
@@ -92,15 +94,56 @@ Expr expand_reducing_put(std::span<const Expr> inputs, const Node::Composite& pu
                  true);
 }
 
+/// Reads and writes other tensors at the places of one `put`.
+struct Places {
+  explicit Places(const Backward& step)
+      : indices(step.input(1)), axis(axis_list(step.composite().axes)[0]) {}
+
+  Expr take(const Expr& x) const { return take_along_axis(x, indices, axis, {TakeMode::fill}); }
+  Expr put(const Expr& x, const Expr& values, std::optional<PutReduce> reduce = {}) const {
+    return put_along_axis(x, indices, values, axis, {PutMode::drop, reduce});
+  }
+
+  Expr indices;
+  std::int64_t axis;
+};
+
+void differentiate_put(Backward& step) {
+  const Places places(step);
+  const Expr& g = step.cotangent();
+  step.pass_masked(0, places.put(g, 0));
+  const Shape& shape = places.indices.shape();
+  if (shape[places.axis] == 1) return step.pass(2, places.take(g));
+  const Expr order = index_node(shape, {}) + 1;
+  const Expr last =
+      places.put(zeros(with_extent(shape, places.axis, g.shape()[places.axis]), {int64}), order);
+  step.pass_masked(2, where(places.take(last) == order, places.take(g), 0));
+}
+
+void differentiate_put_add(Backward& step) {
+  step.pass(0, step.cotangent());
+  step.pass(2, Places(step).take(step.cotangent()));
+}
+
+void differentiate_put_extreme(Backward& step) {
+  const Places places(step);
+  const Expr &x = step.input(0), &values = step.input(2), &y = step.result();
+  const Expr is_kept = is_extreme(x, y), wins = is_extreme(values, places.take(y));
+  const Expr ties = places.put(astype(is_kept, int32), astype(wins, int32), PutReduce::add);
+  const Expr share = as_computed(step.cotangent()) / ties;
+  step.pass_masked(0, where(is_kept, share, 0));
+  step.pass_masked(2, where(wins, places.take(share), 0));
+}
+
 }  // namespace
 
 Expr put_along(std::string_view operation, const Expr& x, const Expr& indices, const Expr& values,
                std::size_t axis, std::optional<PutReduce> reduce) {
-  static constexpr Node::Composite::Definition plain{"put", expand_put};
+  static constexpr Node::Composite::Definition plain{"put", expand_put, differentiate_put};
   static constexpr std::array<Node::Composite::Definition, 3> reducing{
-      {{"put_add", expand_reducing_put<Reducer::sum>},
-       {"put_max", expand_reducing_put<Reducer::max>},
-       {"put_min", expand_reducing_put<Reducer::min>}}};
+      {{"put_add", expand_reducing_put<Reducer::sum>, differentiate_put_add},
+       {"put_max", expand_reducing_put<Reducer::max>, differentiate_put_extreme},
+       {"put_min", expand_reducing_put<Reducer::min>, differentiate_put_extreme}}};
   if (reduce && reduce != PutReduce::add) refuse_complex(operation, x);
   const Node::Composite composite{reduce ? &reducing.at(static_cast<std::size_t>(*reduce)) : &plain,
                                   AxisSet().set(axis)};

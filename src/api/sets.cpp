@@ -10,6 +10,7 @@
 #include <fusewise/sorting.hpp>
 
 #include "api/data_dependent.hpp"
+#include "api/lineage.hpp"
 #include "core/dtype_traits.hpp"
 #include "core/fail.hpp"
 
@@ -68,26 +69,35 @@ class Runs {
   Tensor starts_;
 };
 
+/// The first result is the unique values of `x`.
+std::vector<Tensor> evaluated(const Expr& x, const std::vector<Expr>& results) {
+  std::vector<Tensor> found = eval(results);
+  note_assignment(found[0], x);
+  return found;
+}
+
 }  // namespace
 
-Tensor unique_values(const Expr& x) { return eval(Runs("unique_values", x, false).values()); }
+Tensor unique_values(const Expr& x) {
+  return evaluated(x, {Runs("unique_values", x, false).values()})[0];
+}
 
 UniqueCounts unique_counts(const Expr& x) {
   const Runs runs("unique_counts", x, false);
-  const std::vector<Tensor> found = eval({runs.values(), runs.counts()});
+  const std::vector<Tensor> found = evaluated(x, {runs.values(), runs.counts()});
   return {found[0], found[1]};
 }
 
 UniqueInverse unique_inverse(const Expr& x) {
   const Runs runs("unique_inverse", x, true);
-  const std::vector<Tensor> found = eval({runs.values(), runs.inverse_indices()});
+  const std::vector<Tensor> found = evaluated(x, {runs.values(), runs.inverse_indices()});
   return {found[0], found[1]};
 }
 
 UniqueAll unique_all(const Expr& x) {
   const Runs runs("unique_all", x, true);
   const std::vector<Tensor> found =
-      eval({runs.values(), runs.indices(), runs.inverse_indices(), runs.counts()});
+      evaluated(x, {runs.values(), runs.indices(), runs.inverse_indices(), runs.counts()});
   return {found[0], found[1], found[2], found[3]};
 }
 

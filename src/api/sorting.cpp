@@ -9,6 +9,7 @@
 #include "api/indexing.hpp"
 #include "api/reductions.hpp"
 #include "core/fail.hpp"
+#include "graph/backward.hpp"
 #include "graph/build.hpp"
 #include "kernel/sort.hpp"
 
@@ -52,6 +53,15 @@ SortedPairs sort_node(std::string_view operation, const Node::Sort& sort, const 
           values ? result(1, values->dtype()) : astype(result(1, uint32), int64)};
 }
 
+/// Its inputs are the sorted values, their source and their positions. Gradients cannot follow the
+/// values through their keys.
+void differentiate_sorted(Backward& step) {
+  const Expr& g = step.cotangent();
+  const Expr blank = zeros(step.input(1).shape(), {g.dtype()});
+  const std::int64_t axis = axis_list(step.composite().axes)[0];
+  step.pass_masked(1, put_along_axis(blank, step.input(2), g, axis, {PutMode::drop}));
+}
+
 /// The first `count` elements of the sorted rows, and their positions.
 TopK sort_rows(std::string_view operation, const Expr& x, std::size_t axis, bool is_descending,
                std::int64_t count) {
@@ -67,7 +77,11 @@ TopK sort_rows(std::string_view operation, const Expr& x, std::size_t axis, bool
   // Through a key, it could not be computed in float64 for a float64 consumer.
   if (node_of(x).is_untyped && positions.size() > 0)
     return {gather_node(positions, x, axis, positions.shape()), positions};
-  return {from_bits(apply(ops::from_sort_key_definition, keys), x.dtype()), positions};
+  const Expr values = from_bits(apply(ops::from_sort_key_definition, keys), x.dtype());
+  static constexpr Node::Composite::Definition sorted{"sorted", first_input, differentiate_sorted};
+  return {make_node(Node::Composite{&sorted, AxisSet().set(axis)}, x.dtype(), values.shape(),
+                    {values, x, positions}, node_of(values).flags()),
+          positions};
 }
 
 TopK sort_all(std::string_view operation, const Expr& x, std::int64_t axis, SortOptions options) {

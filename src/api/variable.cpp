@@ -1,5 +1,6 @@
 #include <fusewise/detail/variable.hpp>
 
+#include "api/lineage.hpp"
 #include "api/remembering.hpp"
 #include "api/trace.hpp"
 #include "core/fail.hpp"
@@ -137,7 +138,9 @@ void Variable::give_memory(std::optional<Device> fallback) {
   if (is_constant_ || !place || memory()) return;
   Elements& elements = *share_elements();
   const Expr whole = elements.read({});
-  elements.move_to(eval(whole, {.out = empty(whole.shape(), whole.dtype(), *place)}));
+  const Tensor value = eval(whole, {.out = empty(whole.shape(), whole.dtype(), *place)});
+  note_replacement(value, whole);
+  elements.move_to(value);
   own_ = placeholder(shape(), dtype());
 }
 

@@ -15,6 +15,7 @@
 namespace fusewise {
 
 class Runtime;
+struct Lineage;
 struct Origin;
 
 /// A back end's record of a stream. It stays usable after the caller destroys the stream.
@@ -77,6 +78,8 @@ class Storage {
 
   /// Null unless it holds a remembered value, which is never written again.
   std::shared_ptr<const Origin> origin;
+  /// Only api/lineage.cpp touches it.
+  std::shared_ptr<const Lineage> lineage;
 
  private:
   Runtime& runtime_;

@@ -33,6 +33,9 @@ Expr gather_node(const Expr& indices, const Expr& source, std::size_t axis, cons
 /// `x` with the dtype `dtype`. Unlike `astype`, it leaves a 16-bit value unrounded.
 Expr promote_to(const Expr& x, DType dtype);
 
+/// A narrow float as the float32 that it is computed in, so that comparisons see it unrounded.
+Expr as_computed(const Expr& x);
+
 /// `x` as a tensor of `dtype` would hold it, where `x` is weak and must fit.
 Expr adopt_scalar(std::string_view operation, const Expr& x, DType dtype);
 

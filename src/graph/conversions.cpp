@@ -54,6 +54,11 @@ Expr promote_to(const Expr& x, DType dtype) {
                       dtype, {x});
 }
 
+Expr as_computed(const Expr& x) {
+  const bool is_narrow = kind_of(x.dtype()) == Kind::floating && bit_width(x.dtype()) < 32;
+  return is_narrow ? promote_to(x, float32) : x;
+}
+
 Expr bitcast(const Expr& x, DType dtype) {
   if (bit_width(x.dtype()) != bit_width(dtype)) return bitcast_last_axis(x, dtype);
   const bool keeps_bits = node_of(x).keeps_bits;

@@ -6,8 +6,9 @@
 
 namespace fusewise {
 
-/// How a node has been used, from which `api/remembering` tells when laziness has stopped paying.
-/// It is the one part of a node that changes. No result depends on it, so threads need not agree.
+/// How a node has been used. From this `api/remembering` tells when laziness has stopped paying,
+/// and `grad` when a path to an input has been lost. It is the one part of a node that changes. No
+/// result depends on it, so threads need not agree.
 struct History {
   template <class T>
   class Relaxed {
@@ -38,6 +39,10 @@ struct History {
   Relaxed<std::uint8_t> rounds;
   /// Whether either count has become high, or higher, since its last review.
   Relaxed<bool> is_recomputed;
+  /// It is a result of `grad` or `stop_gradient`, so a value that is stored from it is a constant.
+  Relaxed<bool> ends_lineage;
+  /// It is a concat, and a slice of it has gone straight to its parts.
+  Relaxed<bool> is_bypassed;
 };
 
 }  // namespace fusewise

@@ -18,6 +18,7 @@
 namespace fusewise {
 
 using detail::Node;
+class Backward;
 
 /// One thing that the user wrote. It never changes: a pass builds new nodes.
 struct detail::Node {
@@ -155,7 +156,8 @@ struct detail::Node {
   struct Composite {
     struct Definition {
       std::string_view name;
-      Expr (*expand)(std::span<const Expr> inputs, const Composite& composite);
+      Expr (&expand)(std::span<const Expr> inputs, const Composite& composite);
+      void (&differentiate)(Backward& step);
     };
     const Definition* definition;
     AxisSet axes = {};

@@ -53,12 +53,14 @@ constexpr Row make_row(Overloads /*overloads*/, std::index_sequence<index...> /*
       [](const auto&... operands) { return ops::name(operands...); },               \
       std::make_index_sequence<arity>(),                                            \
       {#name, formula, arity, {__VA_ARGS__}, default_value, ulps}),
-#define FUSEWISE_UNARY(name, ...) FUSEWISE_ROW(name, 1, std::nullopt, __VA_ARGS__, "x")
-#define FUSEWISE_BINARY(name, a, b, ...) FUSEWISE_ROW(name, 2, std::nullopt, __VA_ARGS__, #a, #b)
-#define FUSEWISE_TERNARY(name, a, b, c, ...) \
-  FUSEWISE_ROW(name, 3, std::nullopt, __VA_ARGS__, #a, #b, #c)
-#define FUSEWISE_PARAMETRIC(name, parameter, default_value, ...) \
-  FUSEWISE_ROW(name, 2, default_value, __VA_ARGS__, "x", #parameter)
+#define FUSEWISE_UNARY(name, typing, kinds, ulps, formula, ...) \
+  FUSEWISE_ROW(name, 1, std::nullopt, typing, kinds, ulps, formula, "x")
+#define FUSEWISE_BINARY(name, a, b, typing, kinds, ulps, formula, ...) \
+  FUSEWISE_ROW(name, 2, std::nullopt, typing, kinds, ulps, formula, #a, #b)
+#define FUSEWISE_TERNARY(name, a, b, c, typing, kinds, ulps, formula, ...) \
+  FUSEWISE_ROW(name, 3, std::nullopt, typing, kinds, ulps, formula, #a, #b, #c)
+#define FUSEWISE_PARAMETRIC(name, parameter, default_value, typing, kinds, ulps, formula, ...) \
+  FUSEWISE_ROW(name, 2, default_value, typing, kinds, ulps, formula, "x", #parameter)
 
 constexpr auto rows = std::to_array<Row>({
 #include <fusewise/operations.def>

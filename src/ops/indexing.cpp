@@ -136,6 +136,14 @@ Element trace_choose(std::span<const Element> operands, Attributes attributes) {
   return decode(attributes.result, real, either(a.imag_bits, b.imag_bits));
 }
 
+Element trace_unless_zero(std::span<const Element> operands, Attributes attributes) {
+  const Element &factor = operands[0], &product = operands[1];
+  if (!is_complex(attributes.result))
+    return {attributes.result, select(factor.value == 0, 0, product.value)};
+  const Value is_zero = (factor.value == 0) & (factor.imag == 0);
+  return {attributes.result, select(is_zero, 0, product.value), select(is_zero, 0, product.imag)};
+}
+
 }  // namespace
 
 constinit const Definition address_definition{"address", 8, trace_address};
@@ -146,5 +154,6 @@ constinit const Definition fetch_instead_definition{"fetch_instead", 2, trace_fe
 constinit const Definition put_definition{"put", 4, trace_put};
 constinit const Definition claim_definition{"claim", 4, trace_claim};
 constinit const Definition choose_definition{"choose", 1, trace_choose};
+constinit const Definition unless_zero_definition{"unless_zero", 1, trace_unless_zero};
 
 }  // namespace fusewise::ops

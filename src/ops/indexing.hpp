@@ -38,4 +38,8 @@ extern const Definition choose_definition;
 /// With this option it chooses between the bits that they would be stored as.
 inline constexpr std::uint32_t choose_keeps_bits = 1;
 
+/// Takes a factor and a product of it. Where the factor is 0 it gives 0, even if the product is
+/// NaN.
+extern const Definition unless_zero_definition;
+
 }  // namespace fusewise::ops

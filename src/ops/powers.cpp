@@ -61,9 +61,9 @@ Element trace_general_pow(std::span<const Element> operands, Attributes attribut
   return {attributes.result, general_pow(operands[0].value, operands[1].value)};
 }
 
-constexpr Definition general_pow_definition{"general_pow", 24, trace_general_pow};
-
 }  // namespace
+
+constinit const Definition general_pow_definition{"general_pow", 24, trace_general_pow};
 
 Value pow(Value x, Value y) {
   if (!x.is_float()) return integer_pow(x, y);

@@ -155,7 +155,9 @@ std::optional<Expr> as_columns(const Node& concat) {
 
 Expr view_of_parts(const Expr& x, const View& view) {
   const std::optional<Expr> parts = view_by_parts(node_of(x), view);
-  return parts ? *parts : view_node(x, view);
+  if (!parts) return view_node(x, view);
+  node_of(x).history.is_bypassed.set(true);
+  return *parts;
 }
 
 Graph hoist_concats(Graph graph) {

@@ -1,0 +1,26 @@
+// An in-place operator, or remembering, puts a value in place of a formula. No gradient can pass
+// through that value. So its storage records what it came from, and `grad` refuses to leave it out.
+
+#pragma once
+
+#include <unordered_set>
+
+#include "graph/node.hpp"
+
+namespace fusewise {
+
+/// `formula` has been assigned to some of the elements of `target`.
+void note_assignment(const Tensor& target, const Expr& formula);
+/// The new tensor `value` will stand for `formula`.
+void note_replacement(const Tensor& value, const Expr& formula);
+
+/// The formula that `value` stands for, if something still uses it.
+std::optional<Expr> replaced_formula(const Tensor& value);
+
+/// What a lineage knows `x` by: its storage if it is a tensor, and otherwise its node.
+const void* identity_of(const Expr& x);
+
+/// Whether `value` may have come from one of `identities`, other than itself.
+bool may_come_from(const Tensor& value, const std::unordered_set<const void*>& identities);
+
+}  // namespace fusewise

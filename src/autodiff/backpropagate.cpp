@@ -1,0 +1,159 @@
+#include "autodiff/backpropagate.hpp"
+
+#include <fusewise/fills.hpp>
+#include <fusewise/operations.hpp>
+#include <unordered_map>
+
+#include "autodiff/accumulator.hpp"
+#include "autodiff/rules.hpp"
+#include "core/fail.hpp"
+#include "rewrite/passes.hpp"
+
+namespace fusewise::autodiff {
+namespace {
+
+/// No trace has this number, so a placeholder cannot be evaluated.
+constexpr std::uint64_t placeholder_trace = ~std::uint64_t{1};
+
+/// They are leaves, or have integers for results.
+template <class T>
+concept EndsGradients = OneOf<T, Node::TensorInput, Scalar, Node::Parameter, Node::Index,
+                              Node::Sort, Node::Result, Node::LastWriter>;
+/// Only the passes make these, and gradients come before them.
+template <class T>
+concept IsLowered = OneOf<T, Node::Scatter, Node::PartialSums, Node::ReduceRuns>;
+
+void take_step(Backward& step) {
+  std::visit(Overloaded{
+                 [](const EndsGradients auto&) {},
+                 [&](const IsLowered auto&) {
+                   fail<Error>("grad: '{}' has no gradient.", name_of(step.node()));
+                 },
+                 [&](const Node::Composite& its) { its.definition->differentiate(step); },
+                 [&](const Node::Barrier&) { step.pass(0, step.cotangent()); },
+                 // `find_cotangents` gives its cotangent to the attention's step.
+                 [](const Node::AttentionLse&) {},
+                 [&](const auto& kind) { differentiate(step, kind); },
+             },
+             step.node().kind);
+}
+
+bool is_inexact(const Node& node) { return kind_of(node.dtype) >= Kind::floating; }
+
+Graph graph_of(std::span<const Expr> exprs) { return Graph({exprs.begin(), exprs.end()}); }
+
+}  // namespace
+
+std::vector<std::optional<Cotangent>> find_cotangents(std::span<const Expr> outputs,
+                                                      std::span<const Expr> inputs,
+                                                      std::span<const Cotangent> cotangents) {
+  const Graph graph = graph_of(outputs);
+  std::unordered_map<const Node*, std::optional<Cotangent>> found;
+  for (const Expr& input : inputs) found[&node_of(input)];
+
+  std::vector<bool> varies;
+  for (Handle vertex = 0; vertex < graph.size(); ++vertex) {
+    const bool follows =
+        std::ranges::any_of(graph.inputs(vertex), [&](Handle input) { return varies[input]; });
+    varies.push_back(is_inexact(graph.node(vertex)) &&
+                     (follows || found.contains(&graph.node(vertex))));
+  }
+
+  std::vector<Accumulator> sums(varies.size());
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (const Handle root = graph.roots()[i]; varies[root])
+      sums[root].add(outputs[i], {0, cotangents[i].value, cotangents[i].is_masked});
+  }
+  std::unordered_map<Handle, Expr> of_lse;
+  for (Handle vertex = graph.size(); vertex-- > 0;) {
+    const Expr& expr = graph.expr(vertex);
+    const std::span<const Handle> operands = graph.inputs(vertex);
+    const auto lse = of_lse.find(vertex);
+    if (lse != of_lse.end() && sums[vertex].is_empty())
+      sums[vertex].add(expr, {0, zeros_like(expr), true});
+    if (sums[vertex].is_empty()) continue;
+    const Cotangent total = std::exchange(sums[vertex], {}).total(expr);
+    if (const auto input = found.find(&node_of(expr)); input != found.end()) input->second = total;
+
+    std::vector<bool> is_wanted;
+    for (const Handle operand : operands) is_wanted.push_back(varies[operand]);
+    if (expr.size() == 0 || std::ranges::count(is_wanted, true) == 0) continue;
+    if (node_of(expr).as<Node::AttentionLse>() != nullptr) {
+      const auto [entry, is_new] = of_lse.try_emplace(operands[0], total.value);
+      if (!is_new) entry->second = entry->second + total.value;
+      continue;
+    }
+    Backward step(expr, total.value, total.is_masked, std::move(is_wanted));
+    if (lse != of_lse.end()) step.lse_cotangent = lse->second;
+    take_step(step);
+    for (const Backward::Part& part : step.parts())
+      sums[operands[part.input]].add(step.input(part.input), part);
+  }
+
+  std::vector<std::optional<Cotangent>> results;
+  for (const Expr& input : inputs) results.push_back(found[&node_of(input)]);
+  return results;
+}
+
+Expr as_gradient_of(const Expr& input, const Expr& gradient) {
+  const DType dtype = input.dtype();
+  if (gradient.dtype() == dtype) return gradient;
+  return is_half(dtype) ? promote_to(gradient, dtype) : astype(gradient, dtype);
+}
+
+Gradients backpropagate(std::span<const Expr> outputs, std::span<const Expr> inputs,
+                        std::span<const Expr> cotangents) {
+  std::vector<Cotangent> seeds;
+  for (const Expr& value : cotangents) seeds.push_back({value});
+  Gradients gradients;
+  for (const std::optional<Cotangent>& found : find_cotangents(outputs, inputs, seeds)) {
+    gradients.push_back(found
+                            ? std::optional(as_gradient_of(inputs[gradients.size()], found->value))
+                            : std::nullopt);
+  }
+  return gradients;
+}
+
+Expr placeholder_for(const Expr& x) {
+  return make_node(Node::Parameter{0, placeholder_trace}, x.dtype(), x.shape(), {},
+                   node_of(x).flags());
+}
+
+// With placeholders for its inputs, the formula's graph is small, whatever lies beneath them.
+void differentiate_as(Backward& step,
+                      const std::function<std::vector<Expr>(std::span<const Expr>)>& formula) {
+  std::unordered_map<const Node*, Expr> meaning;
+  std::vector<Expr> placeholders;
+  const auto stand_in = [&](const Expr& x) {
+    const Expr& placeholder = placeholders.emplace_back(placeholder_for(x));
+    meaning.emplace(&node_of(placeholder), x);
+    return placeholder;
+  };
+  std::vector<Expr> operands, wanted;
+  std::vector<std::size_t> positions;
+  for (std::size_t i = 0; i < step.node().inputs.size(); ++i) {
+    operands.push_back(stand_in(step.input(i)));
+    if (!step.wants(i)) continue;
+    wanted.push_back(operands.back());
+    positions.push_back(i);
+  }
+  std::vector<Cotangent> seeds{{stand_in(step.cotangent()), step.is_masked()}};
+  if (step.lse_cotangent) seeds.push_back({stand_in(*step.lse_cotangent), true});
+  const std::vector<Expr> results = formula(operands);
+
+  const auto found = find_cotangents(std::span(results).first(seeds.size()), wanted, seeds);
+  std::vector<Expr> values;
+  for (const std::optional<Cotangent>& own : found) {
+    if (own) values.push_back(own->value);
+  }
+  const Graph graph =
+      rewrite::apply_rule(graph_of(values), kinds_of<Node::Parameter>,
+                          [&](const Expr& leaf) { return meaning.at(&node_of(leaf)); });
+  for (std::size_t i = 0, root = 0; i < found.size(); ++i) {
+    if (!found[i]) continue;
+    const Expr& value = graph.expr(graph.roots()[root++]);
+    found[i]->is_masked ? step.pass_masked(positions[i], value) : step.pass(positions[i], value);
+  }
+}
+
+}  // namespace fusewise::autodiff

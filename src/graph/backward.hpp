@@ -1,0 +1,77 @@
+#pragma once
+
+#include "graph/build.hpp"
+
+namespace fusewise {
+
+/// One node's step of backpropagation. Its rule takes the cotangent, which is the gradient by the
+/// node's result, and passes each input its part.
+class Backward {
+ public:
+  /// A part of an input's cotangent.
+  struct Part {
+    std::size_t input;
+    Expr value;
+    bool is_masked;
+    /// If present, the part is the cotangent of this view of the input.
+    std::optional<View> view = {};
+  };
+
+  /// `is_masked` says that a `where` or the like may have put zeros in the cotangent.
+  Backward(const Expr& result, Expr cotangent, bool is_masked, std::vector<bool> is_wanted)
+      : result_(result),
+        cotangent_(std::move(cotangent)),
+        is_masked_(is_masked),
+        is_wanted_(std::move(is_wanted)) {}
+
+  const Expr& result() const { return result_; }
+  const Node& node() const { return node_of(result_); }
+  const Node::Composite& composite() const { return *node().as<Node::Composite>(); }
+  const Expr& input(std::size_t i) const { return node().inputs[i]; }
+  /// It has the result's shape, and either its dtype or the one that it is computed in.
+  const Expr& cotangent() const { return cotangent_; }
+  bool is_masked() const { return is_masked_; }
+  bool wants(std::size_t input) const { return is_wanted_[input]; }
+
+  /// `value` may have any inexact dtype. It is summed along the axes where the input broadcasts.
+  void pass(std::size_t input, const Expr& value) { add({input, value, is_masked_}); }
+  /// For a value that is zero where the input had no effect.
+  void pass_masked(std::size_t input, const Expr& value) { add({input, value, true}); }
+  void pass_through(const View& view, const Expr& value) { add({0, value, is_masked_, view}); }
+
+  /// `product` is `factor` times a derivative, which may be NaN where a mask has made `factor` 0.
+  Expr guarded(const Expr& factor, const Expr& product) const;
+  /// The same for a product that mixes the cotangent along `axes`.
+  Expr guarded_rows(const Axes& axes, const Expr& product) const;
+
+  std::span<const Part> parts() const { return parts_; }
+
+  /// Of attention's logsumexp, which shares the step of its attention.
+  std::optional<Expr> lse_cotangent;
+
+ private:
+  void add(Part part) {
+    if (wants(part.input)) parts_.push_back(std::move(part));
+  }
+
+  Expr result_;
+  Expr cotangent_;
+  bool is_masked_;
+  std::vector<bool> is_wanted_;
+  std::vector<Part> parts_;
+};
+
+/// `product`, but 0 where `factor` is.
+Expr unless_zero(const Expr& factor, const Expr& product);
+
+/// Whether `x` is one of the elements that gave `extreme`, their maximum or minimum.
+Expr is_extreme(const Expr& x, const Expr& extreme);
+
+inline void has_no_gradient(Backward& /*step*/) {}
+
+/// The formula of a composite that only changes how gradients flow.
+inline Expr first_input(std::span<const Expr> inputs, const Node::Composite& /*composite*/) {
+  return inputs[0];
+}
+
+}  // namespace fusewise

@@ -36,6 +36,7 @@ void bind_fills(nb::module_& module);
 void bind_sorting(nb::module_& module);
 void bind_eval(nb::module_& module);
 void bind_prepare(nb::module_& module);
+void bind_program(nb::module_& module);
 void bind_fuse(nb::module_& module);
 void bind_scaled(nb::module_& module);
 void bind_files(nb::module_& module);

@@ -1,6 +1,8 @@
 #include "body.hpp"
 
-#include "casters.hpp"
+#include "bindings.hpp"
+#include "foreign.hpp"
+#include "torch.hpp"
 
 namespace fusewise::python {
 namespace {
@@ -9,8 +11,13 @@ thread_local Body* current = nullptr;
 
 }  // namespace
 
-Body::Body(std::span<const Argument> arguments, bool is_numpys)
-    : arguments_(arguments), is_numpys_(is_numpys), enclosing_(std::exchange(current, this)) {}
+Body::Body(std::span<const Argument> arguments, bool is_numpys, detail::Recording& recording,
+           Captures captures)
+    : arguments_(arguments),
+      is_numpys_(is_numpys),
+      recording_(&recording),
+      captures_(captures),
+      enclosing_(std::exchange(current, this)) {}
 
 Body::~Body() {
   current = enclosing_;
@@ -24,6 +31,39 @@ bool Body::gives_scalars(const ExprObject& object) {
            const auto* tensor = std::get_if<Tensor>(&argument);
            return tensor != nullptr && detail::have_one_storage(*tensor, *own);
          });
+}
+
+bool Body::captures(nb::handle object) noexcept try {
+  if (current == nullptr || current->recording_ == nullptr) return false;
+  const Library* library = Library::of(object);
+  return library && library->is_torch() && current->recording_->is_current() &&
+         (current->captures_ == Captures::all || torch::wants_gradient(object));
+} catch (const std::exception&) {
+  return false;  // Importing the object will raise it again.
+}
+
+nb::handle Body::stand_in(nb::handle object) {
+  if (!captures(object)) return object;
+  Body& body = *current;
+  for (const auto& [tensor, known] : body.captured_) {
+    if (tensor.is(object)) return known;
+  }
+  static constinit Imported placeholder_of("fusewise._torch_calls", "placeholder_of");
+  const bool has_values = body.captures_ == Captures::requiring_grad;
+  if (has_values) torch::check_values(object, /*is_complex=*/true);
+  const Expr parameter = body.recording_->add_parameter(load<Tensor>(
+      parking([&] { return has_values ? object.attr("detach")() : placeholder_of(object); })));
+  if (has_values) body.recording_->track_gradient(parameter);
+  return body.captured_
+      .emplace_back(nb::borrow(object), make_expr_object(detail::Variable::argument(parameter)))
+      .second;
+}
+
+nb::list Body::take_captured() {
+  recording_ = nullptr;
+  nb::list tensors;
+  for (const auto& [tensor, known] : std::exchange(captured_, {})) tensors.append(tensor);
+  return tensors;
 }
 
 void Body::evaluate_survivors() {

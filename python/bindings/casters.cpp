@@ -72,7 +72,9 @@ nb::object Converter<Scalar>::dump(const Scalar& value) {
   return std::visit([](auto number) { return nb::cast(number); }, value.value());
 }
 
-bool Converter<Tensor>::accepts(nb::handle object) noexcept { return is_array(object); }
+bool Converter<Tensor>::accepts(nb::handle object) noexcept {
+  return is_array(object) && !Body::captures(object);
+}
 
 Tensor Converter<Tensor>::load(nb::handle object) {
   if (const auto* own = instance<TensorObject>(object)) return own->tensor();
@@ -93,6 +95,7 @@ bool Converter<Expr>::accepts(nb::handle object) noexcept {
 Expr Converter<Expr>::load(nb::handle object) {
   if (const auto* own = instance<ExprObject>(object)) return own->expr();
   if (Converter<Scalar>::accepts(object)) return Converter<Scalar>::load(object);
+  if (Body::captures(object)) return load(Body::stand_in(object));
   if (is_array(object)) return Converter<Tensor>::load(object);
   refuse("an expression, an array or a number", object);
 }

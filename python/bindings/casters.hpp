@@ -18,8 +18,6 @@
 
 namespace fusewise::python {
 
-namespace nb = nanobind;
-
 // What the instances of the Python classes hold. In Python a tensor is an expression too.
 struct ExprObject {
   Expr expr() const {

@@ -86,6 +86,11 @@ nb::object request_capsule(nb::handle array, nb::handle stream_code, bool may_co
   }
 }
 
+void refuse_fake(nb::handle array) {
+  static constinit Imported refuse("fusewise._torch", "refuse_type");
+  refuse(array.type());
+}
+
 nb::int_ stream_code(Stream stream) {
   const auto handle = reinterpret_cast<std::intptr_t>(stream.handle());
   return nb::int_(handle == 0 ? default_stream_code : handle);
@@ -142,7 +147,8 @@ Library::Library(nb::handle type, nb::object adapter)
       stream_getter_(adapter_.attr("current_stream")),
       is_immutable_(nb::cast<bool>(adapter_.attr("is_immutable"))),
       is_torch_(adapter_.attr("name").equal(nb::str("torch"))),
-      is_numpy_(adapter_.attr("name").equal(nb::str("numpy"))) {
+      is_numpy_(adapter_.attr("name").equal(nb::str("numpy"))),
+      is_fake_(nb::cast<bool>(adapter_.attr("is_fake"))) {
   const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
   if (!PyCapsule_IsValid(capsule.ptr(), exchange_capsule_name)) return;
   const auto* table = static_cast<const DLPackExchangeAPI*>(
@@ -167,8 +173,14 @@ Import Library::import(nb::handle array, bool may_copy) const {
   // torch can give the tensor other memory, as `Module.half` does. A detached one keeps this.
   nb::object source = nb::borrow(array);
   if (is_torch_) {
-    check_modes();
-    torch::check_plain(array, /*is_complex=*/true);
+    if (is_fake_) refuse_fake(array);
+    torch::check_modes();
+    if (torch::wants_gradient(array)) {
+      throw ValueError(
+          "asarray: the tensor requires grad, and autograd records only functions under fuse. Put "
+          "the formula in one, or pass tensor.detach().");
+    }
+    torch::check_values(array, /*is_complex=*/true);
     source = parking([&] { return array.attr("detach")(); });
   }
   Import imported =
@@ -231,22 +243,20 @@ Import Library::import_through_capsule(nb::handle array, bool may_copy) const {
 std::optional<Tensor> Library::borrow(nb::handle array) const {
   if (!table_ || !table_->dltensor_from_py_object_no_sync) return std::nullopt;
   Tensor tensor = describe(array);
-  if (is_torch_) torch::check_plain(array, kind_of(tensor.dtype()) == Kind::complex);
+  if (is_torch_) torch::check_values(array, kind_of(tensor.dtype()) == Kind::complex);
   return tensor;
 }
 
 Tensor Library::borrow_new(nb::handle array) const {
-  return table_ && table_->dltensor_from_py_object_no_sync ? describe(array) : share(array);
+  if (is_fake_) refuse_fake(array);
+  if (table_ && table_->dltensor_from_py_object_no_sync) return describe(array);
+  return share(is_torch_ ? array.attr("detach")() : nb::borrow(array));
 }
 
 Tensor Library::describe(nb::handle array) const {
   DLTensor described{};
   check(table_->dltensor_from_py_object_no_sync(array.ptr(), &described));
   return wrap_dlpack(described, {.read_only = is_immutable_});
-}
-
-void Library::check_modes() const {
-  if (is_torch_) torch::check_modes();
 }
 
 void Library::note_writes(const nb::list& arrays) const {

@@ -36,18 +36,19 @@ class Library {
 
   /// A cheaper tensor, for use only while `array` lives and only on the library's current stream.
   /// As with the library's own kernels, that stream's order protects the memory. The caller must
-  /// call `check_modes`, and `note_writes` if it writes.
+  /// ask torch whether it is tracing or wants a gradient, and call `note_writes` if it writes.
   std::optional<Tensor> borrow(nb::handle array) const;
-  /// The same for an array that the library has just allocated, which needs no checks.
+  /// The same for an array that needs no checks, as when the library has just allocated it.
   Tensor borrow_new(nb::handle array) const;
-  /// Throws if the library is recording its operations, since it would miss ours.
-  void check_modes() const;
   void note_writes(const nb::list& arrays) const;
 
   /// Absent if the library has no such notion.
   std::optional<Stream> current_stream(Device device) const;
 
   bool is_numpy() const { return is_numpy_; }
+  bool is_torch() const { return is_torch_; }
+  /// Whether its arrays only stand for others while torch traces, and so have no memory.
+  bool is_fake() const { return is_fake_; }
   bool is_immutable() const { return is_immutable_; }
   /// The `Adapter` of _libraries.py.
   nb::handle adapter() const { return adapter_; }
@@ -67,6 +68,7 @@ class Library {
   bool is_immutable_;
   bool is_torch_;
   bool is_numpy_;
+  bool is_fake_;
 };
 
 /// Takes over the tensor in a capsule that `__dlpack__` returned.

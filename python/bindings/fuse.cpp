@@ -5,11 +5,13 @@
 #include "execute.hpp"
 #include "guards.hpp"
 #include "prepare.hpp"
+#include "program.hpp"
 #include "signature.hpp"
 
 namespace fusewise::python {
 namespace {
 
+/// A trace that runs as a plan. One that autograd records is a `Function` of _autograd.py instead.
 struct CachedTrace {
   Traced traced;
   /// If not, it has captured the arguments of the one call that it serves.
@@ -18,6 +20,13 @@ struct CachedTrace {
   /// we allocate the results.
   std::vector<nb::object> allocators = {};
   std::vector<std::size_t> updated = detail::updated_arguments(traced.plan);
+};
+
+struct FoundTrace {
+  nb::object trace;
+  bool is_repeatable = true;
+  /// The tensors that autograd tracks, if the trace serves one call and takes those alone.
+  nb::object captured = {};
 };
 
 struct Fused {
@@ -43,48 +52,84 @@ nb::object real_object(const Argument& argument, nb::handle given) {
                                             : nb::cast(*tensor);
 }
 
-CachedTrace trace_call(const Fused& fused, nb::handle function, const Call& call,
-                       Signature& signature, const OneOrMore<Tensor>& out, bool is_reusable) {
+/// Calls the function on the parameters of `recording`, if that has any.
+Results call_body(nb::handle function, const Call& call, const Signature& signature,
+                  detail::Recording& recording) {
+  const std::vector<Argument>& arguments = signature.arguments();
+  const bool has_parameters = !recording.parameters().empty();
+  std::vector<nb::object> objects;
+  Substitution substitution(arguments.size(), [&](std::size_t i, nb::handle given) {
+    const std::optional<std::size_t> tracked = signature.tracked_position(i);
+    if (!has_parameters)
+      return tracked ? nb::borrow(Body::stand_in(given)) : real_object(arguments[i], given);
+    const Expr& parameter = recording.parameters()[i];
+    if (tracked == i) recording.track_gradient(parameter);
+    // A tensor that is passed twice has one gradient, which is rounded once.
+    objects.push_back(tracked && tracked != i ? objects[*tracked]
+                                              : parameter_object(parameter, given));
+    return objects.back();
+  });
+  const nb::object positional = substitution.of(call.positional);
+  const nb::object named = substitution.of(call.named);
+  const nb::object results = parking([&] { return function(*positional, **named); });
+  substitution.check_unchanged();
+  return read_results(results, call.out);
+}
+
+std::vector<nb::object> allocators_for(const Library& library, const Plan& plan) {
+  std::vector<nb::object> allocators;
+  const nb::object allocator = library.adapter().attr("allocator");
+  if (allocator.is_none()) return allocators;
+  for (const TensorSpec& result : plan.results())
+    allocators.push_back(allocator(nb::cast(result, nb::rv_policy::copy)));
+  return allocators;
+}
+
+FoundTrace trace_call(const Fused& fused, nb::handle function, const Call& call,
+                      Signature& signature, const OneOrMore<Tensor>& out, bool is_reusable) {
   if (!is_reusable) signature.import_arguments();
   const std::vector<Argument>& arguments = signature.arguments();
-  const auto with_parameters = [&](std::span<const Expr> parameters) {
-    detail::allow_side_effects();
-    Substitution substitution(arguments.size(), [&](std::size_t i, nb::handle given) {
-      return is_reusable ? parameter_object(parameters[i], given)
-                         : real_object(arguments[i], given);
-    });
-    const nb::object positional = substitution.of(call.positional);
-    const nb::object named = substitution.of(call.named);
-    nb::object results = parking([&] { return function(*positional, **named); });
-    substitution.check_unchanged();
-    return results;
-  };
   const PrepareOptions options{
       .out = out, .order = fused.order, .precision = fused.precision, .adaptive = true};
   const Library* library = signature.library();
-  const std::optional<Stream> stream =
-      library && !call.stream ? library->current_stream(device_of(arguments)) : call.stream;
-  Body body(arguments, library && library->is_numpy());
-  CachedTrace cached{trace(with_parameters, is_reusable ? arguments : std::vector<Argument>(),
-                           options, call.out, device_of(arguments), stream),
-                     is_reusable};
-  if (!is_reusable) {
-    const OnStream on_stream(device_of(arguments), stream);
-    body.evaluate_survivors();
+  const Device device = device_of(arguments);
+  const OnStream on_stream(device,
+                           library && !call.stream ? library->current_stream(device) : call.stream);
+
+  std::optional<detail::Recording> recording;
+  recording.emplace(is_reusable ? arguments : std::vector<Argument>());
+  detail::allow_side_effects();
+  Body body(arguments, library && library->is_numpy(), *recording, Body::Captures::requiring_grad);
+  Results results = call_body(function, call, signature, *recording);
+  const nb::list captured = body.take_captured();
+
+  if (signature.has_gradients() || !captured.empty()) {
+    static constinit Imported make_function("fusewise._autograd", "Function");
+    const detail::Closure closure = recording->close(std::move(results.exprs), options);
+    FoundTrace found{make_function(ClosureObject{closure, std::move(results.structure)}),
+                     closure.is_repeatable()};
+    if (!is_reusable) body.evaluate_survivors();
+    if (is_reusable && captured.empty()) return found;
+    found.is_repeatable = false;
+    found.captured = is_reusable ? signature.objects() + captured : nb::object(captured);
+    return found;
   }
 
-  if (!library || !out.empty()) return cached;
-  const nb::object allocator = library->adapter().attr("allocator");
-  if (allocator.is_none()) return cached;
-  for (const TensorSpec& result : cached.traced.plan.results()) {
-    cached.allocators.push_back(allocator(nb::cast(result, nb::rv_policy::copy)));
-  }
-  return cached;
+  const auto compile = [&] {
+    const WithoutGil unlocked;
+    return recording->plan(std::move(results.exprs), options);
+  };
+  CachedTrace cached{{compile(), std::move(results.structure)}, is_reusable};
+  recording.reset();
+  if (!is_reusable) body.evaluate_survivors();
+  if (library && out.empty()) cached.allocators = allocators_for(*library, cached.traced.plan);
+  const bool is_repeatable = detail::is_repeatable(cached.traced.plan);
+  return {nb::cast(std::move(cached)), is_repeatable};
 }
 
 /// The cache is a dict on the instance, so that the collector sees what its keys and guards hold.
 /// An entry is a trace and its guards, or None if the function reads what no guard can watch.
-nb::object find_trace(nb::pointer_and_handle<Fused> self, const Call& call, Signature& signature,
+FoundTrace find_trace(nb::pointer_and_handle<Fused> self, const Call& call, Signature& signature,
                       const OneOrMore<Tensor>& outputs) {
   const auto cache = nb::cast<nb::dict>(self.h.attr("_traces"));
   const nb::object key = signature.key();
@@ -93,7 +138,7 @@ nb::object find_trace(nb::pointer_and_handle<Fused> self, const Call& call, Sign
   if (!found && PyErr_Occurred()) throw nb::python_error();
   const nb::object entry = nb::borrow(found);
   if (found && !entry.is_none() && guards_hold(PyTuple_GET_ITEM(found, 1))) {
-    return nb::borrow(PyTuple_GET_ITEM(found, 0));
+    return {nb::borrow(PyTuple_GET_ITEM(found, 0))};
   }
 
   // The guards come first, so that a function that changes what it reads fails them.
@@ -102,21 +147,19 @@ nb::object find_trace(nb::pointer_and_handle<Fused> self, const Call& call, Sign
   const nb::object guards = entry.is_none() ? entry : parking([&] {
     return find_guards(function, signature.compound_constants(), signature.has_floats());
   });
-  nb::object cached =
-      nb::cast(trace_call(*self.p, function, call, signature, outputs, !guards.is_none()));
+  FoundTrace cached = trace_call(*self.p, function, call, signature, outputs, !guards.is_none());
   if (entry.is_none()) return cached;
 
   cache.attr("pop")(key, nb::none());
   // An entry without a trace is not worth keeping the objects in its key alive.
-  const bool is_kept = guards.is_none()
-                           ? signature.compound_constants().empty()
-                           : detail::is_repeatable(nb::inst_ptr<CachedTrace>(cached)->traced.plan);
+  const bool is_kept =
+      guards.is_none() ? signature.compound_constants().empty() : cached.is_repeatable;
   if (!is_kept) return cached;
   while (cache.size() >= self.p->capacity) {
     const nb::object oldest = nb::borrow((*cache.begin()).first);
     cache.attr("pop")(oldest, nb::none());
   }
-  cache[key] = guards.is_none() ? guards : nb::object(nb::make_tuple(cached, guards));
+  cache[key] = guards.is_none() ? guards : nb::object(nb::make_tuple(cached.trace, guards));
   return cached;
 }
 
@@ -140,10 +183,19 @@ nb::object call_fused(nb::pointer_and_handle<Fused> self, const nb::args& positi
   if (signature.is_lazy()) return call_lazily(self.h, positional, named, out, stream);
   RunOptions options{.out = signature.add_outputs(out)};
   const bool has_out = !options.out.empty();
+  if (signature.is_traced_by_torch()) {
+    static constinit Imported call_traced("fusewise._torch_tracing", "call");
+    return parking([&] { return call_traced(self.h, positional, named, out, stream); });
+  }
 
-  const nb::object holder =
+  const FoundTrace found =
       find_trace(self, {positional, named, out, stream}, signature, options.out);
-  const auto& [traced, takes_arguments, allocators, updated] = *nb::inst_ptr<CachedTrace>(holder);
+  if (!instance<CachedTrace>(found.trace)) {
+    const nb::object objects = found.captured.is_valid() ? found.captured : signature.objects();
+    return parking([&] { return found.trace(objects, out, stream); });
+  }
+  const auto& [traced, takes_arguments, allocators, updated] =
+      *nb::inst_ptr<CachedTrace>(found.trace);
   traced.results.check("fuse", out);
   const Library* library = signature.library();
   if (library && !stream) stream = library->current_stream(traced.device);
@@ -169,11 +221,24 @@ nb::object call_fused(nb::pointer_and_handle<Fused> self, const nb::args& positi
   return traced.results.fill(arrays);
 }
 
+/// Calls of an instance go straight to `_Fused.__call__`, past any `__call__` of the subclass.
+void bypass_call(const nb::type_object& subclass) {
+  static const nb::handle call = nb::object(python_type<Fused>().attr("__call__")).release();
+  reinterpret_cast<PyTypeObject*>(subclass.ptr())->tp_call =
+      [](PyObject* self, PyObject* positional, PyObject* named) {
+        const nb::object method = nb::steal(PyMethod_New(call.ptr(), self));
+        return method.is_valid() ? PyObject_Call(method.ptr(), positional, named) : nullptr;
+      };
+}
+
 }  // namespace
 
 void bind_fuse(nb::module_& module) {
   nb::class_<CachedTrace>(module, "_CachedTrace");  // NOLINT(bugprone-unused-raii)
   module.def("_contents_of", &contents_of, "container"_a);
+  module.def(
+      "_guards_hold", [](const nb::tuple& guards) { return guards_hold(guards); }, "guards"_a);
+  module.def("_bypass_call", &bypass_call, "subclass"_a);
   nb::class_<Fused>(module, "_Fused")
       .def(nb::init<Order, Precision, std::size_t>(), "order"_a, "precision"_a, "capacity"_a)
       .def("__call__", &call_fused, "args"_a, "out"_a = nb::none(), "stream"_a = nb::none(),

@@ -38,6 +38,7 @@ Item classify(nb::handle given) {
   if (given.is_none()) return {Role::new_axis, {}, 0};
   if (given.is(Py_Ellipsis)) return {Role::ellipsis, {}, 0};
   if (instance<ExprObject>(given)) return array_item(std::move(object), false);
+  if (Body::captures(given)) return classify(Body::stand_in(given));
   const Library* library = Library::of(given);
   if (library && !library->is_numpy()) return array_item(nb::cast(load<Tensor>(given)), false);
   if (!library && !PyBool_Check(raw) && PyIndex_Check(raw))

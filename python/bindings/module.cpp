@@ -61,6 +61,7 @@ void bind(nb::module_& module) {
   bind_sorting(module);
   bind_eval(module);
   bind_prepare(module);
+  bind_program(module);
   bind_fuse(module);
   bind_scaled(module);
   bind_files(module);

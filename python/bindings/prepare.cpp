@@ -11,31 +11,25 @@ struct PlanObject {
   Traced traced;
 };
 
-std::vector<Argument> load_arguments(const nb::args& objects) {
-  std::vector<Argument> arguments;
-  arguments.reserve(objects.size());
-  for (const nb::handle object : objects) {
-    if (Converter<Scalar>::accepts(object)) {
-      arguments.emplace_back(load<Scalar>(object));
-    } else {
-      arguments.emplace_back(load<Tensor>(object));
-    }
-  }
-  return arguments;
-}
-
 PlanObject prepare_function(const nb::callable& function, const nb::args& examples, const Out& out,
                             Order order, Precision precision, bool own_scratch, bool adaptive) {
-  const auto call = [&](std::span<const Expr> parameters) {
-    nb::list objects;
-    for (const Expr& parameter : parameters)
-      objects.append(parameter_object(parameter, examples[objects.size()]));
-    return function(*objects);
-  };
   const std::vector<Argument> arguments = load_arguments(examples);
-  return {trace(call, arguments,
-                {load_leaves<Tensor>(out), order, precision, own_scratch, adaptive}, out,
-                device_of(arguments))};
+  const PrepareOptions options{load_leaves<Tensor>(out), order, precision, own_scratch, adaptive};
+  const OnStream on_stream(device_of(arguments), {});
+  detail::Recording recording(arguments);
+  Results results =
+      read_results(parking([&] {
+                     nb::list objects;
+                     for (const Expr& parameter : recording.parameters())
+                       objects.append(parameter_object(parameter, examples[objects.size()]));
+                     return function(*objects);
+                   }),
+                   out);
+  const auto compile = [&] {
+    const WithoutGil unlocked;
+    return recording.plan(std::move(results.exprs), options);
+  };
+  return {{compile(), std::move(results.structure)}};
 }
 
 nb::any run_plan(const PlanObject& self, const nb::args& objects, const Out& out,
@@ -68,29 +62,31 @@ Device device_of(std::span<const Argument> arguments) {
   return cpu();
 }
 
-Traced trace(const std::function<nb::object(std::span<const Expr>)>& function,
-             const std::vector<Argument>& examples, const PrepareOptions& options, nb::handle out,
-             Device device, std::optional<Stream> stream) {
-  Structure structure;
-  const auto traced = [&](std::span<const Expr> parameters) {
-    const WithGil gil;
-    if (!gil) throw Error("the interpreter is exiting.");
-    const nb::object results = parking([&] { return function(parameters); });
-    if (!Converter<OneOrMore<Expr>>::accepts(results)) {
-      throw TypeError(std::string("trace: the function returned a ") +
-                      nb::inst_name(results).c_str() +
-                      ". It must return an expression, None, or lists and tuples of those.");
+std::vector<Argument> load_arguments(const nb::args& objects) {
+  std::vector<Argument> arguments;
+  arguments.reserve(objects.size());
+  for (const nb::handle object : objects) {
+    if (Converter<Scalar>::accepts(object)) {
+      arguments.emplace_back(load<Scalar>(object));
+    } else {
+      arguments.emplace_back(load<Tensor>(object));
     }
-    structure = Structure(results);
-    structure.check("trace", out);
-    OneOrMore<Expr> exprs;
-    for_each_leaf(results, [&](nb::handle leaf) {
-      if (!leaf.is_none()) exprs.push_back(load<Expr>(leaf));
-    });
-    return exprs;
-  };
-  Plan plan = execute(device, stream, [&] { return prepare(traced, examples, options); });
-  return {std::move(plan), std::move(structure)};
+  }
+  return arguments;
+}
+
+Results read_results(nb::handle results, nb::handle out) {
+  if (!Converter<OneOrMore<Expr>>::accepts(results)) {
+    throw TypeError(std::string("trace: the function returned a ") +
+                    nb::inst_name(results).c_str() +
+                    ". It must return an expression, None, or lists and tuples of those.");
+  }
+  Results read{{}, Structure(results)};
+  read.structure.check("trace", out);
+  for_each_leaf(results, [&](nb::handle leaf) {
+    if (!leaf.is_none()) read.exprs.push_back(load<Expr>(leaf));
+  });
+  return read;
 }
 
 void bind_prepare(nb::module_& module) {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-
 #include "structure.hpp"
 
 namespace fusewise::python {
@@ -16,11 +14,14 @@ struct Traced {
 /// What the function is given in place of `example`, which is an array or a number.
 nb::object parameter_object(const Expr& parameter, nb::handle example);
 
-/// `prepare`, with the GIL held only while `function` runs. `options.out` holds the leaves of
-/// `out`.
-Traced trace(const std::function<nb::object(std::span<const Expr>)>& function,
-             const std::vector<Argument>& examples, const PrepareOptions& options, nb::handle out,
-             Device device, std::optional<Stream> stream = {});
+std::vector<Argument> load_arguments(const nb::args& objects);
+
+struct Results {
+  std::vector<Expr> exprs;
+  Structure structure;
+};
+/// What a traced function has returned, which must be nested as `out` is.
+Results read_results(nb::handle results, nb::handle out);
 
 /// That of the first tensor that is on a GPU, or else the CPU.
 Device device_of(std::span<const Argument> arguments);

@@ -3,6 +3,7 @@
 #include "bindings.hpp"
 #include "guards.hpp"
 #include "structure.hpp"
+#include "torch.hpp"
 
 namespace fusewise::python {
 namespace {
@@ -10,7 +11,7 @@ namespace {
 enum class Role : std::uint8_t { array, real, complex, expression, sequence, mapping, constant };
 
 /// In a key, the first comes before a library's address. No dtype has these values.
-constexpr std::uint8_t library_mark = 0xff, immutable_mark = 0xfe;
+constexpr std::uint8_t library_mark = 0xff, immutable_mark = 0xfe, tracked_mark = 0xfd;
 
 Role role_of(nb::handle value) {
   PyObject* const object = value.ptr();
@@ -28,7 +29,10 @@ Role role_of(nb::handle value) {
 
 }  // namespace
 
-Signature::Signature(bool may_borrow) : may_borrow_(may_borrow) { arguments_.reserve(8); }
+Signature::Signature(bool may_borrow) : may_borrow_(may_borrow) {
+  arguments_.reserve(8);
+  objects_.reserve(8);
+}
 
 void Signature::grow(std::size_t count) {
   std::vector<char> larger(2 * (size_ + count));
@@ -41,10 +45,13 @@ void Signature::add_arguments(nb::handle value) {
   append(role);
   switch (role) {
     case Role::array:
-      arguments_.emplace_back(add_array(value, arguments_.size()));
+      objects_.push_back(nb::borrow(value));
+      if (auto tensor = add_array(value, arguments_.size()))
+        arguments_.emplace_back(std::move(*tensor));
       break;
     case Role::real:
     case Role::complex:
+      objects_.push_back(nb::borrow(value));
       arguments_.emplace_back(load<Scalar>(value));
       break;
     case Role::expression:
@@ -75,26 +82,42 @@ void Signature::add_arguments(nb::handle value) {
 OneOrMore<Tensor> Signature::add_outputs(nb::handle out) {
   OneOrMore<Tensor> tensors;
   if (out.is_none()) return tensors;
-  for_each_leaf(out, [&](nb::handle array) { tensors.push_back(add_array(array, output)); });
+  for_each_leaf(out, [&](nb::handle array) {
+    if (auto tensor = add_array(array, output)) tensors.push_back(std::move(*tensor));
+  });
   return tensors;
 }
 
-Tensor Signature::add_array(nb::handle array, std::size_t position) {
+std::optional<Tensor> Signature::add_array(nb::handle array, std::size_t position) {
   const bool is_ours = array.type().is(python_type<TensorObject>());
   const Library* library = is_ours ? nullptr : Library::of(array);
   if (library && !library_) {
     library_ = library;
-    library->check_modes();
     append(library_mark);  // A trace knows how to allocate this library's results.
     append(library);
   }
+  const bool is_torchs = library && library->is_torch();
+  if (is_torchs) {
+    const bool is_first = !std::exchange(has_met_torch_, true);
+    is_traced_by_torch_ =
+        is_traced_by_torch_ || library->is_fake() || (is_first && torch::is_tracing());
+    if (is_traced_by_torch_) return std::nullopt;
+  }
+  const bool is_tracked = is_torchs && torch::wants_gradient(array);
+  if (is_tracked) {
+    const auto first = std::ranges::find(objects_, array.ptr(), &nb::object::ptr);
+    append(tracked_mark);
+    append(tracked_[position] = static_cast<std::size_t>(first - objects_.begin()));
+  }
   const bool borrows = may_borrow_ && library && library->adapter().is(library_->adapter());
   std::optional<Tensor> borrowed = borrows ? library->borrow(array) : std::nullopt;
-  if (borrowed) {
+  if (borrowed && !is_tracked) {
     borrowed_.reserve(8);
     borrowed_.emplace_back(nb::borrow(array), position);
   }
-  Tensor tensor = borrowed ? std::move(*borrowed) : load<Tensor>(array);
+  Tensor tensor = borrowed     ? std::move(*borrowed)
+                  : is_tracked ? load<Tensor>(parking([&] { return array.attr("detach")(); }))
+                               : load<Tensor>(array);
   // Such an argument is not assigned to.
   if (library && library->is_immutable()) append(immutable_mark);
 
@@ -128,6 +151,17 @@ void Signature::note_writes(std::span<const std::size_t> updated) const {
     if (position == output || std::ranges::binary_search(updated, position)) written.append(array);
   }
   library_->note_writes(written);
+}
+
+std::optional<std::size_t> Signature::tracked_position(std::size_t position) const {
+  const auto found = tracked_.find(position);
+  return found == tracked_.end() ? std::nullopt : std::optional(found->second);
+}
+
+nb::list Signature::objects() const {
+  nb::list list;
+  for (const nb::object& object : objects_) list.append(object);
+  return list;
 }
 
 bool Signature::has_floats() const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstring>
+#include <map>
 #include <string>
 
 #include "foreign.hpp"
@@ -36,9 +37,18 @@ class Signature {
   const Library* library() const { return library_; }
   /// Whether an argument is an expression that has yet to be evaluated.
   bool is_lazy() const { return is_lazy_; }
+  /// Whether torch is tracing the call. If so, its tensors are missing from the arguments.
+  bool is_traced_by_torch() const { return is_traced_by_torch_; }
+
+  /// Whether autograd needs to see an argument or an output used.
+  bool has_gradients() const { return !tracked_.empty(); }
+  /// If it needs to see this argument, the first position that has the same tensor.
+  std::optional<std::size_t> tracked_position(std::size_t position) const;
+  /// The arguments as they were given.
+  nb::list objects() const;
 
  private:
-  Tensor add_array(nb::handle array, std::size_t position);
+  std::optional<Tensor> add_array(nb::handle array, std::size_t position);
   void add_constant(nb::handle value);
   // NOLINTNEXTLINE(bugprone-sizeof-expression): a pointer adds its own bytes.
   void append(auto word) { append(static_cast<const void*>(&word), sizeof word); }
@@ -57,12 +67,17 @@ class Signature {
   std::vector<nb::object> constants_;
   std::vector<nb::object> compounds_;
   std::vector<Argument> arguments_;
+  std::vector<nb::object> objects_;
+  /// The positions, or `output`, that autograd tracks. Each has the first with the same tensor.
+  std::map<std::size_t, std::size_t> tracked_;
   /// Each with its position among the arguments, or `output`.
   std::vector<std::pair<nb::object, std::size_t>> borrowed_;
   static constexpr std::size_t output = SIZE_MAX;
   const Library* library_ = nullptr;
   bool may_borrow_;
   bool is_lazy_ = false;
+  bool has_met_torch_ = false;
+  bool is_traced_by_torch_ = false;
   bool has_key_ = true;
 };
 

@@ -11,11 +11,14 @@ namespace {
 
 constexpr const char* helpers = "fusewise._torch";
 
-/// As `check_modes` last found it. torch has one such mode for all threads.
+/// As `is_tracing` last found it. torch has one such mode for all threads.
 bool is_forward_mode_on = false;
 
 /// For each storage that is imported, how often we have raised its version. The GIL guards it.
 auto& own_writes = *new std::unordered_map<PyObject*, std::weak_ptr<std::int64_t>>;
+
+/// A name that is quick to look up, and is never released.
+nb::handle interned(const char* name) { return PyUnicode_InternFromString(name); }
 
 /// Watches an imported tensor. `resize_` and `share_memory_` move its memory.
 class Lender final : public detail::Lender {
@@ -69,13 +72,25 @@ class Lender final : public detail::Lender {
 
 }  // namespace
 
-void check_plain(nb::handle tensor, bool is_complex) {
+bool wants_gradient(nb::handle tensor) {
   static constinit Imported is_grad_enabled("torch", "is_grad_enabled");
-  if (tensor.attr("requires_grad").is(Py_True) && is_grad_enabled().is(Py_True)) {
-    throw ValueError(
-        "asarray: the tensor requires grad, and fusewise records no gradients. Pass "
-        "tensor.detach(), or call fusewise under torch.no_grad() or in a torch.autograd.Function.");
-  }
+  static const nb::handle requires_grad = interned("requires_grad");
+  return tensor.attr(requires_grad).is(Py_True) && is_grad_enabled().is(Py_True);
+}
+
+nb::object resolved(nb::handle tensor) {
+  static const nb::handle is_sparse = interned("is_sparse");
+  static const std::array tests{interned("is_neg"), interned("is_conj"),
+                                interned("_is_zerotensor")};
+  static constinit Imported resolve(helpers, "resolve");
+  return parking([&] {
+    const auto holds = [&](nb::handle test) { return tensor.attr(test)().is(Py_True); };
+    const bool is_plain = !tensor.attr(is_sparse).is(Py_True) && std::ranges::none_of(tests, holds);
+    return is_plain ? nb::borrow(tensor) : resolve(tensor);
+  });
+}
+
+void check_values(nb::handle tensor, bool is_complex) {
   static constinit Imported refuse_tangent(helpers, "refuse_tangent");
   if (is_forward_mode_on) refuse_tangent(tensor);
   if (parking([&] {
@@ -88,17 +103,23 @@ void check_plain(nb::handle tensor, bool is_complex) {
   }
 }
 
-void check_modes() {
+bool is_tracing() {
   static constinit Imported forward_mode(helpers, "FORWARD_MODE");
   static const nb::handle level = nb::str("_current_level").release();
   is_forward_mode_on = nb::cast<int>(forward_mode.get()[level]) >= 0;
 
-  static constinit Imported signs(helpers, "SIGNS_OF_TRACING"), refuse(helpers, "refuse_tracers");
+  static constinit Imported signs(helpers, "SIGNS_OF_TRACING"), has_tracer(helpers, "has_tracer");
   for (const nb::handle sign : nb::borrow<nb::tuple>(signs.get())) {
-    if (!nb::bool_(sign())) continue;
-    refuse();
-    return;
+    if (nb::bool_(sign())) return has_tracer().is(Py_True);
   }
+  return false;
+}
+
+void check_modes() {
+  if (!is_tracing()) return;
+  throw Error(
+      "torch is tracing (make_fx, export, compile or a FakeTensorMode), and would not record "
+      "fusewise's kernels. Put the formula in a function under fuse.");
 }
 
 void note_writes(nb::handle tensors) {

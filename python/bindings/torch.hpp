@@ -7,10 +7,16 @@
 
 namespace fusewise::python::torch {
 
-/// Throws if torch is tracing. It comes first in each call that takes torch's tensors.
+/// Whether torch is recording its operations. It comes first in each call that takes its tensors.
+bool is_tracing();
+/// The same, but it throws if so.
 void check_modes();
-/// Throws unless the tensor's memory holds its values, and autograd does not need to see it used.
-void check_plain(nb::handle tensor, bool is_complex);
+/// Whether autograd needs to see the tensor used.
+bool wants_gradient(nb::handle tensor);
+/// Throws unless the tensor's memory holds its values.
+void check_values(nb::handle tensor, bool is_complex);
+/// A tensor whose memory does. Autograd's cotangents are often not such.
+nb::object resolved(nb::handle tensor);
 /// Tells autograd about a list or a tuple of tensors.
 void note_writes(nb::handle tensors);
 /// For a detached tensor.

@@ -11,7 +11,7 @@ Tensor view(const Tensor& x, const auto& make_view) { return make_view(x); }
 
 /// A view of an expression object shares its elements, so that assignments reach both.
 Typed<Expr> view(Operand x, const auto& make_view) {
-  auto* const own = instance<ExprObject>(x.object);
+  auto* const own = instance<ExprObject>(Body::stand_in(x.object));
   if (!own) return nb::cast(make_view(load<Expr>(x.object)));
   own->review();
   return make_expr_object(own->variable.view(make_view));

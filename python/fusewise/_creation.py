@@ -29,6 +29,7 @@ def asarray(
     `ValueError` where it cannot. Python values get NumPy's dtypes unless `dtype` is given.
     """
     wanted_dtype = None if dtype is None else parse_dtype(dtype)
+    obj = _core._stand_in(obj)
     if type(obj) is Expr and obj._is_traced:  # It stands for a tensor.
         converted = obj.astype(wanted_dtype or obj.dtype, copy=bool(copy), device=device)
         return cast(Tensor, converted)

@@ -28,12 +28,28 @@ class Fused(_core._Fused):
         self._traces: dict[object, object] = {}
         self._options = order, precision, cache_size
 
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """What torch.compile reads. Python itself calls the base class, which is quicker."""
+        if not _is_dynamo_reading():
+            return super().__call__(*args, **kwargs)
+        from fusewise._torch_compile import call
+
+        return call(self, args, kwargs)
+
     def clear_cache(self) -> None:
         """Forgets the traces, and frees what they hold."""
         self._traces.clear()
 
     def __get__(self, instance: object, owner: type | None = None) -> Self | Callable[..., Any]:
-        return self if instance is None else types.MethodType(self, instance)
+        if instance is None:
+            return self
+        # torch.compile cannot make a method.
+        return (functools.partial if _is_dynamo_reading() else types.MethodType)(self, instance)
+
+    @property
+    def __code__(self) -> types.CodeType:
+        """torch.export reads this from a module's `forward`."""
+        return self.__wrapped__.__code__
 
     def __reduce__(self) -> tuple[Callable[..., "Fused"], tuple[object, ...]]:
         function = self.__wrapped__
@@ -54,6 +70,14 @@ class Fused(_core._Fused):
         del new.__dict__["__wrapped__"]
         new.__kwdefaults__, new.__qualname__ = old.__kwdefaults__, f"{old.__qualname__}._renamed"
         return new
+
+
+_core._bypass_call(Fused)
+
+
+def _is_dynamo_reading() -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and bool(torch.compiler.is_dynamo_compiling())
 
 
 def _find(function: Callable[..., Any]) -> object:
@@ -98,7 +122,8 @@ def fuse(
     """Turns a formula over expressions into a function over any library's arrays.
 
     It returns the type of its first array that is not a fusewise tensor, and runs on that library's
-    current stream. What the formula assigns to its arguments reaches the caller's arrays.
+    current stream. What the formula assigns to its arguments reaches the caller's arrays. On torch
+    tensors it takes part in autograd and in torch.compile.
 
     It is traced once for each signature: each array's dtype, device, shape and strides, and the
     values of the arguments that are not floats. Floats are traced, so branching on one raises. It

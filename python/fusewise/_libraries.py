@@ -24,6 +24,8 @@ class Adapter:
     # The handle of the library's current stream on the GPU of this index.
     current_stream: Callable[[int], int] | None = None
     is_immutable: bool = False
+    # Its arrays only stand for others while torch traces.
+    is_fake: bool = False
 
 
 def _require_whole_bytes(result: TensorSpec, library: str) -> None:
@@ -33,19 +35,22 @@ def _require_whole_bytes(result: TensorSpec, library: str) -> None:
         )
 
 
+def torch_allocator(result: TensorSpec) -> Callable[[], Any]:
+    import torch
+
+    _require_whole_bytes(result, "torch")
+    dtype, device = getattr(torch, result.dtype.name), torch.device(str(result.device))
+    shape, strides, empty = result.shape, result.strides, torch.empty_strided
+    return lambda: empty(shape, strides, dtype=dtype, device=device)
+
+
 @functools.cache
 def _torch() -> Adapter:
     import torch
 
-    def allocator(result: TensorSpec) -> Callable[[], Any]:
-        _require_whole_bytes(result, "torch")
-        dtype, device = getattr(torch, result.dtype.name), torch.device(str(result.device))
-        shape, strides, empty = result.shape, result.strides, torch.empty_strided
-        return lambda: empty(shape, strides, dtype=dtype, device=device)
-
     return Adapter(
         "torch",
-        allocator=allocator,
+        allocator=torch_allocator,
         current_stream=lambda index: torch.cuda.current_stream(index).cuda_stream,
     )
 
@@ -105,9 +110,10 @@ def adapter_of(array: Any) -> Adapter:
     """Called once for each type of array."""
     packages = [base.__module__.partition(".")[0] for base in type(array).__mro__]
     if "torch" in packages:
-        from fusewise._torch import check_type
+        from fusewise._torch import is_fake
 
-        check_type(type(array))
+        if is_fake(type(array)):
+            return Adapter("torch", is_fake=True)
     if "jax" in packages and isinstance(array, sys.modules["jax"].core.Tracer):
         raise TypeError(
             "asarray: JAX is tracing, so this array has no values. Use jax.pure_callback."

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -19,34 +19,50 @@ SIGNS_OF_TRACING = (
 )
 
 
-def refuse_tracers() -> None:
-    keys = torch._C._TorchDispatchModeKey
-    if (
-        torch._C._is_tracing()
-        or torch._C._get_dispatch_mode(keys.FAKE) is not None
-        or torch.fx.experimental.proxy_tensor.get_proxy_mode() is not None
-    ):
+def has_tracer() -> bool:
+    """Whether one of the modes that are on records operations, or has no real tensors."""
+    if torch._C._is_tracing():
         raise RuntimeError(
-            "torch is tracing (make_fx, export, jit.trace or a FakeTensorMode), and would not "
-            "record fusewise's kernels. Wrap the call in a torch.library.custom_op."
+            "torch.jit is tracing, and would not record fusewise's kernels. Use torch.compile."
         )
+    keys = torch._C._TorchDispatchModeKey
+    return (
+        torch._C._get_dispatch_mode(keys.FAKE) is not None
+        or torch._C._get_dispatch_mode(keys.FUNCTIONAL) is not None
+        or torch.fx.experimental.proxy_tensor.get_proxy_mode() is not None
+    )
 
 
 def refuse_tangent(tensor: Any) -> None:
     if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
         raise ValueError(
-            "asarray: the tensor has a forward-mode tangent, and fusewise records no gradients. "
+            "asarray: the tensor has a forward-mode tangent, and fusewise has only reverse mode. "
             "Pass tensor.detach(), or call fusewise in a torch.autograd.Function."
         )
 
 
-def check_type(kind: type[Any]) -> None:
-    if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-        raise TypeError(
-            f"asarray: {kind.__name__} is a tensor subclass with its own __torch_dispatch__, such "
-            "as a fake tensor or a wrapper, so its memory does not hold its values. Pass a plain "
-            "tensor."
-        )
+def refuse_type(kind: type[Any]) -> NoReturn:
+    raise TypeError(
+        f"asarray: {kind.__name__} is a tensor subclass with its own __torch_dispatch__, such "
+        "as a fake tensor or a wrapper, so its memory does not hold its values. Pass a plain "
+        "tensor."
+    )
+
+
+def is_fake(kind: type[Any]) -> bool:
+    """Whether it is a type of tensor that torch traces with. Raises for any other without memory."""
+    if kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__:
+        return False
+    if not kind.__module__.startswith("torch._subclasses."):
+        refuse_type(kind)
+    return True
+
+
+def resolve(tensor: Any) -> Any:
+    """A dense tensor whose memory holds the values."""
+    if tensor._is_zerotensor():
+        return torch.zeros((), dtype=tensor.dtype, device=tensor.device).expand(tensor.shape)
+    return tensor.to_dense().resolve_conj().resolve_neg()
 
 
 def _assign_whole(target: Any, value: Any) -> None:

@@ -98,7 +98,7 @@ def test_autograd_notices_our_writes(torch, device, write):
         loss.backward()
 
 
-def test_a_tensor_that_requires_grad_is_taken_only_while_grad_is_off(torch, device):
+def test_a_tensor_that_requires_grad_is_imported_only_while_grad_is_off(torch, device):
     double = fw.fuse(lambda x: x * 2)
 
     class Double(torch.autograd.Function):
@@ -115,9 +115,8 @@ def test_a_tensor_that_requires_grad_is_taken_only_while_grad_is_off(torch, devi
         assert double(w).tolist() == host(fw.asarray(w) * 2).tolist() == [2, 2]
     Double.apply(w).sum().backward()
     assert w.grad.tolist() == [2, 2]
-    for use in (double, fw.asarray):
-        with pytest.raises((ValueError, BufferError), match="grad"):
-            use(w)
+    with pytest.raises(ValueError, match="only functions under fuse"):
+        fw.asarray(w)
 
 
 def test_a_forward_mode_tangent_is_not_dropped(torch):
@@ -140,16 +139,6 @@ def test_inference_tensors_work(torch):
         assert fw.fuse(lambda x: x + 1)(t, out=t).tolist() == [4, 4]
 
 
-@pytest.mark.parametrize("mode", ["real", "fake", "symbolic"])
-def test_torchs_tracers_are_refused(torch, mode):
-    from torch.fx.experimental.proxy_tensor import make_fx
-
-    double = fw.fuse(lambda x: x * 2)
-    double(torch.ones(2))
-    with pytest.raises((RuntimeError, TypeError), match=r"tracing|fake tensor"):
-        make_fx(lambda x: double(x), tracing_mode=mode)(torch.ones(2))
-
-
 def test_tensors_whose_memory_is_not_their_values_are_refused(torch):
     from torch._subclasses import FakeTensorMode
 
@@ -159,10 +148,11 @@ def test_tensors_whose_memory_is_not_their_values_are_refused(torch):
             raise NotImplementedError
 
     fake = FakeTensorMode().from_tensor(torch.ones(2))
-    for tensor in (fake, torch.Tensor._make_wrapper_subclass(Wrapper, (2,))):
-        for use in (fw.asarray, fw.from_dlpack, fw.fuse(lambda x: x * 2)):
-            with pytest.raises(TypeError, match="fake tensor or a wrapper"):
-                use(tensor)
+    wrapper = torch.Tensor._make_wrapper_subclass(Wrapper, (2,))
+    uses = [(use, x) for use in (fw.asarray, fw.from_dlpack) for x in (fake, wrapper)]
+    for use, tensor in (*uses, (fw.fuse(lambda x: x * 2), wrapper)):
+        with pytest.raises(TypeError, match="fake tensor or a wrapper"):
+            use(tensor)
 
 
 def test_torchs_lazy_negation_and_conjugation_are_not_dropped(torch):

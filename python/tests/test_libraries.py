@@ -52,7 +52,8 @@ def test_torch_state_that_memory_does_not_hold_is_refused(torch):
         (z.conj().imag, "resolve_neg"),
     ]
     for tensor, advice in cases:
-        for call in (fw.asarray, fw.negative, fw.fuse(fw.negative)):
+        fused = [] if tensor.requires_grad else [fw.fuse(fw.negative)]
+        for call in (fw.asarray, fw.negative, *fused):
             with pytest.raises(ValueError, match=advice):
                 call(tensor)
 

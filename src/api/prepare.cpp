@@ -3,6 +3,7 @@
 
 #include "api/eval.hpp"
 #include "api/origins.hpp"
+#include "api/recording.hpp"
 #include "api/traced_checks.hpp"
 #include "api/updates.hpp"
 #include "core/fail.hpp"
@@ -34,13 +35,6 @@ std::string describe(const Signature& signature) {
   if (!signature.device) return fmt::format("a scalar ({})", to_string(signature.dtype));
   return fmt::format("a {} tensor of shape {} on {}", to_string(signature.dtype),
                      to_string(signature.shape), to_string(*signature.device));
-}
-
-Expr parameter_node(const Signature& signature, Node::Parameter parameter) {
-  return make_node(parameter, signature.dtype, signature.shape, {},
-                   {.is_weak = !signature.device,
-                    .keeps_bits = signature.device.has_value(),
-                    .device = signature.device});
 }
 
 bool has_type(const TensorData& data, const Signature& expected) {
@@ -229,22 +223,16 @@ struct detail::PreparedPlan {
   }
 };
 
-Plan prepare(const TracedFunction& function, const std::vector<Argument>& examples,
-             const PrepareOptions& options) {
+Plan detail::Recording::plan(std::vector<Expr> results, const PrepareOptions& options) {
+  const std::vector<Argument>& examples = data_->examples;
+  Trace& trace = data_->trace;
   auto prepared = std::make_shared<PreparedPlan>();
   prepared->order = options.order;
   prepared->precision = options.precision;
   prepared->is_adaptive = options.adaptive;
-
-  Trace trace(examples);
   prepared->trace = trace.id;
-  std::vector<Expr> parameters;
-  for (const Argument& example : examples) {
-    prepared->parameters.push_back(signature_of(example));
-    parameters.push_back(
-        parameter_node(prepared->parameters.back(), {parameters.size(), trace.id}));
-  }
-  prepared->exprs = function(parameters);
+  for (const Argument& example : examples) prepared->parameters.push_back(signature_of(example));
+  prepared->exprs = std::move(results);
   with_deep_stack([&] {
     const DefaultFloatMode mode;
     prepared->finish_trace(trace);
@@ -252,6 +240,12 @@ Plan prepare(const TracedFunction& function, const std::vector<Argument>& exampl
     prepared->compile(examples, options);
   });
   return Plan(std::move(prepared));
+}
+
+Plan prepare(const TracedFunction& function, const std::vector<Argument>& examples,
+             const PrepareOptions& options) {
+  detail::Recording recording(examples);
+  return recording.plan(function(recording.parameters()), options);
 }
 
 std::vector<Tensor> Plan::run(std::span<const Argument> arguments,

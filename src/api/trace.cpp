@@ -1,10 +1,25 @@
 #include "api/trace.hpp"
 
+#include "autodiff/backpropagate.hpp"
 #include "core/fail.hpp"
 
 namespace fusewise {
+namespace {
+
+bool has_gradient(const Expr& value, std::span<const Expr> inputs) {
+  if (inputs.empty() || kind_of(value.dtype()) < Kind::floating) return false;
+  return std::ranges::any_of(autodiff::backpropagate({&value, 1}, inputs, {&value, 1}),
+                             &std::optional<Expr>::has_value);
+}
+
+}  // namespace
 
 void Trace::write_now(const Tensor& target, const Expr& value) {
+  if (has_gradient(value, tracked)) {
+    fail<ValueError>(
+        "fuse: the function stores a value that requires grad where autograd cannot follow it. "
+        "Return the value, or store stop_gradient(value).");
+  }
   if (!allows_side_effects) {
     if (!target.internals().storage->is_local()) {
       fail<ValueError>(

@@ -9,8 +9,6 @@ namespace fusewise {
 /// What `prepare` learns of a function while it calls it, beside its results.
 class Trace : public TraceScope {
  public:
-  explicit Trace(std::span<const Argument> given) : examples(given), arguments(given.size()) {}
-
   static Trace* current() { return static_cast<Trace*>(TraceScope::current()); }
 
   /// Assigns to a tensor that is no argument, at once and with the examples for the parameters.
@@ -21,6 +19,8 @@ class Trace : public TraceScope {
   std::span<const Argument> examples;
   /// For each tensor parameter that the function may assign to; otherwise null.
   std::vector<std::shared_ptr<Elements>> arguments;
+  /// The parameters whose gradients another library will ask for.
+  std::vector<Expr> tracked;
   std::vector<ScalarCheck> checks;
   /// Counts the reads and writes of arguments, to tell which came first.
   std::int64_t clock = 0;

@@ -138,7 +138,10 @@ void Variable::give_memory(std::optional<Device> fallback) {
   if (is_constant_ || !place || memory()) return;
   Elements& elements = *share_elements();
   const Expr whole = elements.read({});
-  const Tensor value = eval(whole, {.out = empty(whole.shape(), whole.dtype(), *place)});
+  Trace* const trace = Trace::current();
+  const Tensor value = trace != nullptr && !trace->tracked.empty()
+                           ? trace->evaluate_now(whole, *place)
+                           : eval(whole, {.out = empty(whole.shape(), whole.dtype(), *place)});
   note_replacement(value, whole);
   elements.move_to(value);
   own_ = placeholder(shape(), dtype());

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <fusewise/detail/program.hpp>
+
+#include "api/trace.hpp"
+
+namespace fusewise {
+
+struct detail::Recording::Data {
+  std::vector<Argument> examples;
+  std::vector<Expr> parameters;
+  Trace trace;
+};
+
+}  // namespace fusewise

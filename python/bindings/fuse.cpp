@@ -164,14 +164,21 @@ FoundTrace find_trace(nb::pointer_and_handle<Fused> self, const Call& call, Sign
 }
 
 /// Inside another traced function, or on expressions, a fused function is just its formula.
-nb::object call_lazily(nb::handle self, const nb::args& positional, const nb::kwargs& named,
-                       nb::handle out, std::optional<Stream> stream) {
+nb::object call_lazily(nb::handle self, const Call& call, const Signature& signature) {
+  nb::object positional = call.positional, named = call.named;
+  if (signature.has_captured()) {
+    Substitution substitution(SIZE_MAX, [](std::size_t /*position*/, nb::handle given) {
+      return nb::borrow(Body::stand_in(given));
+    });
+    positional = substitution.of(positional);
+    named = substitution.of(named);
+  }
   nb::object results = self.attr("__wrapped__")(*positional, **named);
-  if (out.is_none()) return results;
+  if (call.out.is_none()) return results;
   const Fused& fused = nb::cast<const Fused&>(self);
   static constinit Imported eval("fusewise._core", "eval");
-  eval(results, "out"_a = out, "stream"_a = stream, "precision"_a = fused.precision);
-  return nb::borrow(out);
+  eval(results, "out"_a = call.out, "stream"_a = call.stream, "precision"_a = fused.precision);
+  return nb::borrow(call.out);
 }
 
 nb::object call_fused(nb::pointer_and_handle<Fused> self, const nb::args& positional,
@@ -180,9 +187,11 @@ nb::object call_fused(nb::pointer_and_handle<Fused> self, const nb::args& positi
   Signature signature(may_borrow);
   signature.add_arguments(positional);
   if (!named.empty()) signature.add_arguments(named);
-  if (signature.is_lazy()) return call_lazily(self.h, positional, named, out, stream);
+  if (signature.is_lazy()) return call_lazily(self.h, {positional, named, out, stream}, signature);
   RunOptions options{.out = signature.add_outputs(out)};
   const bool has_out = !options.out.empty();
+  if (signature.has_captured())
+    throw ValueError("fuse: inside another fused function, assign to this tensor in place of out.");
   if (signature.is_traced_by_torch()) {
     static constinit Imported call_traced("fusewise._torch_tracing", "call");
     return parking([&] { return call_traced(self.h, positional, named, out, stream); });

@@ -97,6 +97,10 @@ std::optional<Tensor> Signature::add_array(nb::handle array, std::size_t positio
     append(library);
   }
   const bool is_torchs = library && library->is_torch();
+  if (is_torchs && Body::captures(array)) {
+    has_captured_ = is_lazy_ = true;
+    return std::nullopt;
+  }
   if (is_torchs) {
     const bool is_first = !std::exchange(has_met_torch_, true);
     is_traced_by_torch_ =

@@ -37,6 +37,8 @@ class Signature {
   const Library* library() const { return library_; }
   /// Whether an argument is an expression that has yet to be evaluated.
   bool is_lazy() const { return is_lazy_; }
+  /// Whether an argument is a tensor that the body of another fused function captures.
+  bool has_captured() const { return has_captured_; }
   /// Whether torch is tracing the call. If so, its tensors are missing from the arguments.
   bool is_traced_by_torch() const { return is_traced_by_torch_; }
 
@@ -76,6 +78,7 @@ class Signature {
   const Library* library_ = nullptr;
   bool may_borrow_;
   bool is_lazy_ = false;
+  bool has_captured_ = false;
   bool has_met_torch_ = false;
   bool is_traced_by_torch_ = false;
   bool has_key_ = true;

@@ -20,6 +20,11 @@ auto& own_writes = *new std::unordered_map<PyObject*, std::weak_ptr<std::int64_t
 /// A name that is quick to look up, and is never released.
 nb::handle interned(const char* name) { return PyUnicode_InternFromString(name); }
 
+void check_no_tangent(nb::handle tensor) {
+  static constinit Imported refuse_tangent(helpers, "refuse_tangent");
+  if (is_forward_mode_on) refuse_tangent(tensor);
+}
+
 /// Watches an imported tensor. `resize_` and `share_memory_` move its memory.
 class Lender final : public detail::Lender {
  public:
@@ -83,6 +88,7 @@ nb::object resolved(nb::handle tensor) {
   static const std::array tests{interned("is_neg"), interned("is_conj"),
                                 interned("_is_zerotensor")};
   static constinit Imported resolve(helpers, "resolve");
+  check_no_tangent(tensor);
   return parking([&] {
     const auto holds = [&](nb::handle test) { return tensor.attr(test)().is(Py_True); };
     const bool is_plain = !tensor.attr(is_sparse).is(Py_True) && std::ranges::none_of(tests, holds);
@@ -91,8 +97,7 @@ nb::object resolved(nb::handle tensor) {
 }
 
 void check_values(nb::handle tensor, bool is_complex) {
-  static constinit Imported refuse_tangent(helpers, "refuse_tangent");
-  if (is_forward_mode_on) refuse_tangent(tensor);
+  check_no_tangent(tensor);
   if (parking([&] {
         return tensor.attr("is_neg")().is(Py_True) ||
                (is_complex && tensor.attr("is_conj")().is(Py_True));

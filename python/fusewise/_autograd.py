@@ -122,8 +122,12 @@ class FusedFunction(torch.autograd.Function):  # type: ignore[misc]
         return tuple(gradients)
 
 
+# The steps that it skips are for functorch, and cost as much as the kernels of a small call.
+_apply_directly = super(torch.autograd.Function, FusedFunction).apply
+
+
 def snapshot_of(value: Any) -> Any:
-    """For what torch cannot save. Another library's array is watched as an expression's input is."""
+    """For what torch cannot save. An array is then watched as an expression's input is."""
     return _core._snapshot(value) if hasattr(value, "__dlpack__") else value
 
 
@@ -141,7 +145,8 @@ def apply(program: Runnable, arguments: Sequence[Any], stream: int | None = None
     """Runs it where autograd sees it. Any saved values follow the results."""
     if (wanted := wanted_among(arguments)) is None:
         return program.run(arguments, stream)
-    results: Sequence[Any] = FusedFunction.apply(program.split(wanted), stream, *arguments)
+    record = FusedFunction.apply if torch._C._are_functorch_transforms_active() else _apply_directly
+    results: Sequence[Any] = record(program.split(wanted), stream, *arguments)
     return results
 
 

@@ -15,6 +15,7 @@ class Fused(_core._Fused):
 
     __wrapped__: Callable[..., Any]
     __qualname__: str
+    _method: Callable[..., Any] | None = None
 
     def __init__(
         self, function: Callable[..., Any], order: Order, precision: Precision, cache_size: int
@@ -40,16 +41,25 @@ class Fused(_core._Fused):
         """Forgets the traces, and frees what they hold."""
         self._traces.clear()
 
+    def __set_name__(self, owner: type, name: str) -> None:
+        """torch.compile and torch.export need the method of a module to be a Python function."""
+        torch = sys.modules.get("torch")
+        if torch is None or not issubclass(owner, torch.nn.Module):
+            return
+
+        def method(*args: Any, **kwargs: Any) -> Any:
+            return self(*args, **kwargs)
+
+        # torch counts the compilations of each code object.
+        method.__code__ = method.__code__.replace(co_name=name)
+        self._method = functools.update_wrapper(method, self, updated=())
+
     def __get__(self, instance: object, owner: type | None = None) -> Self | Callable[..., Any]:
         if instance is None:
             return self
         # torch.compile cannot make a method.
-        return (functools.partial if _is_dynamo_reading() else types.MethodType)(self, instance)
-
-    @property
-    def __code__(self) -> types.CodeType:
-        """torch.export reads this from a module's `forward`."""
-        return self.__wrapped__.__code__
+        bind = functools.partial if _is_dynamo_reading() else types.MethodType
+        return bind(self._method or self, instance)
 
     def __reduce__(self) -> tuple[Callable[..., "Fused"], tuple[object, ...]]:
         function = self.__wrapped__

@@ -50,7 +50,7 @@ def refuse_type(kind: type[Any]) -> NoReturn:
 
 
 def is_fake(kind: type[Any]) -> bool:
-    """Whether it is a type of tensor that torch traces with. Raises for any other without memory."""
+    """Whether torch traces with this type of tensor. Raises for any other without memory."""
     if kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__:
         return False
     if not kind.__module__.startswith("torch._subclasses."):

@@ -1,5 +1,6 @@
 """A call of a fused function apart from its operands, and its traces without their values."""
 
+import functools
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -107,6 +108,11 @@ class Layout(NamedTuple):
             strides[axis] = size
             size = size * torch.sym_max(shape[axis], 1)
         return strides
+
+    def allocator(self, shape: Sequence[Any]) -> Callable[[], Any]:
+        return functools.partial(
+            torch.empty_strided, shape, self.strides(shape), dtype=self.dtype, device=self.device
+        )
 
     def placeholder(self, shape: Sequence[int]) -> _core.Tensor:
         """A tensor for a trace, which never reads its examples."""
@@ -229,20 +235,21 @@ def trace_into_graph(
     return trace, [watcher.operand(tensor) for tensor in watcher.captured]
 
 
+@functools.cache
+def _fake_mode() -> Any:
+    return torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True)
+
+
+def _run_aside(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with torch.utils._python_dispatch._disable_current_modes(), _fake_mode():
+        return function(*args, **kwargs)
+
+
+def _fake_like(tensor: Any) -> Any:
+    shape, strides = ([hint_of(x) for x in own] for own in (tensor.shape, tensor.stride()))
+    return _run_aside(torch.empty_strided, shape, strides, dtype=tensor.dtype, device=tensor.device)
+
+
 def trace_aside(call: Call, examples: Sequence[Any]) -> Trace:
     """torch's own operations are neither recorded nor run."""
-    modes = []
-
-    def run(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        from torch._subclasses import FakeTensorMode
-
-        if not modes:
-            modes.append(FakeTensorMode(allow_non_fake_inputs=True))
-        with torch.utils._python_dispatch._disable_current_modes(), modes[0]:
-            return function(*args, **kwargs)
-
-    def replace(tensor: Any) -> Any:
-        shape, strides = ([hint_of(x) for x in own] for own in (tensor.shape, tensor.stride()))
-        return run(torch.empty_strided, shape, strides, dtype=tensor.dtype, device=tensor.device)
-
-    return Trace(call, examples, _Watcher(run, replace))
+    return Trace(call, examples, _Watcher(_run_aside, _fake_like))

@@ -2,25 +2,28 @@
 
 It cannot read a formula over expressions, so its graph gets one opaque node. The constants of the
 call wait here under a name, and the tensors that the function can reach become inputs of the graph.
+A call that no graph can hold is a graph break.
 """
 
-import functools
-import gc
-import sys
+import itertools
 import threading
 import types
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch._dynamo.comptime import comptime
+from torch._dynamo.exc import Unsupported
+from torch._dynamo.guards import GuardBuilder, install_guard
 from torch.utils import _pytree
 
-from fusewise import _core, _torch, _torch_tracing
+from fusewise import _autograd, _core, _torch, _torch_tracing
+from fusewise._reachable import reachable_from
 from fusewise._torch_calls import Call, flatten
 
 _calls: dict[str, Call] = {}
+_numbers = itertools.count()
 # For each call, weak references to the tensors. Dynamo would guard the keys of a dict.
 _reached = types.SimpleNamespace()
 _compiling = threading.local()
@@ -28,98 +31,83 @@ _compiling = threading.local()
 
 def call(fused: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Dynamo inlines this."""
-    if kwargs.pop("stream", None) is not None:
-        raise ValueError("fuse: a graph that torch traces cannot hold `stream`.")
-    out = kwargs.pop("out", None)
-    tokens: list[Any] = [fused]
+    named = {key: value for key, value in kwargs.items() if key not in ("out", "stream")}
+    out = kwargs.get("out")
+    tokens: list[Any] = [fused, kwargs.get("stream") is None]
     operands: list[Any] = []
-    flatten((args, kwargs, out), tokens, operands)
+    flatten((args, named, out), tokens, operands)
     comptime(_note_call)
-    name = _latest_name()
+    name, obstacle = _take_note()
+    if name is None:
+        torch._dynamo.graph_break(msg=obstacle)
+        return _call_outside_graph(fused, args, kwargs)
     reached = [reference() for reference in getattr(_reached, name)]
     (results,) = _call_in_graph(name, operands, reached)
     return results if out is None else out
 
 
-def _note_call(context: Any) -> None:
-    from torch._dynamo.guards import GuardBuilder, install_guard
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _call_outside_graph(fused: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    return fused(*args, **kwargs)
 
-    tx = context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
 
-    def value_of(variable: Any) -> Any:
-        variable = variable.realize()
-        if variable.source is not None and not variable.is_python_constant():
-            install_guard(variable.make_guard(GuardBuilder.ID_MATCH))
-            return variable.value
-        return variable.as_python_constant()
+def _hide_formula(fused: Any) -> None:
+    """After a graph break, Dynamo would try to compile the formula's own frame."""
+    if hasattr(fused.__wrapped__, "__code__"):
+        _autograd.hide_from_dynamo(fused.__wrapped__)
 
-    tokens = context.get_local("tokens")._i_will_not_complain_if_bc_breaks_VariableTracker()
-    fused, *constants = map(value_of, tokens.items)
-    reached = list(_reachable([fused, *constants]))
 
-    effects = tx.output.side_effects
+def _value_of(variable: Any) -> Any:
+    """The object behind one of Dynamo's variables, which must be the same at each call."""
+    variable = variable.realize()
+    if variable.is_python_constant():
+        value = variable.as_python_constant()
+    elif variable.source is not None and hasattr(variable, "value"):
+        value = variable.value
+    else:
+        raise ValueError(
+            f"fuse: torch.compile cannot pass a {variable.python_type().__name__} to a fused "
+            "function. Pass tensors, numbers, and objects that were made outside the compiled code."
+        )
+    # Dynamo tells two functions apart only by their code.
+    if variable.source is not None and (callable(value) or not variable.is_python_constant()):
+        install_guard(variable.make_guard(GuardBuilder.ID_MATCH))
+    return value
+
+
+def _register(tokens: Sequence[Any], effects: Any) -> str:
+    fused, has_no_stream, *constants = map(_value_of, tokens)
+    if not has_no_stream:
+        raise ValueError(_torch_tracing.NO_STREAM)
+    reached = reachable_from([fused, *constants])
     for value in reached:
         if value in effects and not torch.is_tensor(value) and effects.is_modified(effects[value]):
             raise ValueError(
-                f"fuse: the compiled code has changed a {type(value).__name__} that the fused "
-                "function can read, and torch defers such changes. Pass the new value as an argument."
+                f"fuse: the compiled code has changed a {type(value).__name__} that the function "
+                "can read, and torch defers such changes. Pass the new value as an argument."
             )
-    name = _compiling.name = f"call{len(_calls)}"
+    name = f"call{next(_numbers)}"
     _calls[name] = Call(fused, constants)
     setattr(_reached, name, tuple(weakref.ref(x) for x in reached if torch.is_tensor(x)))
+    return name
+
+
+def _note_call(context: Any) -> None:
+    """Runs while Dynamo reads `call`, and cannot return anything to it."""
+    tokens = context.get_local("tokens")._i_will_not_complain_if_bc_breaks_VariableTracker()
+    output = context._i_will_not_complain_if_bc_breaks_InstructionTranslator().output
+    try:
+        _compiling.note = _register(tokens.items, output.side_effects), ""
+    except ValueError as error:
+        _compiling.note = None, str(error)
+        if hasattr(fused := tokens.items[0].realize(), "value"):
+            _hide_formula(fused.value)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _latest_name() -> str:
-    return str(_compiling.name)
-
-
-def _reachable(roots: Iterable[Any]) -> Iterator[Any]:
-    """The objects that the user's code can get at from these, each once."""
-    seen: dict[int, Any] = {}
-    pending = list(roots)
-    while pending:
-        value = pending.pop()
-        if id(value) not in seen:
-            seen[id(value)] = value
-            yield value
-            pending.extend(_parts_of(value))
-
-
-def _names_in(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names_in(constant)
-
-
-def _is_librarys(module: object) -> bool:
-    package = str(module).partition(".")[0]
-    return package in ("torch", "fusewise", "numpy") or package in sys.stdlib_module_names
-
-
-def _parts_of(value: Any) -> Iterable[Any]:
-    if isinstance(value, list | tuple):
-        return value
-    if isinstance(value, dict):
-        return value.values()
-    if isinstance(value, _core._Fused):
-        return [value.__wrapped__]  # type: ignore[attr-defined]
-    if isinstance(value, types.MethodType):
-        return [value.__func__, value.__self__]
-    if isinstance(value, functools.partial):
-        return [value.func, value.args, value.keywords]
-    if isinstance(value, types.CellType):
-        return gc.get_referents(value)
-    if isinstance(value, types.FunctionType):
-        if _is_librarys(value.__globals__.get("__name__")):
-            return []
-        named = [value.__globals__.get(name) for name in _names_in(value.__code__)]
-        return [named, value.__closure__, value.__defaults__, value.__kwdefaults__]
-    is_open = isinstance(value, torch.nn.Module | types.SimpleNamespace) or not (
-        isinstance(value, type | torch.Tensor) or _is_librarys(type(value).__module__)
-    )
-    return getattr(value, "__dict__", {}).values() if is_open else []
+def _take_note() -> Any:
+    """The call's name, or None and the reason."""
+    return vars(_compiling).pop("note", (None, ""))
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
@@ -129,15 +117,11 @@ def _call_in_graph(name: str, operands: Sequence[Any], reached: Sequence[Any]) -
     args, kwargs, out = own.arguments(operands)
     if not _torch.has_tracer():
         results = own.fused(*args, **kwargs, out=out)
-        return (
-            _pytree.tree_map_only(_core.Tensor, torch.from_dlpack, results)
-            if out is None
-            else None,
-        )
+        if not any(map(torch.is_tensor, operands)):
+            results = _pytree.tree_map_only(_core.Tensor, torch.from_dlpack, results)
+        return (results if out is None else None,)
 
-    inputs = {
-        id(real()): given for real, given in zip(getattr(_reached, name), reached, strict=True)
-    }
+    inputs = dict(zip((id(real()) for real in getattr(_reached, name)), reached, strict=True))
 
     def replace(tensor: Any) -> Any:
         if id(tensor) not in inputs:
@@ -147,5 +131,13 @@ def _call_in_graph(name: str, operands: Sequence[Any], reached: Sequence[Any]) -
             )
         return inputs[id(tensor)]
 
-    results = _torch_tracing.record(own, operands, replace)
+    try:
+        results = _torch_tracing.record(own, operands, replace)
+    except (ValueError, TypeError, IndexError) as error:
+        # Outside the graph the call works, or raises its error with the right type.
+        _hide_formula(own.fused)
+        raise Unsupported(f"{type(error).__name__}: {error}") from error
     return (results if out is None else None,)
+
+
+_autograd.hide_from_dynamo(_call_in_graph)

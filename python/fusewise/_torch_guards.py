@@ -44,9 +44,7 @@ def add_guard(holds: Callable[[tuple[int, ...]], bool], integers: Sequence[Any],
         reads = [next(x.name for x in sources[own] if not x.is_ephemeral()) for own in symbols]
         builder.add_python_lambda_leaf_guard_to_root(
             [f"___fusewise({', '.join(reads)})"],
-            [
-                f"the fused function {name} reads what it did, and its results' shapes are as guessed"
-            ],
+            [f"the fused {name} reads what it did, and its results have the guessed shapes"],
             {**_get_closure_vars(), "___fusewise": lambda *given: holds(values_of(*given))},
         )
 

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -11,10 +12,12 @@ import torch
 from fusewise import _autograd, _torch, _torch_calls, _torch_guards
 from fusewise._autograd import Flags, Program, Split
 from fusewise._extents import Extent, guess_extent
+from fusewise._reachable import reachable_from, refusing_changes
 from fusewise._torch_calls import Call, Layout, Trace, hint_of
 
 Values = tuple[int, ...]
 
+NO_STREAM = "fuse: a graph that torch traces cannot hold the argument `stream`."
 _MOST_TRACES = 256
 
 
@@ -135,6 +138,7 @@ class Step:
 
     def __init__(self, site: Site, route: Route, is_forward: bool) -> None:
         self._site, self._route, self._is_forward = site, route, is_forward
+        self._prepared = functools.lru_cache(_MOST_TRACES)(self._prepare)
         self._children: dict[object, Step] = {}
         # For each argument, a `_Held`, or else the type of what passes as a tensor.
         self._template: list[Any] = []
@@ -182,15 +186,11 @@ class Step:
             )
         )
 
-    def allocate(self, values: Sequence[Any]) -> list[Any]:
-        tensors = []
-        for layout, extents in self._results:
-            shape = [extent.at(values) for extent in extents]
-            strides = layout.strides(shape)
-            tensors.append(
-                torch.empty_strided(shape, strides, dtype=layout.dtype, device=layout.device)
-            )
-        return tensors
+    def allocators(self, values: Sequence[Any]) -> list[Callable[[], Any]]:
+        return [
+            layout.allocator([extent.at(values) for extent in shape])
+            for layout, shape in self._results
+        ]
 
     def record(self, arguments: Sequence[Any], values: Sequence[Any]) -> list[Any]:
         self._template = [x if type(x) is _Held else type(x) for x in arguments]
@@ -215,9 +215,13 @@ class Step:
         ]
         if self._is_forward and trace.closure.has_checks:
             trace.closure.check(arguments)
-        results = self.allocate(values)
-        self._route(trace.program)[0].core.run(arguments, results, None)
+        program, allocators = self._prepared(trace.program, values)
+        results = [allocate() for allocate in allocators]
+        program.core.run(arguments, results, None)
         return results
+
+    def _prepare(self, root: Program, values: Values) -> tuple[Program, list[Callable[[], Any]]]:
+        return self._route(root)[0], self.allocators(values)
 
     def _child(self, key: object, route: Route, is_forward: bool) -> "Step":
         if key not in self._children:
@@ -285,7 +289,9 @@ _LIBRARY.impl(
     "CompositeExplicitAutograd",
 )
 torch.library.register_fake(
-    _RUN, lambda name, _, values: _step_named(name).allocate(values), lib=_LIBRARY
+    _RUN,
+    lambda name, _, values: [allocate() for allocate in _step_named(name).allocators(values)],
+    lib=_LIBRARY,
 )
 
 
@@ -318,7 +324,10 @@ def record(
     """Adds the call to the graph that torch is tracing. `replace` is for captured tensors."""
     examples, symbols = _describe(operands)
     values = tuple(map(hint_of, symbols))
-    trace, captured = _torch_calls.trace_into_graph(call, _examples_at(examples, values), replace)
+    with refusing_changes(reachable_from([call.fused, *call.tokens()])):
+        trace, captured = _torch_calls.trace_into_graph(
+            call, _examples_at(examples, values), replace
+        )
 
     def make_step() -> Step:
         site = Site(call, examples, values, trace)
@@ -346,7 +355,7 @@ def record(
 def call(fused: Any, args: Sequence[Any], kwargs: dict[str, Any], out: Any, stream: Any) -> Any:
     """A call of a fused function under `make_fx` or `export`, or on fake tensors."""
     if stream is not None:
-        raise ValueError("fuse: a graph that torch traces cannot hold `stream`.")
+        raise ValueError(NO_STREAM)
     tokens: list[Any] = []
     operands: list[Any] = []
     _torch_calls.flatten((args, kwargs, out), tokens, operands)

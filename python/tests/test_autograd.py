@@ -393,6 +393,16 @@ def test_other_libraries_arrays_are_constants():
     y.sum().backward()
     assert x.grad.tolist() == [0, 1, 2]
 
+    @fw.fuse
+    def reuses_a_buffer(x):
+        buffer, total = np.zeros(3, np.float32), x * 0
+        for value in 2, 3:
+            buffer[:] = value
+            total += x * buffer
+        return total
+
+    assert torch.autograd.grad(reuses_a_buffer(x).sum(), x)[0].tolist() == [5, 5, 5]
+
 
 class Layer(torch.nn.Module):
     def __init__(self, device):

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 
+import numpy as np
 import pytest
 
 import fusewise as fw
@@ -178,11 +179,19 @@ def test_a_modules_parameters_buffers_and_attributes(device, backend):
     check(6)
 
 
+def test_a_module_whose_own_forward_is_fused(device):
+    layer, x = Layer(device), randn(device, 3, 4)
+    function, graphs = compiled(layer)
+    assert_equal(with_gradients(function(x), layer.w), with_gradients(layer(x), layer.w))
+    assert len(graphs) == 1
+
+
 def test_a_tensor_in_a_closure_gets_its_gradient(device):
     w, x = randn(device, 4), randn(device, 4, grad=False)
-    fused = fw.fuse(lambda x: x * w)
+    square = fw.fuse(lambda x: x.astype("float64") ** 2)
+    fused = fw.fuse(lambda x: x * square(w))
     compiled(lambda x: fused(x).sum())[0](x).backward()
-    assert_equal(w.grad, x)
+    assert_equal(w.grad, 2 * x * w.detach())
 
 
 @pytest.mark.parametrize("backend", BACKENDS[:2])
@@ -213,17 +222,65 @@ def test_dropout_under_checkpointing_keeps_its_mask(device):
     assert_equal(x.grad, y)
 
 
-def test_what_a_graph_cannot_repeat_is_refused():
-    layer, kept = Layer("cpu"), []
+class Counter(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.calls, self.total = 0, 0
+
+    @fw.fuse
+    def forward(self, x):
+        self.calls += 1
+        self.total = self.total + x.sum()
+        return x * self.calls
+
+
+def test_what_a_graph_cannot_repeat_is_a_graph_break():
+    counter, layer, x = Counter(), Layer("cpu"), torch.ones(2, 4)
 
     def changes_the_module(x):
-        layer.scale = 3.0
+        layer.scale = 0.0
         return layer(x)
 
-    stores = fw.fuse(lambda x: kept.append(x * 2))
-    for function, message in (changes_the_module, "torch defers"), (stores, "stores an expression"):
+    def passes_an_array(x):
+        return gated_product(x, np.zeros((4, 4), np.float32))
+
+    cases = {
+        "stores an expression": (counter, x),
+        "torch defers": (changes_the_module, layer.b.tanh().expand(2, 4)),
+        "cannot pass a ndarray": (passes_an_array, 0 * x),
+    }
+    for message, (function, expected) in cases.items():
         with pytest.raises(Exception, match=message):
-            torch.compile(function, fullgraph=True, backend="eager")(torch.ones(2, 4))
+            torch.compile(function, fullgraph=True, backend="eager")(x)
+        torch.compiler.reset()
+        torch.testing.assert_close(torch.compile(function, backend="aot_eager")(x), expected)
+    assert (counter.calls, counter.total.item()) == (1, 8)
+
+
+def test_an_error_in_the_formula_keeps_its_type():
+    with pytest.raises(ValueError, match="cannot multiply"):
+        torch.compile(gated_product, backend="eager")(torch.ones(2, 4), torch.ones(3, 4))
+
+
+def test_closures_with_one_code_are_told_apart():
+    apply = fw.fuse(lambda function, x: function(x))
+    function, _ = compiled(lambda inner, x: apply(inner, x))
+    for factor in 2, 3:
+        assert function(times(factor), torch.ones(1)) == factor
+
+
+def times(factor):
+    return lambda x: x * factor
+
+
+def test_a_fusewise_tensor_is_read_at_each_call(device):
+    factor, x = fw.eval(fw.ones(2, device=device)), randn(device, 2)
+    multiply = fw.fuse(lambda a, b: a * b)
+    function, graphs = compiled(lambda x: multiply(x, factor))
+    for value in 2, 3:
+        factor[...] = value
+        assert torch.autograd.grad(function(x).sum(), x)[0].tolist() == [value] * 2
+    assert len(graphs) == 1
 
 
 @pytest.mark.parametrize("mode", ["real", "fake", "symbolic"])

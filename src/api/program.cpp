@@ -11,19 +11,34 @@ namespace {
 using detail::Program;
 
 /// A hook that stores a tensor between two passes may give another back.
-void check_type(const Argument& argument, const Expr& parameter) {
-  const auto* tensor = std::get_if<Tensor>(&argument);
-  if (tensor == nullptr) {
-    if (parameter.device())
-      fail<TypeError>("fuse: expected {}, not a number.", to_string(parameter));
-    return;
+void check_type(const Tensor& tensor, DType dtype, const Shape& shape,
+                std::optional<Device> device) {
+  const TensorData& data = tensor.internals();
+  if (data.dtype == dtype && data.device() == device && data.layout.shape == shape) return;
+  fail<ValueError>(
+      "fuse: the function was traced for {} of shape {} on {}, not {} of shape {} on {}.",
+      to_string(dtype), to_string(shape), to_string(device.value_or(cpu())), to_string(data.dtype),
+      to_string(data.layout.shape), to_string(data.device()));
+}
+
+void check_types(const Program::Data& program, std::span<const Argument> arguments,
+                 std::span<const Tensor> out) {
+  if (arguments.size() != program.parameters.size() || out.size() != program.results.size()) {
+    fail<TypeError>("fuse: the function was traced for {} arguments and {} results, not {} and {}.",
+                    program.parameters.size(), program.results.size(), arguments.size(),
+                    out.size());
   }
-  const TensorData& data = tensor->internals();
-  const Node& node = node_of(parameter);
-  if (data.dtype == node.dtype && data.device() == node.device && data.layout.shape == node.shape)
-    return;
-  fail<ValueError>("fuse: the function was traced for {}, but is given {}.", to_string(parameter),
-                   to_string(Expr(*tensor)));
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    const Node& parameter = node_of(program.parameters[i]);
+    if (const auto* tensor = std::get_if<Tensor>(&arguments[i])) {
+      check_type(*tensor, parameter.dtype, parameter.shape, parameter.device);
+    } else if (parameter.device) {
+      fail<TypeError>("fuse: the function was traced for a tensor as argument {}, not a number.",
+                      i);
+    }
+  }
+  for (std::size_t i = 0; const auto& [shape, strides, dtype, device] : program.results)
+    check_type(out[i++], dtype, shape, device);
 }
 
 }  // namespace
@@ -80,11 +95,7 @@ std::string Program::key() const {
 
 void Program::run(std::span<const Argument> arguments, std::span<const Tensor> out) const {
   Data& data = *data_;
-  if (arguments.size() != data.parameters.size() || out.size() != data.results.size()) {
-    fail<TypeError>("fuse: the function was traced for {} arguments and {} results, not {} and {}.",
-                    data.parameters.size(), data.results.size(), arguments.size(), out.size());
-  }
-  for (std::size_t i = 0; i < arguments.size(); ++i) check_type(arguments[i], data.parameters[i]);
+  check_types(data, arguments, out);
   if (out.empty()) return;
 
   with_deep_stack([&] {

@@ -2,6 +2,7 @@
 
 #include "autodiff/backpropagate.hpp"
 #include "core/fail.hpp"
+#include "rewrite/passes.hpp"
 
 namespace fusewise {
 namespace {
@@ -47,6 +48,14 @@ Tensor Trace::evaluate_now(const Expr& value, Device device) {
   Tensor result = empty(value.shape(), value.dtype(), device);
   write_now(result, value);
   return result;
+}
+
+Expr Trace::read_now(const Expr& value, Device device) {
+  if (!has_gradient(value, tracked)) return evaluate_now(value, device);
+  const Graph graph =
+      rewrite::apply_rule(Graph({value}), kinds_of<Node::TensorInput>,
+                          [&](const Expr& leaf) { return Expr(evaluate_now(leaf, device)); });
+  return graph.expr(graph.roots()[0]);
 }
 
 void detail::allow_side_effects() {

@@ -15,6 +15,8 @@ class Trace : public TraceScope {
   void write_now(const Tensor& target, const Expr& value);
   /// The same into a new tensor.
   Tensor evaluate_now(const Expr& value, Device device);
+  /// `value` as it is now, whatever is later written to the tensors that it reads.
+  Expr read_now(const Expr& value, Device device);
 
   std::span<const Argument> examples;
   /// For each tensor parameter that the function may assign to; otherwise null.

@@ -114,7 +114,7 @@ void Variable::assign(const Expr& value) {
   // With no memory to read, or in a plan, a later evaluation gives what this one would.
   if (!place || (trace != nullptr && trace->id == trace_)) {
     const bool must_read_now = value.device() && trace != nullptr && trace->has_untracked_import;
-    elements.write(view, must_read_now ? Expr(trace->evaluate_now(value, *value.device())) : value);
+    elements.write(view, must_read_now ? trace->read_now(value, *value.device()) : value);
     if (trace != nullptr && !elements.first_written) elements.first_written = ++trace->clock;
   } else {
     const Expr whole = elements.read({});

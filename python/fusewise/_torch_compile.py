@@ -60,7 +60,8 @@ def _hide_formula(fused: Any) -> None:
 def _value_of(variable: Any) -> Any:
     """The object behind one of Dynamo's variables, which must be the same at each call."""
     variable = variable.realize()
-    if variable.is_python_constant():
+    # A method is a new object each time that it is looked up.
+    if variable.is_python_constant() and variable.python_type() is not types.MethodType:
         value = variable.as_python_constant()
     elif variable.source is not None and hasattr(variable, "value"):
         value = variable.value

@@ -83,11 +83,14 @@ class Site:
             yield from attempt(x + 1 for x in values)
 
     def _keep(self, values: Values, trace: Trace) -> bool:
-        """Keeps the trace if it fits the graph."""
+        """Keeps the trace if it fits the graph, and any earlier one for these values."""
         if trace.wiring != self._first.wiring:
             return False
-        if not all(step.fits(trace.program, values) for step in self.steps):
-            return False
+        if (known := self._traces.get(values)) is None:
+            if not all(step.fits(trace.program, values) for step in self.steps):
+                return False
+        elif trace.key != known.key:
+            return False  # A backward pass may still need the other.
         self._traces[values] = trace
         for oldest in list(self._traces)[:-_MOST_TRACES]:
             self._traces.pop(oldest, None)
@@ -103,8 +106,7 @@ class Site:
             trace = self._trace(values)
         except Exception:
             return False  # Compiling again raises it where the user can see.
-        is_same = trace.outside == self._first.outside and (known is None or trace.key == known.key)
-        return is_same and self._keep(values, trace)
+        return trace.outside == self._first.outside and self._keep(values, trace)
 
     def trace_for(self, values: Values) -> Trace:
         if values not in self._traces and not self._keep(values, self._trace(values)):

@@ -28,6 +28,8 @@ def run_examples(page):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_every_example_runs(page):
+    if "import torch" in (ROOT / page).read_text():
+        pytest.importorskip("torch")
     run_examples(page)
 
 

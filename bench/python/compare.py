@@ -20,6 +20,7 @@ from attention import run_attention
 from corpus import FORMULAS
 from decode import run_decode
 from functions import run_functions
+from gradients import gradient_cases, gradient_peers, run_gradients, run_linear_cross_entropy
 from growth import run_growth
 from indexing import run_indexing
 from latency import first_calls, small_calls
@@ -31,7 +32,7 @@ from products import run_plain_products, run_products
 from random_fills import run_random_fills
 from scans import run_scans
 from sorts import run_sorts
-from throughput import Row, Setting, make_task, run_workloads, warm_disk_caches
+from throughput import Row, Setting, make_task, run_workloads, warm_disk_caches, warm_in_parallel
 from timing import best_device, copy_bandwidth
 from untuned import CORPUS_PEERS, Case, run_corpus
 from windows import run_windows
@@ -49,6 +50,8 @@ PARTS = (
     "products",
     "plain-products",
     "attention",
+    "gradients",
+    "linear-cross-entropy",
     "indexing",
     "sorts",
     "windows",
@@ -154,6 +157,16 @@ def main() -> int:
     ]
     warm_disk_caches(tasks, peers, device)
     warm_disk_caches([case.task for case in drawn + samples], corpus_peers, device)
+    differentiated = gradient_cases(device, arguments.seeds) if "gradients" in parts else []
+    warm_in_parallel(
+        [
+            functools.partial(case.warm, name)
+            for case in differentiated
+            for name in ("compile", "liger", "fusewise")
+            if name == "compile" or device == "cuda"
+        ],
+        device,
+    )
 
     bandwidth = copy_bandwidth(device)
     title = f"{fw.device_name(device)}; a copy moves {bandwidth / 1e9:.0f} GB/s"
@@ -202,6 +215,13 @@ def main() -> int:
         rows = list(run_attention(device, peers, bandwidth, arguments.seeds[0], arguments.rows))
         heading = "Attention. Shapes are (batch, heads/key heads, queries x keys, head size)"
         show("attention", heading, rows, report.attention_table)
+    if differentiated:
+        rows = list(run_gradients(differentiated, gradient_peers(device), bandwidth))
+        show("gradients", "Forward and backward together", rows, report.throughput_table)
+    if "linear-cross-entropy" in parts:
+        rows = list(run_linear_cross_entropy(device, gradient_peers(device)))
+        heading = "Linear cross-entropy, forward and backward: (tokens, features, classes)"
+        show("linear-cross-entropy", heading, rows, report.throughput_table)
     if "windows" in parts:
         rows = list(run_windows(device, bandwidth))
         show("windows", "Pooling and filters", rows, report.throughput_table)

@@ -104,9 +104,9 @@ def fusewise_dialect() -> Any:
         **_shared_names(fw),
         **_products(),
         int8_matmul=fw.matmul,
-        **_named(fw, "relu silu gelu sigmoid erf rsqrt astype take_along_axis"),
+        **_named(fw, "relu silu gelu gelu_tanh sigmoid erf rsqrt astype take_along_axis"),
         **_named(fw, "sum max min var std softmax log_softmax logsumexp"),
-        **_named(fw, "sort top_k searchsorted cumulative_sum cumulative_max"),
+        **_named(fw, "sort top_k searchsorted cumulative_sum cumulative_max stop_gradient"),
         add_at=lambda x, indices, values: fw.put(
             x, indices, values, axis=0, reduce=fw.PutReduce.add
         ),
@@ -171,6 +171,8 @@ def torch_dialect() -> SimpleNamespace:
         relu=lambda x, out=None: torch.relu(x) if out is None else torch.clamp_min(x, 0, out=out),
         silu=torch.nn.functional.silu,
         gelu=gelu,
+        gelu_tanh=lambda x: torch.nn.functional.gelu(x, approximate="tanh"),
+        stop_gradient=torch.detach,
         permute=torch.permute,
         cast=cast,
         softmax=softmax,

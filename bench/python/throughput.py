@@ -1,5 +1,6 @@
 """Runs the workloads on each contender, and checks what they return."""
 
+import functools
 import itertools
 import multiprocessing
 import os
@@ -104,22 +105,29 @@ def measure(workload: Workload, setting: Setting, contenders: list[str], bandwid
     return row
 
 
-# What makes a task, and the contender to compile it with. Forked workers find them here.
-_jobs: list[tuple[Callable[[], Task], str]] = []
+# Forked workers find their first calls here.
+_jobs: list[Callable[[], Any]] = []
 
 
 def _compile_once(number: int) -> None:
-    task, contender = _jobs[number]
     torch.compiler.reset()
-    CONTENDERS[contender](task())()
+    _jobs[number]()
     torch.cuda.empty_cache()
 
 
 def warm_disk_caches(tasks: list[Callable[[], Task]], peers: list[str], device: str) -> None:
+    def first_call(task: Callable[[], Task], contender: str) -> None:
+        CONTENDERS[contender](task())()
+
+    if compilers := [peer for peer in ("autotune", "compile") if peer in peers]:
+        pairs = itertools.product(tasks, compilers + ["fusewise"] * (device == "cuda"))
+        warm_in_parallel([functools.partial(first_call, *pair) for pair in pairs], device)
+
+
+def warm_in_parallel(first_calls: list[Callable[[], Any]], device: str) -> None:
     """Compiles on all cores. It forks, so it must come first."""
-    compilers = [peer for peer in ("autotune", "compile") if peer in peers]
-    _jobs[:] = itertools.product(tasks, compilers + ["fusewise"] * (device == "cuda"))
-    if not _jobs or not compilers:
+    _jobs[:] = first_calls
+    if not _jobs:
         return
     import torch._inductor.compile_fx
     import torch._inductor.cpu_vec_isa

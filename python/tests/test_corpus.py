@@ -10,7 +10,9 @@ torch = pytest.importorskip("torch")
 
 import dialects  # noqa: E402
 from corpus import FORMULAS  # noqa: E402
-from corpus.checks import agrees_with_eager  # noqa: E402
+from corpus.checks import (  # noqa: E402
+    agrees_with_eager,
+)
 
 
 def evaluate(formula, inputs):

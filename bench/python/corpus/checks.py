@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import torch
+
 import dialects
 from corpus.formula import Array, Formula
 
@@ -22,3 +24,47 @@ def agrees_with_eager(formula: Formula, inputs: Sequence[Array], results: Sequen
 
     truths = expected if isinstance(expected, tuple) else (expected,)
     return all(is_close(*pair) for pair in zip(results, truths, strict=True))
+
+
+def cotangents_of(results: Sequence[Array]) -> list[Array]:
+    """The same values for any dtype and layout, since bfloat16 holds them."""
+    seeded = torch.Generator(results[0].device).manual_seed(0)
+    drawn = (torch.randn(y.shape, generator=seeded, device=y.device).bfloat16() for y in results)
+    return [values.to(y.dtype) for values, y in zip(drawn, results, strict=True)]
+
+
+def eager_gradients(formula: Formula, inputs: Sequence[Array]) -> Sequence[Array | None]:
+    """By each input that is a float, in float64. None means that no gradient reaches it."""
+    wide = [x.detach().double().requires_grad_() if x.is_floating_point() else x for x in inputs]
+    leaves = [x for x in wide if x.requires_grad]
+    results = formula.function(dialects.torch_dialect(), *wide)
+    results = results if isinstance(results, tuple) else (results,)
+    pairs = zip(results, cotangents_of(results), strict=True)
+    terms = [(y.double() * g.double()).sum() for y, g in pairs if y.requires_grad]
+    if not terms:
+        return [None] * len(leaves)
+    return torch.autograd.grad(terms, leaves, allow_unused=True)
+
+
+def is_differentiable(formula: Formula) -> bool:
+    """Whether it takes and gives floats of 16 bits or more, and has a finite gradient."""
+    inputs = formula.draw(0, "cpu", sizes=(10, 11))
+    results = formula.function(dialects.torch_dialect(), *inputs)
+    tensors = [*inputs, *(results if isinstance(results, tuple) else (results,))]
+    if any(x.is_complex() or (x.is_floating_point() and x.element_size() < 2) for x in tensors):
+        return False
+    found = [x for x in eager_gradients(formula, inputs) if x is not None]
+    return any(x.any() for x in found) and all(x.isfinite().all() for x in found)
+
+
+def gradients_agree(
+    formula: Formula, inputs: Sequence[Array], gradients: Sequence[Array | None]
+) -> bool:
+    tolerance = 0.05 if any(x.element_size() == 2 for x in inputs) else 0.01
+
+    def is_close(actual: Array | None, truth: Array | None) -> bool:
+        if actual is None or truth is None:
+            return all(x is None or not x.any() for x in (actual, truth))
+        return bool((actual.double() - truth).norm() <= tolerance * truth.norm())
+
+    return all(map(is_close, gradients, eager_gradients(formula, inputs)))

@@ -130,6 +130,20 @@ def test_a_view_of_an_unrounded_formula_is_found_beneath_a_product():
     assert host(fw.grad(fw.sum(h @ x[:3]) + h.sum(), h)).tolist() == [[2] * 3] * 2
 
 
+def test_gradients_pass_through_the_copies_that_reshapes_make():
+    def shuffled(x):
+        return fw.contiguous(x.T.reshape(2, 3).T.reshape(2, 3)[:, ::-1]).reshape(6)
+
+    x = fw.asarray(np.arange(6.0).reshape(2, 3))
+    places = host(shuffled(x))
+    assert_same(fw.vjp([shuffled(x), x], x, [places, 1]), host(x) + 1)
+
+    copy = x.T.reshape(6)
+    fw.eval(0.0, out=copy)
+    with pytest.raises(ValueError, match="reads a stored value"):
+        fw.vjp([copy, x], x, [1, 1])
+
+
 def test_a_traced_float_has_a_gradient():
     slope = fw.fuse(lambda x, rate: fw.grad(fw.sum(x * rate * rate), rate))
     assert [float(slope(fw.asarray([1.0, 2.0]), rate)) for rate in (2.0, 5.0)] == [12, 30]

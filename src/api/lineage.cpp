@@ -1,5 +1,7 @@
 #include "api/lineage.hpp"
 
+#include <fusewise/eval.hpp>
+
 #include "core/arena.hpp"
 #include "core/fork_safe_mutex.hpp"
 #include "graph/graph.hpp"
@@ -8,15 +10,17 @@ namespace fusewise {
 
 struct Lineage {
   /// The nodes and storages that the value came from. None can be asked for once it has died.
-  std::vector<std::weak_ptr<const void>> ancestors;
+  std::vector<std::weak_ptr<const void>> ancestors = {};
   /// If too many were alive to list, it may have come from anything.
   bool is_complete = true;
-  std::weak_ptr<const Node> formula;
+  std::weak_ptr<const Node> formula = {};
+  /// Their sources count as ancestors too, once the value is more than a copy.
+  std::vector<Copy> copies = {};
 };
 
 namespace {
 
-constexpr std::size_t max_ancestors = 256;
+constexpr std::size_t max_ancestors = 256, max_copies = 8;
 
 std::shared_ptr<const Lineage> lineage_of(const Tensor& tensor) {
   const std::scoped_lock lock(fork_safe_mutex<Lineage>());
@@ -29,6 +33,13 @@ void inherit(Lineage& lineage, const Tensor& parent) {
   lineage.is_complete = lineage.is_complete && older->is_complete;
   std::ranges::copy_if(older->ancestors, std::back_inserter(lineage.ancestors),
                        [](const auto& ancestor) { return !ancestor.expired(); });
+  for (const Copy& copy : older->copies) lineage.ancestors.emplace_back(copy.source_storage);
+}
+
+void set_lineage(const Tensor& tensor, Lineage lineage) {
+  auto shared = std::make_shared<const Lineage>(std::move(lineage));
+  const std::scoped_lock lock(fork_safe_mutex<Lineage>());
+  tensor.internals().storage->lineage.swap(shared);
 }
 
 /// Lists what gradients would reach beneath `formula`, and something else still refers to.
@@ -68,12 +79,31 @@ void record(const Tensor& target, const Expr& formula, Lineage lineage) {
   ancestors.erase(std::unique(ancestors.begin(), ancestors.end(), is_same), ancestors.end());
   if (!lineage.is_complete || ancestors.size() > max_ancestors)
     lineage = {{}, false, lineage.formula};
-  auto shared = std::make_shared<const Lineage>(std::move(lineage));
-  const std::scoped_lock lock(fork_safe_mutex<Lineage>());
-  target.internals().storage->lineage.swap(shared);
+  set_lineage(target, std::move(lineage));
 }
 
 }  // namespace
+
+Tensor copy_of(const Tensor& source, std::optional<Stream> stream) {
+  Tensor result = eval(source, {.stream = stream});
+  if (kind_of(source.dtype()) < Kind::floating) return result;
+  const std::shared_ptr<const Lineage> older = lineage_of(source);
+  Lineage lineage;
+  if (const std::size_t depth = copies_behind(source).size(); depth > 0 && depth < max_copies) {
+    lineage = *older;
+  } else {
+    inherit(lineage, source);
+  }
+  lineage.copies.insert(lineage.copies.begin(),
+                        {Placement(result), Placement(source), source.internals().storage});
+  set_lineage(result, std::move(lineage));
+  result.internals().storage->is_copy = true;
+  return result;
+}
+
+std::vector<Copy> copies_behind(const Tensor& tensor) {
+  return tensor.internals().storage->is_copy ? lineage_of(tensor)->copies : std::vector<Copy>();
+}
 
 void note_assignment(const Tensor& target, const Expr& formula) { record(target, formula, {}); }
 
@@ -96,6 +126,11 @@ const void* identity_of(const Expr& x) {
 bool may_come_from(const Tensor& value, const std::unordered_set<const void*>& identities) {
   const std::shared_ptr<const Lineage> lineage = lineage_of(value);
   if (!lineage) return false;
+  const auto is_source = [&](const Copy& copy) {
+    return identities.contains(copy.source_storage.lock().get());
+  };
+  if (!value.internals().storage->is_copy && std::ranges::any_of(lineage->copies, is_source))
+    return true;
   const void* const own = value.internals().storage.get();
   if (!lineage->is_complete) return identities.size() > identities.count(own);
   return std::ranges::any_of(lineage->ancestors, [&](const std::weak_ptr<const void>& ancestor) {

@@ -1,5 +1,6 @@
 // An in-place operator, or remembering, puts a value in place of a formula. No gradient can pass
 // through that value. So its storage records what it came from, and `grad` refuses to leave it out.
+// A gradient can pass through a plain copy, such as `reshape` may make.
 
 #pragma once
 
@@ -8,6 +9,28 @@
 #include "graph/node.hpp"
 
 namespace fusewise {
+
+/// Where a tensor's elements lie. It does not keep them alive.
+struct Placement {
+  explicit Placement(const Tensor& tensor)
+      : address(tensor.internals().address()), shape(tensor.shape()), strides(tensor.strides()) {}
+
+  BitAddress address;
+  Shape shape;
+  Strides strides;
+};
+
+struct Copy {
+  Placement result;
+  Placement source;
+  std::weak_ptr<const Storage> source_storage;
+};
+
+/// A row-major copy that gradients can pass through.
+Tensor copy_of(const Tensor& source, std::optional<Stream> stream = {});
+/// If `tensor` is a view of such a copy, that copy, and then the one that its source lies in, and
+/// so on.
+std::vector<Copy> copies_behind(const Tensor& tensor);
 
 /// `formula` has been assigned to some of the elements of `target`.
 void note_assignment(const Tensor& target, const Expr& formula);

@@ -15,6 +15,8 @@ struct Box {
   Shape shape;
   Dims steps = Dims::filled(shape.size(), 1);
 
+  friend bool operator==(const Box&, const Box&) = default;
+
   bool is_dense() const { return std::ranges::count(steps, 1) == std::ssize(steps); }
   std::int64_t end(std::size_t axis) const {
     return corner[axis] + (shape[axis] - 1) * steps[axis] + 1;

@@ -3,6 +3,7 @@
 #include <fusewise/views.hpp>
 
 #include "api/eval.hpp"
+#include "api/lineage.hpp"
 #include "core/fail.hpp"
 #include "core/scalar_bits.hpp"
 #include "core/tensor_data.hpp"
@@ -47,7 +48,7 @@ Tensor packed(const Tensor& tensor, std::optional<Stream> stream) {
 }  // namespace
 
 Tensor contiguous(const Tensor& tensor, std::optional<Stream> stream) {
-  return tensor.is_contiguous() ? tensor : eval(tensor, {.stream = stream});
+  return tensor.is_contiguous() ? tensor : copy_of(tensor, stream);
 }
 
 Tensor from_host(const void* values, std::size_t count, const Shape& shape, DType dtype,

@@ -2,6 +2,7 @@
 #include <fusewise/eval.hpp>
 #include <fusewise/views.hpp>
 
+#include "api/lineage.hpp"
 #include "core/fail.hpp"
 #include "core/tensor_data.hpp"
 #include "rewrite/passes.hpp"
@@ -22,7 +23,7 @@ Tensor look(const Tensor& x, const View& view) {
 Expr reshape_to(const Expr& x, const Shape& shape) { return reshape_node(x, shape); }
 Tensor reshape_to(const Tensor& x, const Shape& shape) {
   const std::optional<Layout> layout = try_reshape(x.internals().layout, shape);
-  return layout ? with_layout(x, *layout) : reshape_to(eval(x), shape);
+  return layout ? with_layout(x, *layout) : reshape_to(copy_of(x), shape);
 }
 
 Expr slide(const Expr& x, const Window& window) { return window_node(x, window); }

@@ -4,8 +4,11 @@
 #include <fusewise/operations.hpp>
 #include <fusewise/reductions.hpp>
 #include <fusewise/views.hpp>
+#include <map>
 
+#include "api/factors.hpp"
 #include "api/indexing.hpp"
+#include "ops/catalogue.hpp"
 
 namespace fusewise::autodiff {
 namespace {
@@ -21,19 +24,44 @@ Expr in_dtype_of(const Expr& of, const Expr& given) {
   return is_typed && suits ? value : astype(value, compute);
 }
 
-/// Sums along the axes where `shape` broadcasts to the value, and repeats along those where the
-/// value broadcasts to it.
-Expr summed_to(const Shape& shape, const Expr& value) {
-  if (value.shape() == shape) return value;
-  const Expr full = broadcast_to(value, broadcast_shapes("grad", value.shape(), shape));
-  const std::size_t added = full.ndim() - shape.size();
-  AxisSet axes, leading;
-  for (std::size_t axis = 0; axis < full.ndim(); ++axis) {
-    leading[axis] = axis < added;
-    axes[axis] = full.shape()[axis] != (axis < added ? 1 : shape[axis - added]);
+bool varies_along(const Expr& x, const Axes& axes, std::size_t rank) {
+  return std::ranges::any_of(axes, [&](std::size_t axis) {
+    return axis + x.ndim() >= rank && x.shape()[axis + x.ndim() - rank] > 1;
+  });
+}
+
+/// A factor that is constant along the axes is applied to the totals. That is less work, and the
+/// gradients of a scale and of a shift can then share a sum.
+Expr sum_along(const Expr& x, const Axes& axes) {
+  const Node& node = node_of(x);
+  const auto is = [&](ops::Code code) { return node.applies(ops::row(code).definition); };
+  const bool is_linear =
+      is(ops::Code::negative) || is(ops::Code::multiply) || is(ops::Code::divide);
+  if (!is_linear || node.inputs[0].shape() != x.shape() ||
+      traits(node.inputs[0].dtype()).compute != traits(x.dtype()).compute ||
+      (node.inputs.size() > 1 && varies_along(node.inputs[1], axes, x.ndim()))) {
+    return sum(x, axes, {.keepdims = true});
   }
-  const Expr sums = axes.any() ? sum(full, axis_list(axes), {.keepdims = true}) : full;
-  return view_node(sums, View::without(sums.shape(), leading));
+  std::vector<Expr> operands = node.inputs;
+  operands[0] = sum(operands[0], axes, {.keepdims = true});
+  return compute_node(*node.as<Node::Compute>(), node.dtype, std::move(operands));
+}
+
+/// Sums along the axes where `shape` broadcasts to the value. The result has the rank of `shape`.
+Expr summed_to(const Shape& shape, const Expr& value) {
+  if (value.ndim() < shape.size()) return summed_to(shape, expand_dims(value, 0));
+  const std::size_t added = value.ndim() - shape.size();
+  AxisSet axes, leading;
+  for (std::size_t axis = 0; axis < value.ndim(); ++axis) {
+    leading[axis] = axis < added;
+    axes[axis] = value.shape()[axis] != 1 && (axis < added || shape[axis - added] == 1);
+  }
+  const Expr sums = axes.any() ? sum_along(value, axis_list(axes)) : value;
+  return leading.any() ? view_node(sums, View::without(sums.shape(), leading)) : sums;
+}
+
+Patch in_full(const Patch& patch) {
+  return {patch.box, broadcast_to(patch.value, patch.box.shape)};
 }
 
 /// The cotangent of a view, as that of the box of its source that it reads.
@@ -60,78 +88,144 @@ Patch as_patch(View view, Expr value, std::size_t rank) {
   return Patch::of(ViewChain().after(view), summed_to(view.shape, value), rank).value();
 }
 
-/// Index `i` of an axis with the step `s` becomes `i / s` and `i % s`.
-Patch with_steps_as_axes(const Patch& patch) {
-  Dims corner;
-  Shape shape;
-  for (std::size_t axis = 0; axis < patch.box.shape.size(); ++axis) {
-    const std::int64_t start = patch.box.corner[axis], step = patch.box.steps[axis];
-    corner.push_back(start / step);
-    shape.push_back(patch.box.shape[axis]);
-    if (step == 1) continue;
-    corner.push_back(start % step);
-    shape.push_back(1);
+/// A concat of disjoint patches, or the one patch padded.
+Expr with_zeros(const Shape& shape, std::span<const Patch> layer) {
+  const Expr& first = layer[0].value;
+  if (layer.size() > 1) {
+    const auto is_alike = [&](const Patch& patch) { return patch.value.dtype() == first.dtype(); };
+    const bool are_alike = std::ranges::all_of(layer, is_alike);
+    return with_patches(zeros(shape, {are_alike ? first.dtype() : traits(first.dtype()).compute}),
+                        layer);
   }
-  return {{corner, shape}, reshape(patch.value, shape)};
+  if (first.shape() == shape) return first;
+  std::vector<PadWidths::Pair> widths;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis)
+    widths.emplace_back(layer[0].box.corner[axis], shape[axis] - layer[0].box.end(axis));
+  return pad(first, widths);
 }
 
-Expr assembled(const Expr& of, const Dims& steps, std::vector<Patch> patches) {
-  Shape split, padded;
-  for (std::size_t axis = 0; axis < of.ndim(); ++axis) {
-    split.push_back(ceil_divide(of.shape()[axis], steps[axis]));
-    padded.push_back(split.back() * steps[axis]);
-    if (steps[axis] > 1) split.push_back(steps[axis]);
+/// A sum, and whether any one of its terms has every element.
+struct Total {
+  void add(const Expr& term, bool is_full) {
+    value = value ? *value + term : term;
+    has_gaps = has_gaps && !is_full;
   }
-  const auto is_own = [&](const Patch& patch) { return patch.value.dtype() == of.dtype(); };
-  const DType dtype =
-      std::ranges::all_of(patches, is_own) ? of.dtype() : traits(of.dtype()).compute;
-  const Expr whole = reshape(with_patches(zeros(split, {dtype}), patches), padded);
-  return view_node(whole, Box{Dims::filled(of.ndim(), 0), of.shape()}.view());
+
+  std::optional<Expr> value;
+  bool has_gaps = true;
+};
+
+/// Patches that overlap go into different layers, and the layers are added.
+Total sum_of_dense(const Shape& shape, std::span<const Patch> patches) {
+  std::vector<std::vector<Patch>> layers;
+  for (const Patch& patch : patches) {
+    const auto meets = [&](const Patch& other) { return other.box.intersects(patch.box); };
+    const auto layer = std::ranges::find_if(
+        layers, [&](const auto& own) { return std::ranges::none_of(own, meets); });
+    (layer != layers.end() ? *layer : layers.emplace_back()).push_back(patch);
+  }
+  Total total;
+  for (const std::vector<Patch>& layer : layers) {
+    std::int64_t covered = 0;
+    for (const Patch& patch : layer) covered += patch.value.size();
+    total.add(with_zeros(shape, layer), covered == element_count(shape));
+  }
+  return total;
+}
+
+using ByDims = std::map<Dims, std::vector<Patch>,
+                        std::remove_const_t<decltype(std::ranges::lexicographical_compare)>>;
+
+/// Along an axis with the step `s`, index `i` becomes `i / s` and the phase `i % s`. The patches of
+/// one phase are dense, and the phases interleave.
+Total sum_of_strided(const Shape& shape, const Dims& steps, std::span<const Patch> patches) {
+  Shape coarse, split, of_phase, padded;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    coarse.push_back(ceil_divide(shape[axis], steps[axis]));
+    padded.push_back(coarse.back() * steps[axis]);
+    split.push_back(coarse.back());
+    of_phase.push_back(coarse.back());
+    if (steps[axis] == 1) continue;
+    split.push_back(steps[axis]);
+    of_phase.push_back(1);
+  }
+  ByDims by_phase;
+  for (const auto& [box, value] : patches) {
+    Dims corner, phase;
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      corner.push_back(box.corner[axis] / steps[axis]);
+      phase.push_back(0);
+      if (steps[axis] > 1) phase.push_back(box.corner[axis] % steps[axis]);
+    }
+    by_phase[phase].push_back({{corner, box.shape}, value});
+  }
+  std::vector<Patch> phases;
+  bool has_gaps = false;
+  for (const auto& [phase, dense] : by_phase) {
+    const Total own = sum_of_dense(coarse, dense);
+    phases.push_back({{phase, of_phase}, reshape(own.value.value(), of_phase)});
+    has_gaps = has_gaps || own.has_gaps;
+  }
+  const Total all = sum_of_dense(split, phases);
+  return {view_node(reshape(all.value.value(), padded),
+                    Box{Dims::filled(shape.size(), 0), shape}.view()),
+          has_gaps || all.has_gaps};
 }
 
 }  // namespace
 
 void Accumulator::add(const Expr& of, const Backward::Part& part) {
   is_masked_ = is_masked_ || part.is_masked;
-  if (!part.view) {
-    // The sum is in the wider of the two dtypes.
-    const bool is_narrower =
-        bit_width(real_dtype(of.dtype())) < bit_width(real_dtype(part.value.dtype()));
-    return add_whole(is_narrower ? in_dtype_of(of, summed_to(of.shape(), part.value))
-                                 : summed_to(of.shape(), in_dtype_of(of, part.value)));
-  }
-  const Patch patch = as_patch(*part.view, in_dtype_of(of, part.value), of.ndim());
-  if (patch.box.shape == of.shape()) return add_whole(patch.value);
-  add_patch(patch);
+  // The sum is in the wider of the two dtypes.
+  const bool is_narrower =
+      bit_width(real_dtype(of.dtype())) < bit_width(real_dtype(part.value.dtype()));
+  add({{Dims::filled(of.ndim(), 0), of.shape()},
+       is_narrower ? in_dtype_of(of, summed_to(of.shape(), part.value))
+                   : summed_to(of.shape(), in_dtype_of(of, part.value))});
 }
 
-void Accumulator::add_whole(const Expr& value) { whole_ = whole_ ? *whole_ + value : value; }
+void Accumulator::add(const Patch& patch) {
+  const auto same = std::ranges::find(patches_, patch.box, &Patch::box);
+  if (same == patches_.end()) return patches_.push_back(patch);
+  same->value = same->value + patch.value;
+}
 
-void Accumulator::add_patch(const Patch& patch) {
-  const Patch dense = with_steps_as_axes(patch);
-  for (auto& [steps, patches] : layers_) {
-    if (steps != patch.box.steps) continue;
-    const auto met = std::ranges::find_if(
-        patches, [&](const Patch& other) { return other.box.intersects(dense.box); });
-    if (met == patches.end()) return patches.push_back(dense);
-    if (met->box.corner != dense.box.corner || met->box.shape != dense.box.shape) continue;
-    met->value = met->value + dense.value;
-    return;
+void Accumulator::add_viewed(const Expr& of, const View& view, const Accumulator& of_view) {
+  is_masked_ = is_masked_ || of_view.is_masked_;
+  for (const Patch& patch : of_view.patches_)
+    add(as_patch(patch.box.view().of(view), in_full(patch).value, of.ndim()));
+}
+
+bool Accumulator::add_taps(const Window& window, const Accumulator& of_windows) {
+  constexpr std::int64_t max_taps = 64;
+  const std::span patches(of_windows.patches_);
+  const bool is_reshape = patches.size() == 1 && window.dilation == 1 && window.step == window.size;
+  if (is_reshape || window.size > max_taps / std::ssize(patches)) return false;
+  is_masked_ = is_masked_ || of_windows.is_masked_;
+  for (const auto& [box, value] : patches) {
+    const std::size_t last = value.ndim() - 1, axis = window.axis;
+    for (std::int64_t k = 0; k < box.shape[last]; ++k) {
+      Box own{without_last(box.corner, 1), without_last(box.shape, 1), without_last(box.steps, 1)};
+      const std::int64_t tap = box.corner[last] + k * box.steps[last];
+      own.corner[axis] = box.corner[axis] * window.step + tap * window.dilation;
+      if (own.shape[axis] > 1) own.steps[axis] *= window.step;
+      add({own, select(broadcast_to(value, box.shape), -1, k)});
+    }
   }
-  layers_.push_back({patch.box.steps, {dense}});
+  return true;
 }
 
 Cotangent Accumulator::total(const Expr& of) const {
-  std::optional<Expr> total = whole_;
-  bool has_gaps = !whole_;
-  for (const auto& [steps, patches] : layers_) {
-    std::int64_t covered = 0;
-    for (const Patch& patch : patches) covered += patch.value.size();
-    has_gaps = has_gaps && covered < of.size();
-    const Expr layer = assembled(of, steps, patches);
-    total = total ? *total + layer : layer;
+  if (patches_.size() == 1 && patches_[0].box.shape == of.shape())
+    return {patches_[0].value, is_masked_};
+  ByDims by_steps;
+  for (const Patch& patch : patches_) by_steps[patch.box.steps].push_back(in_full(patch));
+  Total total;
+  for (const auto& [steps, patches] : by_steps) {
+    const Total own = sum_of_strided(of.shape(), steps, patches);
+    total.add(own.value.value(), !own.has_gaps);
   }
-  return {total.value(), is_masked_ || has_gaps};
+  return {total.value.value(), is_masked_ || total.has_gaps};
 }
 
 }  // namespace fusewise::autodiff

@@ -5,28 +5,26 @@
 
 namespace fusewise::autodiff {
 
-/// Adds up the parts of one node's cotangent. Those of slices stay apart until the end, and become
-/// one concat, so that n slices do not make n tensors of the node's size.
+/// Adds up the parts of one node's cotangent. Those of slices stay apart until the end. So n slices
+/// of a tensor make one concat, and a stencil's taps make one stencil.
 class Accumulator {
  public:
-  bool is_empty() const { return !whole_ && layers_.empty(); }
+  bool is_empty() const { return patches_.empty(); }
   /// `of` is the node, here and below.
   void add(const Expr& of, const Backward::Part& part);
+  /// Adds what some windows over the node have, as a patch for each tap. It declines if those would
+  /// be many, or if a reshape will do.
+  bool add_taps(const Window& window, const Accumulator& of_windows);
+  /// Adds what a view of the node has, patch by patch.
+  void add_viewed(const Expr& of, const View& view, const Accumulator& of_view);
+  /// It may have an extent of 1 along the axes where it repeats.
   Cotangent total(const Expr& of) const;
 
  private:
-  /// Disjoint patches with the same steps. Each axis with a step is cut in two, so that they are
-  /// dense.
-  struct Layer {
-    Dims steps;
-    std::vector<Patch> patches;
-  };
+  void add(const Patch& patch);
 
-  void add_whole(const Expr& value);
-  void add_patch(const Patch& patch);
-
-  std::optional<Expr> whole_;
-  std::vector<Layer> layers_;
+  /// No two have the same box. A value broadcasts to its box.
+  std::vector<Patch> patches_;
   bool is_masked_ = false;
 };
 

@@ -31,8 +31,8 @@ void take_step(Backward& step) {
                  },
                  [&](const Node::Composite& its) { its.definition->differentiate(step); },
                  [&](const Node::Barrier&) { step.pass(0, step.cotangent()); },
-                 // `find_cotangents` gives its cotangent to the attention's step.
-                 [](const Node::AttentionLse&) {},
+                 // `find_cotangents` takes these steps itself.
+                 [](const OneOf<Node::AffineView, Node::AttentionLse> auto&) {},
                  [&](const auto& kind) { differentiate(step, kind); },
              },
              step.node().kind);
@@ -72,14 +72,25 @@ std::vector<std::optional<Cotangent>> find_cotangents(std::span<const Expr> outp
     if (lse != of_lse.end() && sums[vertex].is_empty())
       sums[vertex].add(expr, {0, zeros_like(expr), true});
     if (sums[vertex].is_empty()) continue;
-    const Cotangent total = std::exchange(sums[vertex], {}).total(expr);
-    if (const auto input = found.find(&node_of(expr)); input != found.end()) input->second = total;
+    const Accumulator sum = std::exchange(sums[vertex], {});
+    const auto input = found.find(&node_of(expr));
+    const auto* window = node_of(expr).as<Node::Window>();
+    if (window != nullptr && input == found.end() && sums[operands[0]].add_taps(*window, sum))
+      continue;
+    if (const View* view = node_of(expr).as_view();
+        view != nullptr && varies[operands[0]] && expr.size() > 0)
+      sums[operands[0]].add_viewed(graph.expr(operands[0]), *view, sum);
+    if (node_of(expr).as_view() != nullptr && input == found.end()) continue;
+    const Cotangent total = sum.total(expr);
+    if (input != found.end())
+      input->second = {broadcast_to(total.value, expr.shape()), total.is_masked};
 
     std::vector<bool> is_wanted;
     for (const Handle operand : operands) is_wanted.push_back(varies[operand]);
     if (expr.size() == 0 || std::ranges::count(is_wanted, true) == 0) continue;
     if (node_of(expr).as<Node::AttentionLse>() != nullptr) {
-      const auto [entry, is_new] = of_lse.try_emplace(operands[0], total.value);
+      const auto [entry, is_new] =
+          of_lse.try_emplace(operands[0], broadcast_to(total.value, expr.shape()));
       if (!is_new) entry->second = entry->second + total.value;
       continue;
     }

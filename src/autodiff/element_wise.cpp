@@ -1,6 +1,7 @@
 // The gradients of the catalogue, and of the other element-wise nodes that a formula can hold.
 
 #include <fusewise/operations.hpp>
+#include <fusewise/views.hpp>
 #include <unordered_map>
 
 #include "api/reductions.hpp"
@@ -117,12 +118,14 @@ void differentiate(Backward& step, const Node::Compute& compute) {
     const DType read = traits(compute.operand_dtypes[operands.size()]).compute;
     operands.push_back(x.dtype() == read || node_of(x).is_weak ? x : promote_to(x, read));
   }
-  const Expr y = as_computed(step.result()), g = conjugated(step.cotangent());
+  const Expr y = as_computed(step.result()), g = conjugated(step.compact_cotangent());
   for (std::size_t i = 0; i < operands.size(); ++i) {
     if (!step.wants(i)) continue;
     const std::optional<Expr> term = rule->second(i, operands, y, g);
     if (!term) continue;
-    const Expr part = conjugated(needs_guard(*term, g) ? step.guarded(g, *term) : *term);
+    Expr part = conjugated(needs_guard(*term, g) ? step.guarded(g, *term) : *term);
+    // Where the operand repeats, so must its gradient, to be summed.
+    if (operands[i].shape() != y.shape()) part = broadcast_to(part, y.shape());
     selects(step.node()) ? step.pass_masked(i, part) : step.pass(i, part);
   }
 }

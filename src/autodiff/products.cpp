@@ -29,6 +29,16 @@ Expr product_for(const Expr& operand, const Expr& a, const Expr& b, const Shape&
   return matmul(matrix_transpose(with_long_k(matrix_transpose(a))), with_long_k(b), options);
 }
 
+/// The width of the blocks in which a layer with far more outputs than inputs, such as one with a
+/// logit for each word, is differentiated. `recompute_products` can then do without the whole of
+/// its result. It depends on the weights alone, so a row's gradient is the same in any batch.
+std::optional<std::int64_t> block_width(const Expr& weights) {
+  constexpr std::int64_t unit = 4096, min_blocks = 4, max_blocks = 32, min_ratio = 6;
+  const std::int64_t outputs = weights.shape().back(), inputs = weights.shape()[weights.ndim() - 2];
+  if (outputs < std::max(min_blocks * unit, min_ratio * inputs)) return {};
+  return round_up(ceil_divide(outputs, max_blocks), unit);
+}
+
 /// A factor of `scaled_matmul` in float32, times the scale of each of its blocks.
 Expr dequantised(const Expr& factor, Expr scales) {
   for (std::size_t axis = 0; axis < factor.ndim(); ++axis) {
@@ -54,8 +64,21 @@ void differentiate(Backward& step, const Node::Matmul& product) {
   const Expr g = as_factor(step.cotangent(), dtype);
   const Shape batch = without_last(g.shape(), 2);
   const MatmulOptions options{.path = product.options.path, .tf32 = product.options.tf32};
-  if (step.wants(0)) step.pass(0, product_for(a, g, matrix_transpose(b), batch, options));
-  if (step.wants(1)) step.pass(1, product_for(b, matrix_transpose(a), g, batch, options));
+  const std::int64_t columns = b.shape().back(), width = block_width(b).value_or(columns);
+  std::optional<Expr> by_a;
+  std::vector<Expr> by_b;
+  for (std::int64_t first = 0; first < columns; first += width) {
+    const Slice block{first, first + width};
+    const Expr own_g = slice(g, -1, block), own_b = slice(b, -1, block);
+    if (step.wants(0)) {
+      const Expr part = product_for(a, own_g, matrix_transpose(own_b), batch, options);
+      // Each block's kernel adds its sums to the total so far.
+      by_a = by_a ? barrier_node(*by_a) + part : part;
+    }
+    if (step.wants(1)) by_b.push_back(product_for(b, matrix_transpose(a), own_g, batch, options));
+  }
+  if (by_a) step.pass(0, *by_a);
+  if (!by_b.empty()) step.pass(1, concat(by_b, -1));
 }
 
 }  // namespace fusewise::autodiff

@@ -62,7 +62,7 @@ Expr of_running_logsumexp(const Expr& x, const Expr& y, const Expr& g, std::int6
 }  // namespace
 
 void differentiate(Backward& step, const Node::Reduce& reduce) {
-  if (reduce.reducer == Reducer::sum) return step.pass(0, step.cotangent());
+  if (reduce.reducer == Reducer::sum) return step.pass(0, step.compact_cotangent());
   const Axes axes = axis_list(reduce.axes);
   const Expr x = as_computed(step.input(0)), y = as_computed(step.result());
   const Expr g = as_computed(step.cotangent());

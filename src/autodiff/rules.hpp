@@ -11,7 +11,6 @@ void differentiate(Backward& step, const Node::Compute& compute);
 void differentiate(Backward& step, const Node::Bitcast& bitcast);
 
 // views.cpp
-void differentiate(Backward& step, const Node::AffineView& view);
 void differentiate(Backward& step, const Node::MaskedView& padding);
 void differentiate(Backward& step, const Node::Window& window);
 void differentiate(Backward& step, const Node::Reshape& reshape);

@@ -71,9 +71,11 @@ std::vector<Line> split(std::vector<Line> lines) {
 
 }  // namespace
 
-TensorViews::TensorViews(const Tensor& tensor, const Expr& elements)
-    : tensor_(tensor), elements_(elements), offset_(offset_in_span(tensor.internals().layout)) {
-  const Layout& layout = tensor.internals().layout;
+TensorViews::TensorViews(const Placement& tensor, const Expr& elements)
+    : tensor_(tensor),
+      elements_(elements),
+      offset_(offset_in_span({tensor.shape, tensor.strides})) {
+  const Layout layout{tensor.shape, tensor.strides};
   View ordered;
   for (const std::size_t axis : moving_axes(layout)) {
     const bool is_flipped = layout.strides[axis] < 0;
@@ -91,16 +93,15 @@ Expr TensorViews::reshaped(const Shape& shape) {
   return known != reshapes_.end() ? *known : reshapes_.emplace_back(reshape(reshapes_[0], shape));
 }
 
-Expr TensorViews::formula_of(const Tensor& view) {
-  const std::int64_t distance =
-      (view.internals().address() - tensor_.internals().address()) / bit_width(view.dtype());
-  if (distance == 0 && view.shape() == tensor_.shape() &&
-      same_strides(view.shape(), view.strides(), tensor_.strides())) {
+Expr TensorViews::formula_of(const Placement& view) {
+  const std::int64_t distance = (view.address - tensor_.address) / bit_width(elements_.dtype());
+  if (distance == 0 && view.shape == tensor_.shape &&
+      same_strides(view.shape, view.strides, tensor_.strides)) {
     return elements_;
   }
 
   Grid merged;
-  bool is_nested = element_count(grid_.shape) == tensor_.size();
+  bool is_nested = element_count(grid_.shape) == elements_.size();
   for (std::size_t axis = 0; axis < grid_.shape.size(); ++axis) {
     const std::int64_t extent = grid_.shape[axis], stride = grid_.strides[axis];
     is_nested = is_nested && (axis == 0 || merged.strides.back() > (extent - 1) * stride);
@@ -116,9 +117,9 @@ Expr TensorViews::formula_of(const Tensor& view) {
     fail<ValueError>(
         "grad: an input of shape {} and strides {} repeats or interleaves its elements, and the "
         "output reads another view of them. Differentiate by the tensor that it is a view of.",
-        to_string(tensor_.shape()), to_string(tensor_.strides()));
+        to_string(tensor_.shape), to_string(tensor_.strides));
   }
-  const Layout layout{view.shape(), view.strides(), distance + offset_};
+  const Layout layout{view.shape, view.strides, distance + offset_};
   for (const Grid& grid : {grid_, merged}) {
     if (std::optional<Expr> formula = by_views(grid, layout)) return std::move(*formula);
   }
@@ -179,7 +180,7 @@ Expr TensorViews::by_indices(const Layout& view) {
     index = index * grid_.shape[axis] + own;
     rest = rest % grid_.strides[axis];
   }
-  const std::int64_t size = tensor_.size();
+  const std::int64_t size = elements_.size();
   return take(reshaped({size}), where(is_inside & (rest == 0), index, size), 0, {TakeMode::fill});
 }
 

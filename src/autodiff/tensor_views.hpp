@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include "api/lineage.hpp"
 #include "graph/build.hpp"
 
 namespace fusewise::autodiff {
@@ -11,10 +12,10 @@ namespace fusewise::autodiff {
 class TensorViews {
  public:
   /// `elements` stands for `tensor` in the formulas.
-  TensorViews(const Tensor& tensor, const Expr& elements);
+  TensorViews(const Placement& tensor, const Expr& elements);
 
   /// `view` has the tensor's dtype. It is 0 wherever it lies outside the tensor.
-  Expr formula_of(const Tensor& view);
+  Expr formula_of(const Placement& view);
 
  private:
   /// The elements with their axes in the order of memory.
@@ -29,7 +30,7 @@ class TensorViews {
   /// One node for each shape, so that the slices of it share an accumulator.
   Expr reshaped(const Shape& shape);
 
-  Tensor tensor_;
+  Placement tensor_;
   Expr elements_;
   Grid grid_;
   /// From the grid's first element to the tensor's.

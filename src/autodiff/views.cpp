@@ -76,10 +76,6 @@ Expr join_axes(const Expr& x, AxisSet moved, std::size_t axis) {
   return moved.any() ? reshape(permute_dims(x, order), shape) : x;
 }
 
-void differentiate(Backward& step, const Node::AffineView& view) {
-  step.pass_through(*view.view, step.cotangent());
-}
-
 void differentiate(Backward& step, const Node::Reshape& /*reshape*/) {
   step.pass(0, reshape(step.cotangent(), step.input(0).shape()));
 }

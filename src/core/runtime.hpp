@@ -80,6 +80,8 @@ class Storage {
   std::shared_ptr<const Origin> origin;
   /// Only api/lineage.cpp touches it.
   std::shared_ptr<const Lineage> lineage;
+  /// Whether it still holds just the copy that its lineage describes.
+  std::atomic<bool> is_copy = false;
 
  private:
   Runtime& runtime_;

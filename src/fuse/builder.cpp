@@ -250,7 +250,8 @@ Operand Builder::operand_of(Role role, const Place& place, Handle origin) const 
           .strides = place.layout.strides,
           .buffer = buffer,
           .anchor = has_neighbour ? neighbour->other : buffer,
-          .origin = origin};
+          .origin = origin,
+          .temporary = place.is_temporary ? static_cast<Handle>(place.position) : none};
 }
 
 std::uint32_t Builder::add_operands(Handle group, const Operand& whole, DType dtype) {

@@ -35,6 +35,34 @@ bool is_only_in_attention(const Partition& partition, Handle vertex) {
   });
 }
 
+/// Whether `count` kernels had better each compute a large vertex than pass it through memory.
+/// `Facts::cost` counts a shared step each time, which in a gradient is many times too often.
+bool is_quicker_to_repeat(const Dag& dag, Handle vertex, int count) {
+  constexpr double operations_per_byte = 8;
+  constexpr std::size_t max_steps = 96;
+  const Node& root = dag.node(vertex);
+  const auto size = static_cast<double>(element_count(root.shape));
+  double bytes = 0;
+  std::vector<Handle> steps{vertex};
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    if (steps.size() > max_steps) return false;
+    const Node& node = dag.node(steps[i]);
+    const double share = std::min(static_cast<double>(element_count(node.shape)) / size, 1.0);
+    const auto* compute = node.as<Node::Compute>();
+    if (node.as<Node::Index>() != nullptr) continue;
+    if (share < 0.25 || dag.find_stored(steps[i]) || dag.obstacles[steps[i]].must_store ||
+        !(compute || node.as_view() || node.as<Node::Reshape>())) {
+      bytes += share * bit_width(temporary_dtype(node)) / 8;
+      continue;
+    }
+    if (compute != nullptr) bytes += compute->definition->cost / operations_per_byte;
+    for (const Handle input : dag.request.graph.inputs(steps[i])) {
+      if (std::ranges::count(steps, input) == 0) steps.push_back(input);
+    }
+  }
+  return (count - 1) * bytes < count * bit_width(temporary_dtype(root)) / 8.0;
+}
+
 }  // namespace
 
 bool is_worth_hoisting(const Partition& partition, Handle vertex) {
@@ -67,9 +95,9 @@ bool repeats_too_much(const Partition& partition, Handle vertex) {
     return false;
   // How much repeated work a temporary must save.
   constexpr int max_cost_shared_by_kernels = 4, max_cost_of_repeats = 96, max_repeats = 16;
-  constexpr std::int64_t min_size_to_store = 1 << 16, min_taps = 5;
-  // Enough for three coordinates and a total.
-  constexpr std::int64_t max_copies = 5;
+  constexpr std::int64_t min_size_to_store = 1 << 16, min_size_to_repeat = 1 << 20, min_taps = 5;
+  // Enough for three coordinates, summed along both sets.
+  constexpr std::int64_t max_copies = 8;
 
   Handle first_group = none;
   bool spans_kernels = false, feeds_rows = false;
@@ -99,6 +127,10 @@ bool repeats_too_much(const Partition& partition, Handle vertex) {
   if (!repeats) return false;
   if (feeds_rows && is_of_all_pairs(facts, shape) &&
       evaluations / max_copies <= element_count(shape))
+    return false;
+  if (feeds_rows && spans_kernels && facts.product == none &&
+      element_count(shape) >= min_size_to_repeat && evaluations / count <= element_count(shape) &&
+      is_quicker_to_repeat(partition.dag, vertex, count))
     return false;
   // The kernel that stores a reduction can as well store what follows from it.
   if (facts.reduction != none && (shape != partition.dag.rows(facts.reduction).shape ||

@@ -1,6 +1,7 @@
 #include "fuse/fuse.hpp"
 
 #include "fuse/builder.hpp"
+#include "fuse/ordering.hpp"
 
 namespace fusewise::fuse {
 
@@ -24,8 +25,11 @@ std::optional<Fused> fuse(const Request& request) {
       kernel::Hazards hazards(built.sequence, request.buffers);
       for (const Handle vertex : hazards.find_overwritten(bases, request.given))
         built.must_store(vertex);
-      if (built.obstacles.empty())
+      if (built.obstacles.empty()) {
+        if (order_for_memory(built.sequence, partition.temporaries, request))
+          hazards = kernel::Hazards(built.sequence, request.buffers);
         return Fused{std::move(built.sequence), std::move(hazards), std::move(built.computed)};
+      }
     }
     for (const auto& [vertex, found] : built.obstacles) {
       Obstacle& known = obstacles[vertex];

@@ -13,8 +13,6 @@ class Backward {
     std::size_t input;
     Expr value;
     bool is_masked;
-    /// If present, the part is the cotangent of this view of the input.
-    std::optional<View> view = {};
   };
 
   /// `is_masked` says that a `where` or the like may have put zeros in the cotangent.
@@ -29,15 +27,17 @@ class Backward {
   const Node::Composite& composite() const { return *node().as<Node::Composite>(); }
   const Expr& input(std::size_t i) const { return node().inputs[i]; }
   /// It has the result's shape, and either its dtype or the one that it is computed in.
-  const Expr& cotangent() const { return cotangent_; }
+  Expr cotangent() const;
+  /// The same, but with an extent of 1 along the axes where it is known to repeat.
+  const Expr& compact_cotangent() const { return cotangent_; }
   bool is_masked() const { return is_masked_; }
   bool wants(std::size_t input) const { return is_wanted_[input]; }
 
-  /// `value` may have any inexact dtype. It is summed along the axes where the input broadcasts.
+  /// `value` may have any inexact dtype. It is summed along the axes where the input broadcasts to
+  /// it, and repeats along those where it broadcasts to the input.
   void pass(std::size_t input, const Expr& value) { add({input, value, is_masked_}); }
   /// For a value that is zero where the input had no effect.
   void pass_masked(std::size_t input, const Expr& value) { add({input, value, true}); }
-  void pass_through(const View& view, const Expr& value) { add({0, value, is_masked_, view}); }
 
   /// `product` is `factor` times a derivative, which may be NaN where a mask has made `factor` 0.
   Expr guarded(const Expr& factor, const Expr& product) const;

@@ -22,6 +22,10 @@ Expr window_node(const Expr& source, const Window& window);
 /// The source, and for the constant mode a scalar of its dtype. `view` only widens axes.
 Expr padded_node(std::vector<Expr> inputs, const View& view, PadMode mode);
 
+inline Expr barrier_node(const Expr& x) {
+  return make_node(Node::Barrier{}, x.dtype(), x.shape(), {x});
+}
+
 /// The parts have one dtype, and one shape apart from `axis`.
 Expr concat_node(std::span<const Expr> parts, std::size_t axis);
 

@@ -58,4 +58,10 @@ Graph::Graph(std::pmr::vector<Expr> exprs)
   }
 }
 
+Graph copy_of(const Graph& graph) {
+  std::pmr::vector<Expr> roots;
+  for (const Handle root : graph.roots()) roots.push_back(graph.expr(root));
+  return Graph(std::move(roots));
+}
+
 }  // namespace fusewise

@@ -64,6 +64,9 @@ class Graph {
   std::uint32_t kinds_ = 0;
 };
 
+/// Another graph of the same roots, with the same vertices.
+Graph copy_of(const Graph& graph);
+
 /// A line for each vertex.
 std::string to_string(const Graph& graph);
 

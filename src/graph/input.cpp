@@ -200,7 +200,9 @@ void Input::note_writes(std::span<const Tensor> targets) {
     }
   }
   for (const Tensor& target : targets) {
-    if (const auto& lender = target.internals().storage->memory().lender) lender->note_write();
+    Storage& storage = *target.internals().storage;
+    storage.is_copy.store(false, std::memory_order_relaxed);
+    if (const auto& lender = storage.memory().lender) lender->note_write();
   }
 }
 

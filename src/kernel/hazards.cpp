@@ -20,7 +20,8 @@ Hazards::Hazards(const Sequence& sequence, std::span<const Buffer> buffers)
                     operand.strides,
                     footprint.hull(),
                     operand.role != Role::store && kernel.loop.scatters,
-                    operand.origin};
+                    operand.origin,
+                    kernel.level};
       if (operand.is_written()) writes.emplace_back(&operand, accesses_.size());
       for (const auto& [store, position] : writes) {
         if (moves_in_step(kernel.loop, operand, *store) && !kernel.feeds_sort(operand))
@@ -54,7 +55,8 @@ void Hazards::for_each_conflict(
     const std::size_t j = first + after_first;
     const Access &write = accesses_[i], &other = accesses_[j];
     // Scatters run last, so only they can read what one has written.
-    if (write.buffer == other.buffer || (j >= writes_ && write.scatters && !other.scatters)) return;
+    const bool is_earlier = other.level > write.level || (write.scatters && !other.scatters);
+    if (write.buffer == other.buffer || (j >= writes_ && is_earlier)) return;
     const Footprint a{bases[write.buffer] + write.first_element, write.bits, write.shape,
                       write.strides};
     const Footprint b{bases[other.buffer] + other.first_element, other.bits, other.shape,

@@ -28,6 +28,7 @@ class Hazards {
     /// Whether it is a scatter, or is read by a kernel that scatters.
     bool scatters;
     std::int32_t origin;
+    int level;
     /// Of a read, the writes that may have its address: the update is then in place.
     std::vector<std::size_t> in_step = {};
   };

@@ -56,6 +56,8 @@ struct Operand {
   std::uint8_t summed_rows = 1;
   /// Of a read, the planner's name for what to copy first if an output would overwrite it.
   std::int32_t origin = -1;
+  /// If it lies in the scratch, the planner's name for its temporary.
+  std::int32_t temporary = -1;
   /// An earlier load whose elements this one reads again from a few positions away, as the taps of
   /// a stencil do. The two have the same strides.
   std::int16_t rereads = -1;

@@ -7,8 +7,8 @@ namespace fusewise::rewrite {
 namespace {
 
 /// Past this many pieces, storing the concat costs less than the kernels for its parts. A stencil
-/// over a padded cube has as many.
-constexpr std::size_t max_pieces = 27;
+/// over a padded cube has 27, and the gradient of a wide layer's weights up to 32.
+constexpr std::size_t max_pieces = 32;
 /// A last axis this short is cut into columns, which one kernel then writes interleaved.
 constexpr std::int64_t max_interleaved = 4;
 

@@ -1,3 +1,5 @@
+#include <fusewise/operations.hpp>
+
 #include "ops/casts.hpp"
 #include "ops/catalogue.hpp"
 #include "ops/checks.hpp"
@@ -57,38 +59,146 @@ std::optional<Expr> without_conversion(const Node& pad) {
   return with_inputs(pad, {x, pad.inputs[1]});
 }
 
-/// `pad(f(x))` as `f(pad(x))`, for a mode that only repeats elements, if `f` is within the budget.
-std::optional<Expr> with_padded_operands(const Node& pad, const Expr& x, int& budget) {
-  const Node& node = node_of(x);
-  const auto [view, mode] = *pad.as<Node::MaskedView>();
-  const Shape& whole = pad.inputs[0].shape();
-  bool varies = false;
-  for (std::size_t axis = 0; axis < x.ndim(); ++axis) {
-    const std::size_t padded = axis + whole.size() - x.ndim();
-    varies = varies || (x.shape()[axis] > 1 && view->shape[padded] != whole[padded]);
+/// Turns `pad(f(x))` into `f(pad(x))`, so that `f` need not be stored.
+class Sinking {
+ public:
+  explicit Sinking(const Graph& graph)
+      : graph_(copy_of(graph)), users_(static_cast<std::size_t>(graph.size())) {
+    for (Handle vertex = 0; vertex < graph.size(); ++vertex) {
+      for (const Handle input : graph.inputs(vertex)) ++users_[input];
+    }
   }
-  if (!varies) return x;
-  const auto* compute = node.as<Node::Compute>();
-  if (compute == nullptr || ops::is_check(compute->definition))
-    return padded_node({view_node(x, View::broadcast(x.shape(), whole))}, *view, mode);
 
-  if (budget -= compute->definition->cost; budget < 0) return {};
-  std::vector<Expr> operands;
-  for (const Expr& input : node.inputs) {
-    std::optional<Expr> operand = with_padded_operands(pad, input, budget);
-    if (!operand) return {};
-    operands.push_back(std::move(*operand));
+  /// Absent if `f` costs more than the budget.
+  std::optional<Expr> of(const Node& pad, Handle vertex, int budget) {
+    pad_ = &pad;
+    budget_ = budget;
+    const Expr& source = pad.inputs[0];
+    std::optional<Expr> result =
+        padded(source, graph_.inputs(vertex)[0], View::identity(source.shape()));
+    if (!result) return {};
+    const Expr whole = view_node(*result, View::broadcast(result->shape(), pad.shape));
+    if (!is_constant()) return whole;
+    if (node_of(whole).as<Node::MaskedView>() != nullptr) return {};
+    return choose_node(is_inside(), whole, pad.inputs[1], pad.keeps_bits);
   }
-  return compute_node(*compute, node.dtype, std::move(operands), node.flags());
+
+ private:
+  bool is_constant() const { return pad_->as<Node::MaskedView>()->mode == PadMode::constant; }
+  bool is_padded(std::size_t axis) const {
+    return pad_->shape[axis] != pad_->inputs[0].shape()[axis];
+  }
+
+  /// Whether it is as cheap to compute at each use as to load.
+  bool is_slight(Handle vertex, int depth = 2) const {
+    const Node& node = graph_.node(vertex);
+    if (node.inputs.empty()) return true;
+    const auto* compute = node.as<Node::Compute>();
+    const auto is_large = [&](Handle input) { return graph_.node(input).shape == node.shape; };
+    const std::span inputs = graph_.inputs(vertex);
+    return depth > 0 && compute != nullptr && compute->definition->cost <= 2 &&
+           std::ranges::count_if(inputs, is_large) == 1 &&
+           is_slight(*std::ranges::find_if(inputs, is_large), depth - 1);
+  }
+
+  /// `view` takes `x` to the shape of what is padded.
+  std::optional<Expr> padded(const Expr& x, Handle vertex, View view) {
+    const Node& node = node_of(x);
+    const auto is_moved = [&](View::Source source) {
+      return source.step != 0 && is_padded(source.axis);
+    };
+    if (std::ranges::none_of(view.sources, is_moved)) {
+      if (x.ndim() == 0) return x;
+      for (std::size_t axis = 0; axis < view.shape.size(); ++axis) {
+        if (is_padded(axis)) view.shape[axis] = 1;
+      }
+      return view_node(x, view);
+    }
+    // A pass may have replaced a padded view beneath this one.
+    const bool is_as_written = node.kind.index() == graph_.node(vertex).kind.index();
+    if (is_as_written && node.as_view() != nullptr)
+      return padded(node.inputs[0], graph_.inputs(vertex)[0], view.of(*node.as_view()));
+
+    // What has other users is stored once, unless each reads a part of its own.
+    const auto* compute = node.as<Node::Compute>();
+    const bool is_shared = is_constant() && users_[vertex] > 1 && !is_slight(vertex) &&
+                           x.size() < 2 * element_count(view.shape);
+    if (!is_as_written || compute == nullptr || ops::is_check(compute->definition) || is_shared) {
+      std::vector inputs{view_node(x, view)};
+      if (is_constant()) inputs.push_back(astype(false, x.dtype()));
+      const auto [widening, mode] = *pad_->as<Node::MaskedView>();
+      return padded_node(std::move(inputs), *widening, mode);
+    }
+    if (budget_ -= compute->definition->cost; budget_ < 0) return {};
+    std::vector<Expr> operands;
+    for (const Expr& input : node.inputs) {
+      std::optional<Expr> operand = padded(input, graph_.inputs(vertex)[operands.size()],
+                                           view.of(View::broadcast(input.shape(), node.shape)));
+      if (!operand) return {};
+      operands.push_back(std::move(*operand));
+    }
+    return compute_node(*compute, node.dtype, std::move(operands), node.flags());
+  }
+
+  Expr is_inside() {
+    std::optional<Expr> all;
+    for (std::size_t axis = 0; axis < pad_->shape.size(); ++axis) {
+      if (!is_padded(axis)) continue;
+      Shape line = Shape::filled(pad_->shape.size(), 1);
+      line[axis] = pad_->shape[axis];
+      auto index = std::ranges::find(indices_, line, &Expr::shape);
+      if (index == indices_.end()) index = indices_.insert(index, index_node(line, {}));
+      const DType dtype = line[axis] <= INT32_MAX ? uint32 : uint64;
+      const auto before =
+          static_cast<std::uint64_t>(-pad_->as<Node::MaskedView>()->view->sources[axis].start);
+      const Expr own = astype(*index, dtype) - before < pad_->inputs[0].shape()[axis];
+      all = all ? *all & own : own;
+    }
+    return all.value();
+  }
+
+  const Graph graph_;
+  std::vector<int> users_;
+  /// The pads share them, so that a kernel has one for each axis.
+  std::vector<Expr> indices_;
+  const Node* pad_ = nullptr;
+  int budget_ = 0;
+};
+
+/// For each vertex, whether it leads to element-wise work on padded views with different borders,
+/// as the gradient of a stencil is. Cutting that into pieces would leave many slivers.
+std::vector<bool> find_under_mixed_borders(const Graph& graph) {
+  std::vector<const View*> borders(static_cast<std::size_t>(graph.size()));
+  std::vector<bool> is_under(borders.size());
+  for (Handle vertex = 0; vertex < graph.size(); ++vertex) {
+    const Node& node = graph.node(vertex);
+    if (const auto* pad = node.as<Node::MaskedView>()) borders[vertex] = pad->view;
+    if (node.as<Node::Compute>() == nullptr) continue;
+    for (const Handle input : graph.inputs(vertex)) {
+      if (borders[input] == nullptr || graph.node(input).shape != node.shape) continue;
+      is_under[vertex] = is_under[vertex] || is_under[input] ||
+                         (borders[vertex] != nullptr && *borders[vertex] != *borders[input]);
+      borders[vertex] = borders[input];
+    }
+  }
+  for (Handle vertex = graph.size(); vertex-- > 0;) {
+    if (!is_under[vertex] || graph.node(vertex).as<Node::Compute>() == nullptr) continue;
+    for (const Handle input : graph.inputs(vertex)) is_under[input] = true;
+  }
+  return is_under;
 }
 
-/// For each vertex, whether a window slides over it, or over element-wise work on it.
+/// For each vertex, whether a window slides over it, or over element-wise work on it. A reduction
+/// of several axes counts as one, since it too could not be cut along the borders.
 std::vector<bool> find_under_windows(const Graph& graph) {
   std::vector<bool> is_under(static_cast<std::size_t>(graph.size()));
   for (Handle vertex = graph.size(); vertex-- > 0;) {
     const Node& node = graph.node(vertex);
     const bool passes_on = node.as<Node::Compute>() || node.as_view() || node.as<Node::Reshape>();
-    if (node.as<Node::Window>() == nullptr && !(passes_on && is_under[vertex])) continue;
+    const auto* reduce = node.as<Node::Reduce>();
+    const bool slides =
+        node.as<Node::Window>() != nullptr || (reduce != nullptr && reduce->axes.count() > 1);
+    if (!slides && !(passes_on && is_under[vertex])) continue;
     for (const Handle input : graph.inputs(vertex)) is_under[input] = true;
   }
   return is_under;
@@ -101,19 +211,18 @@ Graph expand_masks(Graph graph) {
   // Each tap of a window would repeat the work, so there it must be slight.
   constexpr int max_cost = 64, max_cost_of_tap = 2;
   const std::vector<bool> is_under_window = find_under_windows(graph);
+  const std::vector<bool> is_mixed = find_under_mixed_borders(graph);
+  Sinking sinking(graph);
   return apply_rule(std::move(graph), kinds_of<Node::MaskedView>,
                     [&](const Expr& expr, Handle vertex) -> std::optional<Expr> {
                       const Node& node = node_of(expr);
                       const auto [view, mode] = *node.as<Node::MaskedView>();
-                      if (mode != PadMode::constant) {
-                        int budget = is_under_window[vertex] ? max_cost_of_tap : max_cost;
-                        const std::optional<Expr> result =
-                            with_padded_operands(node, node.inputs[0], budget);
-                        if (!result) return {};
-                        return view_node(*result, View::broadcast(result->shape(), node.shape));
-                      }
-                      if (is_under_window[vertex] && node.inputs[0].size() > 0)
-                        return without_conversion(node);
+                      if (mode != PadMode::constant)
+                        return sinking.of(node, vertex,
+                                          is_under_window[vertex] ? max_cost_of_tap : max_cost);
+                      const bool has_inside = node.inputs[0].size() > 0;
+                      if (has_inside && is_mixed[vertex]) return sinking.of(node, vertex, max_cost);
+                      if (has_inside && is_under_window[vertex]) return without_conversion(node);
                       return with_borders(node.inputs[0], *view, node.inputs[1]);
                     });
 }

@@ -62,6 +62,7 @@ Graph run_passes(Graph graph, std::pmr::vector<Expr>& compared, const Setting& s
   run("merge_common_subexpressions",
       [&](Graph own) { return merge_common_subexpressions(std::move(own), compared); });
   run("slice_products", slice_products);
+  run("recompute_products", recompute_products);
   run("specialize_exp", specialize_exp);
   run("sum_columns_with_rows",
       [&](Graph own) { return sum_columns_with_rows(std::move(own), setting); });

@@ -34,7 +34,8 @@ struct Setting {
 
 Graph expand_composites(Graph graph);
 /// A view that is padded with a constant becomes a concat of its inside and its borders, unless a
-/// window slides over it. Those that remain move down to the tensors that they can load from.
+/// window slides over it, or it meets one with other borders. Those that remain move down to the
+/// tensors that they can load from.
 Graph expand_masks(Graph graph);
 /// Builds the 64-bit formula of an untyped node for the consumers that read it as 64 bits.
 Graph widen_untyped(Graph graph);
@@ -61,6 +62,9 @@ Graph hoist_reshapes(Graph graph);
 Graph compose_views(Graph graph);
 /// `f(a @ b)[i]` becomes `f(a[i] @ b)`, if nothing needs the rest of the product.
 Graph slice_products(Graph graph);
+/// A huge product that is only reduced, sliced and indexed is never stored: each slice gets a
+/// product of its own, and so do the indexed elements.
+Graph recompute_products(Graph graph);
 /// `take(f(x), i)` becomes `f(take(x, i))` where that computes less.
 Graph sink_gathers(Graph graph);
 /// `f(concat(a, b), y)` becomes `concat(f(a, y[:n]), f(b, y[n:]))`, so that kernels write the parts

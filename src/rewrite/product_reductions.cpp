@@ -1,3 +1,5 @@
+#include <bit>
+
 #include "kernel/product.hpp"
 #include "ops/exp_parts.hpp"
 #include "rewrite/passes.hpp"
@@ -25,14 +27,16 @@ bool reduces_lines_of(const Node& reduction, const Shape& product) {
 struct Beneath {
   /// The product whose epilogue it could be.
   Handle epilogue_of = none;
-  /// The last product that it depends on in any other way.
-  Handle follows = none;
+  /// The products that it depends on in any other way, by their `bit_of`.
+  std::uint64_t follows = 0;
 };
 
 /// For each vertex, whether it is a reduction of a product that nothing but such reductions reads.
 std::vector<bool> find_reductions(const Graph& graph) {
   std::vector<Beneath> all(static_cast<std::size_t>(graph.size()));
   std::vector<bool> is_stored(all.size());
+  std::vector<std::uint64_t> bit_of(all.size());
+  int products = 0;
   std::vector<std::pair<Handle, Handle>> candidates;
   for (Handle vertex = 0; vertex < graph.size(); ++vertex) {
     const Node& node = graph.node(vertex);
@@ -42,10 +46,10 @@ std::vector<bool> find_reductions(const Graph& graph) {
     Beneath& own = all[vertex];
     for (const Handle input : inputs) {
       own.epilogue_of = std::max(own.epilogue_of, all[input].epilogue_of);
-      own.follows = std::max(own.follows, all[input].follows);
+      own.follows |= all[input].follows;
     }
     const Handle product = own.epilogue_of;
-    const bool continues = product > own.follows;
+    const bool continues = product != none && (own.follows & bit_of[product]) == 0;
     const bool is_step = continues && graph.expr(vertex).size() == graph.expr(product).size() &&
                          (node.as<Node::Compute>() || node.as<Node::Reshape>() || node.as_view());
     const bool is_candidate =
@@ -55,7 +59,12 @@ std::vector<bool> find_reductions(const Graph& graph) {
       const Handle read = all[input].epilogue_of;
       if (read != none && (read != product || !(is_step || is_candidate))) is_stored[read] = true;
     }
-    if (!is_step) own = {node.as<Node::Matmul>() ? vertex : none, std::max(own.follows, product)};
+    if (is_step) continue;
+    own = {none, own.follows | (product != none ? bit_of[product] : 0)};
+    if (node.as<Node::Matmul>() == nullptr) continue;
+    // Nothing beneath a product can depend on it, even if another there has its bit.
+    bit_of[vertex] = std::rotl(std::uint64_t{1}, products++);
+    own = {vertex, own.follows & ~bit_of[vertex]};
   }
   for (const Handle root : graph.roots()) {
     if (all[root].epilogue_of != none) is_stored[all[root].epilogue_of] = true;
@@ -107,9 +116,7 @@ std::optional<Graph> reduce_in_epilogues(const Graph& graph) {
   if (!graph.has_any(kinds_of<Node::Matmul>) || !graph.has_any(kinds_of<Node::Reduce>)) return {};
   const std::vector<bool> is_found = find_reductions(graph);
   if (std::ranges::count(is_found, true) == 0) return {};
-  std::pmr::vector<Expr> roots;
-  for (const Handle root : graph.roots()) roots.push_back(graph.expr(root));
-  return apply_rule(Graph(std::move(roots)), kinds_of<Node::Reduce>,
+  return apply_rule(copy_of(graph), kinds_of<Node::Reduce>,
                     [&](const Expr& expr, Handle vertex) -> std::optional<Expr> {
                       if (!is_found[vertex]) return {};
                       const Node& node = node_of(expr);

@@ -28,7 +28,7 @@ def agrees_with_eager(formula: Formula, inputs: Sequence[Array], results: Sequen
 
 def cotangents_of(results: Sequence[Array]) -> list[Array]:
     """The same values for any dtype and layout, since bfloat16 holds them."""
-    seeded = torch.Generator(results[0].device).manual_seed(0)
+    seeded = torch.Generator(results[0].device).manual_seed(1)
     drawn = (torch.randn(y.shape, generator=seeded, device=y.device).bfloat16() for y in results)
     return [values.to(y.dtype) for values, y in zip(drawn, results, strict=True)]
 

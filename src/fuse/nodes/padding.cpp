@@ -235,6 +235,23 @@ bool is_worth_storing(const Partition& partition, Handle vertex, const Group& gr
          size / min_repeats >= element_count(partition.dag.node(vertex).shape);
 }
 
+/// Taps that are views of one formula share a copy of it.
+Place provide_source(Partition& partition, Handle vertex, int level) {
+  const Dag& dag = partition.dag;
+  const Node& node = dag.node(vertex);
+  const auto* window = node.as<Node::Window>();
+  if (dag.find_stored(vertex) || (node.as_view() == nullptr && window == nullptr))
+    return partition.provide_memory(vertex, level);
+  const Node& source = dag.node(dag.input(vertex, 0));
+  constexpr std::int64_t max_waste = 16;
+  if (source.as<Node::Window>() == nullptr &&
+      element_count(source.shape) / max_waste > element_count(node.shape))
+    return partition.provide_memory(vertex, level);
+  Place place = provide_source(partition, dag.input(vertex, 0), level);
+  place.layout = window != nullptr ? window->of(place.layout) : node.as_view()->of(place.layout);
+  return place;
+}
+
 class PaddingRules final : public Rules {
   /// It costs about as much as the load that would replace it.
   Facts analyze(const Dag& /*dag*/, Handle /*vertex*/) const override { return {}; }
@@ -253,7 +270,7 @@ class PaddingRules final : public Rules {
     ++partition.groups[group].operands;
     ++partition.groups[group].scalars;
     const Place source =
-        partition.provide_memory(partition.dag.input(vertex, 0), partition.groups[group].level);
+        provide_source(partition, partition.dag.input(vertex, 0), partition.groups[group].level);
     partition.uses[use].source = append(partition.sources, source);
     if (node.inputs.size() > 1) {
       partition.use_input(

@@ -76,6 +76,8 @@ class Call:
     def find_guards(self, has_floats: bool) -> _guards.Guards | None:
         # The types of its own containers are no concern of the function's.
         constants = [token for token in self.tokens() if token is not list and token is not tuple]
+        if any(isinstance(constant, torch.nn.Module) for constant in constants):
+            return None
         return _guards.find_guards(self.fused.__wrapped__, constants, has_floats)
 
 
@@ -128,6 +130,12 @@ def placeholder_of(tensor: Any) -> _core.Tensor:
         return layout_of(tensor).placeholder([hint_of(extent) for extent in tensor.shape])
 
 
+_DESCRIPTIONS = (
+    *(getattr(torch.Tensor, name).__get__ for name in ("shape", "dtype", "device", "ndim")),
+    *(torch.Tensor.size, torch.Tensor.dim, torch.Tensor.numel),
+)
+
+
 class _Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     """Notes what a function does with torch's own operations, such as `self.weight.T`."""
 
@@ -155,6 +163,8 @@ class _Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     ) -> Any:
         if any(issubclass(kind, _core.Expr) for kind in types):
             return NotImplemented
+        if function in _DESCRIPTIONS:
+            return function(*args, **kwargs or {})
         given = args, kwargs or {}
         described = _pytree.tree_map_only(torch.Tensor, lambda x: f"#{self.number(x)}", given)
         self.steps.append((function, repr(described)))

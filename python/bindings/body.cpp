@@ -48,7 +48,7 @@ nb::handle Body::stand_in(nb::handle object) {
   for (const auto& [tensor, known] : body.captured_) {
     if (tensor.is(object)) return known;
   }
-  static constinit Imported placeholder_of("fusewise._torch_calls", "placeholder_of");
+  static constinit Imported placeholder_of("fusewise._torch_operands", "placeholder_of");
   const bool has_values = body.captures_ == Captures::requiring_grad;
   if (has_values) torch::check_values(object, /*is_complex=*/true);
   const Expr parameter = body.recording_->add_parameter(load<Tensor>(

@@ -24,11 +24,11 @@ def reachable_from(roots: Iterable[Any]) -> list[Any]:
     return list(seen.values())
 
 
-def _names_in(code: types.CodeType) -> Iterator[str]:
+def names_in(code: types.CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _names_in(constant)
+            yield from names_in(constant)
 
 
 def _is_librarys(module: object) -> bool:
@@ -36,7 +36,7 @@ def _is_librarys(module: object) -> bool:
     return package in ("torch", "fusewise", "numpy") or package in sys.stdlib_module_names
 
 
-def _is_users_function(value: Any) -> bool:
+def is_users_function(value: Any) -> bool:
     return isinstance(value, types.FunctionType) and not _is_librarys(
         value.__globals__.get("__name__")
     )
@@ -55,8 +55,8 @@ def _parts_of(value: Any) -> Iterable[Any]:
         return [value.func, value.args, value.keywords]
     if isinstance(value, types.CellType):
         return gc.get_referents(value)
-    if _is_users_function(value):
-        named = [value.__globals__.get(name) for name in _names_in(value.__code__)]
+    if is_users_function(value):
+        named = [value.__globals__.get(name) for name in names_in(value.__code__)]
         return [*named, value.__closure__, value.__defaults__, value.__kwdefaults__]
     is_open = isinstance(value, torch.nn.Module | types.SimpleNamespace) or not (
         isinstance(value, type | torch.Tensor) or _is_librarys(type(value).__module__)
@@ -82,7 +82,7 @@ def _restore(holder: Any, contents: tuple[object, ...]) -> None:
 @contextlib.contextmanager
 def refusing_changes(objects: Iterable[Any]) -> Iterator[None]:
     """If the block changes any of them, it puts their contents back and raises."""
-    holders = (x.__globals__ if _is_users_function(x) else x for x in objects)
+    holders = (x.__globals__ if is_users_function(x) else x for x in objects)
     before = [(x, _contents_of(x)) for x in holders if isinstance(x, list | dict | types.CellType)]
     try:
         yield

@@ -1,45 +1,15 @@
 """A call of a fused function apart from its operands, and its traces without their values."""
 
-import functools
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from torch.utils import _pytree
 
 from fusewise import _autograd, _core, _guards
-
-OPERAND, CONSTANT, SEQUENCE, MAPPING = range(4)
-_NUMBERS = (int, float, complex, torch.SymInt, torch.SymFloat)
-
-
-def flatten(value: Any, tokens: list[Any], operands: list[Any]) -> None:
-    """Tensors and numbers are operands. The tokens describe the rest, in prefix order."""
-    if isinstance(value, (torch.Tensor, *_NUMBERS)) and not isinstance(value, bool):
-        tokens.append(OPERAND)
-        operands.append(value)
-    elif isinstance(value, (list, tuple)):
-        tokens.extend([SEQUENCE, type(value), len(value)])
-        for item in value:
-            flatten(item, tokens, operands)
-    elif isinstance(value, dict):
-        tokens.extend([MAPPING, len(value)])
-        for name, item in value.items():
-            tokens.append(name)
-            flatten(item, tokens, operands)
-    else:
-        tokens.extend([CONSTANT, value])
-
-
-def _unflatten(tokens: Iterator[Any], operands: Iterator[Any]) -> Any:
-    role = next(tokens)
-    if role == SEQUENCE:
-        kind, length = next(tokens), next(tokens)
-        return getattr(kind, "_make", kind)([_unflatten(tokens, operands) for _ in range(length)])
-    if role == MAPPING:
-        return {next(tokens): _unflatten(tokens, operands) for _ in range(next(tokens))}
-    return next(operands if role == OPERAND else tokens)
+from fusewise._torch_operands import unflatten
+from fusewise._torch_operations import Watcher
 
 
 class _WeakModule(weakref.ref[Any]):
@@ -62,7 +32,7 @@ class Call:
         return id(self.fused), *(_guards.key_of(token) or id(token) for token in self.tokens())
 
     def arguments(self, operands: Iterable[Any]) -> tuple[Sequence[Any], dict[str, Any], Any]:
-        args, kwargs, out = _unflatten(iter(self.tokens()), iter(operands))
+        args, kwargs, out = unflatten(self.tokens(), operands)
         return args, kwargs, out
 
     def count_outputs(self, count: int) -> int:
@@ -74,112 +44,16 @@ class Call:
         return len(leaves)
 
     def find_guards(self, has_floats: bool) -> _guards.Guards | None:
-        # The types of its own containers are no concern of the function's.
-        constants = [token for token in self.tokens() if token is not list and token is not tuple]
+        constants = self.tokens()
         if any(isinstance(constant, torch.nn.Module) for constant in constants):
             return None
         return _guards.find_guards(self.fused.__wrapped__, constants, has_floats)
 
 
-def hint_of(number: Any) -> Any:
-    """The present value of a symbolic number, without making torch assume that it stays."""
-    if not isinstance(number, torch.SymInt | torch.SymFloat):
-        return number
-    hint = number.node.hint
-    if hint is None:
-        raise ValueError("fuse: an extent or an integer depends on data that torch has not seen.")
-    return int(hint) if isinstance(number, torch.SymInt) else float(hint)
-
-
-class Layout(NamedTuple):
-    """All that a dense tensor's type has but its shape."""
-
-    dtype: Any
-    device: Any
-    # From the innermost.
-    axes: tuple[int, ...]
-
-    @staticmethod
-    def of(dtype: Any, device: Any, strides: Sequence[int]) -> "Layout":
-        axes = sorted(range(len(strides)), key=lambda axis: (strides[axis], -axis))
-        return Layout(dtype, device, tuple(axes))
-
-    def strides(self, shape: Sequence[Any]) -> list[Any]:
-        strides, size = [1] * len(shape), 1
-        for axis in self.axes:
-            strides[axis] = size
-            size = size * torch.sym_max(shape[axis], 1)
-        return strides
-
-    def allocator(self, shape: Sequence[Any]) -> Callable[[], Any]:
-        return functools.partial(
-            torch.empty_strided, shape, self.strides(shape), dtype=self.dtype, device=self.device
-        )
-
-    def placeholder(self, shape: Sequence[int]) -> _core.Tensor:
-        """A tensor for a trace, which never reads its examples."""
-        return _core.wrap(256, shape, self.dtype, self.device, strides=self.strides(shape))
-
-
-def layout_of(tensor: Any) -> Layout:
-    return Layout.of(tensor.dtype, tensor.device, [hint_of(each) for each in tensor.stride()])
-
-
-def placeholder_of(tensor: Any) -> _core.Tensor:
-    with torch._C.DisableTorchFunction():
-        return layout_of(tensor).placeholder([hint_of(extent) for extent in tensor.shape])
-
-
-_DESCRIPTIONS = (
-    *(getattr(torch.Tensor, name).__get__ for name in ("shape", "dtype", "device", "ndim")),
-    *(torch.Tensor.size, torch.Tensor.dim, torch.Tensor.numel),
-)
-
-
-class _Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """Notes what a function does with torch's own operations, such as `self.weight.T`."""
-
-    def __init__(self, run: Callable[..., Any], replace: Callable[[Any], Any]) -> None:
-        super().__init__()
-        self._run, self._replace = run, replace
-        self.steps: list[object] = []
-        # Those that the function did not make itself.
-        self.outside: list[Any] = []
-        self.captured: list[Any] = []
-        self._numbers: dict[int, tuple[int, Any]] = {}
-
-    def number(self, tensor: Any, is_new: bool = False) -> int:
-        if id(tensor) not in self._numbers:
-            self._numbers[id(tensor)] = len(self._numbers), tensor
-            if not is_new:
-                self.outside.append(tensor)
-        return self._numbers[id(tensor)][0]
-
-    def operand(self, tensor: Any) -> Any:
-        return self._replace(tensor) if any(tensor is each for each in self.outside) else tensor
-
-    def __torch_function__(
-        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        if any(issubclass(kind, _core.Expr) for kind in types):
-            return NotImplemented
-        if function in _DESCRIPTIONS:
-            return function(*args, **kwargs or {})
-        given = args, kwargs or {}
-        described = _pytree.tree_map_only(torch.Tensor, lambda x: f"#{self.number(x)}", given)
-        self.steps.append((function, repr(described)))
-        own_args, own_kwargs = _pytree.tree_map_only(torch.Tensor, self.operand, given)
-        results = self._run(function, *own_args, **own_kwargs)
-        if args and results is own_args[0]:
-            return args[0]  # `self.count += 1` must not store a fake tensor.
-        _pytree.tree_map_only(torch.Tensor, lambda x: self.number(x, is_new=True), results)
-        return results
-
-
 class Trace:
     """A function's closure for some examples, and what tells it from another."""
 
-    def __init__(self, call: Call, examples: Sequence[Any], watcher: _Watcher) -> None:
+    def __init__(self, call: Call, examples: Sequence[Any], watcher: Watcher) -> None:
         count = len(examples) - call.count_outputs(len(examples))
         # Integers are constants of a trace.
         self.positions = [i for i in range(count) if not isinstance(examples[i], int)]
@@ -201,21 +75,18 @@ class Trace:
 
         order, precision, _ = call.fused._options
         given = [examples[i] for i in self.positions]
-        self.closure, watcher.captured = _core._record(
+        self.closure, captured = _core._record(
             function, *given, out=call.arguments(examples)[2], order=order, precision=precision
         )
         self.program = _autograd.program_of(self.closure)
-        numbers = [watcher.number(tensor) for tensor in watcher.captured]
-        self.outside = [id(tensor) for tensor in watcher.outside]
+        self.operations, self.integers = watcher.operations, watcher.integers
+        # The watcher's numbers for the torch tensors that follow the arguments.
+        self.captured = [watcher.number(tensor) for tensor in captured]
+        self.outside = [id(tensor) for tensor in watcher.outside.values()]
         nesting = self.closure.fill(range(len(self.program.core.results)))
-        # All that torch's graph holds of it, but for the types of its results.
-        self.wiring = (
-            watcher.steps,
-            numbers,
-            len(self.closure.captured()),
-            self.closure.updated,
-            nesting,
-        )
+        others = len(self.closure.captured())
+        # All that torch's graph holds of it, but for the integers and the types of the results.
+        self.wiring = repr((self.operations, self.captured, others, self.closure.updated, nesting))
         self.key = self.program.core.key()
 
     def is_current(self) -> bool:
@@ -231,35 +102,3 @@ def _containers_in(value: Any) -> object:
     if isinstance(value, dict):
         return {name: _containers_in(item) for name, item in value.items()}
     return [*map(_containers_in, value)] if isinstance(value, list | tuple) else id(value)
-
-
-def trace_into_graph(
-    call: Call, examples: Sequence[Any], replace: Callable[[Any], Any]
-) -> tuple[Trace, list[Any]]:
-    """Also gives the tensors that it captures. torch's tracer records torch's own operations.
-
-    Those, and the result, have what `replace` gives in place of each tensor from outside.
-    """
-    watcher = _Watcher(lambda function, /, *args, **kwargs: function(*args, **kwargs), replace)
-    trace = Trace(call, examples, watcher)
-    return trace, [watcher.operand(tensor) for tensor in watcher.captured]
-
-
-@functools.cache
-def _fake_mode() -> Any:
-    return torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True)
-
-
-def _run_aside(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    with torch.utils._python_dispatch._disable_current_modes(), _fake_mode():
-        return function(*args, **kwargs)
-
-
-def _fake_like(tensor: Any) -> Any:
-    shape, strides = ([hint_of(x) for x in own] for own in (tensor.shape, tensor.stride()))
-    return _run_aside(torch.empty_strided, shape, strides, dtype=tensor.dtype, device=tensor.device)
-
-
-def trace_aside(call: Call, examples: Sequence[Any]) -> Trace:
-    """torch's own operations are neither recorded nor run."""
-    return Trace(call, examples, _Watcher(_run_aside, _fake_like))

@@ -6,6 +6,7 @@ A call that no graph can hold is a graph break.
 """
 
 import itertools
+import sys
 import threading
 import types
 import weakref
@@ -16,11 +17,13 @@ import torch
 from torch._dynamo.comptime import comptime
 from torch._dynamo.exc import Unsupported
 from torch._dynamo.guards import GuardBuilder, install_guard
+from torch._dynamo.source import LocalSource
 from torch.utils import _pytree
 
 from fusewise import _autograd, _core, _torch, _torch_tracing
-from fusewise._reachable import reachable_from
-from fusewise._torch_calls import Call, flatten
+from fusewise._reachable import is_users_function, names_in, reachable_from
+from fusewise._torch_calls import Call
+from fusewise._torch_operands import flatten
 
 _calls: dict[str, Call] = {}
 _numbers = itertools.count()
@@ -76,20 +79,46 @@ def _value_of(variable: Any) -> Any:
     return value
 
 
-def _register(tokens: Sequence[Any], effects: Any) -> str:
+def _is_changed(value: Any, output: Any) -> bool:
+    """Whether the compiled code has changed it. That takes effect only when the graph has run."""
+    effects = output.side_effects
+    if is_users_function(value):
+        scope = value.__globals__
+        if scope is not output.global_scope:
+            return _is_changed(sys.modules.get(scope.get("__name__", "")), output)
+        return not output.root_tx.symbolic_globals.keys().isdisjoint(names_in(value.__code__))
+    if value not in effects or torch.is_tensor(value):
+        return False
+    # `functional_call` puts the parameters back, so Dynamo does not count its changes.
+    is_temporary = effects[value] in effects.ignore_mutation_on_these_variables
+    return bool(is_temporary or effects.is_modified(effects[value]))
+
+
+def _pin(tensor: Any, output: Any) -> None:
+    """Dynamo makes one input of two names for a tensor, and may not check that they stay so."""
+    sources = [LocalSource(name) for name, own in output.local_scope.items() if own is tensor]
+    if tensor in output.side_effects:
+        sources.append(output.side_effects[tensor].source)
+    for source in filter(None, sources):
+        install_guard(source.make_guard(GuardBuilder.ID_MATCH))
+
+
+def _register(tokens: Sequence[Any], output: Any) -> str:
     fused, has_no_stream, *constants = map(_value_of, tokens)
     if not has_no_stream:
         raise ValueError(_torch_tracing.NO_STREAM)
     reached = reachable_from([fused, *constants])
-    for value in reached:
-        if value in effects and not torch.is_tensor(value) and effects.is_modified(effects[value]):
-            raise ValueError(
-                f"fuse: the compiled code has changed a {type(value).__name__} that the function "
-                "can read, and torch defers such changes. Pass the new value as an argument."
-            )
+    if any(_is_changed(value, output) for value in reached):
+        raise ValueError(
+            "fuse: the compiled code has changed an object or a global that the function can "
+            "read, and torch defers such changes. Pass the new value as an argument."
+        )
+    tensors = list(filter(torch.is_tensor, reached))
+    for tensor in tensors:
+        _pin(tensor, output)
     name = f"call{next(_numbers)}"
     _calls[name] = Call(fused, constants)
-    setattr(_reached, name, tuple(weakref.ref(x) for x in reached if torch.is_tensor(x)))
+    setattr(_reached, name, tuple(map(weakref.ref, tensors)))
     return name
 
 
@@ -98,7 +127,7 @@ def _note_call(context: Any) -> None:
     tokens = context.get_local("tokens")._i_will_not_complain_if_bc_breaks_VariableTracker()
     output = context._i_will_not_complain_if_bc_breaks_InstructionTranslator().output
     try:
-        _compiling.note = _register(tokens.items, output.side_effects), ""
+        _compiling.note = _register(tokens.items, output), ""
     except ValueError as error:
         _compiling.note = None, str(error)
         if hasattr(fused := tokens.items[0].realize(), "value"):

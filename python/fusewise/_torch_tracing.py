@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from fusewise import _autograd, _torch, _torch_calls, _torch_guards
+from fusewise import _autograd, _torch, _torch_guards
 from fusewise._autograd import Flags, Program, Split
 from fusewise._extents import Extent, guess_extent
 from fusewise._reachable import reachable_from, refusing_changes
-from fusewise._torch_calls import Call, Layout, Trace, hint_of
+from fusewise._torch_calls import Call, Trace
+from fusewise._torch_operands import Layout, flatten, hint_of, layout_of
+from fusewise._torch_operations import Watcher, replay
 
 Values = tuple[int, ...]
 
@@ -55,24 +57,30 @@ class Site:
         self._held: dict[Values, list[Any]] = {}
         self.steps: list[Step] = []
         self.name = getattr(call.fused, "__name__", "fused")
-        self.probes = {values: trace.program} | dict(self._probe(values))
-        again = self._trace(values)
-        if (again.wiring, again.key) != (trace.wiring, trace.key):
+        probes = {values: trace} | dict(self._probe(values))
+        alike = {at: own for at, own in probes.items() if own.wiring == trace.wiring}
+        self.probes = {at: own.program for at, own in alike.items()}
+        # Those that torch's own operations in the function are given.
+        self.integers = [
+            guess_extent([(at, own.integers[i]) for at, own in alike.items()])
+            for i in range(len(trace.integers))
+        ]
+        if not self._keep(values, self._trace(values)):
             raise ValueError(
                 "fuse: the function changes what it reads, which a graph that torch traces cannot "
                 "repeat. Pass what changes as an argument."
             )
 
     def _trace(self, values: Values) -> Trace:
-        return _torch_calls.trace_aside(self._call, _examples_at(self._examples, values))
+        return Trace(self._call, _examples_at(self._examples, values), Watcher())
 
-    def _probe(self, values: Values) -> Iterator[tuple[Values, Program]]:
+    def _probe(self, values: Values) -> Iterator[tuple[Values, Trace]]:
         """Traces for other values, from which the results' extents are guessed."""
 
-        def attempt(other: Iterable[int]) -> list[tuple[Values, Program]]:
+        def attempt(other: Iterable[int]) -> list[tuple[Values, Trace]]:
             # The function is free to refuse shapes that no call has.
             with contextlib.suppress(Exception):
-                return [(own := tuple(other), self._trace(own).program)]
+                return [(own := tuple(other), self._trace(own))]
             return []
 
         for i, value in enumerate(values):
@@ -84,7 +92,8 @@ class Site:
 
     def _keep(self, values: Values, trace: Trace) -> bool:
         """Keeps the trace if it fits the graph, and any earlier one for these values."""
-        if trace.wiring != self._first.wiring:
+        integers = [integer.at(values) for integer in self.integers]
+        if trace.wiring != self._first.wiring or trace.integers != integers:
             return False
         if (known := self._traces.get(values)) is None:
             if not all(step.fits(trace.program, values) for step in self.steps):
@@ -310,7 +319,7 @@ def _describe(operands: Sequence[Any]) -> tuple[list[Any], list[Any]]:
     def example_of(operand: Any) -> Any:
         if isinstance(operand, torch.Tensor):
             _torch.is_fake(type(operand))  # It refuses a wrapper.
-            return _Example(_torch_calls.layout_of(operand), tuple(map(extent_of, operand.shape)))
+            return _Example(layout_of(operand), tuple(map(extent_of, operand.shape)))
         if isinstance(operand, int | torch.SymInt):
             return _Example(None, (extent_of(operand),))
         return hint_of(operand)
@@ -326,19 +335,27 @@ def record(
     """Adds the call to the graph that torch is tracing. `replace` is for captured tensors."""
     examples, symbols = _describe(operands)
     values = tuple(map(hint_of, symbols))
+    watcher = Watcher()
     with refusing_changes(reachable_from([call.fused, *call.tokens()])):
-        trace, captured = _torch_calls.trace_into_graph(
-            call, _examples_at(examples, values), replace
-        )
+        trace = Trace(call, _examples_at(examples, values), watcher)
 
-    def make_step() -> Step:
+    def make_site() -> tuple[Site, Step]:
         site = Site(call, examples, values, trace)
         _torch_guards.add_guard(site.suits, symbols, site.name)
-        return Step(site, lambda program: (program, None), is_forward=True)
+        return site, Step(site, lambda program: (program, None), is_forward=True)
 
     # torch.compile traces a call several times.
-    key = call.key(), repr(examples), repr(symbols), trace.key, repr(trace.wiring), *trace.outside
-    step = _torch_guards.once_for_each_compilation(key, make_step)
+    key = (
+        call.key(),
+        repr(examples),
+        repr(symbols),
+        trace.key,
+        trace.wiring,
+        repr((trace.integers, trace.outside)),
+    )
+    site, step = _torch_guards.once_for_each_compilation(key, make_site)
+    tensors = {number: replace(tensor) for number, tensor in watcher.outside.items()}
+    replay(trace.operations, [integer.at(symbols) for integer in site.integers], tensors)
 
     arguments, floats = [], 0
     for operand in (operands[i] for i in trace.positions):
@@ -347,7 +364,7 @@ def record(
         else:
             arguments.append(operand if isinstance(operand, torch.Tensor) else _Held(floats))
         floats += not isinstance(operand, torch.Tensor)
-    arguments += captured
+    arguments += [tensors[number] for number in trace.captured]
     arguments += [_Held(floats + i) for i in range(len(trace.closure.captured()))]
     return _autograd.apply_with_writes(
         trace.closure, _Bound(step, symbols).run, arguments, call.arguments(operands)[2]
@@ -360,5 +377,5 @@ def call(fused: Any, args: Sequence[Any], kwargs: dict[str, Any], out: Any, stre
         raise ValueError(NO_STREAM)
     tokens: list[Any] = []
     operands: list[Any] = []
-    _torch_calls.flatten((args, kwargs, out), tokens, operands)
+    flatten((args, kwargs, out), tokens, operands)
     return record(Call(fused, tokens), operands)

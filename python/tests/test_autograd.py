@@ -282,6 +282,15 @@ def test_an_unused_output_adds_no_nan_and_others_have_no_gradient(device):
     assert torch.autograd.grad(root[1] + double[1], x)[0][1] == 2.25
 
 
+def test_a_step_function_and_an_empty_batch_give_zeros(device):
+    x, empty, w = leaves(device, (2,), (0, 2), (2, 2))
+    fw.fuse(fw.floor)(x).sum().backward()
+    loss, mean = fw.fuse(lambda x, w: ((x @ w).sum(), fw.stop_gradient(x.sum())))(empty, w)
+    loss.backward()
+    assert (x.grad.tolist(), w.grad.tolist()) == ([0, 0], [[0, 0]] * 2)
+    assert (empty.grad.shape, mean.requires_grad) == ((0, 2), False)
+
+
 def test_only_the_inputs_that_need_gradients_get_them(counted, device):
     a, b, unused = leaves(device, (4,), (4,), (4,))
     function, traces = counted(lambda a, b, unused: a * b)

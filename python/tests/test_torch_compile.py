@@ -179,6 +179,30 @@ def test_a_modules_parameters_buffers_and_attributes(device, backend):
     check(6)
 
 
+def test_torchs_own_operations_in_the_function_follow_the_shapes(device):
+    table = randn(device, 50, 4)
+
+    @fw.fuse
+    def fused(x):
+        with torch.no_grad():
+            constant = table[-1] * 2
+        return x * table[1 : len(x) + 1].cos() + constant
+
+    function, graphs = compiled(lambda x: fused(x))
+    for rows in range(3, 8):
+        x = randn(device, rows, 4)
+        assert_equal(with_gradients(function(x), table), with_gradients(fused(x), table))
+    assert len(graphs) == 2
+
+
+def test_a_captured_tensor_may_be_an_argument_at_one_call_only():
+    w = torch.full((1,), 2.0)
+    fused = fw.fuse(lambda x: x * w)
+    for model in (lambda x: fused(x + 0)), (lambda x: fused(torch.ones(1)) * x):
+        function, _ = compiled(model)
+        assert (function(w), function(torch.full((1,), 3.0))) == (4, 6)
+
+
 def test_a_module_whose_own_forward_is_fused(device):
     layer, x = Layer(device), randn(device, 3, 4)
     function, graphs = compiled(layer)
@@ -255,6 +279,22 @@ def test_what_a_graph_cannot_repeat_is_a_graph_break():
         torch.compiler.reset()
         torch.testing.assert_close(torch.compile(function, backend="aot_eager")(x), expected)
     assert (counter.calls, counter.total.item()) == (1, 8)
+
+
+def test_the_function_sees_what_the_compiled_code_has_changed(monkeypatch):
+    monkeypatch.setitem(globals(), "SCALE", 2)
+    scaled, layer, x = fw.fuse(lambda x: x * SCALE), Layer("cpu"), torch.ones(2, 4)
+
+    def sets_a_global(x):
+        global SCALE
+        SCALE = 5
+        return scaled(x)
+
+    def replaces_parameters(x):
+        return torch.func.functional_call(layer, {"w": torch.zeros(4, 4), "b": x[0] * 0}, x)
+
+    assert_equal(torch.compile(sets_a_global, backend="aot_eager")(x), 5 * x)
+    assert_equal(torch.compile(replaces_parameters, backend="aot_eager")(x), 0 * x)
 
 
 def test_an_error_in_the_formula_keeps_its_type():

@@ -1,8 +1,11 @@
 // The forward and backward passes of a program.
 
+#include <fusewise/fills.hpp>
+
 #include "api/program.hpp"
 #include "autodiff/backpropagate.hpp"
 #include "autodiff/joint_graph.hpp"
+#include "autodiff/paths.hpp"
 #include "core/fail.hpp"
 #include "core/float_mode.hpp"
 #include "core/stack.hpp"
@@ -30,11 +33,13 @@ struct Gradients {
     for (std::size_t i = 0; i < wanted.size(); ++i) {
       if (wanted[i]) inputs.push_back(program.parameters[i]);
     }
+    const std::vector<bool> is_connected =
+        autodiff::find_paths(outputs, program.parameters, wanted).from_parameter;
     for (std::size_t i = 0;
          const auto& found : autodiff::backpropagate(outputs, inputs, cotangents)) {
       const std::size_t argument = node_of(inputs[i++]).as<Node::Parameter>()->position;
-      if (!found) continue;
-      exprs.push_back(*found);
+      if (!found && !is_connected[argument]) continue;
+      exprs.push_back(found ? *found : zeros_like(program.parameters[argument]));
       arguments.push_back(argument);
     }
   }
@@ -49,18 +54,11 @@ struct Gradients {
 
 struct Split::Data {
   Data(const Program::Data& program, std::vector<bool> own_wanted) : wanted(std::move(own_wanted)) {
-    std::vector<bool> is_float;
-    is_float.reserve(program.exprs.size());
-    for (const Expr& y : program.exprs) is_float.push_back(kind_of(y.dtype()) >= Kind::floating);
-    const Gradients gradients(program, wanted, is_float);
+    is_differentiable = autodiff::find_paths(program.exprs, program.parameters, wanted).to_output;
+    const Gradients gradients(program, wanted, is_differentiable);
     values = autodiff::choose_saved(
         {program.parameters, program.exprs, gradients.cotangents, gradients.exprs});
 
-    is_differentiable.resize(program.exprs.size());
-    for (const Expr& parameter : autodiff::parameters_of(gradients.exprs)) {
-      const std::size_t position = node_of(parameter).as<Node::Parameter>()->position;
-      if (position >= wanted.size()) is_differentiable[position - wanted.size()] = true;
-    }
     std::vector<Expr> added;
     for (const auto& [value, holder, dtype, is_internal] : values) {
       saved.push_back(holder.value_or(wanted.size() + is_differentiable.size()));

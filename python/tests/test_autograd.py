@@ -73,6 +73,11 @@ FORMULAS = {
     ),
     "swiglu": (lambda a, b: fw.silu(a) * b, lambda a, b: F.silu(a) * b, [(5, 33), (5, 33)]),
     "softmax": (lambda x: fw.softmax(x * 0.5), lambda x: (x * 0.5).softmax(-1), [(5, 40)]),
+    "many_uses": (
+        lambda x: x * fw.sin(x) + fw.exp(x) / (x * x + 1),
+        lambda x: x * x.sin() + x.exp() / (x * x + 1),
+        [(50,)],
+    ),
     "sum_of_four": (
         lambda a, b, c, d: fw.cos(fw.cos(a + b + c + d)),
         lambda a, b, c, d: (a + b + c + d).cos().cos(),
@@ -201,8 +206,9 @@ class TestWhatIsSaved:
             )
             assert all(dtype.is_floating_point for _, dtype in saved)
 
-    def test_never_the_logits_of_a_linear_cross_entropy(self, device):
-        inputs = leaves(device, (512, 16), (4096, 16))
+    @pytest.mark.parametrize(("classes", "features"), [(4096, 16), (16384, 320)])
+    def test_never_the_logits_of_a_linear_cross_entropy(self, device, classes, features):
+        inputs = leaves(device, (512, features), (classes, features))
         saved = types_saved_beside_the_arguments(lambda x, w: cross_entropy(x @ w.T), *inputs)
         assert saved == [((512, 1), torch.float32)]
 
@@ -219,6 +225,19 @@ class TestWhatIsSaved:
         y.sum().backward()
         gc.collect()
         assert reference() is None
+
+
+def test_neither_pass_of_a_linear_cross_entropy_holds_the_logits(device):
+    x, w = leaves(device, (1024, 8), (65536, 8))
+    function = fw.fuse(lambda x, w: cross_entropy(x @ w.T))
+    gc.collect()
+    fw.set_memory_limit(device, fw.memory_in_use(device) + len(x) * len(w))
+    try:
+        gradients = torch.autograd.grad(function(x, w), (x, w))
+    finally:
+        fw.set_memory_limit(device, None)
+    expected = torch.autograd.grad(torch_cross_entropy(x @ w.T), (x, w))
+    torch.testing.assert_close(gradients, expected)
 
 
 def test_no_grad_and_autocast_change_no_bit(device):

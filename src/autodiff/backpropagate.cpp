@@ -59,10 +59,22 @@ std::vector<std::optional<Cotangent>> find_cotangents(std::span<const Expr> outp
                      (follows || found.contains(&graph.node(vertex))));
   }
 
+  // Each use of a tensor is a leaf of its own. They share a sum, whose order is then the same as
+  // for a parameter of a trace.
+  std::vector<Handle> owners;
+  std::unordered_map<const TensorData*, Handle> first_leaves;
+  for (Handle vertex = 0; vertex < graph.size(); ++vertex) {
+    const Input* input = varies[vertex] ? graph.node(vertex).as_input() : nullptr;
+    owners.push_back(
+        input != nullptr
+            ? first_leaves.try_emplace(&input->original().internals(), vertex).first->second
+            : vertex);
+  }
+
   std::vector<Accumulator> sums(varies.size());
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (const Handle root = graph.roots()[i]; varies[root])
-      sums[root].add(outputs[i], {0, cotangents[i].value, cotangents[i].is_masked});
+      sums[owners[root]].add(outputs[i], {0, cotangents[i].value, cotangents[i].is_masked});
   }
   std::unordered_map<Handle, Expr> of_lse;
   for (Handle vertex = graph.size(); vertex-- > 0;) {
@@ -75,7 +87,8 @@ std::vector<std::optional<Cotangent>> find_cotangents(std::span<const Expr> outp
     const Accumulator sum = std::exchange(sums[vertex], {});
     const auto input = found.find(&node_of(expr));
     const auto* window = node_of(expr).as<Node::Window>();
-    if (window != nullptr && input == found.end() && sums[operands[0]].add_taps(*window, sum))
+    if (window != nullptr && input == found.end() &&
+        sums[owners[operands[0]]].add_taps(*window, sum))
       continue;
     if (const View* view = node_of(expr).as_view();
         view != nullptr && varies[operands[0]] && expr.size() > 0)
@@ -98,7 +111,7 @@ std::vector<std::optional<Cotangent>> find_cotangents(std::span<const Expr> outp
     if (lse != of_lse.end()) step.lse_cotangent = lse->second;
     take_step(step);
     for (const Backward::Part& part : step.parts())
-      sums[operands[part.input]].add(step.input(part.input), part);
+      sums[owners[operands[part.input]]].add(step.input(part.input), part);
   }
 
   std::vector<std::optional<Cotangent>> results;

@@ -61,7 +61,8 @@ JointGraph::JointGraph(const Joint& joint, const Graph& written)
   const auto facts_of = [&](Handle root) -> Facts& { return facts[graph.roots()[root]]; };
   const std::size_t first_output = joint.parameters.size(), count = joint.outputs.size();
   const std::span held = take(first_output + count), stored = take(count);
-  for (const Handle root : held) size += static_cast<double>(written.expr(root).size());
+  for (const Expr& x : joint.parameters) input_size += static_cast<double>(x.size());
+  for (const Expr& y : joint.outputs) output_size += static_cast<double>(y.size());
   // A graph numbers all that is beneath its first roots before anything else.
   for (Handle vertex = held.empty() ? none : std::ranges::max(held); vertex >= 0; --vertex)
     facts_of(vertex).is_forward = facts_of(vertex).is_written_forward = true;

@@ -39,8 +39,9 @@ class JointGraph {
   Graph graph;
   std::vector<Facts> facts;
   std::vector<Handle> gradients;
-  /// The elements of all the parameters and outputs.
-  double size = 0;
+  /// The elements of all the parameters, and of all the outputs.
+  double input_size = 0;
+  double output_size = 0;
 
  private:
   JointGraph(const Joint& joint, const Graph& written);

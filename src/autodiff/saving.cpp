@@ -6,6 +6,7 @@
 
 #include "core/min_cut.hpp"
 #include "ops/casts.hpp"
+#include "rewrite/passes.hpp"
 
 namespace fusewise::autodiff {
 namespace {
@@ -38,6 +39,11 @@ class Costs {
   explicit Costs(const JointGraph& joint) : joint_(joint), graph_(joint.graph) {
     for (Handle vertex = 0; vertex < graph_.size(); ++vertex) {
       const Node& node = graph_.node(vertex);
+      // The planner never holds such a product whole, and nor must we.
+      const double size = size_of(graph_.expr(vertex));
+      if (joint.facts[vertex].is_forward && rewrite::is_huge_product(node) &&
+          size > max_growth * joint.output_size)
+        max_size_ = std::min(max_size_, size - 1);
       if (joint.facts[vertex].has_cotangent && node.as<Node::Reduce>() != nullptr &&
           node.inputs[0].size() <= max_kept_row * element_count(node.shape)) {
         kept_rows_.emplace_back(node.inputs[0].shape(), node.shape);
@@ -64,8 +70,7 @@ class Costs {
     const double size = size_of(graph_.expr(vertex));
     const double bytes = size * (facts.is_exact ? bit_width(node.dtype) : 32) / 8;
     if (facts.holder) return 1 + bytes;
-    if (!may_save(vertex) || size > std::max(max_growth * joint_.size, min_large_size))
-      return never;
+    if (!may_save(vertex) || size > max_size_) return never;
     // A statistic of rows that the backward pass keeps anyway is not worth a tensor.
     return 1 + cost_of_new_byte * std::max(bytes, 4 * origins_[vertex].kept_elements);
   }
@@ -121,6 +126,8 @@ class Costs {
 
   const JointGraph& joint_;
   const Graph& graph_;
+  double max_size_ =
+      std::max(max_growth * (joint_.input_size + joint_.output_size), min_large_size);
   /// The shapes of the input and the result of the backward pass's reductions of short rows.
   std::vector<std::pair<Shape, Shape>> kept_rows_;
   std::vector<Origin> origins_;

@@ -65,6 +65,7 @@ Graph slice_products(Graph graph);
 /// A huge product that is only reduced, sliced and indexed is never stored: each slice gets a
 /// product of its own, and so do the indexed elements.
 Graph recompute_products(Graph graph);
+bool is_huge_product(const Node& node);
 /// `take(f(x), i)` becomes `f(take(x, i))` where that computes less.
 Graph sink_gathers(Graph graph);
 /// `f(concat(a, b), y)` becomes `concat(f(a, y[:n]), f(b, y[n:]))`, so that kernels write the parts

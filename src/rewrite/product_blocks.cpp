@@ -15,14 +15,6 @@ namespace {
 
 constexpr std::int64_t min_size = 1 << 22, min_columns = 1 << 14;
 
-bool is_huge_product(const Node& node) {
-  if (node.as<Node::Matmul>() == nullptr || node.inputs.size() > 2) return false;
-  const Expr &a = node.inputs[0], &b = node.inputs[1];
-  const std::int64_t size = element_count(node.shape), columns = node.shape.back();
-  return size >= min_size && columns >= min_columns && size >= 4 * a.size() &&
-         b.size() == columns * a.shape().back() && size >= b.size() / 4;
-}
-
 /// For an element-wise node, a reshape or a view: whether its last axis is that of input `i`.
 bool keeps_columns(const Node& node, std::size_t i) {
   const Shape& source = node.inputs[i].shape();
@@ -175,6 +167,14 @@ std::vector<Reading> find_readings(const Graph& graph) {
 }
 
 }  // namespace
+
+bool is_huge_product(const Node& node) {
+  if (node.as<Node::Matmul>() == nullptr || node.inputs.size() > 2) return false;
+  const Expr &a = node.inputs[0], &b = node.inputs[1];
+  const std::int64_t size = element_count(node.shape), columns = node.shape.back();
+  return size >= min_size && columns >= min_columns && size >= 4 * a.size() &&
+         b.size() == columns * a.shape().back() && size >= b.size() / 4;
+}
 
 Graph recompute_products(Graph graph) {
   if (!graph.has_any(kinds_of<Node::Matmul>)) return graph;

@@ -20,7 +20,7 @@ from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import LocalSource
 from torch.utils import _pytree
 
-from fusewise import _autograd, _core, _torch, _torch_tracing
+from fusewise import _autograd, _core, _guards, _libraries, _torch, _torch_tracing
 from fusewise._reachable import is_users_function, names_in, reachable_from
 from fusewise._torch_calls import Call
 from fusewise._torch_operands import flatten
@@ -170,4 +170,9 @@ def _call_in_graph(name: str, operands: Sequence[Any], reached: Sequence[Any]) -
     return (results if out is None else None,)
 
 
-_autograd.hide_from_dynamo(_call_in_graph)
+# The rest are what a call outside the graph runs in Python.
+_autograd.hide_from_dynamo(
+    _call_in_graph,
+    *(_guards.find_guards, _guards.key_of, _libraries.adapter_of, _libraries.torch_allocator),
+    *(_torch.has_tracer, _torch.refuse_tangent),
+)

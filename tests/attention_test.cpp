@@ -84,6 +84,32 @@ TEST_P(AttentionOrder, HoldsUnderAScoreAndAMaskThatHidesNaNs) {
   }
 }
 
+TEST_P(AttentionOrder, HoldsForTheGradients) {
+  constexpr std::int64_t queries = 200, keys = 270;
+  const std::int64_t size = 3 + 2 * static_cast<std::int64_t>(seed());
+  AttentionCase head{draw({queries, size}), draw({keys, size}), draw({keys, 6}), 0,
+                     eval(arange(keys) <= expand_dims(arange(keys - queries, keys), 1))};
+  const Tensor cotangent = draw({queries, 6});
+  const auto expect_gradients = [&](AttentionOptions options) {
+    options.causal = true, options.scale = head.scale;
+    const std::vector<Expr> inputs{head.q.to(device()), head.k.to(device()), head.v.to(device())};
+    const std::vector found = vjp({attention(inputs[0], inputs[1], inputs[2], options)}, inputs,
+                                  {cotangent.to(device())});
+    const std::vector actual =
+        eval({unrounded(found[0]), unrounded(found[1]), unrounded(found[2])}, portable);
+    for (std::size_t i = 0; const Tensor& expected : differentiate_in_order(head, cotangent))
+      EXPECT_TRUE(same_bits(actual[i++].to(cpu()), expected)) << "scale " << head.scale;
+  };
+  // Some references are too large to fold; the scale cannot wait.
+  for (const double scale : {0.02, 40.0, -0.1}) {
+    head.scale = scale;
+    expect_gradients({});
+  }
+  head.bias = draw(head.mask.shape(), oracle::computed_as(dtype()));
+  const Tensor bias = head.bias->to(device());
+  expect_gradients({.score = [&](const Expr& s, const ScorePosition&) { return s + bias; }});
+}
+
 SUITE_OF_PRODUCT_TRIALS(AttentionInvariance, {float16, bfloat16, float32}, 1, 1);
 
 TEST_P(AttentionInvariance, GivesStepsOverAPagedCacheTheBitsOfAPrefill) {

@@ -196,7 +196,8 @@ def flex(case: Case, example: Operands) -> Attend:
             *(None, None, case.queries, case.keys),
             device=example.q.device,
         )
-    return lambda x: compiled(x.q, x.k, x.v, score_mod=score, block_mask=blocks)
+    options = {"score_mod": score, "block_mask": blocks, "enable_gqa": case.heads > case.kv_heads}
+    return lambda x: compiled(x.q, x.k, x.v, **options)
 
 
 def precisions_of(case: Case) -> dict[str, fw.Precision]:
@@ -305,6 +306,12 @@ def compile_kernels(case: Case) -> None:
             prepare(case, example, precision)
 
 
+def print_times(row: AttentionRow) -> None:
+    notes = [f"{name} {time:.1f} µs" for name, time in row.microseconds.items()]
+    notes += [f"WRONG: {name}" for name in row.wrong] + list(row.failures.values())
+    print(f"{row.name}: {', '.join(notes)}", file=sys.stderr, flush=True)
+
+
 def run_attention(
     device: str, peers: list[str], bandwidth: float, seed: int, words: list[str]
 ) -> Iterator[AttentionRow]:
@@ -318,7 +325,5 @@ def run_attention(
         row = AttentionRow(case.name, 0, operations=case.operations)
         with noting_failure(row, "fusewise"):
             measure(case, row, device, peers, bandwidth)
-        notes = [f"{name} {time:.1f} µs" for name, time in row.microseconds.items()]
-        notes += [f"WRONG: {name}" for name in row.wrong] + list(row.failures.values())
-        print(f"{row.name}: {', '.join(notes)}", file=sys.stderr, flush=True)
+        print_times(row)
         yield row

@@ -17,6 +17,7 @@ from typing import Any
 import fusewise as fw
 import report
 from attention import run_attention
+from attention_gradients import run_attention_gradients
 from corpus import FORMULAS
 from decode import run_decode
 from functions import run_functions
@@ -50,6 +51,7 @@ PARTS = (
     "products",
     "plain-products",
     "attention",
+    "attention-gradients",
     "gradients",
     "linear-cross-entropy",
     "indexing",
@@ -215,6 +217,10 @@ def main() -> int:
         rows = list(run_attention(device, peers, bandwidth, arguments.seeds[0], arguments.rows))
         heading = "Attention. Shapes are (batch, heads/key heads, queries x keys, head size)"
         show("attention", heading, rows, report.attention_table)
+    if "attention-gradients" in parts:
+        seed = arguments.seeds[0]
+        rows = list(run_attention_gradients(device, peers, bandwidth, seed, arguments.rows))
+        show("attention-gradients", "Attention, forward and backward", rows, report.attention_table)
     if differentiated:
         rows = list(run_gradients(differentiated, gradient_peers(device), bandwidth))
         show("gradients", "Forward and backward together", rows, report.throughput_table)

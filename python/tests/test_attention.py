@@ -83,6 +83,11 @@ def test_more_tiles_than_a_gpu_runs_at_once(device, dtype):
     check(device, *operands(4, dtype, (5,), 32, 16, 257, 150, 64), causal=True)
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float64"])
+def test_a_tiny_head_over_many_keys(device, dtype):
+    check(device, *operands(4, dtype, (), 2, 1, 20, 3000, 8))
+
+
 def test_many_short_sequences(device):
     lengths = np.arange(700) % 20
     check(device, *operands(5, "bfloat16", (700,), 2, 2, 1, 19, 64), causal=True, lengths=lengths)

@@ -35,7 +35,7 @@ struct Survey {
     for (Handle vertex = graph.size(); vertex-- > 0;) {
       const Node& node = graph.node(vertex);
       if (const Input* input = node.as_input()) add(input->tensor());
-      if (node.as<Node::Matmul>() || node.as<Node::Attention>()) {
+      if (node.as<Node::Matmul>() || node.as_attention()) {
         const DType factor = node.inputs[0].dtype();
         depends_on_precision |= kind_of(factor) == Kind::floating && bit_width(factor) < 32;
       }

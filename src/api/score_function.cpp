@@ -12,9 +12,6 @@ namespace {
 /// With these, a launch stays within CUDA's limit on parameters.
 constexpr std::size_t max_steps = 256, max_tensors = 16, max_operands = 96;
 
-/// No trace has this number, so the scores cannot be evaluated.
-constexpr std::uint64_t score_trace = ~std::uint64_t{0};
-
 /// For each vertex, whether it depends on `sums`.
 std::vector<bool> find_steps(const Graph& graph, const Expr& sums) {
   std::vector<bool> is_step;
@@ -31,11 +28,43 @@ std::vector<bool> find_steps(const Graph& graph, const Expr& sums) {
     }
     is_step.push_back(depends || &node == &node_of(sums));
   }
-  is_step.back() = true;
+  for (const Handle root : graph.roots()) is_step[root] = true;
   return is_step;
 }
 
-TracedScore isolate(const Graph& graph, const Expr& sums) {
+/// No pass will see the steps. Their operands stay the caller's own nodes, which may have
+/// gradients.
+Graph with_prepared_steps(Graph graph, const Expr& sums) {
+  const std::vector<bool> is_step = find_steps(graph, sums);
+  return rewrite::apply_rule(
+      std::move(graph), kinds_of<Node::Compute>, [&](const Expr& expr, Handle vertex) {
+        return is_step[vertex] ? rewrite::with_prepared_divisor(expr) : std::nullopt;
+      });
+}
+
+void check_limits(const TracedScore& traced) {
+  const auto is_tensor = [](const Expr& x) { return !node_of(x).is_host_scalar(); };
+  if (traced.formula.steps.size() > max_steps || traced.operands.size() > max_operands ||
+      std::cmp_greater(std::ranges::count_if(traced.operands, is_tensor), max_tensors)) {
+    fail<ValueError>(
+        "attention: score is past the limit of {} operations on s, with {} other operands of which "
+        "{} are tensors.",
+        max_steps, max_operands, max_tensors);
+  }
+}
+
+}  // namespace
+
+Expr placeholder_for_sums(const Shape& shape, DType dtype) {
+  // No trace has this number.
+  constexpr std::uint64_t trace = ~std::uint64_t{0};
+  return make_node(Node::Parameter{0, trace}, dtype, shape, {}, {.is_untyped = false});
+}
+
+TracedScore isolate_score(std::span<const Expr> results, const Expr& sums) {
+  std::pmr::vector<Expr> roots;
+  for (const Expr& result : results) roots.push_back(promote_to(result, sums.dtype()));
+  const Graph graph = with_prepared_steps(Graph(std::move(roots)), sums);
   const std::vector<bool> is_step = find_steps(graph, sums);
   TracedScore traced;
   std::vector<std::uint16_t> number_of(is_step.size());
@@ -54,14 +83,6 @@ TracedScore isolate(const Graph& graph, const Expr& sums) {
       number_of[input] = static_cast<std::uint16_t>(traced.operands.size());
     }
   }
-  const auto is_tensor = [](const Expr& x) { return !node_of(x).is_host_scalar(); };
-  if (steps.size() > max_steps || traced.operands.size() > max_operands ||
-      std::cmp_greater(std::ranges::count_if(traced.operands, is_tensor), max_tensors)) {
-    fail<ValueError>(
-        "attention: score is past the limit of {} operations on s, with {} other operands of which "
-        "{} are tensors.",
-        max_steps, max_operands, max_tensors);
-  }
 
   ScoreFormula& formula = traced.formula;
   formula.operand_count = traced.operands.size();
@@ -71,10 +92,9 @@ TracedScore isolate(const Graph& graph, const Expr& sums) {
     formula.steps.push_back(step);
     number_of[vertex] = static_cast<std::uint16_t>(formula.operand_count + formula.steps.size());
   }
+  for (const Handle root : graph.roots()) formula.results.push_back(number_of[root]);
   return traced;
 }
-
-}  // namespace
 
 void check_fits_scores(std::string_view what, const Expr& x, const Shape& scores) {
   bool fits = x.ndim() <= scores.size();
@@ -91,15 +111,16 @@ void check_fits_scores(std::string_view what, const Expr& x, const Shape& scores
 
 TracedScore trace_score(const ScoreFunction& score, const Expr& scale, const Shape& shape,
                         DType dtype, const ScorePosition& at) {
-  const Expr sums =
-      make_node(Node::Parameter{0, score_trace}, dtype, shape, {}, {.is_untyped = false});
+  const Expr sums = placeholder_for_sums(shape, dtype);
   const Expr result = score(sums * scale, at);
   if (kind_of(result.dtype()) != Kind::floating) {
     fail<TypeError>("attention: score must return floats, not {}.{}", to_string(result.dtype()),
                     result.dtype() == bool_ ? " Pass a bool formula as mask." : "");
   }
   check_fits_scores("the result of score", result, shape);
-  return isolate(rewrite::prepare_divisors(Graph({promote_to(result, dtype)})), sums);
+  TracedScore traced = isolate_score(std::span(&result, 1), sums);
+  check_limits(traced);
+  return traced;
 }
 
 }  // namespace fusewise

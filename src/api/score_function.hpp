@@ -11,6 +11,12 @@ struct TracedScore {
   std::vector<Expr> operands;
 };
 
+/// It stands for the sums of products, and cannot be evaluated.
+Expr placeholder_for_sums(const Shape& shape, DType dtype);
+
+/// Parts the steps of `results` that depend on `sums` from their operands.
+TracedScore isolate_score(std::span<const Expr> results, const Expr& sums);
+
 /// Calls a user's function on `scale` times scores of this shape and dtype, and checks its result.
 TracedScore trace_score(const ScoreFunction& score, const Expr& scale, const Shape& shape,
                         DType dtype, const ScorePosition& at);

@@ -1,4 +1,6 @@
-// The gradients of attention, from its plain formula.
+// The gradients of attention. kernel/online_softmax.hpp has the arithmetic of its backward pass.
+
+#include "kernel/attention.hpp"
 
 #include <fusewise/fills.hpp>
 #include <fusewise/manipulation.hpp>
@@ -6,57 +8,136 @@
 #include <fusewise/reductions.hpp>
 #include <fusewise/views.hpp>
 
+#include "api/factors.hpp"
+#include "api/score_function.hpp"
 #include "autodiff/backpropagate.hpp"
-#include "autodiff/rules.hpp"
+#include "autodiff/plain_attention.hpp"
 
 namespace fusewise::autodiff {
 namespace {
 
-/// The score formula as ordinary nodes.
-Expr replayed(const ScoreFormula& formula, const Expr& sums, std::span<const Expr> operands) {
-  std::vector values{sums};
-  values.insert(values.end(), operands.begin(), operands.end());
-  for (const ScoreFormula::Step& step : formula.steps) {
-    std::vector<Expr> inputs;
-    for (const std::uint16_t input : std::span(step.inputs).first(step.arity))
-      inputs.push_back(values[input]);
-    values.push_back(compute_node(step.compute, step.dtype, std::move(inputs)));
-  }
-  return values.back();
+using Term = Node::AttentionLse::Term;
+
+/// The score formula with its derivative by the sums.
+TracedScore with_slope(const AttentionInputs& inputs) {
+  const Shape shape = followed_by(without_last(inputs.q.shape(), 1), {inputs.keys()});
+  const Expr sums = placeholder_for_sums(shape, traits(inputs.q.dtype()).compute);
+  Placeholders placeholders;
+  std::vector<Expr> operands;
+  for (const Expr& x : inputs.operands)
+    operands.push_back(node_of(x).as<Scalar>() != nullptr ? x : placeholders.stand_in(x));
+  const Expr score = replayed(*inputs.attention.score, sums, operands)[0];
+  const Gradients slope = backpropagate({&score, 1}, {&sums, 1}, std::array{ones_like(score)});
+  TracedScore traced = isolate_score(std::array{score, slope[0].value_or(0)}, sums);
+  traced.operands = placeholders.resolve(traced.operands);
+  return traced;
 }
 
-/// The output and the logsumexp, with the scores held whole.
-std::vector<Expr> plain_attention(const Node::Attention& attention, std::span<const Expr> inputs) {
-  const Expr& q = inputs[0];
-  const std::int64_t group = q.shape()[q.ndim() - 3] / inputs[1].shape()[q.ndim() - 3];
-  // An unused key or value may hold NaN.
-  const auto for_each_head = [&](const Expr& x) {
-    return repeat(where(isfinite(x), x, 0), group, -3);
+/// What the backward pass needs of each query.
+struct Statistics {
+  Expr shift, offset, delta;
+};
+
+Statistics statistics_of(const Backward& step, const Expr& cotangent, const Expr& scale) {
+  const Expr& output = step.result();
+  const DType compute = traits(output.dtype()).compute;
+  const auto term = [&](Term which) {
+    return make_node(Node::AttentionLse{which}, compute, without_last(output.shape(), 1), {output},
+                     {.is_untyped = false});
   };
-  const Expr k = for_each_head(inputs[1]), v = for_each_head(inputs[2]);
-  const Expr sums = as_computed(matmul(q, matrix_transpose(k)));
-  const Expr scaled =
-      attention.score->steps.empty()
-          ? sums * inputs[3]
-          : replayed(*attention.score, sums, inputs.last(attention.score->operand_count));
+  const Expr reference = term(Term::reference), weights = term(Term::weights);
+  Expr delta = sum(as_computed(cotangent) * as_computed(as_factor(output, output.dtype())), -1);
+  Expr is_idle = weights == 0;
+  if (step.lse_cotangent) delta = delta - *step.lse_cotangent;
+  if (step.is_masked()) {
+    const Expr size = sum(abs(as_computed(cotangent)), -1);
+    is_idle = is_idle | ((step.lse_cotangent ? size + abs(*step.lse_cotangent) : size) == 0);
+  }
 
-  const std::int64_t queries = sums.shape()[q.ndim() - 2], keys = sums.shape().back();
-  const Expr length = attention.has_lengths ? inputs[4] : Expr(keys), key = arange(keys);
-  Expr is_allowed = key < length;
-  if (attention.is_causal) is_allowed = key <= expand_dims(arange(queries), 1) + (length - queries);
-  if (attention.has_mask) is_allowed = is_allowed & inputs[attention.has_lengths ? 5 : 4];
-
-  const Expr scores = broadcast_to(where(is_allowed, scaled, -INFINITY), sums.shape());
-  const Expr lse = logsumexp(scores, -1, {.keepdims = true});
-  const Expr weights = exp(scores - where(lse == -INFINITY, 0, lse));
-  return {matmul(astype(weights, q.dtype()), v), squeeze(lse, {-1})};
+  // A cotangent that is not finite reaches the weights, since the products may not see it.
+  Expr shift = reference, offset = log2(weights) + (delta - delta);
+  if (is_half(output.dtype())) {
+    using Scale = kernel::SoftmaxScale<float>;
+    const Expr is_moderate = (scale >= Scale::least_moderate) & (scale <= Scale::greatest_moderate);
+    const Expr rate = where(is_moderate, scale, 1) * std::numbers::log2e_v<float>;
+    const Expr folds = abs(reference * rate) <= kernel::max_folded_reference;
+    shift = where(folds, 0, reference);
+    offset = where(folds, fma(reference, rate, offset), offset);
+  }
+  return {where(is_idle, 0, shift), where(is_idle, INFINITY, offset), where(is_idle, 0, delta)};
 }
 
 }  // namespace
 
-void differentiate(Backward& step, const Node::Attention& attention) {
-  differentiate_as(
-      step, [&](std::span<const Expr> inputs) { return plain_attention(attention, inputs); });
+void differentiate(Backward& step, const Node::Attention& attention, const Beneath& beneath) {
+  const std::span<const Expr> all = step.node().inputs;
+  AttentionInputs inputs(attention, all, false);
+  const DType dtype = step.result().dtype();
+  Expr cotangent = as_factor(step.cotangent(), dtype);
+  const auto [shift, offset, delta] = statistics_of(step, cotangent, inputs.scale);
+  // Where some weights are 0 by design, what they multiply may be NaN.
+  if (attention.is_causal || attention.has_lengths || attention.has_mask || step.is_masked()) {
+    for (Expr* x : {&inputs.q, &inputs.k, &cotangent}) *x = made_finite(*x);
+  }
+  if (step.is_masked()) inputs.v = made_finite(inputs.v);
+
+  const TracedScore score = inputs.has_score() ? with_slope(inputs) : TracedScore{};
+  const std::size_t head_axis = inputs.q.ndim() - 3;
+  const std::int64_t key_heads = inputs.k.shape()[head_axis];
+  const std::int64_t parts = kernel::parts_of_group(
+      key_heads, inputs.q.shape()[head_axis] / key_heads, inputs.queries(), inputs.keys());
+  const auto for_each_part = [&](const Expr& x) { return parts == 1 ? x : repeat(x, parts, -3); };
+  std::vector operands{
+      inputs.q, for_each_part(inputs.k), for_each_part(inputs.v), cotangent, shift, offset, delta};
+  const auto options = all.subspan(inputs.first_option);
+  std::ranges::copy(options.first(options.size() - inputs.operands.size()),
+                    std::back_inserter(operands));
+  std::ranges::copy(score.operands, std::back_inserter(operands));
+  Node::AttentionBackward kind{attention};
+  kind.attention.score = &score.formula;
+  const Expr backward =
+      make_node(kind, dtype, step.result().shape(), std::move(operands), {.is_untyped = false});
+  for (std::size_t i = 0; i < kernel::factor_parts.size(); ++i) {
+    const Shape& shape = node_of(backward).inputs[i].shape();
+    Expr gradient =
+        make_node(Node::AttentionGradient{i}, dtype, shape, {backward}, {.is_untyped = false});
+    if (shape != all[i].shape()) {
+      const Shape apart =
+          followed_by(without_last(shape, 3), {key_heads, parts, inputs.keys(), shape.back()});
+      gradient = sum(reshape(as_computed(gradient), apart), -3);
+    }
+    step.pass_masked(i, gradient);
+  }
+
+  bool wants_operands = false;
+  for (std::size_t i = inputs.first_option; i < all.size(); ++i) wants_operands |= step.wants(i);
+  if (wants_operands) differentiate_operands(inputs, cotangent, delta, beneath);
+}
+
+// A second derivative holds the scores whole. The weights are a softmax here, so nothing flows to
+// the shift and the offset.
+void differentiate(Backward& step, const Node::AttentionGradient& gradient) {
+  using kernel::Part;
+  const Node::Attention& attention = *step.node().as_attention();
+  differentiate_as(step, [&](std::span<const Expr> all) {
+    const auto input = [&](Part part) { return all[static_cast<std::size_t>(part)]; };
+    AttentionInputs inputs(attention, all, true);
+    if (attention.is_causal || attention.has_lengths || attention.has_mask)
+      inputs.v = made_finite(inputs.v);
+    const PlainScores plain =
+        plain_scores(inputs, inputs.queries(), input(Part::cotangent), input(Part::delta));
+    const Part part = kernel::factor_parts[gradient.input];
+    const Expr factors =
+        astype(part == Part::value ? plain.weights
+                                   : unless_zero(plain.cotangents, plain.cotangents * plain.slopes),
+               inputs.q.dtype());
+    if (part == Part::query) return grouped_product(factors, inputs.k);
+    const auto in_groups = [&](const Expr& x) {
+      return reshape(x, followed_by(without_last(inputs.k.shape(), 2), {-1, x.shape().back()}));
+    };
+    return matmul(matrix_transpose(in_groups(factors)),
+                  in_groups(part == Part::key ? inputs.q : input(Part::cotangent)));
+  });
 }
 
 }  // namespace fusewise::autodiff

@@ -23,7 +23,7 @@ concept EndsGradients = OneOf<T, Node::TensorInput, Scalar, Node::Parameter, Nod
 template <class T>
 concept IsLowered = OneOf<T, Node::Scatter, Node::PartialSums, Node::ReduceRuns>;
 
-void take_step(Backward& step) {
+void take_step(const Node::Kind& kind, Backward& step, const Beneath& beneath) {
   std::visit(Overloaded{
                  [](const EndsGradients auto&) {},
                  [&](const IsLowered auto&) {
@@ -33,9 +33,18 @@ void take_step(Backward& step) {
                  [&](const Node::Barrier&) { step.pass(0, step.cotangent()); },
                  // `find_cotangents` takes these steps itself.
                  [](const OneOf<Node::AffineView, Node::AttentionLse> auto&) {},
-                 [&](const auto& kind) { differentiate(step, kind); },
+                 [&](const Node::Attention& its) { differentiate(step, its, beneath); },
+                 // Each of its gradients takes a step in its place.
+                 [](const Node::AttentionBackward&) {},
+                 [&](const auto& its) { differentiate(step, its); },
              },
-             step.node().kind);
+             kind);
+}
+
+/// For the step of one of attention's gradients: its backward pass, but with the gradient's shape.
+Expr with_inputs_of_pass(const Expr& gradient) {
+  const Node& pass = node_of(node_of(gradient).inputs[0]);
+  return make_node(pass.kind, pass.dtype, gradient.shape(), std::vector(pass.inputs), pass.flags());
 }
 
 bool is_inexact(const Node& node) { return kind_of(node.dtype) >= Kind::floating; }
@@ -77,9 +86,12 @@ std::vector<std::optional<Cotangent>> find_cotangents(std::span<const Expr> outp
       sums[owners[root]].add(outputs[i], {0, cotangents[i].value, cotangents[i].is_masked});
   }
   std::unordered_map<Handle, Expr> of_lse;
+  const auto is_input = [&](Handle vertex) { return found.contains(&graph.node(vertex)); };
   for (Handle vertex = graph.size(); vertex-- > 0;) {
     const Expr& expr = graph.expr(vertex);
-    const std::span<const Handle> operands = graph.inputs(vertex);
+    const Handle owner =
+        node_of(expr).as<Node::AttentionGradient>() != nullptr ? graph.inputs(vertex)[0] : vertex;
+    const std::span<const Handle> operands = graph.inputs(owner);
     const auto lse = of_lse.find(vertex);
     if (lse != of_lse.end() && sums[vertex].is_empty())
       sums[vertex].add(expr, {0, zeros_like(expr), true});
@@ -101,15 +113,18 @@ std::vector<std::optional<Cotangent>> find_cotangents(std::span<const Expr> outp
     std::vector<bool> is_wanted;
     for (const Handle operand : operands) is_wanted.push_back(varies[operand]);
     if (expr.size() == 0 || std::ranges::count(is_wanted, true) == 0) continue;
-    if (node_of(expr).as<Node::AttentionLse>() != nullptr) {
+    if (const auto* its = node_of(expr).as<Node::AttentionLse>()) {
+      // Only a backward pass reads the terms, and its own derivative finds the softmax anew.
+      if (its->term != Node::AttentionLse::Term::whole) continue;
       const auto [entry, is_new] =
           of_lse.try_emplace(operands[0], broadcast_to(total.value, expr.shape()));
       if (!is_new) entry->second = entry->second + total.value;
       continue;
     }
-    Backward step(expr, total.value, total.is_masked, std::move(is_wanted));
+    Backward step(owner == vertex ? expr : with_inputs_of_pass(expr), total.value, total.is_masked,
+                  std::move(is_wanted));
     if (lse != of_lse.end()) step.lse_cotangent = lse->second;
-    take_step(step);
+    take_step(node_of(expr).kind, step, {graph, operands, varies, std::cref(is_input), sums});
     for (const Backward::Part& part : step.parts())
       sums[owners[operands[part.input]]].add(step.input(part.input), part);
   }
@@ -143,39 +158,43 @@ Expr placeholder_for(const Expr& x) {
                    node_of(x).flags());
 }
 
-// With placeholders for its inputs, the formula's graph is small, whatever lies beneath them.
-void differentiate_as(Backward& step,
-                      const std::function<std::vector<Expr>(std::span<const Expr>)>& formula) {
-  std::unordered_map<const Node*, Expr> meaning;
-  std::vector<Expr> placeholders;
-  const auto stand_in = [&](const Expr& x) {
-    const Expr& placeholder = placeholders.emplace_back(placeholder_for(x));
-    meaning.emplace(&node_of(placeholder), x);
-    return placeholder;
-  };
+Expr Placeholders::stand_in(const Expr& x) {
+  const Expr placeholder = placeholder_for(x);
+  entries_.emplace(&node_of(placeholder), std::pair(placeholder, x));
+  return placeholder;
+}
+
+std::vector<Expr> Placeholders::resolve(std::span<const Expr> formulas) const {
+  const Graph graph =
+      rewrite::apply_rule(graph_of(formulas), kinds_of<Node::Parameter>, [&](const Expr& leaf) {
+        const auto entry = entries_.find(&node_of(leaf));
+        return entry != entries_.end() ? std::optional(entry->second.second) : std::nullopt;
+      });
+  std::vector<Expr> resolved;
+  for (const Handle root : graph.roots()) resolved.push_back(graph.expr(root));
+  return resolved;
+}
+
+void differentiate_as(Backward& step, const std::function<Expr(std::span<const Expr>)>& formula) {
+  Placeholders placeholders;
   std::vector<Expr> operands, wanted;
   std::vector<std::size_t> positions;
   for (std::size_t i = 0; i < step.node().inputs.size(); ++i) {
-    operands.push_back(stand_in(step.input(i)));
+    operands.push_back(placeholders.stand_in(step.input(i)));
     if (!step.wants(i)) continue;
     wanted.push_back(operands.back());
     positions.push_back(i);
   }
-  std::vector<Cotangent> seeds{{stand_in(step.cotangent()), step.is_masked()}};
-  if (step.lse_cotangent) seeds.push_back({stand_in(*step.lse_cotangent), true});
-  const std::vector<Expr> results = formula(operands);
-
-  const auto found = find_cotangents(std::span(results).first(seeds.size()), wanted, seeds);
+  const Cotangent seed{placeholders.stand_in(step.cotangent()), step.is_masked()};
+  const auto found = find_cotangents(std::array{formula(operands)}, wanted, {&seed, 1});
   std::vector<Expr> values;
   for (const std::optional<Cotangent>& own : found) {
     if (own) values.push_back(own->value);
   }
-  const Graph graph =
-      rewrite::apply_rule(graph_of(values), kinds_of<Node::Parameter>,
-                          [&](const Expr& leaf) { return meaning.at(&node_of(leaf)); });
+  values = placeholders.resolve(values);
   for (std::size_t i = 0, root = 0; i < found.size(); ++i) {
     if (!found[i]) continue;
-    const Expr& value = graph.expr(graph.roots()[root++]);
+    const Expr& value = values[root++];
     found[i]->is_masked ? step.pass_masked(positions[i], value) : step.pass(positions[i], value);
   }
 }

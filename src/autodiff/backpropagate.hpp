@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <unordered_map>
 
 #include "graph/backward.hpp"
 
@@ -34,9 +35,19 @@ Expr as_gradient_of(const Expr& input, const Expr& gradient);
 /// A leaf with the type of `x`, for a formula that is only to be differentiated.
 Expr placeholder_for(const Expr& x);
 
-/// Takes a step by differentiating another formula of the node's inputs. That gives the node's
-/// result, and for attention its logsumexp too.
-void differentiate_as(Backward& step,
-                      const std::function<std::vector<Expr>(std::span<const Expr>)>& formula);
+/// With placeholders for its inputs, a formula's graph is small, whatever lies beneath them.
+class Placeholders {
+ public:
+  Expr stand_in(const Expr& x);
+  /// These formulas, with each placeholder replaced by what it stands in for.
+  std::vector<Expr> resolve(std::span<const Expr> formulas) const;
+
+ private:
+  /// A placeholder, and its meaning.
+  std::unordered_map<const Node*, std::pair<Expr, Expr>> entries_;
+};
+
+/// Takes a step by differentiating another formula of the node's inputs.
+void differentiate_as(Backward& step, const std::function<Expr(std::span<const Expr>)>& formula);
 
 }  // namespace fusewise::autodiff

@@ -54,8 +54,7 @@ Expr dequantised(const Expr& factor, Expr scales) {
 void differentiate(Backward& step, const Node::Matmul& product) {
   if (step.node().inputs.size() > 2) {
     return differentiate_as(step, [](std::span<const Expr> inputs) {
-      return std::vector{
-          matmul(dequantised(inputs[0], inputs[2]), dequantised(inputs[1], inputs[3]))};
+      return matmul(dequantised(inputs[0], inputs[2]), dequantised(inputs[1], inputs[3]));
     });
   }
   // An 8-bit float is too coarse for a gradient, and is exact in bfloat16.

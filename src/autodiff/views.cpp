@@ -110,7 +110,7 @@ void differentiate(Backward& step, const Node::MaskedView& padding) {
       const std::int64_t after = g.shape()[axis] - inside.end(axis);
       result = extended(result, axis, inside.corner[axis], after, padding.mode);
     }
-    return std::vector{result};
+    return result;
   });
 }
 

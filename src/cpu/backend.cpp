@@ -1,6 +1,7 @@
 #include "cpu/backend.hpp"
 
 #include "cpu/attend/attention_schedule.hpp"
+#include "cpu/attend/backward_schedule.hpp"
 #include "cpu/contract/product_schedule.hpp"
 #include "cpu/map/block_schedule.hpp"
 #include "cpu/reduce/row_schedule.hpp"
@@ -49,6 +50,8 @@ class CpuBackend final : public kernel::Backend {
       case kernel::Region::Kind::contract:
         return std::make_unique<ProductSchedule>(std::move(loop), nest.product());
       case kernel::Region::Kind::attend:
+        if (nest.attention().is_backward())
+          return std::make_unique<BackwardSchedule>(std::move(loop), nest.attention());
         return std::make_unique<AttentionSchedule>(std::move(loop), nest.attention());
       case kernel::Region::Kind::sort:
         return schedule_sort(std::move(loop), nest.sort());

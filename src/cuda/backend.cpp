@@ -87,8 +87,8 @@ class CudaBackend final : public kernel::Backend {
       case kernel::Region::Kind::contract:
         return schedule_product(std::move(loop), nest.product());
       case kernel::Region::Kind::attend:
-        return schedule_attention(std::move(loop), nest.attention(), chip_,
-                                  multiplier_for(nest.attention()));
+        return (nest.attention().is_backward() ? schedule_attention_backward : schedule_attention)(
+            std::move(loop), nest.attention(), chip_, multiplier_for(nest.attention()));
       case kernel::Region::Kind::sort:
         return schedule_sort(std::move(loop), nest.sort(), chip_);
     }

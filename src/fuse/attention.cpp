@@ -19,7 +19,7 @@ class AttentionBuilder {
         kernel_(builder.sequence.kernels[plan.group]),
         operands_(kernel_.loop.operands),
         attention_(kernel_.attention.emplace(
-            Attention{node_.dtype, request_.precision, node_.as<Node::Attention>()->is_causal,
+            Attention{node_.dtype, request_.precision, node_.as_attention()->is_causal,
                       static_cast<int>(node_.inputs[0].shape().back()),
                       static_cast<int>(node_.shape.back())})),
         head_axis_(node_.shape.size() - 3),
@@ -27,12 +27,14 @@ class AttentionBuilder {
         group_(node_.shape[head_axis_] / key_shape_[head_axis_]) {}
 
   void build() {
-    if (!align_epilogue()) return;
+    const bool is_backward = node_.as<Node::AttentionBackward>() != nullptr;
+    if (!is_backward && !align_epilogue()) return;
     for (const auto& [vertex, target, level] : builder_.partition.side_writes(plan_.vertex)) {
       // Outputs are written last, so that no kernel finds its input overwritten.
       if (!target.is_temporary && kernel_.level > 0) builder_.must_store(vertex);
-      add_lse_store(target);
+      if (!is_backward) add_lse_store(vertex, target);
     }
+    for (const Part part : factor_parts) add_gradient_stores(part);
     for (const Plan::Input& input : plan_.parts) {
       if (!add_part(input)) return;
     }
@@ -78,56 +80,83 @@ class AttentionBuilder {
     return true;
   }
 
-  void add_lse_store(const Place& target) {
-    Operand store = builder_.operand_of(Role::store, target);
-    store.strides.push_back(0);
-    store.strides = in_loop(store.strides, Part::query);
-    const TermId lse = builder_.add_term(
-        plan_.group, {Formula::Kind::product, attention_.compute_dtype(), 0, Attention::lse});
+  /// A place with a number for each query stands still along the features.
+  Operand operand_at(Role role, const Place& place) const {
+    Operand operand = builder_.operand_of(role, place, role == Role::load ? plan_.vertex : none);
+    if (operand.strides.size() < node_.shape.size()) operand.strides.push_back(0);
+    return operand;
+  }
+
+  /// The target has the axes of `like`.
+  void add_store(Attention::Result result, const Place& target, Part like) {
+    Operand store = operand_at(Role::store, target);
+    store.strides = in_loop(store.strides, like);
+    const TermId value = builder_.add_term(
+        plan_.group, {Formula::Kind::product, attention_.compute_dtype(), 0, result});
     builder_.add_term(plan_.group, {Formula::Kind::store,
                                     target.dtype,
                                     1,
                                     builder_.add_operands(plan_.group, store, target.dtype),
-                                    {lse}});
+                                    {value}});
+  }
+
+  void add_lse_store(Handle vertex, const Place& target) {
+    constexpr std::array results{Attention::lse, Attention::reference, Attention::weights};
+    const auto term = builder_.partition.dag.node(vertex).as<Node::AttentionLse>()->term;
+    add_store(results[static_cast<std::size_t>(term)], target, Part::query);
     ++attention_.lse_stores;
   }
 
-  /// In the part's own group.
-  TermId add_score_steps(const Plan::Input& input) {
-    const ScoreFormula& formula = *node_.as<Node::Attention>()->score;
+  void add_gradient_stores(Part part) {
+    for (const auto& [vertex, target, level] : builder_.partition.side_writes(plan_.vertex)) {
+      const auto* gradient = builder_.partition.dag.node(vertex).as<Node::AttentionGradient>();
+      if (gradient == nullptr || factor_parts[gradient->input] != part) continue;
+      add_store(part == Part::value ? Attention::gradient : Attention::scaled_gradient, target,
+                part);
+      ++attention_.gradient_stores[gradient->input], ++attention_.epilogue_operands;
+    }
+  }
+
+  /// Returns the terms of its results, in the part's own group.
+  std::vector<TermId> add_score_steps(const Plan::Input& input) {
+    const ScoreFormula& formula = *node_.as_attention()->score;
     std::vector<TermId> terms(1 + formula.operand_count);
     terms[0] = builder_.add_term(
         input.group, {Formula::Kind::product, attention_.compute_dtype(), 0, Attention::score});
+    const auto term_of = [&](std::size_t number, DType dtype) {
+      if (number == 0 || number > formula.operand_count) return terms[number];
+      const auto [vertex, use] = input.operands[number - 1];
+      return builder_.term_of(input.group, use, vertex, dtype);
+    };
     for (const auto& [compute, dtype, arity, numbers] : formula.steps) {
       std::vector<TermId> inputs;
-      for (const std::size_t number : std::span(numbers).first(arity)) {
-        if (number == 0 || number > formula.operand_count) {
-          inputs.push_back(terms[number]);
-        } else {
-          const auto [vertex, use] = input.operands[number - 1];
-          inputs.push_back(
-              builder_.term_of(input.group, use, vertex, compute.operand_dtypes[inputs.size()]));
-        }
-      }
+      for (const std::size_t number : std::span(numbers).first(arity))
+        inputs.push_back(term_of(number, compute.operand_dtypes[inputs.size()]));
       terms.push_back(builder_.add_compute(input.group, compute, dtype, inputs));
       builder_.sequence.kernels[input.group].loop.cost += compute.definition->cost;
     }
-    return terms.back();
+    std::vector<TermId> results;
+    results.reserve(formula.results.size());
+    for (const std::size_t number : formula.results)
+      results.push_back(term_of(number, attention_.compute_dtype()));
+    return results;
   }
 
   bool add_part(const Plan::Input& input) {
     Attention::Source source{operands_.size(), 1, 0, input.place.has_value(), 0};
     if (input.place) {
-      const Operand load = builder_.operand_of(Role::load, *input.place, plan_.vertex);
+      const Operand load = operand_at(Role::load, *input.place);
       source.term = builder_.add_term(
           plan_.group, {Formula::Kind::load, input.place->dtype, 0,
                         builder_.add_operands(plan_.group, load, input.place->dtype)});
     } else {
-      const TermId term =
+      const std::vector<TermId> results =
           input.part == Part::score
               ? add_score_steps(input)
-              : builder_.term_of(input.group, input.operands[0].second, input.operands[0].first,
-                                 attention_.dtype_of(input.part));
+              : std::vector{builder_.term_of(input.group, input.operands[0].second,
+                                             input.operands[0].first,
+                                             attention_.dtype_of(input.part))};
+      const TermId term = results[0];
       const Kernel& own = builder_.sequence.kernels[input.group];
       if (!builder_.is_located(input.group, {own.loop.extents, {}})) return false;
       has_checked_part_ = has_checked_part_ || own.fault_term;
@@ -135,7 +164,9 @@ class AttentionBuilder {
       source.cost = own.loop.cost;
       source.is_gather = own.formula.terms[term].compute.definition == &ops::fetch_definition &&
                          own.formula.terms[term].dtype == attention_.dtype_of(input.part);
-      source.term = builder_.absorb(plan_.group, input.group) + term;
+      const TermId first_term = builder_.absorb(plan_.group, input.group);
+      source.term = first_term + term;
+      if (results.size() > 1) attention_.slope_term = first_term + results[1];
       // The loop is longer than a length or a scale, which must stand still there.
       for (Operand& operand : std::span(operands_).subspan(source.first_operand))
         clear_idle_strides(operand, own.loop.extents);
@@ -154,7 +185,7 @@ class AttentionBuilder {
       operand.column_repeat = granule_keys;
     } else if (is_over_scores(part)) {
       operand.column_repeat = static_cast<std::int16_t>(std::exchange(operand.repeat, 1));
-    } else if (part != Part::query) {
+    } else if (part == Part::key || part == Part::value) {
       std::swap(operand.row_repeat, operand.column_repeat);
     }
   }

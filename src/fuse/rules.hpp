@@ -59,6 +59,8 @@ const Rules& rules_for(const Node::Concat&);
 const Rules& rules_for(const Node::Matmul&);
 const Rules& rules_for(const Node::Attention&);
 const Rules& rules_for(const Node::AttentionLse&);
+const Rules& rules_for(const Node::AttentionBackward&);
+const Rules& rules_for(const Node::AttentionGradient&);
 const Rules& rules_for(const Node::Reduce&);
 const Rules& rules_for(const Node::PartialSums&);
 const Rules& rules_for(const Node::ReduceRuns&);

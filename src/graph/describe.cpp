@@ -61,7 +61,16 @@ Label label_of(const Node& node) {
           [](const Node::Attention& its) {
             return Label{"attention", its.is_causal ? "causal" : ""};
           },
-          [](const Node::AttentionLse&) { return Label{"attention_lse"}; },
+          [](const Node::AttentionLse& its) {
+            constexpr std::array terms{"", "reference", "weights"};
+            return Label{"attention_lse", terms[static_cast<std::size_t>(its.term)]};
+          },
+          [](const Node::AttentionBackward& its) {
+            return Label{"attention_backward", its.attention.is_causal ? "causal" : ""};
+          },
+          [](const Node::AttentionGradient& its) {
+            return Label{"attention_gradient", fmt::format("of {}", "qkv"[its.input])};
+          },
           [](const Node::Reduce& its) {
             return Label{ops::to_string(its.reducer), to_string(its.axes)};
           },
@@ -104,77 +113,86 @@ void add_attributes(const Node& node, Key& key) {
     for (const View::Source& source : std::span(view.sources).first(rank)) key.add(source);
   };
   std::visit(
-      Overloaded{
-          [&](const Node::TensorInput& its) { key.add(&its.input->tensor().internals()); },
-          [&](const Scalar& scalar) { key.add(scalar_bits(scalar)); },
-          [&](const Node::Parameter& its) {
-            const auto [position, trace, value_number] = its;
-            key.add(value_number);
-          },
-          [&](const Node::Index& its) {
-            const auto [block] = its;
-            key.add(block);
-          },
-          [&](const Node::Compute& its) {
-            const auto& [definition, options, operand_dtypes] = its;
-            key.add(definition, options, operand_dtypes);
-          },
-          [&](const Node::AffineView& its) {
-            const auto [view] = its;
-            add_view(*view);
-          },
-          [&](const Node::MaskedView& its) {
-            const auto [view, mode] = its;
-            add_view(*view);
-            key.add(mode);
-          },
-          [&](const Node::Window& its) {
-            const auto [axis, size, step, dilation] = its;
-            key.add(axis, size, step, dilation);
-          },
-          [](const OneOf<Node::Reshape, Node::Bitcast, Node::Barrier, Node::AttentionLse> auto&) {},
-          [&](const HasAxis auto& its) {
-            const auto [axis] = its;
-            key.add(axis);
-          },
-          [&](const Node::Matmul& its) {
-            const auto [path, split_k, tf32] = its.options;
-            key.add(path, split_k.value_or(0), tf32);
-          },
-          [&](const Node::Attention& its) {
-            const auto [score, is_causal, has_lengths, has_mask] = its;
-            key.add(is_causal, has_lengths, has_mask, score->steps.size());
-            for (const auto& [compute, dtype, arity, inputs] : score->steps)
-              key.add(compute.definition, compute.options, compute.operand_dtypes, dtype, inputs);
-          },
-          [&](const Node::Reduce& its) {
-            const auto [reducer, axes] = its;
-            key.add(reducer, axes.to_ulong());
-          },
-          [&](const Node::LastWriter& its) {
-            const auto [axis, is_sparse] = its;
-            key.add(axis, is_sparse);
-          },
-          [&](const Node::PartialSums& its) {
-            const auto [axis, run] = its;
-            key.add(axis, run);
-          },
-          [&](const OneOf<Node::ReduceRuns, Node::Scan> auto& its) {
-            const auto [reducer, axis] = its;
-            key.add(reducer, axis);
-          },
-          [&](const Node::Sort& its) {
-            const auto [axis, key_bits, order] = its;
-            key.add(axis, key_bits, order.options());
-          },
-          [&](const Node::Result& its) {
-            const auto [position] = its;
-            key.add(position);
-          },
-          [&](const Node::Composite& its) {
-            const auto [definition, axes, parameter] = its;
-            key.add(definition, axes.to_ulong(), std::bit_cast<std::uint64_t>(parameter));
-          }},
+      Overloaded{[&](const Node::TensorInput& its) { key.add(&its.input->tensor().internals()); },
+                 [&](const Scalar& scalar) { key.add(scalar_bits(scalar)); },
+                 [&](const Node::Parameter& its) {
+                   const auto [position, trace, value_number] = its;
+                   key.add(value_number);
+                 },
+                 [&](const Node::Index& its) {
+                   const auto [block] = its;
+                   key.add(block);
+                 },
+                 [&](const Node::Compute& its) {
+                   const auto& [definition, options, operand_dtypes] = its;
+                   key.add(definition, options, operand_dtypes);
+                 },
+                 [&](const Node::AffineView& its) {
+                   const auto [view] = its;
+                   add_view(*view);
+                 },
+                 [&](const Node::MaskedView& its) {
+                   const auto [view, mode] = its;
+                   add_view(*view);
+                   key.add(mode);
+                 },
+                 [&](const Node::Window& its) {
+                   const auto [axis, size, step, dilation] = its;
+                   key.add(axis, size, step, dilation);
+                 },
+                 [](const OneOf<Node::Reshape, Node::Bitcast, Node::Barrier> auto&) {},
+                 [&](const HasAxis auto& its) {
+                   const auto [axis] = its;
+                   key.add(axis);
+                 },
+                 [&](const Node::Matmul& its) {
+                   const auto [path, split_k, tf32] = its.options;
+                   key.add(path, split_k.value_or(0), tf32);
+                 },
+                 [&](const Node::AttentionLse& its) {
+                   const auto [term] = its;
+                   key.add(term);
+                 },
+                 [&](const Node::AttentionGradient& its) {
+                   const auto [input] = its;
+                   key.add(input);
+                 },
+                 [&](const OneOf<Node::Attention, Node::AttentionBackward> auto&) {
+                   const auto [score, is_causal, has_lengths, has_mask] = *node.as_attention();
+                   key.add(is_causal, has_lengths, has_mask, score->steps.size());
+                   for (const std::uint16_t result : score->results) key.add(result);
+                   for (const auto& [compute, dtype, arity, inputs] : score->steps)
+                     key.add(compute.definition, compute.options, compute.operand_dtypes, dtype,
+                             inputs);
+                 },
+                 [&](const Node::Reduce& its) {
+                   const auto [reducer, axes] = its;
+                   key.add(reducer, axes.to_ulong());
+                 },
+                 [&](const Node::LastWriter& its) {
+                   const auto [axis, is_sparse] = its;
+                   key.add(axis, is_sparse);
+                 },
+                 [&](const Node::PartialSums& its) {
+                   const auto [axis, run] = its;
+                   key.add(axis, run);
+                 },
+                 [&](const OneOf<Node::ReduceRuns, Node::Scan> auto& its) {
+                   const auto [reducer, axis] = its;
+                   key.add(reducer, axis);
+                 },
+                 [&](const Node::Sort& its) {
+                   const auto [axis, key_bits, order] = its;
+                   key.add(axis, key_bits, order.options());
+                 },
+                 [&](const Node::Result& its) {
+                   const auto [position] = its;
+                   key.add(position);
+                 },
+                 [&](const Node::Composite& its) {
+                   const auto [definition, axes, parameter] = its;
+                   key.add(definition, axes.to_ulong(), std::bit_cast<std::uint64_t>(parameter));
+                 }},
       node.kind);
 }
 

@@ -37,10 +37,12 @@ struct ViewNode : Node {
 };
 
 struct AttentionNode : Node {
-  AttentionNode(Attention own, DType node_dtype, const Shape& node_shape,
+  AttentionNode(const Kind& own, DType node_dtype, const Shape& node_shape,
                 std::vector<Expr>&& node_inputs, const Flags& flags)
-      : Node(own, node_dtype, node_shape, std::move(node_inputs), flags), score(*own.score) {
-    std::get<Attention>(kind).score = &score;
+      : Node(own, node_dtype, node_shape, std::move(node_inputs), flags),
+        score(*as_attention()->score) {
+    auto* const backward = std::get_if<AttentionBackward>(&kind);
+    (backward != nullptr ? backward->attention : std::get<Attention>(kind)).score = &score;
   }
 
   ScoreFormula score;
@@ -99,9 +101,9 @@ Expr make_node(const Node::Kind& kind, DType dtype, const Shape& shape, std::vec
   };
   if (const auto* affine = std::get_if<Node::AffineView>(&kind)) return with_view(*affine);
   if (const auto* masked = std::get_if<Node::MaskedView>(&kind)) return with_view(*masked);
-  if (const auto* attention = std::get_if<Node::Attention>(&kind))
-    return Expr(
-        std::make_shared<AttentionNode>(*attention, dtype, shape, std::move(inputs), flags));
+  if (std::holds_alternative<Node::Attention>(kind) ||
+      std::holds_alternative<Node::AttentionBackward>(kind))
+    return Expr(std::make_shared<AttentionNode>(kind, dtype, shape, std::move(inputs), flags));
   return Expr(std::make_shared<Node>(kind, dtype, shape, std::move(inputs), flags));
 }
 

@@ -86,7 +86,22 @@ struct detail::Node {
   };
 
   /// The logsumexp of each row of scores in its input, an attention.
-  struct AttentionLse {};
+  struct AttentionLse {
+    /// Its terms are exact where it is too large to be: see kernel/online_softmax.hpp.
+    enum class Term : std::uint8_t { whole, reference, weights };
+    Term term = Term::whole;
+  };
+
+  /// The backward pass of an attention, whose shape it has. Its inputs follow the same rule, and
+  /// its score formula has a slope. Only `AttentionGradient` reads it.
+  struct AttentionBackward {
+    Attention attention;
+  };
+
+  /// From a backward pass, the gradient of its queries, its keys or its values.
+  struct AttentionGradient {
+    std::size_t input;
+  };
 
   /// Reduces axes of two or more elements to an extent of 1. Its inputs have one shape, and form
   /// the reducer's tuples. With several inputs it has several results, which only `Result` reads.
@@ -166,8 +181,8 @@ struct detail::Node {
 
   using Kind = std::variant<TensorInput, Scalar, Parameter, Index, Compute, AffineView, MaskedView,
                             Window, Reshape, Bitcast, Barrier, Concat, Matmul, Attention,
-                            AttentionLse, Reduce, PartialSums, ReduceRuns, Scan, Sort, Result,
-                            Gather, Scatter, LastWriter, Composite>;
+                            AttentionLse, AttentionBackward, AttentionGradient, Reduce, PartialSums,
+                            ReduceRuns, Scan, Sort, Result, Gather, Scatter, LastWriter, Composite>;
 
   struct Flags {
     /// It takes the dtype of the tensor it meets.
@@ -192,6 +207,10 @@ struct detail::Node {
     return std::get_if<T>(&kind);
   }
   const Input* as_input() const { return as<TensorInput>() ? as<TensorInput>()->input : nullptr; }
+  /// Also for a backward pass.
+  const Attention* as_attention() const {
+    return as<AttentionBackward>() ? &as<AttentionBackward>()->attention : as<Attention>();
+  }
   const View* as_view() const { return as<AffineView>() ? as<AffineView>()->view : nullptr; }
   bool applies(const ops::Definition& definition) const {
     return as<Compute>() != nullptr && as<Compute>()->definition == &definition;

@@ -10,7 +10,7 @@ namespace fusewise {
 /// graph, so that no pass moves it and no plan stores it.
 ///
 /// Its values are numbered: the sum of products is 0, then come its operands, which are the last
-/// inputs of the node, and then its steps. The last is the result.
+/// inputs of the node, and then its steps.
 struct ScoreFormula {
   struct Step {
     ops::Application compute;
@@ -21,6 +21,8 @@ struct ScoreFormula {
 
   std::size_t operand_count = 0;
   std::vector<Step> steps = {};
+  /// The numbers of the score and, in a backward pass, of its slope by the sum.
+  std::vector<std::uint16_t> results = {};
 };
 
 }  // namespace fusewise

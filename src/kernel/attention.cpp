@@ -1,23 +1,33 @@
 #include "kernel/attention.hpp"
 
+#include <numeric>
+
 #include "kernel/product.hpp"
 
 namespace fusewise::kernel {
 
 DType Attention::dtype_of(Part part) const {
-  if (part == Part::scale || part == Part::score) return compute_dtype();
+  if (part == Part::scale || part == Part::score || is_statistic(part)) return compute_dtype();
   if (part == Part::length || part == Part::coverage) return int32;
   return part == Part::mask ? bool_ : dtype;
 }
 
+std::size_t Attention::first_store_of(Part part) const {
+  return std::reduce(gradient_stores.begin(), gradient_stores.begin() + static_cast<int>(part));
+}
+
 int Attention::features_of(std::size_t operand) const {
-  const bool is_of_values =
-      operand - source(Part::value).first_operand < source(Part::value).operand_count;
-  return operand < epilogue_operands || is_of_values ? value_size : head_size;
+  if (operand < epilogue_operands)
+    return operand < first_store_of(Part::value) ? head_size : value_size;
+  const auto belongs_to = [&](Part part) {
+    return has(part) && operand - source(part).first_operand < source(part).operand_count;
+  };
+  return belongs_to(Part::value) || belongs_to(Part::cotangent) ? value_size : head_size;
 }
 
 void Attention::add_to(Key& key) const {
   key.add(dtype, is_causal, head_size, value_size, epilogue_operands, lse_stores);
+  key.add(gradient_stores, slope_term.value_or(0));
   for (const std::optional<Source>& each : sources) {
     key.add(each.has_value());
     if (each) key.add(each->term, each->is_plain, each->operand_count);

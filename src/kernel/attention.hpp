@@ -7,6 +7,9 @@
 // Its first operands are the epilogue's, which stand still along the keys. Then come the stores of
 // the logsumexp, which also do along the features, and then the operands of each part. Each is one
 // port. online_softmax.hpp gives the order of the arithmetic.
+//
+// A backward pass has the same loop. In place of an epilogue it has the stores of the gradients of
+// the queries, the keys and the values, of which any may be absent.
 
 #include <array>
 #include <fusewise/eval.hpp>
@@ -26,6 +29,13 @@ enum class Part : std::uint8_t {
   query,
   key,
   value,
+  /// Only a backward pass has these four. They and the three above are then plain loads. The
+  /// cotangent is like the output, and the others have a number in the compute dtype for each
+  /// query.
+  cotangent,
+  shift,
+  offset,
+  delta,
   /// In the compute dtype. Its operands stand still.
   scale,
   /// The int32 count of a batch entry's keys that are in use.
@@ -35,11 +45,19 @@ enum class Part : std::uint8_t {
   /// The `Coverage` of the mask's granule that holds a query and a key, as an int32. It exists if
   /// the mask does.
   coverage,
-  /// It first loads a sum of products from the result port. Both are in the compute dtype.
+  /// It first loads a sum of products from the result port. Both are in the compute dtype. In a
+  /// backward pass it also stores its slope, to `Attention::slope_port`.
   score,
 };
-inline constexpr std::array all_parts{Part::query,  Part::key,  Part::value,    Part::scale,
-                                      Part::length, Part::mask, Part::coverage, Part::score};
+inline constexpr std::array all_parts{Part::query,  Part::key,    Part::value,    Part::cotangent,
+                                      Part::shift,  Part::offset, Part::delta,    Part::scale,
+                                      Part::length, Part::mask,   Part::coverage, Part::score};
+/// Those that have gradients.
+inline constexpr std::array factor_parts{Part::query, Part::key, Part::value};
+inline constexpr std::array statistic_parts{Part::shift, Part::offset, Part::delta};
+
+constexpr bool is_matrix(Part part) { return part <= Part::cotangent; }
+constexpr bool is_statistic(Part part) { return part >= Part::shift && part <= Part::delta; }
 
 /// Whether it has the axes of the queries and the keys.
 constexpr bool is_over_scores(Part part) { return part >= Part::mask; }
@@ -63,14 +81,21 @@ struct Attention {
   };
 
   // The programs. Each but the parts' reads these ports, counted from the result port, which
-  // follows the operands': the total of weighted values, the total of weights, and the totals'
-  // reference times `SoftmaxScale::unit`. The weight program maps the result port to itself.
+  // follows the operands': the total of weighted values, the total of weights, the totals'
+  // reference times `SoftmaxScale::unit`, and that reference itself. The weight program maps the
+  // result port to itself. A gradient's program reads its sum, and the scale.
   static constexpr std::size_t epilogue_program = 0, lse_program = 1, weight_program = 2;
   static constexpr std::size_t program_of(Part part) { return 3 + static_cast<std::size_t>(part); }
-  static constexpr std::size_t sum_port = 0, weights_port = 1, reference_port = 2, own_ports = 3;
+  static constexpr std::size_t gradient_program(Part part) {
+    return program_of(part) + all_parts.size();
+  }
+  static constexpr std::size_t program_count = 3 + all_parts.size() + factor_parts.size();
+  static constexpr std::size_t sum_port = 0, weights_port = 1, scaled_reference_port = 2;
+  static constexpr std::size_t reference_port = 3, own_ports = 4;
+  static constexpr std::size_t scale_port = 1, slope_port = 2;
 
   /// The `position` of a term of `Formula::Kind::product`.
-  enum Result : std::uint8_t { output, lse, score };
+  enum Result : std::uint8_t { output, lse, reference, weights, score, gradient, scaled_gradient };
 
   DType dtype;
   Precision precision;
@@ -80,9 +105,20 @@ struct Attention {
   std::size_t epilogue_operands = 0;
   std::size_t lse_stores = 0;
   std::array<std::optional<Source>, all_parts.size()> sources = {};
+  /// For each of `factor_parts`. They are counted among the epilogue's operands.
+  std::array<std::size_t, factor_parts.size()> gradient_stores = {};
+  std::optional<std::uint16_t> slope_term = {};
 
   bool has(Part part) const { return sources[static_cast<std::size_t>(part)].has_value(); }
   const Source& source(Part part) const { return sources[static_cast<std::size_t>(part)].value(); }
+  bool is_backward() const { return has(Part::cotangent); }
+  bool has_gradient(Part part) const { return stores_of(part) > 0; }
+  std::size_t stores_of(Part part) const { return gradient_stores[static_cast<std::size_t>(part)]; }
+  std::size_t first_store_of(Part part) const;
+  /// The features of a matrix.
+  int size_of(Part part) const {
+    return part == Part::value || part == Part::cotangent ? value_size : head_size;
+  }
   DType compute_dtype() const { return traits(dtype).compute; }
   DType dtype_of(Part part) const;
 
@@ -123,6 +159,9 @@ struct AttentionLoop {
     return std::span(loop.operands).first(attention.epilogue_operands);
   }
   std::span<const Operand> operands_of(Part part) const;
+  std::span<const Operand> stores_of(Part part) const {
+    return epilogue().subspan(attention.first_store_of(part), attention.stores_of(part));
+  }
 };
 
 }  // namespace fusewise::kernel

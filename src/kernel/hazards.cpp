@@ -24,7 +24,7 @@ Hazards::Hazards(const Sequence& sequence, std::span<const Buffer> buffers)
                     kernel.level};
       if (operand.is_written()) writes.emplace_back(&operand, accesses_.size());
       for (const auto& [store, position] : writes) {
-        if (moves_in_step(kernel.loop, operand, *store) && !kernel.feeds_sort(operand))
+        if (moves_in_step(kernel.loop, operand, *store) && !kernel.reads_out_of_step(operand))
           access.in_step.push_back(position);
       }
       (operand.is_written() ? accesses_ : reads).push_back(std::move(access));

@@ -97,6 +97,10 @@ struct Kernel {
   bool feeds_sort(const Operand& operand) const {
     return sort && &operand >= loop.operands.data() + sort->epilogue_operands;
   }
+  /// Whether it may store at a position before it has loaded the operand there for the last time.
+  bool reads_out_of_step(const Operand& operand) const {
+    return feeds_sort(operand) || (attention && attention->is_backward());
+  }
   Footprint footprint_of(const Operand& operand) const {
     Footprint footprint = loop.footprint_of(operand);
     if (attention) {

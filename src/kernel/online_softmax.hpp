@@ -20,6 +20,16 @@
 //    take the chunks in order. With M the greater of their reference and the chunk's,
 //    total = fma(sum, weight((m - M) * rate), total * weight((m_total - M) * rate)).
 //
+// The backward pass starts from three numbers for each query, which autodiff/attention.cpp derives
+// from the totals and the cotangents.
+//
+// 1. s is as above, and t is the same sum over a query's cotangent and a key's values.
+// 2. p = weight(fma(s - shift, rate, -offset)), and g = p * (t - delta). With a score program, p is
+//    first multiplied by its slope for g. Both are rounded to the dtype, and are 0 if masked.
+// 3. A query's gradient sums g times the keys. A key's sums g times the queries, and a value's p
+//    times the cotangents, through each head of a part of the group. Each is one chain, whose steps
+//    count from key 0 or from a head's query 0. The first two are then multiplied by the scale.
+//
 // Unless it is portable, a 16-bit dtype lets each device use its own `weight`, and its own way of
 // chaining products, so long as that too ignores masked keys.
 
@@ -43,6 +53,20 @@ constexpr int keys_in_block(DType dtype, int head_size) {
 /// the totals stalls the tensor cores, the more so for large heads.
 constexpr int keys_in_chunk(DType dtype, int head_size) {
   return traits(dtype).bits > 16 ? 256 : head_size > 64 ? 2048 : 1024;
+}
+
+/// One thread sums a key's gradient through all its group, so a few long key heads would leave most
+/// of a GPU idle. A group is then cut into so many equal parts, whose gradients are added
+/// afterwards.
+constexpr std::int64_t parts_of_group(std::int64_t key_heads, std::int64_t group,
+                                      std::int64_t queries, std::int64_t keys) {
+  constexpr std::int64_t enough_keys = 20480, least_queries = 8192;
+  std::int64_t parts = 1;
+  for (std::int64_t more = 2;
+       key_heads * parts * keys < enough_keys && group / more * queries >= least_queries; ++more) {
+    if (group % more == 0) parts = more;
+  }
+  return parts;
 }
 
 /// A reference that lags so far behind the greatest score seldom moves, and float16 still holds

@@ -51,16 +51,16 @@ std::optional<Expr> by_shared_float(const Node& node) {
 
 }  // namespace
 
+std::optional<Expr> with_prepared_divisor(const Expr& expr) {
+  const Node& node = node_of(expr);
+  if (applies(node, Code::divide)) return by_shared_float(node);
+  const bool is_whole = applies(node, Code::floor_divide) || applies(node, Code::remainder) ||
+                        applies(node, Code::fmod);
+  return is_whole && kind_of(node.dtype) == Kind::integer ? by_host_scalar(node) : std::nullopt;
+}
+
 Graph prepare_divisors(Graph graph) {
-  return apply_rule(
-      std::move(graph), kinds_of<Node::Compute>, [](const Expr& expr) -> std::optional<Expr> {
-        const Node& node = node_of(expr);
-        if (applies(node, Code::divide)) return by_shared_float(node);
-        const bool is_whole = applies(node, Code::floor_divide) || applies(node, Code::remainder) ||
-                              applies(node, Code::fmod);
-        return is_whole && kind_of(node.dtype) == Kind::integer ? by_host_scalar(node)
-                                                                : std::nullopt;
-      });
+  return apply_rule(std::move(graph), kinds_of<Node::Compute>, with_prepared_divisor);
 }
 
 }  // namespace fusewise::rewrite

@@ -76,6 +76,8 @@ Expr view_of_parts(const Expr& x, const View& view);
 /// Does once what depends only on a divisor that many elements share. Integer division by a host
 /// scalar becomes a multiplication and a shift.
 Graph prepare_divisors(Graph graph);
+/// Its rule for one node.
+std::optional<Expr> with_prepared_divisor(const Expr& expr);
 /// Appends to `compared` the scalars whose being equal to others made it merge something.
 Graph merge_common_subexpressions(Graph graph, std::pmr::vector<Expr>& compared);
 /// `exp(x - max(x))` needs no test for overflow.

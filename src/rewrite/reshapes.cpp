@@ -45,8 +45,8 @@ std::vector<Operands> survey(const Graph& graph) {
     const Node& node = graph.node(vertex);
     Beneath& own = all[vertex];
     own.is_anchored = node.as<Node::Reduce>() || node.as<Node::Scan>() || node.as<Node::Matmul>() ||
-                      node.as<Node::Attention>() || node.as<Node::Sort>();
-    own.is_uneven = node.as<Node::Concat>() || node.as<Node::Attention>();
+                      node.as_attention() || node.as<Node::Sort>();
+    own.is_uneven = node.as<Node::Concat>() || node.as_attention();
     for (std::size_t i = 0; const Handle input : graph.inputs(vertex)) {
       if (node.as<Node::Compute>() != nullptr) operands[vertex][i++] = all[input];
       const std::int64_t size = graph.expr(input).size();

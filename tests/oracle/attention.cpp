@@ -48,6 +48,37 @@ class Softmax {
             eval(from_vector(references) + log(from_vector(weights)))};
   }
 
+  std::vector<Tensor> gradients(const Tensor& cotangent) const {
+    const DType compute = computed_as(dtype_);
+    const Tensor output = eval(astype(results().first, dtype_));
+    const std::vector<double> g = numbers_of(cotangent);
+    const std::vector<double> deltas =
+        numbers_of(sum(astype(cotangent, compute) * astype(output, compute), -1));
+    const std::size_t queries = deltas.size();
+    std::vector<double> weights(queries * keys_), slopes(queries * keys_);
+    for (std::size_t query = 0; query < queries; ++query) {
+      const Sums totals = totals_of(query);
+      const T logarithm = T(numbers_of(log2(from_vector(std::vector{totals.weights})))[0]);
+      const bool is_folded = is_half_ && std::abs(totals.reference * rate_) <= 1024;
+      const T shift = is_folded ? 0 : totals.reference;
+      const T offset = is_folded ? std::fma(totals.reference, rate_, logarithm) : logarithm;
+      for (std::size_t key = 0; key < keys_; ++key) {
+        if (mask_[query * keys_ + key] == 0) continue;
+        const T weight = power_of_two(std::fma(score_of(query, key) - shift, rate_, -offset));
+        const T product =
+            T(chain_products(dtype_, std::span(g).subspan(query * value_size_, value_size_),
+                             std::span(v_).subspan(key * value_size_, value_size_)));
+        weights[query * keys_ + key] = rounded(weight);
+        slopes[query * keys_ + key] =
+            rounded((head_.bias ? weight * scale_ : weight) * (product - T(deltas[query])));
+      }
+    }
+    const T scale = head_.bias ? 1 : scale_;
+    return {product_of(slopes, {keys_, 1}, k_, size_, scale),
+            product_of(slopes, {1, keys_}, q_, size_, scale),
+            product_of(weights, {1, keys_}, g, value_size_, 1)};
+  }
+
  private:
   static constexpr T masked = -std::numeric_limits<T>::infinity();
 
@@ -56,6 +87,23 @@ class Softmax {
     T weights = 0;
     T reference = std::numeric_limits<T>::lowest();
   };
+
+  double rounded(T x) const { return double(convert({x}, computed_as(dtype_), dtype_).real); }
+
+  /// `strides` are those of `left`, along its rows and along K. `right` has rows of `size`
+  /// elements.
+  Tensor product_of(const std::vector<double>& left, std::array<std::size_t, 2> strides,
+                    const std::vector<double>& right, std::size_t size, T scale) const {
+    std::vector<double> row(right.size() / size), column(row.size());
+    std::vector<T> sums(left.size() / row.size() * size);
+    for (std::size_t i = 0; i < sums.size(); ++i) {
+      for (std::size_t k = 0; k < row.size(); ++k)
+        row[k] = left[i / size * strides[0] + k * strides[1]],
+        column[k] = right[k * size + i % size];
+      sums[i] = std::fma(T(chain_products(dtype_, row, column)), scale, T{0});
+    }
+    return reshape(from_vector(sums), {-1, static_cast<std::int64_t>(size)});
+  }
 
   T power_of_two(T x) const {
     const T whole = std::nearbyint(x);
@@ -103,7 +151,7 @@ class Softmax {
       for (std::size_t i = 0; i < scores.size(); ++i) {
         const T weight = weight_of(scores[i], sums.reference);
         partial[i % 8] += weight;
-        weights[i] = double(convert({weight}, computed_as(dtype_), dtype_).real);
+        weights[i] = rounded(weight);
       }
       for (std::size_t feature = 0; feature < value_size_; ++feature) {
         for (std::size_t i = 0; i < scores.size(); ++i)
@@ -154,6 +202,11 @@ class Softmax {
 std::pair<Tensor, Tensor> attend_in_order(const AttentionCase& head) {
   return head.q.dtype() == float64 ? Softmax<double>(head).results()
                                    : Softmax<float>(head).results();
+}
+
+std::vector<Tensor> differentiate_in_order(const AttentionCase& head, const Tensor& cotangent) {
+  return head.q.dtype() == float64 ? Softmax<double>(head).gradients(cotangent)
+                                   : Softmax<float>(head).gradients(cotangent);
 }
 
 }  // namespace fusewise::oracle

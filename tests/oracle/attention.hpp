@@ -22,4 +22,7 @@ struct AttentionCase {
 /// `Precision::portable`.
 std::pair<Tensor, Tensor> attend_in_order(const AttentionCase& head);
 
+/// The unrounded gradients of q, k and v, for a case whose queries all have keys.
+std::vector<Tensor> differentiate_in_order(const AttentionCase& head, const Tensor& cotangent);
+
 }  // namespace fusewise::oracle

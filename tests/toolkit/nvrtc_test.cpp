@@ -174,6 +174,30 @@ TEST(Kernels, OfAttentionCompile) {
   }
 }
 
+TEST(Kernels, OfAttentionsGradientsCompile) {
+  const auto expect = [](const Chip& chip, std::int64_t size, DType dtype,
+                         const AttentionOptions& options, std::string_view wanted,
+                         Precision precision = Precision::reproducible) {
+    const Tensor x = empty({2, 4, 999, size}, dtype);
+    const Expr gradient = vjp({attention(x, x, x, options)}, {x}, {x})[0];
+    EXPECT_THAT(compile_for(chip, gradient, {.precision = precision}),
+                HasSubstr(fmt::format("backward pass by {}", wanted)));
+  };
+  const Tensor table = empty({512}, float32);
+  const AttentionOptions varied{
+      .score =
+          [&](const Expr& s, const ScorePosition& at) {
+            return 50 * tanh(s / 50) + take(table, at.query - at.key);
+          },
+      .mask = [](const ScorePosition& at) { return abs(at.query - at.key) < 512; },
+      .lengths = empty({2}, int32)};
+  expect(h100, 128, bfloat16, {.causal = true}, "wgmma");
+  expect(h100, 250, float16, varied, "wgmma", Precision::portable);
+  expect(a100, 80, bfloat16, varied, "mma.sync");
+  expect(a100, 7, float16, {}, "replaying", Precision::portable);
+  expect(gpu::t4, 256, float64, {.causal = true}, "FMA, 32-bit indices, rank 6, tile_rows 8");
+}
+
 TEST(Kernels, OfFillsCompile) {
   std::size_t turn = 0;
   for (const DType dtype : {int4, uint64, float16, float32, float64, complex64}) {

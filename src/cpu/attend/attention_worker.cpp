@@ -142,7 +142,8 @@ class AttentionSchedule::Worker {
         kernel.run(head_, plane,
                    {buffers_.totals.from(row, RowSums::values * word),
                     buffers_.totals.from(row, RowSums::weights * word),
-                    buffers_.totals.from(row, RowSums::scaled_reference * word)});
+                    buffers_.totals.from(row, RowSums::scaled_reference * word),
+                    buffers_.totals.from(row, RowSums::reference * word)});
       });
     };
     run(kernels_.epilogue(), attention_.value_size);

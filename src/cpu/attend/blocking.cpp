@@ -20,7 +20,14 @@ constexpr std::int64_t max_rows_to_share_chunks = 64, max_shared_bytes = 64 << 2
 // Costs are counted in multiply-adds. Reading an element costs as much as so many rows do.
 constexpr double reading_cost = 8, thread_cost = 1 << 19;
 
-/// Unless they are portable, 16-bit floats are widened and multiplied as float32.
+int choose_span(const Attention& attention, const MicroKernel& micro) {
+  const auto bytes = micro.packed_bytes(attention.head_size + attention.value_size);
+  const int fitting = static_cast<int>(std::bit_floor<std::uint64_t>(max_span_bytes / bytes));
+  return std::clamp(fitting, attention.block_keys(), max_span_keys);
+}
+
+}  // namespace
+
 MicroKernel choose_micro(const Attention& attention) {
   const DType dtype =
       attention.precision == Precision::portable ? attention.dtype : attention.compute_dtype();
@@ -29,14 +36,6 @@ MicroKernel choose_micro(const Attention& attention) {
   micro.has_totals = micro.has_queue = false;
   return micro;
 }
-
-int choose_span(const Attention& attention, const MicroKernel& micro) {
-  const auto bytes = micro.packed_bytes(attention.head_size + attention.value_size);
-  const int fitting = static_cast<int>(std::bit_floor<std::uint64_t>(max_span_bytes / bytes));
-  return std::clamp(fitting, attention.block_keys(), max_span_keys);
-}
-
-}  // namespace
 
 AttentionBlocking::AttentionBlocking(kernel::AttentionLoop parts)
     : rows(parts.queries() * parts.group()),

@@ -31,6 +31,9 @@ struct RowSums {
   static constexpr int reference = kernel::weight_sums, values = 2 * kernel::weight_sums;
 };
 
+/// Unless they are portable, 16-bit floats are widened and multiplied as float32.
+MicroKernel choose_micro(const kernel::Attention& attention);
+
 /// How attention is cut up. Nothing here changes a result's bits.
 ///
 /// The rows of a key head are its queries, each with all the heads of the group in turn. A thread

@@ -11,10 +11,6 @@ namespace {
 using kernel::Attention;
 using kernel::Part;
 
-bool is_matrix(Part part) {
-  return part == Part::query || part == Part::key || part == Part::value;
-}
-
 /// A cache may be stored transposed.
 Along choose_column_axis(kernel::AttentionLoop parts, Part part) {
   const auto lies_along_keys = [&](const kernel::Operand& operand) {
@@ -30,7 +26,7 @@ int usual_columns(const Attention& attention, Part part, Along column_axis) {
   if (part == Part::score || part == Part::mask) return kernel::granule_keys;
   if (!is_matrix(part)) return 1;
   if (column_axis == Along::keys) return AttentionBuffers::stage_rows;
-  return part == Part::value ? attention.value_size : attention.head_size;
+  return attention.size_of(part);
 }
 
 }  // namespace
@@ -44,9 +40,13 @@ PartKernels::PartKernels(kernel::AttentionLoop parts)
     kernels_[program] = {parts, program, own, columns, std::move(ports)};
   };
   const int word = bit_width(attention.compute_dtype());
-  const std::vector<PartKernel::OwnPort> totals{
-      {word}, {word, Access::broadcast}, {word, Access::broadcast}};
-  add(Attention::epilogue_program, parts.epilogue(), Along::features, totals);
+  const PartKernel::OwnPort of_row{word, Access::broadcast};
+  const std::vector<PartKernel::OwnPort> totals{{word}, of_row, of_row, of_row};
+  if (!attention.is_backward())
+    add(Attention::epilogue_program, parts.epilogue(), Along::features, totals);
+  for (const Part part : kernel::factor_parts)
+    add(Attention::gradient_program(part), parts.stores_of(part), Along::features,
+        {{word}, of_row});
   add(Attention::lse_program,
       std::span(parts.loop.operands).subspan(attention.epilogue_operands, attention.lse_stores),
       Along::features, totals);
@@ -54,6 +54,7 @@ PartKernels::PartKernels(kernel::AttentionLoop parts)
     if (!attention.has(part)) continue;
     std::vector<PartKernel::OwnPort> ports{{traits(attention.dtype_of(part)).bits}};
     if (part == Part::score) ports.push_back({8});
+    if (part == Part::score && attention.is_backward()) ports.push_back({word});
     add(Attention::program_of(part), parts.operands_of(part), choose_column_axis(parts, part),
         std::move(ports));
   }
@@ -72,10 +73,15 @@ void PartKernels::print(LlvmText& text, kernel::AttentionLoop parts,
   const auto add = [&](const PartKernel& kernel, const ir::Program& program, std::int64_t columns) {
     kernel.print(text, parts.loop, program, scalar_words, Lanes::most_in(columns));
   };
-  add(epilogue(), programs[Attention::epilogue_program], attention.value_size);
+  if (!attention.is_backward())
+    add(epilogue(), programs[Attention::epilogue_program], attention.value_size);
+  for (const Part part : kernel::factor_parts) {
+    if (attention.has_gradient(part))
+      add(gradient(part), programs[Attention::gradient_program(part)], attention.size_of(part));
+  }
   if (attention.lse_stores > 0) add(lse(), programs[Attention::lse_program], 1);
   for (const Part part : kernel::all_parts) {
-    if (!attention.has(part) || (is_matrix(part) && attention.source(part).is_plain)) continue;
+    if (!attention.has(part) || attention.source(part).is_plain) continue;
     ir::Program program = programs[Attention::program_of(part)];
     if (is_matrix(part)) program = with_short_dequantising(std::move(program), attention.dtype);
     if (part == Part::score && attention.has(Part::mask))

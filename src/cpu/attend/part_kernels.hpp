@@ -4,8 +4,9 @@
 
 namespace fusewise::host {
 
-/// The kernels of all an attention's programs. With a mask, the score has a second
-/// port, with a byte for each key that is 0 if the mask hides it.
+/// The kernels of all an attention's programs. With a mask, the score has a second port, with a
+/// byte for each key that is 0 if the mask hides it. In a backward pass its third is for the
+/// slopes.
 class PartKernels {
  public:
   explicit PartKernels(kernel::AttentionLoop parts);
@@ -19,6 +20,9 @@ class PartKernels {
   }
   const PartKernel& epilogue() const { return kernels_[kernel::Attention::epilogue_program]; }
   const PartKernel& lse() const { return kernels_[kernel::Attention::lse_program]; }
+  const PartKernel& gradient(kernel::Part part) const {
+    return kernels_[kernel::Attention::gradient_program(part)];
+  }
   const RowLocator& locator(kernel::Part part) const {
     return part == kernel::Part::key ? key_locator_ : value_locator_;
   }
@@ -32,7 +36,7 @@ class PartKernels {
   }
 
  private:
-  std::array<PartKernel, kernel::Attention::program_of(kernel::all_parts.back()) + 1> kernels_;
+  std::array<PartKernel, kernel::Attention::program_count> kernels_;
   RowLocator key_locator_;
   RowLocator value_locator_;
 };

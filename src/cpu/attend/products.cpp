@@ -8,19 +8,19 @@
 #include "cpu/contract/tile.hpp"
 
 namespace fusewise::host {
-namespace {
 
 namespace functions = attention_functions;
 using kernel::Part;
 
-/// For one operand, whose rows are contiguous.
 void print_packing(LlvmText& text, std::size_t number, const MicroKernel& micro, DType dtype) {
   constexpr std::size_t line_axis = 0, k_axis = 1;
   const int bits = traits(dtype).bits;
   std::array rows{
       kernel::Operand{.bits = bits, .strides = Strides::filled(2, kernel::max_head_size)}};
-  rows[0].strides[number == functions::read_values ? line_axis : k_axis] = 1;
-  const Reading reading(rows, 0, line_axis, k_axis, number == functions::read_queries);
+  const bool has_contiguous_k = number == functions::read_queries || number == functions::read_keys;
+  const bool is_left = number == functions::read_queries || number == functions::read_transposed;
+  rows[0].strides[has_contiguous_k ? k_axis : line_axis] = 1;
+  const Reading reading(rows, 0, line_axis, k_axis, is_left);
   const ir::Program copy{{{.primitive = ir::Primitive::load, .type = integer_dtype(bits, false)}},
                          {},
                          {{1, 0}},
@@ -29,8 +29,6 @@ void print_packing(LlvmText& text, std::size_t number, const MicroKernel& micro,
   (reading.is_left ? print_left_packing : print_right_packing)(text, number, micro,
                                                                {reading, rows, copy, dtype, 0});
 }
-
-}  // namespace
 
 void print_products(LlvmText& text, const kernel::Attention& attention,
                     const AttentionBlocking& blocking, const PartKernels& kernels) {

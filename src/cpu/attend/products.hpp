@@ -5,6 +5,8 @@
 
 namespace fusewise::host {
 
+/// Adds one of the `attention_functions` that pack a matrix with contiguous rows.
+void print_packing(LlvmText& text, std::size_t number, const MicroKernel& micro, DType dtype);
 /// Adds the functions that `Products` call.
 void print_products(LlvmText& text, const kernel::Attention& attention,
                     const AttentionBlocking& blocking, const PartKernels& kernels);

@@ -43,10 +43,7 @@ Rows Stage::read(Part part, const Plane& plane) {
 }
 
 Rows Stage::read(Part part, Interval keys) {
-  return read(part, {{{0, 0, keys.first, 0}},
-                     Along::keys,
-                     keys.size(),
-                     part == Part::key ? attention_.head_size : attention_.value_size});
+  return read(part, {{{0, 0, keys.first, 0}}, Along::keys, keys.size(), attention_.size_of(part)});
 }
 
 }  // namespace fusewise::host

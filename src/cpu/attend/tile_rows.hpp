@@ -9,13 +9,15 @@ namespace fusewise::host {
 struct TileRows {
   Interval rows;
   std::int64_t group;
+  /// With a `group` of 1, they are the queries of this head.
+  std::int64_t head = 0;
 
   std::int64_t size() const { return rows.size(); }
 
   /// `row` counts from the first of these.
   Position position(std::int64_t row, std::int64_t key = 0) const {
     row += rows.first;
-    if (group == 1) return {{0, row, key, 0}};
+    if (group == 1) return {{head, row, key, 0}};
     return {{row % group, row / group, key, 0}};
   }
 

@@ -5,8 +5,7 @@
 #include <numeric>
 
 #include "cuda/attend/attention_source.hpp"
-#include "cuda/codegen/skeleton.hpp"
-#include "cuda/contract/tensor_map.hpp"
+#include "cuda/attend/operands.hpp"
 #include "kernel/batches.hpp"
 
 namespace fusewise::gpu {
@@ -16,10 +15,6 @@ using kernel::Attention;
 using kernel::AttentionLoop;
 using kernel::Operand;
 using kernel::Part;
-
-/// What the keys and values of a band may take of L2.
-constexpr std::int64_t band_bytes = 16 << 20;
-constexpr int finishing_threads = 128;
 
 class AttentionSkeleton final : public Skeleton {
  public:
@@ -33,7 +28,7 @@ class AttentionSkeleton final : public Skeleton {
     stages_.push_back({Task::attend, tiling.blocks});
     if (tiling.is_split) {
       stages_.push_back({Task::finish_split,
-                         ceil_divide(rows() * attention.value_size / lanes_, finishing_threads)});
+                         ceil_divide(rows() * attention.value_size / lanes_, finishing_threads())});
     }
     define_layout_class();
     add_operands();
@@ -51,8 +46,8 @@ class AttentionSkeleton final : public Skeleton {
   void launch(const kernel::Code& code, std::span<const std::uint64_t> words,
               Stream stream) const override {
     const auto launch_batch = [&](std::span<const std::uint64_t> moved) {
-      std::array<CUtensorMap, 3> maps{};
-      for (std::size_t i = 0; i < maps.size(); ++i) {
+      TensorMaps maps{};
+      for (std::size_t i = 0; i < tiling_.routes.size(); ++i) {
         if (tiling_.routes[i] == RowRoute::tma) maps[i] = make_map(kernel::all_parts[i], moved);
       }
       launch_with(code, moved, stream, {tiling_.threads, tiling_.shared_bytes, maps});
@@ -69,11 +64,14 @@ class AttentionSkeleton final : public Skeleton {
   AttentionLoop parts() const { return {loop(), attention_}; }
   std::int64_t rows() const { return tiling_.lines * tiling_.packed_heads * parts().queries(); }
 
+  /// No launch may have more threads than the kernel is compiled for.
+  int finishing_threads() const { return std::min(tiling_.threads, 128); }
+
   std::size_t stage_count() const override { return stages_.size(); }
   std::int64_t parts_in_stage(std::size_t stage) const override { return stages_[stage].blocks; }
   LaunchOptions options_in_stage(std::size_t stage, const LaunchOptions& options) const override {
     if (stages_[stage].task == Task::attend) return options;
-    return {stages_[stage].task == Task::finish_split ? finishing_threads : 1, 0,
+    return {stages_[stage].task == Task::finish_split ? finishing_threads() : 1, 0,
             options.tensor_maps};
   }
   std::span<const kernel::Slot> slots() const override { return slots_; }
@@ -108,28 +106,11 @@ class AttentionSkeleton final : public Skeleton {
     return parts().keys() % 2 != 0 && (attention_.has(Part::mask) || attention_.has(Part::score));
   }
 
-  /// For vectors of `lanes` along `axis`, of which the operand has `extent` positions.
-  OperandClass classify(const Operand& operand, std::size_t axis, int lanes,
-                        std::int64_t extent) const {
-    const bool repeats = (axis == parts().key_axis() ? operand.column_repeat : operand.repeat) > 1;
-    OperandClass own{
-        .access = repeats ? Access::broadcast : choose_access(loop(), operand, axis, lanes),
-        .mode = static_cast<std::uint8_t>(axis - parts().batch_axis())};
-    if (own.access == Access::reversed_vector ||
-        (operand.indexed_bytes != 0 && extent % lanes != 0 && own.access == Access::vector)) {
-      own.access = Access::strided;
-    }
-    for (std::size_t mode = 0; parts().batch_axis() + mode < loop().rank(); ++mode) {
-      if (operand.strides[parts().batch_axis() + mode] == 0) own.broadcast_modes |= 1U << mode;
-    }
-    return own;
-  }
-
   void add_operands() {
     const auto add = [&](std::span<const Operand> operands, std::size_t axis, int lanes,
                          std::int64_t extent) {
       for (const Operand& operand : operands)
-        add_operand(classify(operand, axis, lanes, extent), lanes);
+        add_operand(classify(parts(), operand, axis, lanes, extent), lanes);
     };
     const std::size_t features = parts().feature_axis();
     add(parts().epilogue(), features, lanes_, attention_.value_size);
@@ -137,8 +118,7 @@ class AttentionSkeleton final : public Skeleton {
         features, 1, 1);
     for (const Part part : kernel::all_parts) {
       if (part <= Part::value) {
-        add(parts().operands_of(part), features, lanes_of(parts(), part),
-            size_of(attention_, part));
+        add(parts().operands_of(part), features, lanes_of(parts(), part), attention_.size_of(part));
       } else {
         const bool takes_pairs = part == Part::mask || part == Part::score;
         add(parts().operands_of(part), parts().key_axis(), takes_pairs ? 2 : 1, parts().keys());
@@ -171,28 +151,15 @@ class AttentionSkeleton final : public Skeleton {
     // Of a whole band, and of what is left after those.
     arguments.add_array("band_heights", 2,
                         Dims{height, std::max<std::int64_t>(tiling_.lines % height, 1)}, divisor);
-    Axes axes;
-    for (std::size_t axis = parts().batch_axis(); axis < loop().rank(); ++axis)
-      axes.push_back(static_cast<std::int64_t>(axis));
-    arguments.add_strides(loop().operands, axes);
+    add_strides(arguments, parts());
   }
 
   CUtensorMap make_map(Part part, std::span<const std::uint64_t> words) const {
-    const std::size_t position = attention_.source(part).first_operand;
-    const Operand& operand = loop().operands[position];
-    const auto along = [&](std::size_t axis, std::int64_t box) {
-      const std::int64_t stride = operand.strides[axis];
-      return MapAxis{stride == 0 ? 1 : loop().extents[axis], stride, box};
-    };
     const bool is_query = part == Part::query;
     const std::int64_t rows =
         is_query ? std::min<std::int64_t>(tiling_.group_queries(), parts().queries())
                  : attention_.block_keys();
-    return make_tensor_map(
-        words[position], operand.bits / 8, size_of(attention_, part),
-        std::array{along(parts().group_axis(), is_query ? tiling_.packed_heads : 1),
-                   along(is_query ? parts().query_axis() : parts().key_axis(), rows),
-                   along(parts().key_head_axis(), 1), along(parts().batch_axis(), 1)});
+    return map_of(parts(), part, words, is_query ? tiling_.packed_heads : 1, rows);
   }
 
   Attention attention_;

@@ -2,7 +2,7 @@
 // that share rows each compute some of the scores, and exchange them.
 
 struct Exchange {
-  Sums<4> scores[column_parts > 1 ? key_pairs : 1][32];
+  Sums<4> scores[column_parts > 1 ? column_pairs : 1][32];
 };
 
 FW_INLINE Sum widen(ElementBits bits) {
@@ -13,9 +13,9 @@ FW_INLINE Sum widen(ElementBits bits) {
 FW_INLINE Sum round_to_element(Sum x) {
   if constexpr (element_bytes > 2) return x;
   if constexpr (!is_bfloat16) return from_float16(to_float16(x));
-  // Turing has no instruction for it. A NaN weight reaches the output through the total.
+  // Turing has no instruction for it.
   const u32 bits = bit_cast<u32>(float(x));
-  return widen((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
+  return x != x ? x : widen((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
 }
 
 struct Weights {
@@ -23,6 +23,10 @@ struct Weights {
 
   FW_INLINE void set(int i, Sum first, Sum second) {
     rounded[2 * i] = round_to_element(first), rounded[2 * i + 1] = round_to_element(second);
+  }
+  FW_INLINE void keep_if(int i, bool first, bool second) {
+    if (!first) rounded[2 * i] = 0;
+    if (!second) rounded[2 * i + 1] = 0;
   }
 };
 
@@ -65,14 +69,15 @@ FW_INLINE void load_features(Sum* to, const Matrix& matrix, u32 row, u32 first) 
 }
 
 /// All the warps of the block call it.
-FW_INLINE void multiply_keys(Sum* scores, const QueryMatrix& queries, const KeyMatrix& keys,
-                             u32 first_row, u32 part, Exchange* exchanges) {
+template <class Queries, class Keys>
+FW_INLINE void multiply_keys(Sum* scores, const Queries& queries, const Keys& keys, u32 first_row,
+                             u32 part, Exchange* exchanges) {
   constexpr int step = replays ? 16 : vector_elements;
-  constexpr int pairs = key_pairs > column_parts ? key_pairs / column_parts : 1;
-  const bool has_keys = part * pairs < key_pairs;
+  constexpr int pairs = column_pairs > column_parts ? column_pairs / column_parts : 1;
+  const bool has_keys = part * pairs < column_pairs;
   Sums<4> own[pairs] = {};
 #pragma unroll(replays ? 1 : pairs > 1 ? 2 : 8)
-  for (int feature = 0; has_keys && has_rows() && feature < head_size; feature += step) {
+  for (int feature = 0; has_keys && has_rows() && feature < Keys::columns; feature += step) {
     Sum query[row_halves][step];
 #pragma unroll
     for (int half = 0; half < row_halves; ++half)
@@ -97,7 +102,7 @@ FW_INLINE void multiply_keys(Sum* scores, const QueryMatrix& queries, const KeyM
     __syncthreads();
   }
 #pragma unroll
-  for (int pair = 0; pair < key_pairs; ++pair) {
+  for (int pair = 0; pair < column_pairs; ++pair) {
     Sums<4> sums = own[column_parts > 1 ? 0 : pair];
     if (column_parts > 1 && has_rows()) sums = exchange.scores[pair][threadIdx.x % 32];
 #pragma unroll
@@ -105,13 +110,14 @@ FW_INLINE void multiply_keys(Sum* scores, const QueryMatrix& queries, const KeyM
   }
 }
 
-FW_INLINE void multiply_values(Sum* outputs, const Weights& weights, const ValueMatrix& values,
+template <int width, class Values>
+FW_INLINE void multiply_values(Sum* outputs, const Weights& weights, const Values& values,
                                u32 first_column) {
   constexpr int step = replays ? 16 : 8;
   constexpr u32 threads_with_rows = used_rows < 8 ? (1U << 4 * used_rows) - 1 : ~0U;
   if (!has_rows()) return;
-#pragma unroll(!replays && warp_columns <= 16 ? key_pairs : 1)
-  for (int first = 0; first < block_keys; first += step) {
+#pragma unroll(!replays && width <= 16 ? column_pairs : 1)
+  for (int first = 0; first < block_columns; first += step) {
     Sum row[row_halves][step];
 #pragma unroll
     for (int i = 0; i < row_halves * step; ++i) {
@@ -121,7 +127,7 @@ FW_INLINE void multiply_values(Sum* outputs, const Weights& weights, const Value
                                    key % 8 / 2, 4);
     }
 #pragma unroll
-    for (int pair = 0; pair < warp_columns / 8; ++pair) {
+    for (int pair = 0; pair < width / 8; ++pair) {
       Sum columns[2][step];
 #pragma unroll
       for (int key = 0; key < step; ++key) {

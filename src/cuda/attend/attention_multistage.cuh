@@ -25,12 +25,6 @@ struct Shared {
 constexpr int totals_bytes = has_shared_totals ? warps * sizeof(TotalsBuffer) : 0;
 static_assert(sizeof(Shared) + totals_bytes + exchange_bytes <= shared_bytes);
 
-FW_INLINE void wait_for_loads() {
-  commit_copies();
-  wait_for_copies<0>();
-  __syncthreads();
-}
-
 class WarpTile {
  public:
   FW_INLINE WarpTile(const Arguments& arguments, Shared& shared)
@@ -91,7 +85,7 @@ class WarpTile {
     const bool has_cleared = may_mask_values && block.is_partial &&
                              __syncthreads_or(clear_nonfinite_values<threads>(
                                  values, threadIdx.x, tile.length - block.first_key)) != 0;
-    multiply_values(outputs_, weights, values, first_column_);
+    multiply_values<warp_columns>(outputs_, weights, values, first_column_);
     if (__builtin_expect(has_cleared, false))
       restore_nonfinite_values(arguments_, tile, first_row_, first_column_, block, outputs_);
   }

@@ -21,29 +21,6 @@ struct alignas(16) Step {
   FW_INLINE Block block() const { return {first_key, has(is_partial), has(needs_mask)}; }
 };
 
-/// The barriers of a ring of slots, whose uses are counted from 0.
-template <u32 slots>
-struct Ring {
-  Barrier full[slots], empty[slots];
-
-  FW_INLINE void initialize(u32 writers, u32 readers) {
-    if (threadIdx.x >= slots) return;
-    full[threadIdx.x].initialize(writers);
-    empty[threadIdx.x].initialize(readers);
-  }
-
-  /// Waits until the slot is free. Returns the barrier to arrive at once it is full.
-  FW_INLINE Barrier& acquire(u32 count) {
-    empty[count % slots].wait_for_phase(count / slots - 1);
-    return full[count % slots];
-  }
-  FW_INLINE void wait(u32 count) { full[count % slots].wait_for_phase(count / slots); }
-  /// Each warp that reads is one arrival.
-  FW_INLINE void release(u32 count, bool condition = true) {
-    empty[count % slots].arrive_if(condition && threadIdx.x % 32 == 0);
-  }
-};
-
 constexpr int consumer_warps = 4 * row_groups, cleaner_warps = may_mask_values ? 2 : 0;
 /// Half the loaders take the queries and keys, and half the values.
 constexpr int team_warps = 2 * loader_warpgroups;
@@ -146,26 +123,12 @@ class Scheduler {
   u32 count_ = 0;
 };
 
-/// Each has the axes (features, heads of a group, rows, key heads, batches).
-struct TensorMaps {
-  TensorMap queries, keys, values;
-};
-
 template <class Code, class Matrix>
 FW_INLINE void copy_by_tma(const TensorMap& map, Matrix& matrix, Barrier& full, const Tile& tile,
                            int head, int row, int rows) {
   if (!elect_one_sync()) return;
-  const auto along = [](int axis, int position) {
-    return any_varies_along(typename Code::Operands{}, axis) ? position : 0;
-  };
   full.arrive_and_expect(Matrix::boxes * rows * Box::line_bytes);
-#pragma unroll
-  for (int box = 0; box < Matrix::boxes; ++box) {
-    map.copy(matrix.bytes + box * Matrix::box_bytes,
-             {box * Box::line_bytes / element_bytes, along(head_axis, head), row,
-              along(key_head_axis, tile.key_head), along(batch_axis, tile.batch)},
-             full);
-  }
+  copy_boxes<Code>(map, matrix, 0, {tile.batch, tile.key_head, head, row}, full);
 }
 
 FW_INLINE void run_tma(const Arguments& arguments, const TensorMaps& maps, Shared& shared) {
@@ -197,8 +160,7 @@ FW_INLINE void run_tma(const Arguments& arguments, const TensorMaps& maps, Share
 template <class Code>
 FW_INLINE void arrive_when_loaded(Barrier& full) {
   if (Code::route == Route::computed) return full.arrive();
-  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(&full))
-               : "memory");
+  arrive_after_copies(full);
 }
 
 template <class Code, class Matrix>

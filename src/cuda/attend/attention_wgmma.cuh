@@ -8,21 +8,6 @@
 static_assert(sizeof(Shared) + (has_shared_totals ? consumer_warps * sizeof(TotalsBuffer) : 0) <=
               shared_bytes);
 
-/// The consumers take turns through named barriers. Barrier 0 is that of `__syncthreads`.
-FW_INLINE void wait_for_turn(u32 group) {
-  if (row_groups > 1) asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
-}
-FW_INLINE void pass_turn(u32 group) {
-  const u32 next = group + 1 == row_groups ? 0 : group + 1;
-  if (row_groups > 1) asm volatile("bar.arrive %0, 256;" ::"r"(1 + next) : "memory");
-}
-
-template <int count, class T>
-FW_INLINE void fence_operands(T* registers) {
-#pragma unroll
-  for (int i = 0; i < count; ++i) warpgroup_fence_operand(registers[i]);
-}
-
 class Consumer {
  public:
   FW_INLINE Consumer(const Arguments& arguments, Shared& shared, u32 warp)
@@ -112,14 +97,8 @@ class Consumer {
         BoxDescriptor::of(shared_.queries->bytes).after(warp_ / 4, sizeof(QueryMatrix));
     const auto keys =
         BoxDescriptor::of(shared_.keys->bytes).after(count % stages, sizeof(KeyMatrix));
-    warpgroup_arrive();
-#pragma unroll
-    for (int i = 0; i < padded_head / 16; ++i) {
-      const int box = i / Box::slices, slice = i % Box::slices;
-      wgmma(scores, queries.after(box, QueryMatrix::box_bytes).describe<true>(slice),
-            keys.after(box, KeyMatrix::box_bytes).describe<true>(slice), i > 0);
-    }
-    warpgroup_commit_batch();
+    start_products<QueryMatrix, KeyMatrix>(
+        queries, keys, [&](u64 a, u64 b, bool adds) { wgmma(scores, a, b, adds); });
   }
 
   FW_INLINE void wait_for_values(u32 count) const {

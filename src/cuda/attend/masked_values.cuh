@@ -2,8 +2,6 @@
 // block such values become zeros before they are multiplied. On the rare path that follows, each
 // row gets a NaN for those that it does attend to.
 
-using ElementBits = Unsigned<8 * element_bytes>;
-
 FW_INLINE bool is_finite(ElementBits bits) {
   constexpr u64 exponent = element_bytes == 8   ? 0x7FFULL << 52
                            : element_bytes == 4 ? 0xFFU << 23

@@ -19,10 +19,6 @@ struct alignas(1024) SharedMatrix {
   FW_INLINE const char* at(u32 row, u32 column) const { return bytes + offset_of(row, column); }
 };
 
-using QueryMatrix = SharedMatrix<group_rows, padded_head>;
-using KeyMatrix = SharedMatrix<block_keys, padded_head>;
-using ValueMatrix = SharedMatrix<block_keys, padded_values>;
-
 template <int first, int... others>
 FW_INLINE char* address_of_first(const Arguments& arguments, Position at, Ids<first, others...>) {
   return address_at<first>(arguments, at);
@@ -142,20 +138,8 @@ FW_INLINE void load_rows(const Arguments& arguments, Matrix& matrix, u32 warp, R
   }
 }
 
-template <int warps>
-FW_INLINE void load_queries(const Arguments& arguments, QueryMatrix& matrix, u32 warp,
-                            const Tile tile, int group) {
-  load_rows<QueryCode, warps>(arguments, matrix, warp, [&](u32 row) {
-    return tile.row(arguments, group * group_rows + row);
-  });
-}
-
-template <class Code, int warps, class Matrix>
-FW_INLINE void load_block(const Arguments& arguments, Matrix& matrix, u32 warp, const Tile tile,
-                          int first_key) {
-  load_rows<Code, warps>(arguments, matrix, warp, [&](int row) {
-    const int key = first_key + row;
-    return Row{{tile.batch, tile.key_head, 0, 0, max(min(key, tile.length - 1), 0)},
-               key < tile.length};
-  });
+FW_INLINE void wait_for_loads() {
+  commit_copies();
+  wait_for_copies<0>();
+  __syncthreads();
 }

@@ -7,8 +7,20 @@ struct Position {
   int batch, key_head, head, query, key, feature;
 };
 
+struct Row {
+  /// That of a row which exists, if this one does not.
+  Position at;
+  bool exists;
+};
+
 constexpr int result_port = operand_count;
 using Bits = Unsigned<8 * sizeof(Sum)>;
+using ElementBits = Unsigned<8 * element_bytes>;
+
+template <int width>
+struct alignas(width * sizeof(Sum) < 16 ? width * sizeof(Sum) : 16) Sums {
+  Sum at[width];
+};
 
 template <int id>
 constexpr bool is_contiguous =
@@ -112,3 +124,29 @@ FW_INLINE Port evaluate(const Arguments& arguments, Position at) {
 }
 
 FW_INLINE Sum sum_of(Port bits) { return bit_cast<Sum>(Bits(bits)); }
+
+FW_INLINE int length_of(const Arguments& arguments, int batch) {
+  if constexpr (has_lengths) return int(evaluate<LengthCode>(arguments, {batch}));
+  return arguments.keys;
+}
+
+/// As in kernel/online_softmax.hpp.
+struct SoftmaxScale {
+  FW_INLINE explicit SoftmaxScale(const Arguments& arguments) {
+    const Sum scale = has_score ? 1 : sum_of(evaluate<ScaleCode>(arguments, {}));
+    unit = scale >= Sum(least_moderate_scale) && scale <= Sum(greatest_moderate_scale) ? scale : 1;
+    factor = unit == scale ? 1 : scale;
+    rate = unit * Sum(log2_e);
+  }
+
+  Sum unit, factor, rate;
+};
+
+FW_INLINE Sum weight(Sum x) {
+  if constexpr (has_hardware_weights) return approximate_exp2(x);
+  Port ports[port_count];
+  ports[result_port] = bit_cast<Bits>(x);
+  Effects none;
+  WeightCode::run(ports, nullptr, none, true);
+  return sum_of(ports[result_port]);
+}

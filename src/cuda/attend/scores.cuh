@@ -1,15 +1,4 @@
 // Turns a block's sums of products into scores.
-//
-// A warp holds 16 rows as the tensor cores lay them out. Each thread has two rows, the halves, and
-// of each the same two columns in every eight.
-
-constexpr int row_halves = used_rows > 8 ? 2 : 1;
-constexpr int score_count = block_keys / 2, key_pairs = block_keys / 8;
-
-FW_INLINE int own_row(int half) { return threadIdx.x % 32 / 4 + 8 * half; }
-FW_INLINE int own_column(int pair) { return 8 * pair + threadIdx.x % 4 * 2; }
-/// Among a thread's values.
-FW_INLINE int index_of(int half, int pair, int lane = 0) { return 4 * pair + 2 * half + lane; }
 
 FW_INLINE Sum negative_infinity() { return bit_cast<float>(0xFF800000); }
 
@@ -24,8 +13,7 @@ class BlockScores {
 #pragma unroll
     for (int half = 0; half < row_halves; ++half) {
       const int left = tile.limit_of(arguments, position_of(half, 0).query) - block.first_key;
-      const int count = min(max(left - own_column(0), 0), block_keys);
-      allowed_[half] = __funnelshift_lc(~0U, 0, count / 8 * 2 + min(count % 8, 2));
+      allowed_[half] = own_columns_before(left);
     }
     if constexpr (has_mask) {
       if (block.needs_mask) apply_mask();
@@ -43,7 +31,7 @@ class BlockScores {
 #pragma unroll
     for (int half = 0; half < row_halves; ++half) {
 #pragma unroll
-      for (int i = 0; i < 2 * key_pairs; ++i) {
+      for (int i = 0; i < 2 * column_pairs; ++i) {
         if (!is_allowed(half, i)) scores[index_of(half, i / 2, i % 2)] = negative_infinity();
       }
     }
@@ -92,7 +80,7 @@ class BlockScores {
     bool needs_care = false;
     masked[0] = masked[1] = 0;
 #pragma unroll(is_careful ? 1 : mask_unrolling)
-    for (int pair = 0; pair < key_pairs; ++pair) {
+    for (int pair = 0; pair < column_pairs; ++pair) {
 #pragma unroll
       for (int half = 0; half < row_halves; ++half) {
         Port allows[2] = {};
@@ -137,9 +125,9 @@ class BlockScores {
   /// Copies of a long program for all the scores would not stay in the instruction cache. So it
   /// takes the first of them in each round, and those then move to the end.
   FW_INLINE void apply_score(Sum* scores) const {
-    constexpr int pairs = key_pairs / score_rounds;
+    constexpr int pairs = column_pairs / score_rounds;
 #pragma unroll 1
-    for (int first = 0; first < key_pairs; first += pairs) {
+    for (int first = 0; first < column_pairs; first += pairs) {
 #pragma unroll
       for (int pair = 0; pair < pairs; pair += score_pairs)
         run_score(scores + 4 * pair, first + pair);

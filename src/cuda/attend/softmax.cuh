@@ -2,15 +2,6 @@
 
 constexpr int output_count = warp_columns / 2;
 
-FW_INLINE Sum weight(Sum x) {
-  if constexpr (has_hardware_weights) return approximate_exp2(x);
-  Port ports[port_count];
-  ports[result_port] = bit_cast<Bits>(x);
-  Effects none;
-  WeightCode::run(ports, nullptr, none, true);
-  return sum_of(ports[result_port]);
-}
-
 FW_INLINE Sum lowest_sum() { return sizeof(Sum) == 4 ? -0x1.FFFFFEp127 : -0x1.FFFFFFFFFFFFFp1023; }
 
 /// Of one row, through a chunk or several.
@@ -145,10 +136,10 @@ class OnlineSoftmax {
 
   /// Four chains hide the latency.
   static FW_INLINE Sum greatest_of(const Sum* scores, int half) {
-    constexpr int chains = key_pairs > 1 ? 4 : 2;
+    constexpr int chains = column_pairs > 1 ? 4 : 2;
     Sum greatest[chains];
 #pragma unroll
-    for (int i = 0; i < 2 * key_pairs; ++i) {
+    for (int i = 0; i < 2 * column_pairs; ++i) {
       const Sum score = scores[index_of(half, i / 2, i % 2)];
       greatest[i % chains] = i < chains ? score : fmax(greatest[i % chains], score);
     }
@@ -179,14 +170,3 @@ class OnlineSoftmax {
   Sum sums_[2][2] = {};
   bool is_first_block_ = true, expects_move_ = true;
 };
-
-/// Rounds two weights to 16 bits, as the A of the tensor cores.
-FW_INLINE u32 pack_weights(float low, float high) {
-  u32 pair;
-  if constexpr (is_bfloat16) {
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  } else {
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  }
-  return pair;
-}

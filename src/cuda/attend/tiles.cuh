@@ -5,11 +5,9 @@
 
 constexpr int group_queries = group_rows / packed_heads, tile_queries = row_groups * group_queries;
 
-struct Row {
-  /// That of a row which exists, if this one does not.
-  Position at;
-  bool exists;
-};
+using QueryMatrix = SharedMatrix<group_rows, padded_head>;
+using KeyMatrix = SharedMatrix<block_keys, padded_head>;
+using ValueMatrix = SharedMatrix<block_keys, padded_values>;
 
 struct Tile {
   int batch, key_head, first_head, first_query;
@@ -32,23 +30,6 @@ struct Tile {
   FW_INLINE int limit_of(const Arguments& arguments, int query) const {
     return is_causal ? min(length - int(arguments.queries.value) + query + 1, length) : length;
   }
-};
-
-FW_INLINE int length_of(const Arguments& arguments, int batch) {
-  if constexpr (has_lengths) return int(evaluate<LengthCode>(arguments, {batch}));
-  return arguments.keys;
-}
-
-/// As in kernel/online_softmax.hpp.
-struct SoftmaxScale {
-  FW_INLINE explicit SoftmaxScale(const Arguments& arguments) {
-    const Sum scale = has_score ? 1 : sum_of(evaluate<ScaleCode>(arguments, {}));
-    unit = scale >= Sum(least_moderate_scale) && scale <= Sum(greatest_moderate_scale) ? scale : 1;
-    factor = unit == scale ? 1 : scale;
-    rate = unit * Sum(log2_e);
-  }
-
-  Sum unit, factor, rate;
 };
 
 /// A tile, and the keys that go with it.
@@ -151,4 +132,22 @@ class BlockCursor {
 
 FW_INLINE bool are_in_one_chunk(const Block& a, const Block& b) {
   return u32(a.first_key) / chunk_keys == u32(b.first_key) / chunk_keys;
+}
+
+template <int warps>
+FW_INLINE void load_queries(const Arguments& arguments, QueryMatrix& matrix, u32 warp,
+                            const Tile tile, int group) {
+  load_rows<QueryCode, warps>(arguments, matrix, warp, [&](u32 row) {
+    return tile.row(arguments, group * group_rows + row);
+  });
+}
+
+template <class Code, int warps, class Matrix>
+FW_INLINE void load_block(const Arguments& arguments, Matrix& matrix, u32 warp, const Tile tile,
+                          int first_key) {
+  load_rows<Code, warps>(arguments, matrix, warp, [&](int row) {
+    const int key = first_key + row;
+    return Row{{tile.batch, tile.key_head, 0, 0, max(min(key, tile.length - 1), 0)},
+               key < tile.length};
+  });
 }

@@ -1,17 +1,13 @@
 // Adds up the chunks, and runs the epilogue. If attention `is_split`, each chunk's sums go to the
 // workspace, and a second launch adds them.
 
-template <int width>
-struct alignas(width * sizeof(Sum) < 16 ? width * sizeof(Sum) : 16) Sums {
-  Sum at[width];
-};
-
 FW_INLINE void run_epilogue(const Arguments& arguments, Position at, const Sums<lanes>& sums,
                             RowWeights row, Sum unit) {
   const auto add_results = [&](Sum sum, Port* ports) {
     ports[result_port + sum_port] = bit_cast<Bits>(sum);
     ports[result_port + weights_port] = bit_cast<Bits>(row.total);
-    ports[result_port + reference_port] = bit_cast<Bits>(row.reference * unit);
+    ports[result_port + scaled_reference_port] = bit_cast<Bits>(row.reference * unit);
+    ports[result_port + reference_port] = bit_cast<Bits>(row.reference);
   };
   Vectors<EpilogueCode, lanes> vectors;
   vectors.load(arguments, at);

@@ -57,8 +57,15 @@ class Planner {
         level_(partition.groups[plan.group].level) {}
 
   void add_inputs() {
-    const Node::Attention& attention = *node_.as<Node::Attention>();
-    for (const Part part : {Part::query, Part::key, Part::value}) add_matrices(part);
+    const Node::Attention& attention = *node_.as_attention();
+    for (const Part part : factor_parts) add_matrices(part);
+    if (is_backward()) {
+      add_matrices(Part::cotangent);
+      for (const Part part : statistic_parts) {
+        const Handle vertex = dag_.input(plan_.vertex, next_input_++);
+        plan_.parts.push_back({.part = part, .place = partition_.provide_memory(vertex, level_)});
+      }
+    }
 
     Shape scores = node_.shape;
     const std::size_t rank = scores.size();
@@ -74,11 +81,13 @@ class Planner {
       add_formula(Part::mask, scores);
       add_formula(Part::coverage, granules);
     }
-    if (!attention.score->steps.empty())
+    if (!attention.score->results.empty())
       add_formula(Part::score, scores, attention.score->operand_count);
   }
 
  private:
+  bool is_backward() const { return node_.as<Node::AttentionBackward>() != nullptr; }
+
   /// Each tile of queries computes a formula of keys or values again. But only that way is a cache
   /// read no further than it is in use.
   bool prefers_prologues() const {
@@ -96,7 +105,7 @@ class Planner {
     if (stored &&
         has_aligned_rows(stored->layout, dag_.address_of(*stored), bit_width(stored->dtype))) {
       place = {false, stored->buffer, stored->dtype, stored->layout};
-    } else if (prefers_prologues() && suits_prologue(dag_, vertex)) {
+    } else if (!is_backward() && prefers_prologues() && suits_prologue(dag_, vertex)) {
       return add_formula(part, dag_.node(vertex).shape);
     } else {
       place = provide_copy(partition_, vertex, level_);
@@ -128,6 +137,25 @@ class Planner {
   std::size_t next_input_ = 0;
 };
 
+/// The lowest level that suits all the side writes of a vertex.
+int level_of_side_writes(const Partition& partition, Handle vertex) {
+  int level = 0;
+  for (const Partition::SideWrite& write : partition.side_writes(vertex))
+    level = std::max(level, write.level);
+  return level;
+}
+
+/// For a plan that has its group.
+void finish(Partition& partition, Plan plan) {
+  for (const Partition::SideWrite& write : partition.side_writes(plan.vertex)) {
+    if (!write.target.is_temporary) continue;
+    int& written = partition.temporaries[write.target.position].written_at_level;
+    written = std::max(written, partition.groups[plan.group].level);
+  }
+  Planner(partition, plan).add_inputs();
+  partition.attentions.push_back(std::move(plan));
+}
+
 class AttentionRules final : public Rules {
   /// It has an epilogue as a product does.
   Facts analyze(const Dag& dag, Handle vertex) const override {
@@ -138,9 +166,7 @@ class AttentionRules final : public Rules {
   void place(Partition& partition, Handle vertex) const override {
     const Node& node = partition.dag.node(vertex);
     Plan plan{.vertex = vertex};
-    int level = 0;
-    for (const Partition::SideWrite& lse : partition.side_writes(vertex))
-      level = std::max(level, lse.level);
+    const int level = level_of_side_writes(partition, vertex);
 
     const bool is_used = !partition.uses_of[vertex].empty();
     if (is_used && has_one_use(partition, vertex)) {
@@ -161,13 +187,7 @@ class AttentionRules final : public Rules {
                           {.level = written, .shape = node.shape, .has_met_product = true});
       partition.add_store(vertex, plan.group, none, target);
     }
-    for (const Partition::SideWrite& lse : partition.side_writes(vertex)) {
-      if (!lse.target.is_temporary) continue;
-      int& written = partition.temporaries[lse.target.position].written_at_level;
-      written = std::max(written, partition.groups[plan.group].level);
-    }
-    Planner(partition, plan).add_inputs();
-    partition.attentions.push_back(std::move(plan));
+    finish(partition, std::move(plan));
   }
 
   void expand(Partition& partition, Handle /*vertex*/, Handle use) const override {
@@ -180,8 +200,25 @@ class AttentionRules final : public Rules {
   }
 };
 
-/// It is a store of its attention's kernel.
-class AttentionLseRules final : public PiecewiseRules {
+/// Its kernel has only side writes.
+class AttentionBackwardRules final : public Rules {
+  Facts analyze(const Dag& /*dag*/, Handle /*vertex*/) const override { return {}; }
+
+  void place(Partition& partition, Handle vertex) const override {
+    const Dag& dag = partition.dag;
+    const int level =
+        std::max(level_of_side_writes(partition, vertex), dag.obstacles[vertex].must_store ? 1 : 0);
+    const Handle group =
+        append(partition.groups,
+               {.level = level, .shape = dag.node(vertex).shape, .has_met_product = true});
+    finish(partition, {vertex, group});
+  }
+
+  TermId build(Builder&, Handle, const Use&) const override { std::terminate(); }
+};
+
+/// A logsumexp or a gradient is a store of its input's kernel.
+class SideResultRules final : public PiecewiseRules {
   Facts analyze(const Dag& /*dag*/, Handle /*vertex*/) const override { return {}; }
 
   void write(Partition& partition, Handle vertex, const Place& target, int level) const override {
@@ -197,6 +234,12 @@ class AttentionLseRules final : public PiecewiseRules {
 }  // namespace
 
 const Rules& rules_for(const Node::Attention& /*kind*/) { return instance<AttentionRules>; }
-const Rules& rules_for(const Node::AttentionLse& /*kind*/) { return instance<AttentionLseRules>; }
+const Rules& rules_for(const Node::AttentionLse& /*kind*/) { return instance<SideResultRules>; }
+const Rules& rules_for(const Node::AttentionBackward& /*kind*/) {
+  return instance<AttentionBackwardRules>;
+}
+const Rules& rules_for(const Node::AttentionGradient& /*kind*/) {
+  return instance<SideResultRules>;
+}
 
 }  // namespace fusewise::fuse

@@ -1,0 +1,134 @@
+// Fits attention's backward pass to backward_wgmma.cuh or backward_multistage.cuh.
+
+#include "cuda/attend/attention.hpp"
+#include "cuda/attend/backward_source.hpp"
+#include "cuda/attend/operands.hpp"
+#include "kernel/batches.hpp"
+
+namespace fusewise::gpu {
+namespace {
+
+using kernel::Attention;
+using kernel::Operand;
+using kernel::Part;
+
+/// Each pass has a counter of its tiles.
+constexpr int counter_bytes = 256;
+
+class BackwardSkeleton final : public Skeleton {
+ public:
+  BackwardSkeleton(kernel::Loop planned, const Attention& attention, const BackwardTiling& tiling)
+      : Skeleton(std::move(planned), backward_name(tiling), backward_source(tiling)),
+        attention_(attention),
+        tiling_(tiling) {
+    slots_.fill({bit_width(attention.compute_dtype())});
+    define("tile_rows", tiling.tile_rows);
+    add_operands();
+    add_arguments();
+  }
+
+  std::int64_t workspace_bytes() const override { return tiling_.uses_wgmma ? counter_bytes : 0; }
+
+  void add_class(Key& key) const override {
+    Skeleton::add_class(key);
+    key.add(tiling_.multiplier);
+    for (const BackwardTiling::Pass& pass : tiling_.passes)
+      key.add(pass.block_columns, pass.stages, pass.row_stages);
+  }
+
+  void launch(const kernel::Code& code, std::span<const std::uint64_t> words,
+              Stream stream) const override {
+    const auto launch_batch = [&](std::span<const std::uint64_t> moved) {
+      if (!tiling_.uses_wgmma)
+        return launch_with(code, moved, stream, {tiling_.threads, tiling_.shared_bytes});
+      TensorMaps maps{};
+      for (std::size_t i = 0; i < maps.size(); ++i)
+        maps[i] = map_of(parts(), kernel::all_parts[i], moved, 1, tiling_.box_rows());
+      launch_with(code, moved, stream, {tiling_.threads, tiling_.shared_bytes, maps});
+    };
+    kernel::for_each_outer_batch(loop(), parts().batch_axis(), words, std::cref(launch_batch));
+  }
+
+ private:
+  struct Stage {
+    std::int64_t task;
+    std::int64_t blocks;
+  };
+
+  kernel::AttentionLoop parts() const { return {loop(), attention_}; }
+
+  std::size_t stage_count() const override { return stages_.size(); }
+  std::int64_t parts_in_stage(std::size_t stage) const override { return stages_[stage].blocks; }
+  LaunchOptions options_in_stage(std::size_t stage, const LaunchOptions& options) const override {
+    if (stages_[stage].task == Task::attend) return options;
+    return {BackwardTiling::max_passes, 0, options.tensor_maps};
+  }
+  std::span<const kernel::Slot> slots() const override { return slots_; }
+
+  void print_definitions(CudaText& text) const override {
+    print_backward_definitions(text, attention_, tiling_);
+  }
+  void print_programs(CudaText& text, std::span<const ir::Program> programs) const override {
+    print_backward_programs(text, parts(), programs);
+  }
+
+  /// Only the gradients move in vectors: a thread's scores lie along the keys in one pass, and
+  /// along the queries in the other.
+  void add_operands() {
+    for (const Part part : kernel::factor_parts) {
+      const int lanes = gradient_lanes(attention_, part);
+      for (const Operand& store : parts().stores_of(part))
+        add_operand(
+            classify(parts(), store, parts().feature_axis(), lanes, attention_.size_of(part)),
+            lanes);
+    }
+    for (const Part part : kernel::all_parts) {
+      const std::size_t axis = is_matrix(part) ? parts().feature_axis() : parts().key_axis();
+      for (const Operand& operand : parts().operands_of(part))
+        add_operand(classify(parts(), operand, axis, 1, loop().extents[axis]));
+    }
+  }
+
+  void add_arguments() {
+    std::array<std::int64_t, BackwardTiling::max_passes> ends{};
+    std::int64_t blocks = 0;
+    for (std::size_t i = 0; i < tiling_.passes.size(); ++i)
+      ends[i] = blocks += tiling_.passes[i].blocks;
+    if (tiling_.uses_wgmma) stages_.push_back({Task::reset_counter, 1});
+    stages_.push_back({Task::attend, blocks});
+
+    const std::int64_t heads = parts().batches() * parts().key_heads();
+    const std::int64_t head_bytes = std::max(parts().keys(), parts().group() * parts().queries()) *
+                                    bit_width(attention_.dtype) / 8 *
+                                    (attention_.head_size + attention_.value_size);
+    const std::int64_t bands =
+        ceil_divide(heads, std::max<std::int64_t>(band_bytes / head_bytes, 1));
+    Arguments& arguments = define_launch(1, std::max(parts().queries(), parts().keys()));
+    arguments.add("keys", parts().keys());
+    arguments.add("queries", parts().queries());
+    arguments.add("group", parts().group());
+    arguments.add("key_heads", parts().key_heads());
+    arguments.add("all_key_heads", heads);
+    arguments.add("band_heads", ceil_divide(heads, bands));
+    arguments.add_array("pass_ends", ends.size(), ends);
+    arguments.add_for_each_stage<Stage>("task", stages_, &Stage::task);
+    add_strides(arguments, parts());
+  }
+
+  Attention attention_;
+  BackwardTiling tiling_;
+  std::array<kernel::Slot, Attention::own_ports> slots_ = {};
+  std::vector<Stage> stages_;
+};
+
+}  // namespace
+
+std::unique_ptr<kernel::Schedule> schedule_attention_backward(kernel::Loop loop,
+                                                              const Attention& attention,
+                                                              const Chip& chip,
+                                                              Multiplier multiplier) {
+  const BackwardTiling tiling({loop, attention}, chip, multiplier);
+  return std::make_unique<BackwardSkeleton>(std::move(loop), attention, tiling);
+}
+
+}  // namespace fusewise::gpu

@@ -88,6 +88,12 @@ def test_a_tiny_head_over_many_keys(device, dtype):
     check(device, *operands(4, dtype, (), 2, 1, 20, 3000, 8))
 
 
+@pytest.mark.parametrize("queries", [1, 300])
+def test_wide_heads_whose_rows_are_not_aligned(device, queries):
+    arrays = operands(4, "float16", (2,), 2, 1, queries, 1100, 250)
+    check(device, *arrays, causal=True, lengths=np.array([1100, 333]))
+
+
 def test_many_short_sequences(device):
     lengths = np.arange(700) % 20
     check(device, *operands(5, "bfloat16", (700,), 2, 2, 1, 19, 64), causal=True, lengths=lengths)

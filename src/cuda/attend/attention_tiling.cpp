@@ -83,6 +83,7 @@ void share_out(AttentionLoop parts, std::int64_t resident_blocks, AttentionTilin
 
 AttentionRegisters share_registers(const AttentionTiling& tiling) {
   if (tiling.loader_warpgroups == 2) return {128, 40, 216, 128};
+  if (tiling.loader_warpgroups == 1 && tiling.row_groups == 1) return {168, 40, 232, 168};
   if (tiling.loader_warpgroups == 1) return {128, 32, 208, 64};
   if (tiling.row_groups == 3) return {128, 32, 160, 0};
   return tiling.row_groups == 2 ? AttentionRegisters{168, 40, 232, 0} : AttentionRegisters{};
@@ -104,6 +105,8 @@ void fit_wgmma(AttentionLoop parts, const Chip& chip, AttentionTiling& tiling) {
     tiling.row_groups = 3;
   }
   if (has_loaders) tiling.loader_warpgroups = 3 - tiling.row_groups;
+  // An instruction must fit in the registers of the launch, and four warpgroups leave only 128.
+  if (has_loaders && tiling.padded_values > 192) tiling.row_groups = tiling.loader_warpgroups = 1;
   tiling.threads = 128 * (1 + tiling.row_groups + tiling.loader_warpgroups);
   tiling.registers = share_registers(tiling);
   share_out(parts, chip.multiprocessors, tiling);

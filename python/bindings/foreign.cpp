@@ -255,7 +255,12 @@ Tensor Library::borrow_new(nb::handle array) const {
 
 Tensor Library::describe(nb::handle array) const {
   DLTensor described{};
-  check(table_->dltensor_from_py_object_no_sync(array.ptr(), &described));
+  if (table_->dltensor_from_py_object_no_sync(array.ptr(), &described) != 0) {
+    nb::python_error error;
+    static constinit Imported refuse_transformed("fusewise._torch", "refuse_transformed");
+    if (is_torch_) refuse_transformed(array);
+    throw std::move(error);
+  }
   return wrap_dlpack(described, {.read_only = is_immutable_});
 }
 

@@ -65,7 +65,7 @@ std::pair<ClosureObject, nb::list> record(const nb::callable& function, const nb
     parameters.append(parameter_object(parameter, objects[parameters.size()]));
   auto [exprs, structure] = read_results(parking([&] { return function(*parameters); }), out);
   parameters.clear();
-  nb::list captured = body.take_captured();
+  const nb::list captured = body.take_captured();
   if (body.has_survivors()) {
     throw ValueError(
         "fuse: the function stores an expression, which a graph that torch traces cannot repeat. "
@@ -73,7 +73,7 @@ std::pair<ClosureObject, nb::list> record(const nb::callable& function, const nb
   }
   return {{recording.close(std::move(exprs), {load_leaves<Tensor>(out), order, precision}),
            std::move(structure)},
-          std::move(captured)};
+          captured};
 }
 
 }  // namespace

@@ -41,6 +41,15 @@ def refuse_tangent(tensor: Any) -> None:
         )
 
 
+def refuse_transformed(tensor: Any) -> None:
+    functorch = torch._C._functorch
+    if functorch.is_functorch_wrapped_tensor(tensor) or functorch.is_legacy_batchedtensor(tensor):
+        raise RuntimeError(
+            "fuse: the tensor is a wrapper of torch.func's or of batched gradients, and has no "
+            "memory. Use torch.autograd.grad, with one cotangent at a time."
+        )
+
+
 def refuse_type(kind: type[Any]) -> NoReturn:
     raise TypeError(
         f"asarray: {kind.__name__} is a tensor subclass with its own __torch_dispatch__, such "

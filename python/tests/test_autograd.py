@@ -189,6 +189,14 @@ class TestWhatIsSaved:
         saved = types_saved_beside_the_arguments(cross_entropy, *leaves(device, (6, 50)))
         assert saved == [((6, 1), torch.float32)]
 
+    def test_the_statistics_of_columns(self, device):
+        def batch_norm(x):
+            return (x - x.mean(axis=0)) * fw.rsqrt(x.var(axis=0) + 1e-5)
+
+        saved = types_saved_beside_the_arguments(batch_norm, *leaves(device, (100, 6)))
+        assert saved
+        assert all(np.prod(shape) == 6 for shape, _ in saved)
+
     def test_a_product_is_saved_wide_unless_the_formula_rounds_it(self, device):
         inputs = leaves(device, (9, 16), (16, 24), dtype=torch.bfloat16)
         wide = types_saved_beside_the_arguments(lambda x, w: fw.gelu(x @ w), *inputs)
@@ -515,8 +523,10 @@ def test_a_write_to_a_leaf_or_to_another_librarys_array_is_refused():
 def test_functorchs_transforms_raise():
     double = fw.fuse(lambda x: (x * 2).sum())
     for transform in torch.func.grad, torch.func.vmap:
-        with pytest.raises((RuntimeError, BufferError)):
+        with pytest.raises(RuntimeError, match="wrapper of torch"):
             transform(double)(torch.ones(2))
+    with pytest.raises(RuntimeError, match="batched gradients"):
+        torch.autograd.functional.jacobian(double, torch.ones(2), vectorize=True)
 
 
 def test_both_passes_follow_the_forward_stream_on_cuda(gpu):

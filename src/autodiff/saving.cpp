@@ -34,6 +34,15 @@ bool is_among(std::uint32_t kinds, const Node& node) {
 }
 double size_of(const Expr& x) { return static_cast<double>(x.size()); }
 
+/// Whether it is a reduction of the last axes, and those are short.
+bool keeps_its_rows(const Node& node) {
+  if (node.as<Node::Reduce>() == nullptr) return false;
+  const auto first_reduced = std::ranges::mismatch(node.shape, node.inputs[0].shape()).in1;
+  return std::all_of(first_reduced, node.shape.end(),
+                     [](std::int64_t extent) { return extent == 1; }) &&
+         node.inputs[0].size() <= max_kept_row * element_count(node.shape);
+}
+
 class Costs {
  public:
   explicit Costs(const JointGraph& joint) : joint_(joint), graph_(joint.graph) {
@@ -44,10 +53,8 @@ class Costs {
       if (joint.facts[vertex].is_forward && rewrite::is_huge_product(node) &&
           size > max_growth * joint.output_size)
         max_size_ = std::min(max_size_, size - 1);
-      if (joint.facts[vertex].has_cotangent && node.as<Node::Reduce>() != nullptr &&
-          node.inputs[0].size() <= max_kept_row * element_count(node.shape)) {
+      if (joint.facts[vertex].has_cotangent && keeps_its_rows(node))
         kept_rows_.emplace_back(node.inputs[0].shape(), node.shape);
-      }
     }
     for (Handle vertex = 0; vertex < graph_.size(); ++vertex) origins_.push_back(origin_of(vertex));
   }
@@ -128,7 +135,7 @@ class Costs {
   const Graph& graph_;
   double max_size_ =
       std::max(max_growth * (joint_.input_size + joint_.output_size), min_large_size);
-  /// The shapes of the input and the result of the backward pass's reductions of short rows.
+  /// The shapes of the input and the result of the backward pass's reductions that keep rows.
   std::vector<std::pair<Shape, Shape>> kept_rows_;
   std::vector<Origin> origins_;
 };

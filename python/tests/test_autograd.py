@@ -220,10 +220,12 @@ class TestWhatIsSaved:
         saved = types_saved_beside_the_arguments(lambda x, w: cross_entropy(x @ w.T), *inputs)
         assert saved == [((512, 1), torch.float32)]
 
-    def test_never_attentions_scores(self, device):
+    def test_attentions_output_and_two_numbers_for_each_query(self, device):
         formula, _, shapes = FORMULAS["attention"]
-        saved = types_saved_beside_the_arguments(formula, *leaves(device, *shapes))
-        assert {shape for shape, _ in saved} <= {(1, 2, 20, 16), (1, 2, 20), (1, 2, 20, 1)}
+        saved = types_saved_beside_the_arguments(
+            formula, *leaves(device, *shapes, dtype=torch.half)
+        )
+        assert saved == [*[((1, 2, 20), torch.float32)] * 2, ((1, 2, 20, 16), torch.half)]
 
     def test_it_is_freed_by_the_backward_pass(self, device):
         (x,) = leaves(device, (9,))

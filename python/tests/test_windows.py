@@ -106,6 +106,14 @@ def test_a_long_loop_over_a_large_array_reads_a_padded_copy():
     assert len(fw.explain(y).kernels) == 2
 
 
+def test_many_taps_over_a_large_array_read_a_padded_copy():
+    array = integers((8, 200, 200))
+    windows = fw.sliding_window(fw.pad(array, ((0, 0), (2, 2), (2, 2))), (5, 5), (1, 2))
+    expected = sliding_window_view(np.pad(array, ((0, 0), (2, 2), (2, 2))), (5, 5), (1, 2))
+    assert_same(windows.sum((-2, -1)), expected.sum((-2, -1)))
+    assert len(fw.explain(windows.sum((-2, -1))).kernels) == 2
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "bfloat16", "float64"])
 @pytest.mark.parametrize("reduce", ["max", "mean", "argmax"])
 def test_pooling_is_one_kernel(device, dtype, reduce):

@@ -227,12 +227,16 @@ class Tap {
   std::optional<TermId> mask_;
 };
 
-/// A loop through whole windows reads each element so often that plain loads repay a padded copy.
+/// Large windows read each element so often that plain loads repay a padded copy. The taps of a
+/// small one share part of their work.
 bool is_worth_storing(const Partition& partition, Handle vertex, const Group& group) {
-  constexpr std::int64_t min_repeats = 8;
+  constexpr std::int64_t min_repeats = 8, min_repeats_with_taps = 16;
   const std::int64_t size = element_count(group.shape);
-  return size >= partition.dag.request.backend.kernel_cost() &&
-         size / min_repeats >= element_count(partition.dag.node(vertex).shape);
+  const std::int64_t padded = element_count(partition.dag.node(vertex).shape);
+  const std::int64_t taps = std::ranges::distance(partition.uses_of[vertex]);
+  const std::int64_t least = partition.dag.request.backend.kernel_cost();
+  return (size >= least && size / min_repeats >= padded) ||
+         (size / min_repeats_with_taps >= ceil_divide(std::max(padded, least), taps));
 }
 
 /// Taps that are views of one formula share a copy of it.

@@ -81,7 +81,7 @@ class CudaBackend final : public kernel::Backend {
       case kernel::Region::Kind::reduce:
         return schedule_rows(std::move(loop), nest, chip_);
       case kernel::Region::Kind::scan:
-        return schedule_scan(std::move(loop), nest);
+        return schedule_scan(std::move(loop), nest, chip_);
       case kernel::Region::Kind::ragged:
         return schedule_ragged(std::move(loop), nest);
       case kernel::Region::Kind::contract:

@@ -131,6 +131,8 @@ TEST(Kernels, OfScansCompile) {
   expect(cumulative_logsumexp(empty({9, 20001}, float32), 1), "levels 1");
   expect(cumulative_prod(empty({5000, 72}, complex128), 0), "is_across 1");
   expect(cumulative_max(empty({5000, 7}, int8), 1), "levels 0");
+  EXPECT_THAT(compile_for(gpu::h100, cumulative_sum(empty({1 << 20}))),
+              testing::HasSubstr("parks 1"));
 }
 
 TEST(Kernels, OfAttentionCompile) {

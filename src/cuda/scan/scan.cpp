@@ -23,7 +23,7 @@ constexpr std::string_view source =
 
 class Scan final : public PassSkeleton {
  public:
-  Scan(Loop planned, kernel::Nest own)
+  Scan(Loop planned, kernel::Nest own, const Chip& chip)
       : PassSkeleton(std::move(planned), std::move(own), "scan", source) {
     tiling_.is_across ? fit_across() : fit_along();
     define_class();
@@ -40,9 +40,17 @@ class Scan final : public PassSkeleton {
       entries = ceil_divide(entries, radix);
       words_per_row_block_ += entries * radix * block_rows * element_bytes() / 4;
     }
+    const int min_blocks = loop().operands.size() <= 2 && !is_plain() ? 3 : 2;
+    // Parking during a look-back pays if it makes room for one more block. Across rows, the trees
+    // need the registers and the shared memory that it would take.
+    const int held_bytes = tiling_.threads() * tiling_.steps * tiling_.lanes * element_bytes();
+    const bool parks =
+        parts_ > 1 && !tiling_.is_across && (min_blocks + 1) * held_bytes < chip.shared_bytes;
+    parked_bytes_ = parks ? held_bytes : 0;
     define("subwarps", tiling_.subwarps);
     define("threads", tiling_.threads());
-    define("min_blocks", loop().operands.size() <= 2 && !is_plain() ? 3 : 2);
+    define("min_blocks", min_blocks + (parks ? 1 : 0));
+    define("parks", parks);
     define("radix", radix);
     define("levels", levels);
 
@@ -53,6 +61,11 @@ class Scan final : public PassSkeleton {
     arguments.add("prefetch_distance", prefetch_distance);
     arguments.add("words_per_row_block", words_per_row_block_);
     add_row_arguments(arguments, tiling_);
+  }
+
+  void launch(const kernel::Code& code, std::span<const std::uint64_t> words,
+              Stream stream) const override {
+    launch_with(code, words, stream, {.threads = tiling_.threads(), .shared_bytes = parked_bytes_});
   }
 
   std::int64_t workspace_bytes() const override {
@@ -98,14 +111,16 @@ class Scan final : public PassSkeleton {
     tiling_.rows_per_block = tiling_.width = threads / tiling_.subwarps;
   }
 
+  int parked_bytes_ = 0;
   std::int64_t parts_ = 1;
   std::int64_t words_per_row_block_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<kernel::Schedule> schedule_scan(Loop loop, const kernel::Nest& nest) {
-  return std::make_unique<Scan>(std::move(loop), nest);
+std::unique_ptr<kernel::Schedule> schedule_scan(Loop loop, const kernel::Nest& nest,
+                                                const Chip& chip) {
+  return std::make_unique<Scan>(std::move(loop), nest, chip);
 }
 
 }  // namespace fusewise::gpu

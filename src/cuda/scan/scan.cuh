@@ -1,10 +1,19 @@
-// The skeleton for scans, in the terms of rows.cuh. A subwarp takes one tile, and keeps it in
-// registers while it finds what precedes it. A row that is longer than the tiles of one block is
+// The skeleton for scans, in the terms of rows.cuh. A subwarp takes one tile, and keeps it
+// while it finds what precedes it. A row that is longer than the tiles of one block is
 // cut into parts, and a first launch then clears the workspace for look_back.cuh.
 
 /// A thread's neighbours along the row at one step, and the threads that continue them.
 constexpr int run = is_across ? 1 : lanes;
 constexpr int run_threads = is_across ? 1 : width;
+
+/// A thread's values at one step.
+struct alignas(sizeof(Totals) * run % 16 == 0 ? 16 : alignof(Totals)) Run {
+  Totals values[run];
+};
+
+/// Values may wait here rather than in registers. A multiprocessor then holds more blocks, which
+/// keep memory busy while others look back.
+extern __shared__ Run parked[][threads];
 
 /// A thread's share of the work of one block.
 struct Share {
@@ -36,7 +45,8 @@ FW_INLINE void scan_part(const Arguments& arguments) {
   const Origin origin(arguments, own.in_bounds ? own.row : 0, 0);
   grid_dependency_sync();
 
-  Totals values[steps][run], step_totals[steps];
+  Run runs[steps];
+  Totals step_totals[steps];
   WarpTree<run_threads, Totals> trees[steps];
   Prologue prologue(arguments, origin, own.first, own.in_bounds);
   // A block loads nothing while it looks back, so it keeps memory busy for a later one.
@@ -47,9 +57,10 @@ FW_INLINE void scan_part(const Arguments& arguments) {
 #pragma unroll
   for (int step = 0; step < steps; ++step) {
     prologue.run(step, NoSlots(), [&](int lane, const Port* ports) {
-      values[step][lane % run].from_ports(lane / run, ports);
+      runs[step].values[lane % run].from_ports(lane / run, ports);
     });
-    step_totals[step] = trees[step].sweep_up(reduce_array<run>(values[step]));
+    step_totals[step] = trees[step].sweep_up(reduce_array<run>(runs[step].values));
+    if (parks) parked[step][threadIdx.x] = runs[step];
   }
   const BlockTree block(own.row_in_block, own.subwarp);
   const Totals total = block.sweep_up(reduce_array<steps>(step_totals), own.rank_in_subwarp == 0);
@@ -67,9 +78,10 @@ FW_INLINE void scan_part(const Arguments& arguments) {
   for (int step = 0; step < steps; ++step) step_totals[step] = trees[step].total();
   Elements<last_program, steps> epilogue(arguments, origin, own.first, own.in_bounds);
   sweep_down<steps>(step_totals, block.sweep_down(before), [&](int step, const Totals& earlier) {
+    const Run own_run = parks ? parked[step][threadIdx.x] : runs[step];
     Totals results[run];
-    sweep_down<run>(values[step], trees[step].sweep_down(earlier),
-                    [&](int i, const Totals& prefix) { results[i] = prefix + values[step][i]; });
+    sweep_down<run>(own_run.values, trees[step].sweep_down(earlier),
+                    [&](int i, const Totals& prefix) { results[i] = prefix + own_run.values[i]; });
     epilogue.run(
         step, [&](int lane, Port* ports) { results[lane % run].to_ports(lane / run, ports); },
         NoSlots());

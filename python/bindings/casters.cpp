@@ -143,6 +143,23 @@ nb::object Converter<DType>::dump(const DType& value) {
   return nb::borrow(objects[static_cast<std::size_t>(value)]);
 }
 
+std::int64_t load_option(const std::type_info& type, nb::handle members, nb::handle object) {
+  std::int64_t value = 0;
+  if (NB_CALL(enum_from_python)(NB_CTX, &type, object.ptr(), &value,
+                                nb::detail::cast_flags::convert))
+    return value;
+  nb::list choices;
+  for (const nb::handle member : members) choices.append(nb::repr(member.attr("value")));
+  const nb::str message =
+      nb::str("{!r} is not a {}. The choices are {}.")
+          .format(object, members.attr("__name__"), nb::str(", ").attr("join")(choices));
+  throw ValueError(message.c_str());
+}
+
+nb::object dump_option(const std::type_info& type, std::int64_t value) {
+  return nb::steal(NB_CALL(enum_from_cpp)(NB_CTX, &type, value));
+}
+
 bool Converter<Device>::accepts(nb::handle object) noexcept { return !object.is_none(); }
 
 Device Converter<Device>::load(nb::handle object) {

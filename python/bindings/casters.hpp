@@ -100,6 +100,26 @@ struct Converter<Operand> {
   static Operand load(nb::handle object) { return {object}; }
 };
 
+/// An enumeration of choices, which takes their names too.
+template <class T>
+concept Option = std::is_enum_v<T> && !std::same_as<T, DType>;
+
+/// The value of a member of the enumeration `type`, given it or its name.
+std::int64_t load_option(const std::type_info& type, nb::handle members, nb::handle object);
+nb::object dump_option(const std::type_info& type, std::int64_t value);
+
+template <Option T>
+struct Converter<T> {
+  static constexpr auto name = nb::detail::const_name<T>();
+  static bool accepts(nb::handle object) noexcept { return PyUnicode_Check(object.ptr()); }
+  static T load(nb::handle object) {
+    return static_cast<T>(load_option(typeid(T), python_type<T>(), object));
+  }
+  static nb::object dump(T value) {
+    return dump_option(typeid(T), static_cast<std::int64_t>(value));
+  }
+};
+
 template <class T>
 concept Converted = requires { Converter<T>::name; };
 
@@ -191,6 +211,9 @@ namespace nanobind::detail {
   struct type_caster<Type> : fusewise::python::Caster<Type> {}
 template <>
 FUSEWISE_CASTER(fusewise::DType);
+template <class T>
+  requires fusewise::python::Option<T>
+struct type_caster<T, enable_if_t<std::is_enum_v<T>>> : fusewise::python::Caster<T> {};
 template <fusewise::python::Converted T>
   requires std::is_class_v<T>
 FUSEWISE_CASTER(T);

@@ -43,6 +43,12 @@ inline Device device_of(std::span<const Expr> exprs, std::span<const Tensor> out
   return cpu();
 }
 
+/// The same for `x` and the arrays that index it.
+inline Device device_of(const Expr& x, std::span<const Expr> indices) {
+  const Device own = device_of({&x, 1});
+  return own != cpu() ? own : device_of(indices);
+}
+
 /// The memory of an expression object, or else its value in a new tensor. With `shares`, it is
 /// given memory if it can have any.
 Tensor evaluated(const ExprObject& object, bool shares = false);

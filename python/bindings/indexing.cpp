@@ -1,38 +1,9 @@
 // Indexed reads and writes.
 
 #include "execute.hpp"
+#include "listed.hpp"
 
 namespace fusewise::python {
-namespace {
-
-/// An `indices` argument: any operand, or Python integers in lists, which have no device yet.
-struct Indices {
-  nb::handle object;
-
-  static bool is_list(nb::handle given) {
-    return is_list_or_tuple(given) || PyRange_Check(given.ptr());
-  }
-
-  /// Lists are copied to `device`. With `extent`, they are checked against it first.
-  Expr on(std::optional<Device> device, std::optional<std::int64_t> extent) const {
-    if (!is_list(object)) return load<Expr>(object);
-    static constinit Imported from_list("fusewise._creation", "indices_from_list");
-    return load<Expr>(from_list(object, device, extent));
-  }
-};
-
-}  // namespace
-
-template <>
-struct Converter<Indices> {
-  static constexpr auto name =
-      Converter<Expr>::name + nb::detail::const_name(" | collections.abc.Sequence[object]");
-  static bool accepts(nb::handle object) noexcept {
-    return Indices::is_list(object) || Converter<Expr>::accepts(object);
-  }
-  static Indices load(nb::handle object) { return {object}; }
-};
-
 namespace {
 
 /// Absent if the mode takes any index, or if the axis is bad, which the call will say.
@@ -46,20 +17,18 @@ std::optional<std::int64_t> extent_to_check(const Expr& x, std::optional<std::in
 
 template <class Axis>
 auto reading(Expr (*function)(const Expr&, const Expr&, Axis, TakeOptions)) {
-  return [function](const Expr& x, Indices indices, Axis axis, TakeMode mode) {
+  return [function](const Expr& x, Listed indices, Axis axis, TakeMode mode) {
     const Expr positions = indices.on(x.device(), extent_to_check(x, axis, mode));
-    return function(x, positions, axis, {Indices::is_list(indices.object) ? TakeMode::fill : mode});
+    return function(x, positions, axis, {indices.is_list() ? TakeMode::fill : mode});
   };
 }
 
 template <class Axis>
 auto writing(Expr (*function)(const Expr&, const Expr&, const Expr&, Axis, PutOptions)) {
-  return [function](const Expr& x, Indices indices, const Expr& values, Axis axis, PutMode mode,
+  return [function](const Expr& x, Listed indices, const Expr& values, Axis axis, PutMode mode,
                     const std::optional<PutReduce>& reduce) {
-    const Expr positions =
-        indices.on(x.device() ? x.device() : values.device(), extent_to_check(x, axis, mode));
-    return function(x, positions, values, axis,
-                    {Indices::is_list(indices.object) ? PutMode::drop : mode, reduce});
+    const Expr positions = indices.on(device_of(x, {&values, 1}), extent_to_check(x, axis, mode));
+    return function(x, positions, values, axis, {indices.is_list() ? PutMode::drop : mode, reduce});
   };
 }
 
@@ -104,10 +73,16 @@ void bind_indexing(nb::module_& module) {
              "Outside `axis`, `indices` broadcasts to `x`. The rules are those of `put`.");
   module.def(
       "bincount",
-      [](const Expr& indices, const std::optional<Expr>& weights,
-         std::optional<std::int64_t> length, std::int64_t minlength) {
-        return execute(indices.device().value_or(cpu()), {},
-                       [&] { return bincount(indices, {weights, length, minlength}); });
+      [](Listed numbers, std::optional<Listed> weights, std::optional<std::int64_t> length,
+         std::int64_t minlength) {
+        BincountOptions options{.length = length, .minlength = minlength};
+        std::optional<Expr> indices;
+        if (weights) {
+          std::tie(indices, options.weights) = on_one_device(numbers, *weights);
+        } else {
+          indices = numbers.on({});
+        }
+        return execute(device_of({&*indices, 1}), {}, [&] { return bincount(*indices, options); });
       },
       "indices"_a, "weights"_a = nb::none(), "length"_a = nb::none(), nb::kw_only(),
       "minlength"_a = 0,
@@ -118,16 +93,14 @@ void bind_indexing(nb::module_& module) {
   module.def(
       "take_at",
       [](const Expr& x, const std::vector<Expr>& indices, std::int64_t axis) {
-        return execute(x.device().value_or(device_of(indices)), {},
-                       [&] { return take_at(x, indices, axis); });
+        return execute(device_of(x, indices), {}, [&] { return take_at(x, indices, axis); });
       },
       "x"_a, "indices"_a, "axis"_a = 0,
       "`x[:, i, j]`, with `axis` slices before the arrays and masks in `indices`.");
   module.def(
       "put_at",
       [](const Expr& x, const std::vector<Expr>& indices, const Expr& values, std::int64_t axis) {
-        return execute(x.device().value_or(device_of(indices)), {},
-                       [&] { return put_at(x, indices, values, axis); });
+        return execute(device_of(x, indices), {}, [&] { return put_at(x, indices, values, axis); });
       },
       "x"_a, "indices"_a, "values"_a, "axis"_a = 0,
       "`x`, with `values` in the places that `take_at` would read. It changes nothing by itself.");

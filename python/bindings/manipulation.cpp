@@ -2,6 +2,7 @@
 // views.cpp.
 
 #include "execute.hpp"
+#include "listed.hpp"
 
 namespace fusewise::python {
 
@@ -26,11 +27,11 @@ void bind_manipulation(nb::module_& module) {
   module.def("tile", &tile, "x"_a, "repetitions"_a, "Repeats all of `x` along each axis.");
   module.def(
       "repeat",
-      [](const Expr& x, Operand repeats, std::optional<std::int64_t> axis) -> Typed<Expr> {
+      [](const Expr& x, Listed repeats, std::optional<std::int64_t> axis) -> Typed<Expr> {
         const nb::handle given = repeats.object;
         if (Converter<Scalar>::accepts(given) && PyIndex_Check(given.ptr()))
           return nb::cast(repeat(x, load<Dims>(given)[0], axis));
-        const std::array operands{x, load<Expr>(given)};
+        const std::array operands{x, repeats.on(x.device())};
         return nb::cast(
             execute(device_of(operands), {}, [&] { return repeat(x, operands[1], axis); }));
       },

@@ -1,6 +1,7 @@
 // Functions whose shape depends on the data, and `isin`.
 
 #include "execute.hpp"
+#include "listed.hpp"
 
 namespace fusewise::python {
 namespace {
@@ -50,7 +51,8 @@ void bind_sets(nb::module_& module) {
               &UniqueAll::counts);
   module.def(
       "isin",
-      [](const Expr& x, const Expr& candidates, bool invert) {
+      [](Listed first, Listed second, bool invert) {
+        const auto [x, candidates] = on_one_device(first, second);
         return isin(x, candidates, {invert});
       },
       "x1"_a, "x2"_a, nb::kw_only(), "invert"_a = false,

@@ -2,7 +2,7 @@
 
 #include <nanobind/stl/pair.h>
 
-#include "bindings.hpp"
+#include "listed.hpp"
 
 namespace fusewise::python {
 namespace {
@@ -42,9 +42,12 @@ void bind_sorting(nb::module_& module) {
       "elements the earliest are taken.");
   module.def(
       "searchsorted",
-      [](const Expr& sorted, const Expr& values, SearchSide side, std::optional<Expr> sorter,
+      [](Listed first, Listed second, SearchSide side, std::optional<Listed> sorter,
          std::int64_t axis) {
-        return searchsorted(sorted, values, {side, std::move(sorter), axis});
+        const auto [sorted, values] = on_one_device(first, second);
+        SearchOptions options{.side = side, .axis = axis};
+        if (sorter) options.sorter = sorter->on(sorted.device());
+        return searchsorted(sorted, values, options);
       },
       "x1"_a, "x2"_a, "side"_a = SearchSide::left, "sorter"_a = nb::none(), nb::kw_only(),
       "axis"_a = -1,

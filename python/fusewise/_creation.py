@@ -91,7 +91,7 @@ def copy_index(index: object) -> NDArray[Any]:
 
 
 def indices_from_list(indices: Any, device: DeviceLike | None, extent: int | None) -> Tensor:
-    """For `take` and `put`. With an extent, an index outside it is an error."""
+    """With NumPy's dtype. With an extent, an index outside it is an error."""
     # NumPy makes floats of an empty list.
     is_typed = isinstance(indices, np.ndarray) or np.size(indices)
     array = np.asarray(indices, None if is_typed else np.int64)

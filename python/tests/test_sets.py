@@ -92,3 +92,10 @@ def test_inside_a_fused_function_they_raise_and_say_why(function):
     for trace in (lambda x: fw.fuse(function)(x), lambda x: fw.prepare(function, x)):
         with pytest.raises(ValueError, match=r"depends on the data.*fused"):
             trace(np.arange(3))
+
+
+def test_isin_and_repeat_take_lists(device):
+    x = fw.asarray([0.1, 0.2, 0.3], device=device)
+    assert fw.isin(x, [0.3, 0.1]).tolist() == [True, False, True]
+    assert fw.isin([0.2, 5], x).tolist() == [True, False]
+    assert fw.repeat(x, [2, 0, 1]).tolist() == [0.1, 0.1, 0.3]

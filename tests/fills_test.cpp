@@ -31,7 +31,8 @@ TEST(FillErrors, NameTheCause) {
   EXPECT_ERROR(full({2}, 8, {int4}), ValueError, "full", "8", "int4");
   EXPECT_ERROR(full({2}, empty({2})), ValueError, "full", "0-d");
   EXPECT_ERROR(full({2}, Complex(0, 1), {float32}), TypeError, "full", "complex");
-  EXPECT_ERROR(full({2}, empty({}), {.device = cuda(0)}), ValueError, "full", "cuda:0", "cpu");
+  EXPECT_ERROR(full({2}, ones({}, {.device = cuda(0)}), {.device = cpu()}), ValueError, "full",
+               "cuda:0", "cpu");
   EXPECT_ERROR(arange(0, 1, 0), ValueError, "arange", "steps of 0");
   EXPECT_ERROR(arange(0, inf), ValueError, "arange", "inf");
   EXPECT_ERROR(linspace(0, 1, -1), ValueError, "linspace", "-1");

@@ -56,7 +56,8 @@ void assign(detail::Variable& target, const Expr& value, nb::handle operand, nb:
     return execute(memory->device(), {}, [&] { detail::Variable(*memory).assign(value); });
   }
   // This changes the variable itself, which the GIL guards.
-  const OnStream on_stream(target.device().value_or(device_of({&value, 1})), {});
+  const Device device = target.device().value_or(cpu());
+  const OnStream on_stream(device != cpu() ? device : device_of({&value, 1}), {});
   target.assign(value);
 }
 

@@ -18,7 +18,7 @@ detail::Variable view_of(const ExprObject& self, const Key& key) {
 /// Calls `work`, which evaluates the key's masks if it needs their shapes.
 auto with_masks(const Key& key, const Expr& x, const auto& work) {
   if (!key.has_mask()) return work();
-  return execute(x.device().value_or(device_of(key.arrays())), {}, work);
+  return execute(device_of(x, key.arrays()), {}, work);
 }
 
 nb::object get_item(const ExprObject& self, nb::handle subscript) {
@@ -54,10 +54,19 @@ std::pair<detail::Variable, Expr> change_of(const ExprObject& self, const Key& k
   return {std::move(target), std::move(value)};
 }
 
+/// Code for the array API standard often fills an `empty` that it gave no device.
+void move_if_blank(const ExprObject& self, Device device) {
+  const Tensor* const own = self.variable.tensor();
+  if (device == cpu() || own == nullptr || !detail::is_blank(*own)) return;
+  const OnStream on_stream(device, {});
+  self.variable = detail::Variable(empty(own->shape(), own->dtype(), device));
+}
+
 void set_item(const ExprObject& self, nb::handle subscript, Operand operand) {
-  std::optional<Device> device = self.variable.device();
   auto [target, value] = [&] {
     const Expr given = load<Expr>(operand.object);
+    move_if_blank(self, device_of({&given, 1}));
+    const std::optional<Device> device = self.variable.device();
     return change_of(self, Key(subscript, self.variable.shape(), device ? device : given.device()),
                      given);
   }();

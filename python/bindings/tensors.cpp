@@ -208,11 +208,16 @@ void bind_tensors(nb::module_& module, ExprClass& exprs, TensorClass& tensors) {
       [](const Shape& shape, std::optional<DType> dtype, std::optional<Device> device,
          std::optional<Stream> stream) {
         const Device place = device.value_or(cpu());
-        return execute(place, stream, [&] { return empty(shape, dtype.value_or(float32), place); });
+        Tensor tensor =
+            execute(place, stream, [&] { return empty(shape, dtype.value_or(float32), place); });
+        if (!device) detail::mark_blank(tensor);
+        return tensor;
       },
       "shape"_a, nb::kw_only(), "dtype"_a = nb::none(), "device"_a = nb::none(),
       "stream"_a = nb::none(),
-      "A row-major tensor whose elements are not initialised. By default float32, on the CPU.");
+      "A row-major tensor whose elements are not initialised. By default float32, on the CPU.\n\n"
+      "Without a device, it moves to a GPU if its first use is `x[key] = value` with a value "
+      "there.");
   module.def(
       "empty_like",
       [](const Expr& x, std::optional<DType> dtype, std::optional<Device> device) {

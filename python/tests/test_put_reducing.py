@@ -66,6 +66,8 @@ def test_agrees_with_numpy(device, reduce, dtype, shape, axis, count, along):
         (3000, 700, (136,)),
         (600, 9000, (33,)),
         (999, 5, (3,)),
+        (140_000, 2, (2,)),
+        (50_000, 60_000, ()),
     ],
 )
 def test_each_place_has_the_bits_of_its_sum(device, count, places, row, in_place):
@@ -86,6 +88,46 @@ def test_segments_of_each_length_around_a_level(device, places):
     assert_same(fw.put(*on(device, x, indices, values), reduce="add"), in_order(x, indices, values))
 
 
+@pytest.mark.parametrize("reduce", ["add", "max"])
+@pytest.mark.parametrize("dtype", ["int16", "int64", "float64"])
+@pytest.mark.parametrize(
+    ("rows", "count", "places"), [(1, 400_000, 5), (5, 9000, 30), (40, 20, 99)]
+)
+def test_each_row_has_indices_of_its_own(device, rows, count, places, dtype, reduce):
+    generator = np.random.default_rng(3)
+    x, values = ((999 * generator.normal(size=(rows, n))).astype(dtype) for n in (places, count))
+    indices = skewed(generator, rows * count, places + 1).reshape(rows, count)
+    actual = fw.put_along_axis(*on(device, x, indices, values), mode="drop", reduce=reduce)
+    for row, own, weights in zip(x, indices, values, strict=True):
+        kept = own[own < places], weights[own < places]
+        if (reduce, dtype) == ("add", "float64"):
+            row[:] = in_order(row, *kept)
+        else:
+            UFUNCS[reduce].at(row, *kept)
+    assert_same(actual, x)
+
+
+def test_rows_added_to_a_fill_take_few_kernels(device):
+    generator = np.random.default_rng(4)
+    indices, values = skewed(generator, 2000, 30_000), generator.standard_normal((2000, 40), "f4")
+    indices[::7] = 30_000
+    y = fw.put(fw.ones((30_000, 40)), *on(device, indices, values), 0, "drop", "add")
+    expected = in_order(np.ones((30_001, 40), "f4"), indices, values)[:-1]
+    assert_same(y, expected)
+    assert len(fw.explain(y).kernels) <= 7
+
+
+def test_one_index_for_each_row_is_one_kernel(device):
+    x, labels, values = on(
+        device, np.ones((3, 4), "f4"), [[1], [-1], [4]], np.float32([[2], [3], [4]])
+    )
+    y = fw.put_along_axis(x, labels, values, mode="drop", reduce="add")
+    assert len(fw.explain(y).kernels) == 1
+    expected = np.float32([[1, 3, 1, 1], [1, 1, 1, 4], [1, 1, 1, 1]])
+    assert_same(y, expected)
+    assert_same(fw.eval(y, out=x), expected)
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_narrow_floats_accumulate_in_float32(device, dtype):
     x, indices = on(device, np.zeros(2, numpy_dtype(dtype)), np.zeros(4096, int))
@@ -96,9 +138,10 @@ def test_narrow_floats_accumulate_in_float32(device, dtype):
 def test_a_place_without_values_keeps_its_bits_and_extremes_keep_a_nan(device):
     x = np.uint32([0x80000000, 0xFFC00123, 0, 0]).view(np.float32)
     arrays = on(device, x, [2, 2, 3, 3], np.float32([np.nan, 1, -5, 2]))
-    result = host(fw.put(*arrays, reduce="max"))
-    assert result[:2].tobytes() == x[:2].tobytes()
-    np.testing.assert_array_equal(result[2:], [np.nan, 2])
+    for reduce, last in (("max", 2), ("add", -3)):
+        result = host(fw.put(*arrays, reduce=reduce))
+        assert result[:2].tobytes() == x[:2].tobytes()
+        np.testing.assert_array_equal(result[2:], [np.nan, last])
 
 
 def test_a_few_values_into_a_large_tensor_need_little_scratch(device):
@@ -140,8 +183,18 @@ def test_bincount(device):
             host(fw.bincount(*on(device, [0, bad]), length=4))
 
 
+def test_bincount_takes_lists(device):
+    assert_same(fw.bincount([2, 0, 2]), np.bincount([2, 0, 2]))
+    assert_same(fw.bincount([1, 1], *on(device, [0.5, 2])), np.float64([0, 2.5]))
+    assert_same(fw.bincount(*on(device, [1, 1]), [0.1, 0.2]), np.float64([0, 0.1 + 0.2]))
+
+
 def test_errors_name_the_cause():
     indices = fw.asarray([0, 1])
+    with pytest.raises(
+        ValueError, match=r"'sum' is not a PutReduce\. The choices are 'add', 'max', 'min'"
+    ):
+        fw.put(indices, indices, 1, reduce="sum")
     with pytest.raises(TypeError, match="put: complex64 has no order"):
         fw.put(fw.zeros((2,), dtype="complex64"), indices, 1, reduce="max")
     with pytest.raises(ValueError, match=r"weights have shape \(3,\)"):

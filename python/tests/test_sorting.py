@@ -1,5 +1,7 @@
 """Sorts and searches against NumPy. tests/sorting_test.cpp has the large sizes."""
 
+import bisect
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -149,3 +151,22 @@ def test_searchsorted_takes_long_sequences_and_rows(device):
 def test_searchsorted_compares_an_integer_with_a_float_exactly(device):
     x = fw.asarray([16777216, 16777217], dtype=fw.int32, device=device)
     assert fw.searchsorted(x, 16777216.0, side="right").item() == 1
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_searchsorted_compares_signed_and_unsigned_integers_exactly(device, side):
+    signed, unsigned = [-(2**63), -1, 0, 2**63 - 2, 2**63 - 1], [0, 2**63 - 1, 2**63, 2**64 - 1]
+    pair = [(signed, "int64"), (unsigned, "uint64")]
+    for own in (pair, pair[::-1]):
+        arrays = (fw.asarray(numbers, dtype=dtype, device=device) for numbers, dtype in own)
+        search = bisect.bisect_left if side == "left" else bisect.bisect_right
+        expected = [search(own[0][0], value) for value in own[1][0]]
+        assert fw.searchsorted(*arrays, side=side).tolist() == expected
+
+
+def test_searchsorted_takes_lists(device):
+    x = fw.asarray([0.1, 0.3], device=device)
+    assert fw.searchsorted(x, [0.1, 0.2, 0.4]).tolist() == [0, 1, 2]
+    assert fw.searchsorted([0.2, 0.0], x, sorter=[1, 0]).tolist() == [1, 2]
+    with pytest.raises(ValueError, match="The choices are 'left', 'right'"):
+        fw.searchsorted(x, x, side="middle")

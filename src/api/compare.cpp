@@ -23,7 +23,7 @@ Shape check(std::string_view operation, const Expr& actual, const Expr& expected
     fail<ValueError>("{}: rtol is {} and atol is {}, but neither may be negative or NaN.",
                      operation, options.rtol, options.atol);
   }
-  if (actual.device() && expected.device() && actual.device() != expected.device()) {
+  if (!node_of(actual).is_movable && !can_run_on(expected, *actual.device())) {
     fail<ValueError>("{}: one operand is on {} and another on {}. Move one with to().", operation,
                      to_string(*actual.device()), to_string(*expected.device()));
   }

@@ -133,7 +133,7 @@ void Elements::merge_writes() {
 void Elements::write(const ViewChain& view, const Expr& value) {
   const Layout layout = layout_of(view).value();
   exec::check_writable("assign", value, layout, base_.dtype());
-  if (device_ && value.device() && device_ != value.device()) {
+  if (device_ && !can_run_on(value, *device_)) {
     fail<ValueError>("assign: the target is on {} and the value on {}. Move one with to().",
                      to_string(*device_), to_string(*value.device()));
   }
@@ -149,7 +149,7 @@ void Elements::write(const ViewChain& view, const Expr& value) {
     if (!same && !cut_writes_around(view, stored)) merge_writes();
     writes_.push_back({view, layout, stored});
   }
-  if (value.device()) device_ = value.device();
+  if (!device_) device_ = value.device();
   whole_.reset();
   ++revision_;
 }

@@ -26,7 +26,7 @@ class Fill {
         fail<ValueError>("{}: takes numbers or 0-d tensors, not one of shape {}.", operation,
                          to_string(scalar.shape()));
       }
-      if (device_ && scalar.device() && scalar.device() != device_) {
+      if (device_ && !can_run_on(scalar, *device_)) {
         fail<ValueError>("{}: the device is {}, but a value is on {}. Move it with to().",
                          operation, to_string(*device_), to_string(*scalar.device()));
       }
@@ -87,9 +87,11 @@ class Fill {
     const Node::Compute cast{&ops::astype_definition,
                              ops::astype_options(options),
                              {traits(source_dtype(values, dtype_)).compute}};
-    return broadcast_to(
-        compute_node(cast, dtype_, {values}, {.is_untyped = is_untyped_, .device = device_}),
-        shape_);
+    return broadcast_to(compute_node(cast, dtype_, {values},
+                                     {.is_untyped = is_untyped_,
+                                      .device = device_,
+                                      .is_movable = shape_.empty() && device_ == cpu()}),
+                        shape_);
   }
 
  private:

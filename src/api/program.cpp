@@ -46,7 +46,10 @@ void check_types(const Program::Data& program, std::span<const Argument> argumen
 Expr parameter_node(Node::Parameter parameter, DType dtype, const Shape& shape,
                     std::optional<Device> device) {
   return make_node(parameter, dtype, shape, {},
-                   {.is_weak = !device, .keeps_bits = device.has_value(), .device = device});
+                   {.is_weak = !device,
+                    .keeps_bits = device.has_value(),
+                    .device = device,
+                    .is_movable = device == cpu() && element_count(shape) == 1});
 }
 
 Expr Program::Data::add_parameter(const Expr& model, DType dtype,

@@ -100,7 +100,8 @@ bool is_worth_remembering(const Expr& x, const Survey& survey, bool is_recompute
   if (is_from_loop(x)) return true;
   if (survey.depends_on_precision) return false;
   // Other values would lose something: a choice of device or dtype, or reading memory afresh.
-  const bool loses_nothing = node.device && !node.is_untyped && survey.is_tracked;
+  const bool keeps_choice = node.device && (!node.is_movable || x.size() == 1);
+  const bool loses_nothing = keeps_choice && !node.is_untyped && survey.is_tracked;
   return (is_recomputed && loses_nothing) || node.history.depth >= max_lazy_depth ||
          holds_too_much(x, survey);
 }

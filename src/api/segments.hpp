@@ -16,9 +16,19 @@ struct SegmentTotals {
   std::optional<Expr> indices = {};
 };
 
-/// `indices` and `values` have one rank, and broadcast. The axis after `axis` has an extent of 1.
-/// The indices are int64, and those that are not from 0 to `extent - 1` are dropped.
-SegmentTotals reduce_by_index(const Expr& indices, const Expr& values, std::size_t axis,
-                              std::int64_t extent, ops::Reducer reducer);
+struct Places {
+  std::size_t axis;
+  std::int64_t extent;
+  ops::Reducer reducer;
+  /// Whether the caller spends time on each anyway, even if no index names it.
+  bool are_all_visited;
+};
+
+/// Indices that are not from 0 to `extent - 1` become `extent`.
+Expr keys_of(const Expr& indices, std::int64_t extent);
+
+/// `indices` and `values` have one rank, and broadcast. The axis after that of the places has an
+/// extent of 1. The indices are int64, and those that name no place are dropped.
+SegmentTotals reduce_by_index(const Expr& indices, const Expr& values, const Places& places);
 
 }  // namespace fusewise

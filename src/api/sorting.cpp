@@ -29,6 +29,10 @@ Expr from_bits(const Expr& bits, DType dtype) {
   return converted(bitcast(bits, in_bytes(dtype)), dtype);
 }
 
+Expr result_of(const Expr& sort, std::size_t position, DType dtype) {
+  return make_node(Node::Result{position}, dtype, sort.shape(), {sort}, {.keeps_bits = true});
+}
+
 /// The first `count` results of a `Node::Sort`, which takes no empty operand and no row of one.
 SortedPairs sort_node(std::string_view operation, const Node::Sort& sort, const Expr& keys,
                       const std::optional<Expr>& values, std::int64_t count) {
@@ -46,11 +50,8 @@ SortedPairs sort_node(std::string_view operation, const Node::Sort& sort, const 
   std::vector inputs{keys};
   if (values) inputs.push_back(*values);
   const Expr both = make_node(sort, keys.dtype(), shape, std::move(inputs));
-  const auto result = [&](std::size_t position, DType dtype) {
-    return make_node(Node::Result{position}, dtype, shape, {both}, {.keeps_bits = true});
-  };
-  return {result(0, keys.dtype()),
-          values ? result(1, values->dtype()) : astype(result(1, uint32), int64)};
+  return {result_of(both, 0, keys.dtype()),
+          values ? result_of(both, 1, values->dtype()) : astype(result_of(both, 1, uint32), int64)};
 }
 
 /// Its inputs are the sorted values, their source and their positions. Gradients cannot follow the
@@ -91,8 +92,14 @@ TopK sort_all(std::string_view operation, const Expr& x, std::int64_t axis, Sort
 
 /// In the order of a sort.
 Expr is_before(const Expr& a, const Expr& b) {
+  // No dtype holds both a uint64 and a negative number.
+  const auto may_be_negative = [](const Expr& x) {
+    return kind_of(x.dtype()) == Kind::integer && integer_min(x.dtype()) < 0;
+  };
+  if (may_be_negative(a) && b.dtype() == uint64) return (a < 0) | (astype(a, uint64) < b);
+  if (a.dtype() == uint64 && may_be_negative(b)) return (b > 0) & (a < astype(b, uint64));
   const bool has_nans = kind_of(b.dtype()) == Kind::floating;
-  return has_nans ? (a < b) | ((b != b) & (a == a)) : a < b;  // NOLINT(misc-redundant-expression)
+  return has_nans ? logical_not(a >= b) & (a == a) : a < b;  // NOLINT(misc-redundant-expression)
 }
 
 }  // namespace
@@ -113,6 +120,18 @@ SortedPairs sort_by_key(std::string_view operation, const Expr& keys, int key_bi
                 values ? std::optional(to_bits(broadcast_to(*values, keys.shape()))) : std::nullopt,
                 keys.shape()[axis]);
   return {converted(sorted, keys.dtype()), values ? from_bits(carried, values->dtype()) : carried};
+}
+
+SumsByKey sum_by_key(const Expr& keys, const Expr& values, std::size_t axis, std::int64_t extent) {
+  const DType dtype = values.dtype(), compute = traits(dtype).compute;
+  const DType summed =
+      kind_of(dtype) == Kind::floating ? compute : unsigned_dtype(std::max(bit_width(dtype), 32));
+  const Expr bits = to_bits(broadcast_to(converted(values, summed), keys.shape()));
+  const Expr both =
+      make_node(Node::Sort{axis, 32, {uint32}, summed}, uint32,
+                with_extent(keys.shape(), axis, extent), {astype(keys, uint32), bits});
+  return {converted(from_bits(result_of(both, 1, bits.dtype()), summed), compute),
+          result_of(both, 0, uint32) != 0};
 }
 
 Expr sort(const Expr& x, std::int64_t axis, SortOptions options) {
@@ -162,15 +181,17 @@ Expr searchsorted(const Expr& sorted, const Expr& values, const SearchOptions& o
   };
 
   const std::int64_t length = sorted.shape()[axis];
-  const FillOptions positions{int64, sorted.device() ? sorted.device() : values.device()};
-  if (length == 0) return zeros(shape, positions);
+  const std::optional<Device> device =
+      (node_of(sorted).is_movable && values.device() ? values : sorted).device();
+  if (length == 0) return zeros(shape, {int64, device});
   // The result is one of the `candidates` from `first` on.
-  Expr first = zeros(Shape::filled(shape.size(), 1), positions);
+  Expr first =
+      zeros(Shape::filled(shape.size(), 1), {length <= UINT32_MAX ? uint32 : int64, device});
   for (std::int64_t candidates = length + 1; candidates > 1; candidates -= candidates / 2) {
     const Expr probe = first + (candidates / 2 - 1);
     first = where(goes_after(probe), probe + 1, first);
   }
-  return first;
+  return converted(first, int64);
 }
 
 }  // namespace fusewise

@@ -101,11 +101,12 @@ struct Split::Data {
         fail<Error>("internal error: a backward pass needs argument {}, which is not saved.",
                     position);
     }
-    // torch adopts a gradient that has the layout of its input, and copies any other.
+    // torch adopts a gradient that has the layout of its input, and copies any other. It moves
+    // that of a 0-d input to the CPU if need be.
     for (const std::size_t argument : gradients.arguments) {
       const auto& [dtype, layout, address] = first.buffers[argument];
-      second->results.push_back({layout.shape, dense_strides_like(layout), dtype,
-                                 first.parameters[argument].device().value()});
+      second->results.push_back(
+          {layout.shape, dense_strides_like(layout), dtype, first.results[0].device});
     }
     return {Program(std::move(second)), gradients.arguments};
   }

@@ -105,7 +105,9 @@ void Variable::assign(const Expr& value) {
   Elements& elements = *share_elements();
   const ViewChain& view = view_ ? *view_ : no_view;
   Trace* const trace = Trace::current();
-  std::optional<Device> place = device() ? device() : value.device();
+  const bool follows_value = !device() || (device() == cpu() && !can_run_on(value, cpu()) &&
+                                           node_of(elements.read({})).is_movable);
+  std::optional<Device> place = follows_value ? value.device() : device();
   // A fill stays free of any device only while its history is short.
   constexpr std::int64_t max_lazy_writes = 256;
   if (!place && trace == nullptr && (revision() >= max_lazy_writes || is_from_loop(value))) {
@@ -114,7 +116,7 @@ void Variable::assign(const Expr& value) {
   // With no memory to read, or in a plan, a later evaluation gives what this one would.
   if (!place || (trace != nullptr && trace->id == trace_)) {
     const bool must_read_now = value.device() && trace != nullptr && trace->has_untracked_import;
-    elements.write(view, must_read_now ? trace->read_now(value, *value.device()) : value);
+    elements.write(view, must_read_now ? trace->read_now(value, *place) : value);
     if (trace != nullptr && !elements.first_written) elements.first_written = ++trace->clock;
   } else {
     const Expr whole = elements.read({});

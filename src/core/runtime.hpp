@@ -76,6 +76,8 @@ class Storage {
            !is_exposed_.load(std::memory_order_relaxed);
   }
 
+  /// See `detail::mark_blank`. A write clears it.
+  std::atomic<bool> is_blank = false;
   /// Null unless it holds a remembered value, which is never written again.
   std::shared_ptr<const Origin> origin;
   /// Only api/lineage.cpp touches it.

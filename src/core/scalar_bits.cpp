@@ -89,6 +89,8 @@ Scalar read_scalar(const void* address, DType dtype) {
       return read<std::uint64_t>(address);
     case float64:
       return read<double>(address);
+    case complex64:
+      return read<std::complex<float>>(address);
     default:
       return read<std::complex<double>>(address);
   }

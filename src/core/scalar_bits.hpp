@@ -24,7 +24,7 @@ std::array<std::uint64_t, 2> scalar_bits(const Scalar& scalar, DType dtype);
 /// The bits of each part of `scalar` in its own dtype.
 std::array<std::uint64_t, 2> scalar_bits(const Scalar& scalar);
 
-/// The scalar stored at `address`, where `dtype` is a `widest_dtype`.
+/// The scalar stored at `address`, where `dtype` is complex or a `widest_dtype`.
 Scalar read_scalar(const void* address, DType dtype);
 
 }  // namespace fusewise

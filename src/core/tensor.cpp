@@ -97,6 +97,14 @@ void detail::follow_lender(const Tensor& tensor) { tensor.internals().storage->f
 
 void detail::expose(const Tensor& tensor) { tensor.internals().storage->expose(); }
 
+void detail::mark_blank(const Tensor& tensor) { tensor.internals().storage->is_blank = true; }
+
+bool detail::is_blank(const Tensor& tensor) {
+  const std::shared_ptr<Storage>& storage = tensor.internals().storage;
+  return storage->is_blank && storage->is_tracked() && tensor.use_count() == 1 &&
+         storage.use_count() == 1;
+}
+
 bool detail::have_one_storage(const Tensor& a, const Tensor& b) {
   return a.internals().storage == b.internals().storage;
 }

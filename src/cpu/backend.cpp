@@ -33,6 +33,7 @@ class CpuBackend final : public kernel::Backend {
   /// Its loop over a short row costs several times as much as the loads.
   int max_loads_of_taps() const override { return 128; }
   kernel::Sharing sharing() const override { return {.max_operands = 10, .of_taps = false}; }
+  bool sorts_can_sum() const override { return true; }
   std::int64_t max_summed_row_bytes() const override { return 0; }
   bool takes_outer_reduced(const kernel::Loop& /*loop*/) const override { return false; }
 

@@ -66,6 +66,7 @@ class CudaBackend final : public kernel::Backend {
   /// Each takes registers for its address and its value.
   int max_loads_of_taps() const override { return 32; }
   kernel::Sharing sharing() const override { return {.max_operands = 48, .of_taps = true}; }
+  bool sorts_can_sum() const override { return false; }
   /// Shared memory holds three or four such rows, and their padding.
   std::int64_t max_summed_row_bytes() const override {
     return chip_.shared_bytes >= 160 << 10 ? 32 << 10 : 0;

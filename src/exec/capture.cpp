@@ -1,5 +1,7 @@
 #include "exec/capture.hpp"
 
+#include <cstring>
+#include <fusewise/operations.hpp>
 #include <map>
 
 #include "core/numbering.hpp"
@@ -27,7 +29,37 @@ EqualScalars pairs_among(std::pmr::vector<Expr> scalars) {
   return equal;
 }
 
+/// The bits of its first element. A complex one has too many, and gives its value.
+Scalar read_bits(const TensorData& data) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): addresses count bits.
+  const auto* const address = reinterpret_cast<const void*>(data.address() / 8);
+  if (is_complex(data.dtype)) return read_scalar(address, data.dtype);
+  std::uint64_t bits = 0;
+  std::memcpy(&bits, address, ceil_divide(bit_width(data.dtype), 8));
+  return bits >> data.address() % 8;
+}
+
+/// The element that `read_bits` gives as the scalar at `position`.
+Expr from_bits(std::size_t position, DType dtype) {
+  const Expr scalar = make_node(Node::Parameter{position}, is_complex(dtype) ? complex128 : uint64,
+                                {}, {}, {.is_weak = true, .is_untyped = false});
+  if (is_complex(dtype) || kind_of(dtype) <= Kind::integer) return astype(scalar, dtype);
+  return bitcast(astype(scalar, integer_dtype(bit_width(dtype), false)), dtype);
+}
+
 }  // namespace
+
+Scalar Values::scalar(std::size_t position) const {
+  if (position < arguments.size()) {
+    const auto* tensor = std::get_if<Tensor>(&arguments[position]);
+    return tensor != nullptr ? read_bits(tensor->internals())
+                             : std::get<Scalar>(arguments[position]);
+  }
+  position -= arguments.size();
+  return position < leaves.scalars.size()
+             ? *leaves.scalars[position]
+             : read_bits(*leaves.tensors[position - leaves.scalars.size()]);
+}
 
 Capture::Capture(std::span<const Expr> exprs, const Call& made, Leaves& found,
                  std::pmr::memory_resource* memory, const kernel::Backend* chosen)
@@ -116,6 +148,17 @@ Graph Capture::take_abstract_graph(const EqualScalars& equal) {
       });
 }
 
+Graph Capture::with_host_numbers_as_scalars(Graph graph) const {
+  if (device == cpu()) return graph;
+  const auto as_scalar = [&](const Expr& expr) -> std::optional<Expr> {
+    if (expr.device() != cpu()) return {};
+    std::size_t position = node_of(expr).as<Node::Parameter>()->position;
+    if (position >= call.arguments.size()) position += leaves.scalars.size();
+    return view_node(from_bits(position, expr.dtype()), {expr.shape()});
+  };
+  return rewrite::apply_rule(std::move(graph), kinds_of<Node::Parameter>, as_scalar);
+}
+
 Planned Capture::plan(const EqualScalars& equal) {
   std::pmr::vector<Expr> compared;
   std::vector<kernel::Buffer> buffers;
@@ -133,10 +176,10 @@ Planned Capture::plan(const EqualScalars& equal) {
     return first_input + position < buffers.size() &&
            has_overlapping_windows(buffers[first_input + position].layout);
   };
-  const Graph graph =
-      rewrite::run_passes(take_abstract_graph(equal), compared,
-                          {backend.max_summed_row_bytes(), std::cref(has_contiguous_rows),
-                           std::cref(has_windows), backend.max_loads_of_taps()});
+  const Graph graph = rewrite::run_passes(
+      with_host_numbers_as_scalars(take_abstract_graph(equal)), compared,
+      {backend.max_summed_row_bytes(), std::cref(has_contiguous_rows), std::cref(has_windows),
+       backend.max_loads_of_taps(), backend.sorts_can_sum()});
   assign_outputs(graph, call, buffers);
   const auto fuse = [&](const Graph& version) {
     return fuse::fuse({version, buffers, call.out.size(), neighbours_, backend, call.precision,
@@ -145,8 +188,11 @@ Planned Capture::plan(const EqualScalars& equal) {
   const std::optional<Graph> reducing = rewrite::reduce_in_epilogues(graph);
   std::optional<fuse::Fused> fused = reducing ? fuse(*reducing) : std::nullopt;
   if (!fused) fused = fuse(graph);
-  return {std::move(fused).value(), std::move(buffers), graph.roots().size(),
-          pairs_among(std::move(compared))};
+  return {std::move(fused).value(),
+          std::move(buffers),
+          graph.roots().size(),
+          pairs_among(std::move(compared)),
+          {call.arguments.size(), call.arguments.size() + leaves.scalars.size()}};
 }
 
 }  // namespace fusewise::exec

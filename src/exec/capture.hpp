@@ -33,15 +33,14 @@ struct Leaves {
   std::pmr::vector<const Scalar*> scalars;
 };
 
-/// What a plan runs on. Positions of tensors, and of scalars, count the arguments first.
+/// What a plan runs on. Positions of tensors, and of scalars, count the arguments first. To a GPU's
+/// plan, a number in a CPU tensor is a scalar too.
 struct Values {
   std::span<const Argument> arguments;
   const Leaves& leaves;
 
-  const Scalar& scalar(std::size_t position) const {
-    return position < arguments.size() ? std::get<Scalar>(arguments[position])
-                                       : *leaves.scalars[position - arguments.size()];
-  }
+  /// After the leaves' scalars come their tensors. A tensor gives the bits that it holds now.
+  Scalar scalar(std::size_t position) const;
   /// It is given null for each argument that is a scalar.
   void for_each_tensor(const auto& visit) const {
     for (const Argument& argument : arguments) {
@@ -63,6 +62,8 @@ struct Planned {
   std::size_t outputs;
   /// It is right only while these hold.
   EqualScalars relies_on = {};
+  /// The positions of the scalars that the expressions hold. Any other may change between runs.
+  std::pair<std::size_t, std::size_t> fixed_scalars = {};
 };
 
 /// Splits a call into its leaves, and a key for the rest: the structure of its graph, the layouts
@@ -88,6 +89,8 @@ class Capture {
   void add_graph(std::pmr::memory_resource* memory);
   /// The graph with a parameter in place of each leaf, so that it holds no values.
   Graph take_abstract_graph(const EqualScalars& equal);
+  /// Where a GPU's plan reads a CPU tensor, it takes a scalar instead.
+  Graph with_host_numbers_as_scalars(Graph graph) const;
 
   // These are in layouts.cpp.
   void add_layouts(std::pmr::memory_resource* memory);

@@ -14,7 +14,8 @@ namespace {
       "included.");
 }
 
-std::unique_ptr<Executable> make_prelude(std::pmr::vector<Expr> scalars, std::size_t arguments,
+std::unique_ptr<Executable> make_prelude(std::pmr::vector<Expr> scalars,
+                                         std::pair<std::size_t, std::size_t> fixed_scalars,
                                          const Executable* model) {
   std::vector<Buffer> buffers(output_buffer(0));
   for (const Expr& scalar : scalars) buffers.push_back({widest_dtype(scalar.dtype())});
@@ -28,13 +29,13 @@ std::unique_ptr<Executable> make_prelude(std::pmr::vector<Expr> scalars, std::si
                                   .computes_scalars = true})
                           .value();
   return std::make_unique<Executable>(
-      Planned{std::move(fused), std::move(buffers), graph.roots().size()}, arguments, host, model);
+      Planned{std::move(fused), std::move(buffers), graph.roots().size(), {}, fixed_scalars}, host,
+      model);
 }
 
 }  // namespace
 
-Executable::Executable(Planned planned, std::size_t arguments, const Target& target,
-                       const Executable* model)
+Executable::Executable(Planned planned, const Target& target, const Executable* model)
     : runtime_(runtime_of(target.device)),
       buffers_(std::move(planned.buffers)),
       outputs_(planned.outputs),
@@ -63,12 +64,14 @@ Executable::Executable(Planned planned, std::size_t arguments, const Target& tar
   scratch_bytes_ = fused.sequence.scratch_bytes;
 
   if (!fused.computed.empty()) {
-    prelude_ = make_prelude(std::move(fused.computed), arguments,
+    prelude_ = make_prelude(std::move(fused.computed), planned.fixed_scalars,
                             model != nullptr ? model->prelude_.get() : nullptr);
   }
+  const auto [first_fixed, end_of_fixed] = planned.fixed_scalars;
   for (const ScalarPatch& patch : patches) {
     const auto [position, is_computed] = patch.variable;
-    const bool varies = is_computed ? !prelude_->varying_scalars_.empty() : position < arguments;
+    const bool varies = is_computed ? !prelude_->varying_scalars_.empty()
+                                    : position < first_fixed || position >= end_of_fixed;
     (varies ? varying_scalars_ : fixed_scalars_).push_back(patch);
   }
 }

@@ -11,9 +11,8 @@ class Executable {
  public:
   using Words = std::pmr::vector<std::uint64_t>;
 
-  /// The first `arguments` values may change from run to run. With `model` nothing is compiled: it
-  /// throws unless it needs exactly the model's kernels.
-  Executable(Planned planned, std::size_t arguments, const Target& target, const Executable* model);
+  /// With `model` nothing is compiled: it throws unless it needs exactly the model's kernels.
+  Executable(Planned planned, const Target& target, const Executable* model);
 
   Device device() const { return runtime_.device(); }
   std::span<const Buffer> outputs() const {

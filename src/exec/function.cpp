@@ -24,8 +24,7 @@ std::shared_ptr<const Executable> find_plan(Capture& capture, const Executable* 
 
   if (!plan || plan->relies_on() != equal) {
     const Target target{capture.device, capture.call.precision, capture.backend};
-    plan =
-        std::make_shared<Executable>(capture.plan(equal), values.arguments.size(), target, model);
+    plan = std::make_shared<Executable>(capture.plan(equal), target, model);
     cache.insert(capture.key, plan, plan->weight() + capture.key.bytes().size());
   }
   if (model != nullptr) plan->check_like(*model);

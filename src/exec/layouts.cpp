@@ -27,7 +27,8 @@ void Capture::add_layouts(std::pmr::memory_resource* memory) {
   for (const TensorData* data : tensors) {
     key.add(data != nullptr);
     if (data == nullptr) continue;
-    key.add(data->dtype, static_cast<std::uint16_t>(data->address() & alignment_mask));
+    key.add(data->device() == device, data->dtype,
+            static_cast<std::uint16_t>(data->address() & alignment_mask));
     key.add_dims(data->layout.shape);
     key.add_dims(data->layout.strides);
   }

@@ -73,7 +73,9 @@ Device common_device(std::span<const Expr> exprs, const Call& call) {
     }
     if (device) common = device;
   };
-  for (const Expr& expr : exprs) include(node_of(expr).device);
+  for (std::size_t i = 0; i < exprs.size(); ++i) {
+    if (i >= call.out.size() || !node_of(exprs[i]).is_movable) include(exprs[i].device());
+  }
   for (const Tensor& tensor : call.out) include(tensor.internals().device());
   return common.value_or(cpu());
 }

@@ -94,15 +94,18 @@ void Executable::run(const Values& values, std::span<const std::uint64_t> bound,
   std::pmr::vector<Storage*> used(&arena);
   used.reserve(buffers_.size());
   auto base = bases.begin();
+  const bool is_in_trace = TraceScope::current() != nullptr;
   for_each_tensor([&](const TensorData* data) {
     *base++ = data != nullptr ? data->address() : 0;
-    if (data != nullptr && &data->storage->runtime() == &runtime_)
-      used.push_back(data->storage.get());
+    if (data == nullptr) return;
+    if (is_in_trace) data->storage->note_access();
+    if (&data->storage->runtime() == &runtime_) used.push_back(data->storage.get());
   });
-  if (TraceScope::current() != nullptr) std::ranges::for_each(used, &Storage::note_access);
   Words words(bound.begin(), bound.end(), &arena);
   if (!varying_scalars_.empty()) patch_scalars(words, varying_scalars_, values);
 
+  for (const Tensor& output : given)
+    output.internals().storage->is_blank.store(false, std::memory_order_relaxed);
   // Half of an update in place could be neither undone nor finished.
   bool has_written = false;
   const auto may_stop = [&] { return !has_written || !updates_in_place(values, given); };

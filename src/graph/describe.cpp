@@ -84,7 +84,9 @@ Label label_of(const Node& node) {
             return Label{"scan",
                          fmt::format("{} {}", ops::to_string(its.reducer), along(its.axis))};
           },
-          [&](const Node::Sort& its) { return Label{"sort", along(its.axis)}; },
+          [&](const Node::Sort& its) {
+            return Label{its.summed ? "sum_by_key" : "sort", along(its.axis)};
+          },
           [](const Node::Result& its) { return Label{"result", std::to_string(its.position)}; },
           [&](const Node::Gather& its) { return Label{"take", along(its.axis)}; },
           [&](const Node::Scatter& its) { return Label{"scatter", along(its.axis)}; },
@@ -182,8 +184,8 @@ void add_attributes(const Node& node, Key& key) {
                    key.add(reducer, axis);
                  },
                  [&](const Node::Sort& its) {
-                   const auto [axis, key_bits, order] = its;
-                   key.add(axis, key_bits, order.options());
+                   const auto [axis, key_bits, order, summed] = its;
+                   key.add(axis, key_bits, order.options(), summed.value_or(bool_));
                  },
                  [&](const Node::Result& its) {
                    const auto [position] = its;

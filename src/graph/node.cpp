@@ -16,7 +16,10 @@ namespace {
 struct InputNode : Node {
   explicit InputNode(const Tensor& tensor)
       : Node(TensorInput{}, tensor.dtype(), tensor.shape(), {},
-             {.keeps_bits = true, .is_untyped = false, .device = tensor.device()}),
+             {.keeps_bits = true,
+              .is_untyped = false,
+              .device = tensor.device(),
+              .is_movable = is_one_host_number(tensor.internals())}),
         input(tensor) {
     kind = TensorInput{&input};
     if (const auto& origin = tensor.internals().storage->origin) history.rounds.set(origin->rounds);
@@ -58,16 +61,18 @@ Node::Node(const Kind& node_kind, DType node_dtype, const Shape& node_shape,
       keeps_bits(flags.keeps_bits),
       is_untyped(flags.is_untyped ? *flags.is_untyped : stays_untyped(dtype, node_inputs)),
       has_extent(as<Index>() != nullptr),
+      is_movable(flags.is_movable || !flags.device),
       device(flags.device),
       inputs(std::move(node_inputs)),
       shape(node_shape) {
   for (const Expr& expr : inputs) {
     const Node& input = node_of(expr);
-    if (device && input.device && *device != *input.device) {
+    if (!is_movable && !input.is_movable && *device != *input.device) {
       fail<ValueError>("{}: one operand is on {} and another on {}. Move one with to().",
                        name_of(*this), to_string(*device), to_string(*input.device));
     }
-    if (input.device) device = input.device;
+    if (!device || !input.is_movable) device = input.device;
+    is_movable = is_movable && input.is_movable;
     has_extent = has_extent || input.has_extent || !input.shape.empty();
     tree_size = std::min(tree_size + input.tree_size, UINT8_MAX);
     history.follow(input.history);
@@ -92,6 +97,14 @@ Node::~Node() {
     remaining.pop_back();
   }
   --depth;
+}
+
+bool is_one_host_number(const TensorData& data) {
+  const auto& [shape, strides, offset] = data.layout;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 0 || (shape[axis] > 1 && strides[axis] != 0)) return false;
+  }
+  return data.device() == cpu();
 }
 
 Expr make_node(const Node::Kind& kind, DType dtype, const Shape& shape, std::vector<Expr>&& inputs,

@@ -140,6 +140,9 @@ struct detail::Node {
     int key_bits;
     /// What the keys stand for.
     ops::Order order;
+    /// If present, the second input has the bits of this dtype, and the results are by key instead:
+    /// whether each key occurs, and the sum of what it carries. See `kernel::Sort::summed`.
+    std::optional<DType> summed = {};
   };
 
   struct Result {
@@ -173,6 +176,8 @@ struct detail::Node {
       std::string_view name;
       Expr (&expand)(std::span<const Expr> inputs, const Composite& composite);
       void (&differentiate)(Backward& step);
+      /// If present, it replaces `expand` for a back end whose sorts can sum.
+      Expr (*expand_with_summing_sorts)(std::span<const Expr>, const Composite&) = nullptr;
     };
     const Definition* definition;
     AxisSet axes = {};
@@ -193,6 +198,8 @@ struct detail::Node {
     std::optional<bool> is_untyped = {};
     /// If absent, that of the inputs.
     std::optional<Device> device = {};
+    /// Whether that device gives way to another.
+    bool is_movable = false;
   };
 
   Node(const Kind& node_kind, DType node_dtype, const Shape& node_shape,
@@ -216,7 +223,10 @@ struct detail::Node {
     return as<Compute>() != nullptr && as<Compute>()->definition == &definition;
   }
 
-  Flags flags() const { return {is_weak, keeps_bits, is_untyped, device}; }
+  Flags flags() const {
+    const bool has_own_device = !is_movable || inputs.empty();
+    return {is_weak, keeps_bits, is_untyped, has_own_device ? device : std::nullopt, is_movable};
+  }
   /// A scalar that depends on host scalars alone. It reaches a kernel as an argument.
   bool is_host_scalar() const { return !device && shape.empty() && !has_extent; }
 
@@ -228,6 +238,9 @@ struct detail::Node {
   bool is_untyped;
   /// Something beneath it has an axis, or it is an index.
   bool has_extent;
+  /// Whether it can meet the tensors of any device. It reads none, or only single numbers on the
+  /// CPU, which a GPU's kernels then take as scalars.
+  bool is_movable;
   /// The nodes at and beneath it, counting a shared one each time. It saturates.
   std::uint8_t tree_size = 1;
   mutable History history;
@@ -237,6 +250,13 @@ struct detail::Node {
 };
 
 inline const Node& node_of(const Expr& expr) { return *expr.internals(); }
+
+/// Whether a tensor is one number on the CPU, which may be broadcast.
+bool is_one_host_number(const TensorData& data);
+/// Whether `x` can meet the tensors of a device.
+inline bool can_run_on(const Expr& x, Device device) {
+  return node_of(x).is_movable || x.device() == device;
+}
 
 Expr make_node(const Node::Kind& kind, DType dtype, const Shape& shape, std::vector<Expr>&& inputs,
                const Node::Flags& flags = {});

@@ -83,6 +83,8 @@ class Backend {
   /// The most loads that the taps of a window may be unrolled into. Beyond that a loop is quicker.
   virtual int max_loads_of_taps() const = 0;
   virtual Sharing sharing() const = 0;
+  /// Whether it takes a sort with `Sort::summed`.
+  virtual bool sorts_can_sum() const = 0;
   /// The most that all the stores with `Operand::summed_rows` may take of one row. It may be 0.
   virtual std::int64_t max_summed_row_bytes() const = 0;
   /// Whether to run a simplified row program that has `Loop::outer_reduced` axes as one kernel.

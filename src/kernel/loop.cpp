@@ -113,6 +113,14 @@ bool is_better_across(const Loop& loop) {
   const std::size_t axis = loop.inner() - 1;
   if (const Operand* indexed = find_indexed_across(loop))
     return indexed->strides[axis] == indexed->indexed_bytes;
+  // Each row gathers from a start of its own, so only its own elements can be neighbours.
+  constexpr std::int64_t min_gathered_run = 32;
+  const auto loads_along_row = [&](const Operand& operand) {
+    return operand.role == Role::load && !loop.is_per_row(operand);
+  };
+  if (loop.gathers && loop.reuses_loads() && std::ranges::none_of(loop.operands, loads_along_row) &&
+      loop.row_length() >= min_gathered_run)
+    return false;
   const auto lies_across = [&](const Operand& operand) {
     return loop.is_per_row(operand) || operand.role == Role::index ||
            std::abs(operand.strides[axis]) <= 1;

@@ -99,6 +99,8 @@ struct Loop {
   bool runs_backwards = false;
   /// Whether its reductions are scans, which have a total at each element of a row.
   bool scans = false;
+  /// Whether it reads at indices that it has loaded or computed.
+  bool gathers = false;
 
   std::size_t rank() const { return extents.size(); }
   std::size_t inner() const { return extents.size() - 1; }

@@ -19,6 +19,17 @@ std::string_view name_of(Region::Kind pass) {
   return names.at(static_cast<std::size_t>(pass));
 }
 
+std::optional<std::size_t> find_length_operand(const Formula& formula, const Loop& loop,
+                                               const PortMap& ports) {
+  const Formula::Term& total = *std::ranges::find_if(formula.terms, &Formula::Term::is_total);
+  const Formula::Term& length = formula.terms[formula.terms[total.inputs[0]].inputs[1]];
+  if (length.kind != Formula::Kind::load || ports.copies > 1) return {};
+  std::size_t operand = 0;
+  for (int port = ports.entries[length.position].port; port >= loop.operands[operand].fields;)
+    port -= loop.operands[operand++].fields;
+  return operand;
+}
+
 }  // namespace
 
 bool has_own_bits(const Term& term) {
@@ -45,7 +56,11 @@ Nesting::Nesting(const Kernel& kernel, const Loop& loop, const PortMap& ports, i
 void Nesting::add_passes(const Loop& loop, const PortMap& ports) {
   find_readiness(usual_, loop, ports);
   if (loop.scans) return add_only_pass(Region::Kind::scan, ports.copies);
-  if (is_ragged(loop)) return add_only_pass(Region::Kind::ragged, ports.copies);
+  if (is_ragged(loop)) {
+    add_only_pass(Region::Kind::ragged, ports.copies);
+    nest_.regions[0].length_operand = find_length_operand(formula_, loop, ports);
+    return;
+  }
   std::vector<bool> is_per_row;
   is_per_row.reserve(formula_.terms.size());
   for (const Timing& timing : usual_.timings) is_per_row.push_back(timing.is_per_row);

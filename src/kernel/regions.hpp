@@ -58,6 +58,8 @@ struct Region {
   std::size_t accumulator_count = 0;
   /// If not, its values may be combined in any order.
   bool is_ordered = false;
+  /// Of a ragged region, the operand that alone holds the lengths, if there is one.
+  std::optional<std::size_t> length_operand = {};
   /// Of a contract.
   std::optional<Product> product = {};
   /// Of an attend. It lists its own programs.

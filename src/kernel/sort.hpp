@@ -7,6 +7,10 @@
 // The epilogue then runs at the first `count` positions, on the key that has arrived there and on
 // its value. Only one result is right, so a schedule may use any algorithm.
 //
+// A sort may instead sum the values of each key, in their order and as a reduce would. The epilogue
+// then runs for each key below `count`, which may exceed the row's length, on the number of its
+// values and on their sum. Keys are at most `count`.
+//
 // The loop's first operands are the epilogue's, and the rest the prologue's. Each is one port. No
 // store reaches what the prologue loads, so the prologue may run at any time, and more than once.
 
@@ -36,6 +40,9 @@ struct Sort {
   Values values = Values::none;
   /// Of the value's port: 32 or 64.
   int value_bits = 32;
+  /// If it sums, in which dtype: float32, float64, uint32 or uint64. Integer sums come with a
+  /// number of 1, however many values they have.
+  std::optional<DType> summed = {};
   std::size_t epilogue_operands = 0;
   /// Its share of the loop's cost.
   int prologue_cost = 0;
@@ -47,8 +54,8 @@ struct Sort {
   int key_port_bits() const { return key_bits > 32 ? 64 : 32; }
 
   void add_to(Key& key) const {
-    key.add(key_bits, values, value_bits, epilogue_operands, key_term, value_term,
-            ties.has_value());
+    key.add(key_bits, values, value_bits, epilogue_operands, key_term, value_term, ties.has_value(),
+            summed.value_or(bool_));
     if (ties) key.add(*ties);
   }
 };

@@ -58,6 +58,10 @@ std::string describe_sort(const Formula& formula, const Sort& sort) {
     const std::string_view type = to_string(term.dtype);
     if (term.kind != Formula::Kind::product) {
       text += fmt::format("    {}\n", formula.to_string(i));
+    } else if (sort.summed) {
+      text += term.position == Sort::key_port
+                  ? fmt::format("    t{} = count_by_key(t{}): {}\n", i, sort.key_term, type)
+                  : fmt::format("    t{} = sum_by_key(t{}): {}\n", i, sort.value_term, type);
     } else if (term.position == Sort::key_port) {
       text += fmt::format("    t{} = sort(t{}): {}\n", i, sort.key_term, type);
     } else if (sort.values == Sort::Values::positions) {

@@ -46,7 +46,7 @@ Graph run_passes(Graph graph, std::pmr::vector<Expr>& compared, const Setting& s
     fmt::print(stderr, "// {}\n{}\n", name, shown = to_string(graph));
   };
   run("as written", [](Graph same) { return same; });
-  run("expand_composites", expand_composites);
+  run("expand_composites", [&](Graph own) { return expand_composites(std::move(own), setting); });
   run("expand_masks", expand_masks);
   run("widen_untyped", widen_untyped);
   run("unroll_windows", [&](Graph own) { return unroll_windows(std::move(own), setting); });

@@ -30,9 +30,10 @@ struct Setting {
   std::function<bool(std::size_t)> has_windows = [](std::size_t /*position*/) { return false; };
   /// The most loads that the taps of a window may be unrolled into.
   int max_loads_of_taps = 0;
+  bool sorts_can_sum = false;
 };
 
-Graph expand_composites(Graph graph);
+Graph expand_composites(Graph graph, const Setting& setting = {});
 /// A view that is padded with a constant becomes a concat of its inside and its borders, unless a
 /// window slides over it, or it meets one with other borders. Those that remain move down to the
 /// tensors that they can load from.

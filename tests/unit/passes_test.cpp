@@ -56,7 +56,9 @@ TEST(LogicalGraph, IsNotChangedByThePasses) {
 }
 
 TEST(ExpandComposites, WritesOutTheFormula) {
-  EXPECT_EQ(after(expand_composites, {log_softmax(input(0, {4, 6}), 0)}), R"(
+  EXPECT_EQ(after([](Graph graph) { return expand_composites(std::move(graph)); },
+                  {log_softmax(input(0, {4, 6}), 0)}),
+            R"(
 %0 = tensor #0: float32[4, 6]
 %1 = max(%0) axes (0,): float32[1, 6]
 %2 = subtract(%0, %1): float32[4, 6]

@@ -33,6 +33,11 @@ FUSEWISE_API void follow_lender(const Tensor& tensor);
 /// Says that others have the address of its memory, and so may write to it unseen.
 FUSEWISE_API void expose(const Tensor& tensor);
 
+/// Says that a new tensor holds nothing, and that nobody chose its device.
+FUSEWISE_API void mark_blank(const Tensor& tensor);
+/// Whether that still holds, and nothing else refers to its memory. Another could then replace it.
+FUSEWISE_API bool is_blank(const Tensor& tensor);
+
 /// Whether they are views of one import or allocation.
 FUSEWISE_API bool have_one_storage(const Tensor& a, const Tensor& b);
 

@@ -83,7 +83,8 @@ std::string PassSchedule::print(std::span<const ir::Program> programs,
   print_sweep(text, combining_function, tree, Sweep::up);
   tree.joins_neighbours = !loop().is_across();
   for (const Sweep sweep : {Sweep::up, Sweep::down, Sweep::last}) {
-    if (loop().scans) print_sweep(text, number_of(sweep), tree, sweep);
+    if (loop().scans && (sweep != Sweep::up || tree.joins_neighbours))
+      print_sweep(text, number_of(sweep), tree, sweep);
   }
   return text.finish();
 }
@@ -133,6 +134,12 @@ void PassSchedule::Worker::run(std::size_t program, std::int64_t first, std::int
                           loop_.is_across() ? width_ : count, streaming_, &queue_);
 }
 
+void PassSchedule::Worker::run_first_row(std::size_t program, Values slots) {
+  const std::int64_t width = std::exchange(width_, 1);
+  run(program, 0, 1, slots);
+  width_ = width;
+}
+
 void PassSchedule::Worker::call(std::size_t function, std::array<Values, 3> sets, std::int64_t rows,
                                 std::int64_t columns) {
   const std::size_t count = schedule_.nest_.accumulators().size();
@@ -146,8 +153,10 @@ void PassSchedule::Worker::call(std::size_t function, std::array<Values, 3> sets
 
 void PassSchedule::Worker::sweep(Sweep sweep, Values children, Values parents, std::int64_t pairs) {
   const std::array sets{children, children + schedule_.pitch_, parents};
-  loop_.is_across() ? call(number_of(sweep), sets, pairs, width_)
-                    : call(number_of(sweep), sets, 1, pairs);
+  // Across rows, the way up is only to combine.
+  loop_.is_across()
+      ? call(sweep == Sweep::up ? combining_function : number_of(sweep), sets, pairs, width_)
+      : call(number_of(sweep), sets, 1, pairs);
 }
 
 void PassSchedule::Worker::combine(Values left, Values right, Values total) {

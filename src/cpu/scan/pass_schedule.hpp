@@ -41,6 +41,8 @@ class PassSchedule : public kernel::Schedule {
 
     /// Runs a program on `count` elements of each row, from `first` on.
     void run(std::size_t program, std::int64_t first, std::int64_t count, Values slots);
+    /// Runs a program that belongs to whole rows, for the first of them.
+    void run_first_row(std::size_t program, Values slots);
     /// One level of a tree: `pairs` in each row, or along rows in all of them together.
     void sweep(Sweep sweep, Values children, Values parents, std::int64_t pairs);
     /// These take one value for each row.

@@ -1,4 +1,4 @@
-// A ragged reduction takes a batch of rows as far as the longest, one element of each at a time.
+// A ragged reduction takes a batch of rows as far as the longest, in tiles that stay in L1.
 
 #include "cpu/reduce/batching.hpp"
 #include "cpu/runtime/thread_buffer.hpp"
@@ -11,6 +11,7 @@ namespace {
 
 /// The elements of an indexed slice all have one length. Other neighbours wait for each other.
 constexpr std::int64_t width_in_slices = 1024, width_otherwise = 64;
+constexpr std::int64_t tile_bytes = 16 << 10;
 
 class RaggedSchedule final : public PassSchedule {
  public:
@@ -23,6 +24,10 @@ class RaggedSchedule final : public PassSchedule {
     const std::int64_t width =
         std::min(runs_along_slices ? width_in_slices : width_otherwise, loop().extents.back());
     set_batches(width, round_up(width, max_lanes));
+    tile_ = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(
+        std::max<std::int64_t>(tile_bytes / pitch() / bytes_of(nest.accumulators()), 1)));
+    const std::optional<std::size_t> lengths = nest.regions[0].length_operand;
+    shares_length_ = lengths && loop().operands[*lengths].strides.back() == 0;
     threads_ = static_cast<int>(std::min<std::int64_t>(choose_threads(loop(), 0), batch_count()));
   }
 
@@ -34,15 +39,15 @@ class RaggedSchedule final : public PassSchedule {
   void launch(const kernel::Code& code, std::span<const std::uint64_t> words,
               Stream /*stream*/) const override {
     const std::int64_t size =
-        pitch() * (1 + std::bit_width(static_cast<std::uint64_t>(loop().row_length())));
+        pitch() * (tile_ + std::bit_width(static_cast<std::uint64_t>(loop().row_length())));
     const auto work = [&](std::int64_t begin, std::int64_t end) {
       Worker worker(*this, code, words);
       const Values totals{ThreadBuffer::of_task(size * slot_bytes()), size};
       for (std::int64_t batch = begin; batch < end; ++batch) {
         poll_interrupts();
         worker.move_to(batch);
-        worker.run(kernel::row_program(0), 0, 1, totals);
-        reduce(worker, 0, longest_row(worker, totals), totals);
+        const std::int64_t length = std::min(longest_row(worker, totals), loop().row_length());
+        length > 0 ? reduce(worker, 0, length, totals) : worker.clear(totals);
         worker.run(kernel::last_row_program(1, false), 0, 1, totals);
       }
     };
@@ -51,26 +56,38 @@ class RaggedSchedule final : public PassSchedule {
   }
 
  private:
-  std::int64_t longest_row(const Worker& worker, Values slots) const {
+  std::int64_t longest_row(Worker& worker, Values slots) const {
+    shares_length_ ? worker.run_first_row(kernel::row_program(0), slots)
+                   : worker.run(kernel::row_program(0), 0, 1, slots);
     const std::uintptr_t address = worker.address_of(length_slot_, slots);
     // NOLINTNEXTLINE(performance-no-int-to-ptr): kernels take addresses as words.
-    const std::span lengths(reinterpret_cast<const std::uint32_t*>(address), worker.width());
-    // Comparing is much quicker than finding a maximum.
-    const bool are_equal = std::equal(lengths.begin() + 1, lengths.end(), lengths.begin());
-    return std::clamp<std::int64_t>(are_equal ? lengths[0] : std::ranges::max(lengths), 1,
-                                    loop().row_length());
+    const std::span lengths(reinterpret_cast<const std::uint32_t*>(address),
+                            shares_length_ ? 1 : worker.width());
+    return std::ranges::max(lengths);
   }
 
   /// It also uses the buffer after `totals`.
   void reduce(Worker& worker, std::int64_t first, std::int64_t count, Values totals) const {
-    if (count == 1) return worker.run(kernel::element_program(0), first, 1, totals);
+    if (count <= tile_) return reduce_tile(worker, first, count, totals);
     const std::int64_t half = power_at_least(count) / 2;
     reduce(worker, first, half, totals);
     reduce(worker, first + half, count - half, totals + pitch());
     worker.combine(totals, totals + pitch(), totals);
   }
 
+  void reduce_tile(Worker& worker, std::int64_t first, std::int64_t count, Values totals) const {
+    worker.run(kernel::element_program(0), first, count, totals);
+    for (; count > 1; count -= count / 2) {
+      worker.sweep(Sweep::up, totals, totals, count / 2);
+      if (count % 2 != 0) worker.copy(totals + (count - 1) * pitch(), totals + count / 2 * pitch());
+    }
+  }
+
   std::size_t length_slot_;
+  /// Whether the rows of a batch all have one length.
+  bool shares_length_ = false;
+  /// A power of two.
+  std::int64_t tile_ = 1;
   int threads_;
 };
 

@@ -47,6 +47,8 @@ class BumpAllocator {
     return {take<Key>(count), has_values ? take<Value>(count) : nullptr};
   }
 
+  std::uintptr_t address() const { return next_; }
+
   /// Calls `lay_out(allocator)` to learn how much it takes, and again with this thread's buffer.
   template <class LayOut>
   static auto in_thread_buffer(const LayOut& lay_out) {

@@ -11,6 +11,8 @@ using kernel::Sort;
 
 SortKernels::SortKernels(kernel::SortLoop parts, std::int64_t block_rows) : parts_(parts) {
   constexpr std::int64_t min_rows_across = 8;
+  // Memory then stays busy while the scalar loops of a sum run.
+  if (parts.sort.summed) read_ahead_ = ReadAhead(parts.loop);
   for (const std::size_t program : {Sort::epilogue_program, Sort::prologue_program}) {
     const std::span own = program == Sort::epilogue_program ? parts.epilogue() : parts.prologue();
     is_across_[program] = block_rows >= min_rows_across && parts.lies_across(own);
@@ -27,7 +29,7 @@ SortKernels::SortKernels(kernel::SortLoop parts, std::int64_t block_rows) : part
 }
 
 void SortKernels::add_class(Key& key) const {
-  key.add(is_across_);
+  key.add(is_across_, read_ahead_);
   for (const Access access : accesses_) key.add(access);
 }
 
@@ -47,7 +49,8 @@ std::string SortKernels::print(std::span<const ir::Program> programs,
       operands.push_back({.role = role, .bits = bits, .strides = {}});
       accesses.push_back(is_across_[program] ? Access::strided : Access::contiguous);
     }
-    print_kernel(text, program, programs[program], operands, accesses, {}, scalar_words);
+    print_kernel(text, program, programs[program], operands, accesses,
+                 program == Sort::prologue_program ? read_ahead_ : ReadAhead(), scalar_words);
   }
   return text.finish();
 }

@@ -2,6 +2,7 @@
 
 #include "cpu/codegen/access.hpp"
 #include "cpu/codegen/jit.hpp"
+#include "cpu/codegen/read_ahead.hpp"
 
 namespace fusewise::host {
 
@@ -69,6 +70,7 @@ class SortKernels {
   /// For each program, whether its vectors run across the rows.
   std::array<bool, 2> is_across_;
   std::vector<Access> accesses_;
+  ReadAhead read_ahead_;
 };
 
 }  // namespace fusewise::host

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "cpu/sort/bucket_sort.hpp"
+#include "cpu/sort/key_sums.hpp"
 #include "cpu/sort/selection.hpp"
 
 namespace fusewise::host {
@@ -11,7 +12,7 @@ namespace {
 using kernel::Sort;
 using kernel::SortLoop;
 
-enum class Method : std::uint8_t { cached, selection, buckets };
+enum class Method : std::uint8_t { cached, selection, buckets, sums };
 
 /// How the rows are shared among threads.
 struct SortBlocking {
@@ -34,6 +35,8 @@ struct SortBlocking {
   std::int64_t block_rows;
   std::int64_t columns;
   std::int64_t pitch;
+  /// For sums, the threads that share a row. That is either one or all.
+  int team = 1;
 };
 
 SortBlocking::SortBlocking(SortLoop parts)
@@ -48,6 +51,18 @@ SortBlocking::SortBlocking(SortLoop parts)
     return operand.is_written() && operand.bits == 4;
   });
   threads = stores_nibbles ? 1 : choose_threads(parts.loop, selects ? 0 : cost_of_sorting);
+  if (sort.summed) {
+    method = Method::sums;
+    block_rows = 1;
+    pitch = columns;
+    // Each thread of a team has a tally for every key.
+    constexpr std::int64_t max_tallies_per_value = 4;
+    const auto most =
+        std::clamp<std::int64_t>(max_tallies_per_value * columns / sort.count, 1, threads);
+    if (most > rows) team = static_cast<int>(most);
+    threads = team > 1 ? team : static_cast<int>(std::min<std::int64_t>(threads, rows));
+    return;
+  }
   if (selects) {
     method = Method::selection;
     columns = std::min(columns, SortJob::chunk_length);
@@ -185,6 +200,33 @@ void select(const SortJob& job, const SortBlocking& blocking) {
   });
 }
 
+/// Calls `visit(T())` with the type that a sort sums in.
+template <class Visit>
+auto with_summed_type(const Sort& sort, const Visit& visit) {
+  if (sort.summed == float32) return visit(float{});
+  if (sort.summed == float64) return visit(double{});
+  return sort.summed == uint32 ? visit(std::uint32_t{}) : visit(std::uint64_t{});
+}
+
+/// Each team has a part of the workspace.
+template <class T>
+std::int64_t bytes_of_team(SortLoop parts, const SortBlocking& blocking) {
+  BumpAllocator measuring(0);
+  const KeySums<T> sums(parts, blocking.team, measuring);
+  return static_cast<std::int64_t>(measuring.address());
+}
+
+template <class T>
+void sum_by_key(const SortJob& job, const SortBlocking& blocking) {
+  const std::int64_t teams = blocking.threads / blocking.team;
+  share_among(teams, teams, [&](std::int64_t team, std::int64_t /*end*/) {
+    BumpAllocator workspace(job.words.back() + team * bytes_of_team<T>(job.parts, blocking));
+    const KeySums<T> sums(job.parts, blocking.team, workspace);
+    const std::int64_t end = blocking.rows * (team + 1) / teams;
+    for (std::int64_t row = blocking.rows * team / teams; row < end; ++row) sums.run(job, row);
+  });
+}
+
 class SortSchedule final : public kernel::Schedule {
  public:
   SortSchedule(kernel::Loop planned, const Sort& sort)
@@ -196,7 +238,8 @@ class SortSchedule final : public kernel::Schedule {
   void add_class(Key& key) const override { kernels_.add_class(key); }
 
   std::string describe() const override {
-    constexpr std::array<std::string_view, 3> methods{"sort in cache", "selection", "bucket sort"};
+    constexpr std::array<std::string_view, 4> methods{"sort in cache", "selection", "bucket sort",
+                                                      "sums by key"};
     return fmt::format("{} in blocks of {} row{} on {} thread{};{}",
                        methods[static_cast<std::size_t>(blocking_.method)], blocking_.block_rows,
                        blocking_.block_rows == 1 ? "" : "s", blocking_.threads,
@@ -209,6 +252,11 @@ class SortSchedule final : public kernel::Schedule {
   }
 
   std::int64_t workspace_bytes() const override {
+    if (blocking_.method == Method::sums) {
+      return blocking_.threads / blocking_.team * with_summed_type(sort_, [&]<class T>(T) {
+               return bytes_of_team<T>(parts(), blocking_);
+             });
+    }
     if (blocking_.method != Method::buckets) return 0;
     const int value_bits = sort_.values == Sort::Values::none ? 0 : sort_.value_bits;
     return 2 * round_up(parts().length(), line_bytes) * (sort_.key_port_bits() + value_bits) / 8;
@@ -233,6 +281,8 @@ class SortSchedule final : public kernel::Schedule {
                          : sort_in_cache<Key, std::uint64_t>(job, blocking_);
       case Method::selection:
         return select<Key>(job, blocking_);
+      case Method::sums:
+        return with_summed_type(sort_, [&]<class T>(T) { sum_by_key<T>(job, blocking_); });
       case Method::buckets:
         return is_narrow ? sort_in_buckets<Key, std::uint32_t>(job)
                          : sort_in_buckets<Key, std::uint64_t>(job);

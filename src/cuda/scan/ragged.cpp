@@ -30,7 +30,10 @@ class Ragged final : public PassSkeleton {
       tiling_.rows *= std::exchange(tiling_.lanes, 1);
     tiling_.rows_per_block = tiling_.width = block_threads;
     define("min_blocks", 4);
-    tiling_.steps = power_at_least(tiling_.length, tiling_.lanes > 1 ? 2 : 8);
+    // A thread needs many loads in flight only if there are few threads, and it has no vectors.
+    constexpr std::int64_t many_rows = 1 << 21;
+    tiling_.steps =
+        power_at_least(tiling_.length, tiling_.lanes > 1 || tiling_.rows >= many_rows ? 2 : 8);
     tiling_.stack_depth =
         std::bit_width(static_cast<std::uint64_t>(tiling_.length - 1) / tiling_.steps);
     define_class();

@@ -103,6 +103,7 @@ class GatherRules final : public Rules {
   TermId build(Builder& builder, Handle vertex, const Use& use) const override {
     const Node& node = builder.partition.dag.node(vertex);
     const Place& source = builder.partition.sources[use.source];
+    builder.sequence.kernels[use.group].loop.gathers = true;
     const std::array address =
         add_address(builder, use.group, vertex,
                     {builder.operand_of(Role::gather, source, vertex), source.layout.shape,

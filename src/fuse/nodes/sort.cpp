@@ -41,7 +41,8 @@ class SortRules final : public Rules {
   void place(Partition& partition, Handle vertex) const override {
     const Node& node = partition.dag.node(vertex);
     const auto reads_values = [&](Handle use) { return partition.uses[use].reads_later_results; };
-    bool needs_values = std::ranges::any_of(partition.uses_of[vertex], reads_values);
+    bool needs_values = node.as<Node::Sort>()->summed ||
+                        std::ranges::any_of(partition.uses_of[vertex], reads_values);
     Handle group = none;
     if (partition.side_writes(vertex).empty() && has_one_use(partition, vertex) &&
         !needs_storing(partition, vertex)) {
@@ -110,9 +111,10 @@ void build_sort(Builder& builder, const Partition::SortPlan& plan) {
   if (!builder.obstacles.empty()) return;
   const Dag& dag = builder.partition.dag;
   const Node& node = dag.node(plan.vertex);
-  const auto [axis, key_bits, order] = *node.as<Node::Sort>();
+  const auto [axis, key_bits, order, summed] = *node.as<Node::Sort>();
   Kernel& kernel = builder.sequence.kernels[plan.epilogue];
   Sort& sort = kernel.sort.emplace(Sort{key_bits, order.ties(), node.shape[axis]});
+  sort.summed = summed;
   sort.epilogue_operands = kernel.loop.operands.size();
   sort.first_prologue_term = builder.absorb(plan.epilogue, plan.prologue);
 
@@ -129,7 +131,7 @@ void build_sort(Builder& builder, const Partition::SortPlan& plan) {
     sort.values = Sort::Values::positions;
   }
 
-  // The loop may be longer than the results.
+  // The loop and the results may differ in length.
   for (Operand& operand : std::span(kernel.loop.operands).first(sort.epilogue_operands))
     clear_idle_strides(operand, node.shape);
   kernel.loop.extents = node.inputs[0].shape();

@@ -127,10 +127,11 @@ class KeySums {
         place += std::exchange(tallies_of(thread)[key], place);
     }
     const auto move = [moved = moved_](Tally* next, Chunk pairs, std::int64_t count) {
+      constexpr std::uint32_t ahead = line_bytes / sizeof(T);
       for (std::int64_t i = 0; i < count; ++i) {
         T* const target = moved + next[pairs.keys[i]]++;
         // No processor follows so many streams by itself.
-        __builtin_prefetch(target + line_bytes / sizeof(T), 1);
+        __builtin_prefetch(target + ahead, 1);
         *target = pairs.values[i];
       }
     };

@@ -4,6 +4,28 @@
 #include "fuse/ordering.hpp"
 
 namespace fusewise::fuse {
+namespace {
+
+constexpr int patience = 4;
+
+/// A product has one epilogue, so all that reduce its runs must be at one level. Returns whether
+/// any was not.
+bool align_runs(const Partition& partition, std::span<Obstacle> obstacles) {
+  std::map<Handle, int> highest;
+  for (const Group& group : partition.groups) {
+    if (group.run_axis != none)
+      highest[group.follows] = std::max(highest[group.follows], group.level);
+  }
+  bool has_moved = false;
+  for (Handle vertex = 0; vertex < partition.dag.size(); ++vertex) {
+    if (partition.dag.node(vertex).as<Node::ReduceRuns>() == nullptr) continue;
+    const int level = highest[partition.dag.facts(partition.dag.input(vertex, 0)).product];
+    has_moved = std::exchange(obstacles[vertex].level, level) != level || has_moved;
+  }
+  return has_moved;
+}
+
+}  // namespace
 
 // Whether strides can follow a reshape, a back end takes an epilogue, or an output overwrites an
 // input shows only in finished kernels. The nodes at fault are then stored, in a new partition.
@@ -19,7 +41,10 @@ std::optional<Fused> fuse(const Request& request) {
     const auto lacks_product = [](const Group& group) {
       return group.run_axis != none && group.product == none;
     };
-    if (std::ranges::any_of(partition.groups, lacks_product)) return std::nullopt;
+    if (std::ranges::any_of(partition.groups, lacks_product)) {
+      if (attempt < patience && align_runs(partition, obstacles)) continue;
+      return std::nullopt;
+    }
     Builder built(partition);
     if (built.obstacles.empty()) {
       kernel::Hazards hazards(built.sequence, request.buffers);
@@ -37,8 +62,9 @@ std::optional<Fused> fuse(const Request& request) {
                std::max(known.level, found.level),
                static_cast<std::uint8_t>(known.copied_inputs | found.copied_inputs)};
     }
+    const auto only_moves = [](const auto& entry) { return entry.second.level > 0; };
+    if (std::ranges::all_of(built.obstacles, only_moves)) --attempt;
     // Each temporary may defeat another reshape. Giving up on all of them bounds the attempts.
-    constexpr int patience = 4;
     for (Handle vertex = 0; attempt == patience && vertex < dag.size(); ++vertex) {
       if (dag.node(vertex).as<Node::Reshape>() != nullptr)
         obstacles[dag.input(vertex, 0)].must_store = true;

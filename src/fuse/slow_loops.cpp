@@ -2,8 +2,10 @@
 // storing it elsewhere, undoes them.
 
 #include <algorithm>
+#include <ranges>
 
 #include "fuse/builder.hpp"
+#include "fuse/cost_model.hpp"
 
 namespace fusewise::fuse {
 namespace {
@@ -133,6 +135,72 @@ void join_partial_sums(Builder& builder, Handle vertex) {
   }
 }
 
+/// Whether the kernel of `group` waits for that of `other`, through any temporaries.
+bool depends_on(const Builder& builder, Handle group, Handle other) {
+  const Partition& partition = builder.partition;
+  const int level = partition.groups[other].level;
+  std::vector<Handle> reached{group};
+  for (std::size_t i = 0; i < reached.size(); ++i) {
+    const Kernel& kernel = builder.sequence.kernels[reached[i]];
+    // What else these read is not among their loop's operands.
+    if (kernel.has_fixed_loop() || kernel.loop.scatters) return true;
+    const auto reads = [&](const Partition::Store& store) {
+      const auto is_target = [&](const Operand& operand) {
+        return !operand.is_written() && std::cmp_equal(operand.temporary, store.target.position);
+      };
+      return store.target.is_temporary &&
+             (std::ranges::any_of(kernel.loop.operands, is_target) ||
+              std::ranges::any_of(kernel.indexed, is_target, &IndexedOperand::memory));
+    };
+    for (const Partition::Store& store : partition.stores) {
+      if (partition.groups[store.group].level > level || !reads(store)) continue;
+      if (store.group == other) return true;
+      if (std::ranges::count(reached, store.group) == 0) reached.push_back(store.group);
+    }
+  }
+  return false;
+}
+
+/// A reduction is put off until its result is needed. If an earlier kernel goes through the same
+/// rows of the same tensor, it had better run there, as the gradients of a norm's weights can.
+void join_sibling_reductions(Builder& builder) {
+  const Partition& partition = builder.partition;
+  // The search takes quadratic time.
+  constexpr std::int64_t min_size = 1 << 18, max_groups = 64;
+  if (std::ssize(partition.groups) > max_groups) return;
+  const auto shares_a_load = [&](Handle a, Handle b) {
+    const Loop &first = builder.sequence.kernels[a].loop,
+               &second = builder.sequence.kernels[b].loop;
+    return std::ranges::any_of(first.operands, [&](const Operand& load) {
+      return load.role == Role::load && span_of(first.extents, load.strides) >= first.size() / 2 &&
+             std::ranges::count(second.operands, load.origin, &Operand::origin) > 0;
+    });
+  };
+  for (Handle late = 0; late < std::ssize(partition.groups); ++late) {
+    const Group& own = partition.groups[late];
+    const auto is_own = [&](const Partition::Store& store) { return store.group == late; };
+    const auto is_movable = [&](const Partition::Store& store) {
+      return partition.dag.obstacles[store.vertex].level == 0 &&
+             partition.dag.node(store.vertex).shape != own.shape;
+    };
+    auto stores = partition.stores | std::views::filter(is_own);
+    if (own.reductions == 0 || element_count(own.shape) < min_size ||
+        !std::ranges::all_of(stores, is_movable))
+      continue;
+    for (Handle early = 0; early < std::ssize(partition.groups); ++early) {
+      const Group& other = partition.groups[early];
+      if (other.level <= own.level || other.shape != own.shape || other.axes != own.axes ||
+          other.reductions + own.reductions > max_reductions || !shares_a_load(late, early) ||
+          depends_on(builder, late, early)) {
+        continue;
+      }
+      for (const Partition::Store& store : stores)
+        builder.obstacles.push_back({store.vertex, {.level = other.level}});
+      break;
+    }
+  }
+}
+
 }  // namespace
 
 void find_slow_loops(Builder& builder) {
@@ -166,6 +234,7 @@ void find_slow_loops(Builder& builder) {
   if (!refused.empty()) return store_first_steps(builder, refused);
   if (!stencils.empty()) store_stencils(builder, stencils);
   if (!transposing.empty()) store_row_values(builder, transposing);
+  if (builder.obstacles.empty()) join_sibling_reductions(builder);
 }
 
 }  // namespace fusewise::fuse

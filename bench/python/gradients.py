@@ -68,7 +68,8 @@ def liger_kernels() -> dict[str, Callable[..., Any]]:
     from liger_kernel.transformers import functional as liger
 
     def rope(q: Array, k: Array, cos: Array, sin: Array) -> tuple[Array, ...]:
-        turned = liger.liger_rope(q.transpose(1, 2), k.transpose(1, 2), cos[None], sin[None])
+        heads = q.transpose(1, 2), k.transpose(1, 2)
+        turned = liger.liger_rope(*heads, cos[None], sin[None], rotary_dim=q.shape[-1])
         return tuple(x.transpose(1, 2) for x in turned)
 
     return {

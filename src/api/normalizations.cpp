@@ -129,6 +129,11 @@ Expr as_eps(const Expr& eps, DType dtype) {
   return eps.ndim() == 0 ? weak(eps) : astype(eps, traits(dtype).compute);
 }
 
+/// A statistic for the rows that need care. A kernel that saves it spends nothing on the others.
+Expr only_if(const Expr& is_needed, const Expr& statistic) {
+  return where_rarely(is_needed, statistic, astype(0, statistic.dtype()));
+}
+
 /// Rows of float32 or float64, and the factor that normalises each.
 struct Norm {
   Expr rows;
@@ -141,7 +146,8 @@ Norm root_mean_square(const Expr& x, const Expr& eps) {
   const Expr scale = rescale(usual, 0), is_needed = scale != 1;
   const Expr scaled = deviation(x, 0, scale);
   const Expr rescaled = mean(if_needed(is_needed, scaled * scaled), -1, keep);
-  const Expr rare_factor = rsqrt(rescaled + scaled_eps(eps, scale)), factor = rsqrt(usual);
+  const Expr rare_factor = only_if(is_needed, rsqrt(rescaled + scaled_eps(eps, scale)));
+  const Expr factor = rsqrt(usual);
   return {where_rarely(is_needed, scaled * rare_factor, x * factor),
           where_rarely(is_needed, scale * rare_factor, factor)};
 }
@@ -154,10 +160,11 @@ Norm standardized_with_care(const Expr& x, const Expr& eps, const Expr& scale,
   const double shrink = 1 / static_cast<double>(std::bit_ceil(count));
   const Expr centre = sum(if_needed(is_needed, x * shrink), -1, {.keepdims = true}) /
                       (static_cast<double>(count) * shrink);
-  const Expr scaled = deviation(x, centre, scale);
-  const Expr error = mean(if_needed(is_needed, scaled), -1, keep);
+  const Expr scaled = deviation(x, only_if(is_needed, centre), scale);
+  const Expr error = only_if(is_needed, mean(if_needed(is_needed, scaled), -1, keep));
   const Expr squares = mean(if_needed(is_needed, scaled * scaled), -1, keep);
-  const Expr factor = rsqrt(maximum(squares - error * error, 0) + scaled_eps(eps, scale));
+  const Expr factor =
+      only_if(is_needed, rsqrt(maximum(squares - error * error, 0) + scaled_eps(eps, scale)));
   return {(scaled - error) * factor, scale * factor};
 }
 

@@ -20,8 +20,6 @@ constexpr double cost_of_new_byte = 3;
 constexpr double cost_of_kernel = 64;
 /// A large value is never saved if it has this many times the elements of all inputs and outputs.
 constexpr double max_growth = 2, min_large_size = 1 << 20;
-/// A kernel keeps a row of this length, so that more reductions of it read no more memory.
-constexpr std::int64_t max_kept_row = 1 << 14;
 
 constexpr std::uint32_t views = kinds_of<Node::AffineView, Node::MaskedView, Node::Window,
                                          Node::Reshape, Node::Bitcast, Node::Result>;
@@ -34,15 +32,6 @@ bool is_among(std::uint32_t kinds, const Node& node) {
 }
 double size_of(const Expr& x) { return static_cast<double>(x.size()); }
 
-/// Whether it is a reduction of the last axes, and those are short.
-bool keeps_its_rows(const Node& node) {
-  if (node.as<Node::Reduce>() == nullptr) return false;
-  const auto first_reduced = std::ranges::mismatch(node.shape, node.inputs[0].shape()).in1;
-  return std::all_of(first_reduced, node.shape.end(),
-                     [](std::int64_t extent) { return extent == 1; }) &&
-         node.inputs[0].size() <= max_kept_row * element_count(node.shape);
-}
-
 class Costs {
  public:
   explicit Costs(const JointGraph& joint) : joint_(joint), graph_(joint.graph) {
@@ -53,8 +42,6 @@ class Costs {
       if (joint.facts[vertex].is_forward && rewrite::is_huge_product(node) &&
           size > max_growth * joint.output_size)
         max_size_ = std::min(max_size_, size - 1);
-      if (joint.facts[vertex].has_cotangent && keeps_its_rows(node))
-        kept_rows_.emplace_back(node.inputs[0].shape(), node.shape);
     }
     for (Handle vertex = 0; vertex < graph_.size(); ++vertex) origins_.push_back(origin_of(vertex));
   }
@@ -77,37 +64,28 @@ class Costs {
     const double size = size_of(graph_.expr(vertex));
     const double bytes = size * (facts.is_exact ? bit_width(node.dtype) : 32) / 8;
     if (facts.holder) return 1 + bytes;
-    // A formula of numbers on the CPU may be no result of a GPU's plan.
-    if (node.is_movable || !may_save(vertex) || size > max_size_) return never;
-    // A statistic of rows that the backward pass keeps anyway is not worth a tensor.
-    return 1 + cost_of_new_byte * std::max(bytes, 4 * origins_[vertex].kept_elements);
+    if (!may_save(vertex) || size > max_size_) return never;
+    return 1 + cost_of_new_byte * bytes;
   }
 
  private:
   struct Origin {
     /// It follows from the totals of reductions and from scalars alone.
     bool is_statistic = false;
-    /// Of a statistic, the elements in those of its rows that are among `kept_rows_`.
-    double kept_elements = 0;
     /// It is a function of each element's position, as random numbers and causal masks are.
     bool is_of_positions = false;
   };
 
   Origin origin_of(Handle vertex) const {
     const Node& node = graph_.node(vertex);
-    if (node.as<Node::Reduce>() != nullptr) {
-      const bool is_kept =
-          std::ranges::count(kept_rows_, std::pair(node.inputs[0].shape(), node.shape)) > 0;
-      return {true, is_kept ? size_of(node.inputs[0]) : 0};
-    }
+    if (node.as<Node::Reduce>() != nullptr) return {.is_statistic = true};
     if (!is_among(element_wise, node))
       return {.is_of_positions = node.as<Node::Index>() != nullptr};
     Origin own;
     bool reads_elements = false, reads_tensor = false;
     for (const Handle input : graph_.inputs(vertex)) {
       const Origin& its = origins_[input];
-      own = {own.is_statistic || its.is_statistic, std::max(own.kept_elements, its.kept_elements),
-             own.is_of_positions || its.is_of_positions};
+      own = {own.is_statistic || its.is_statistic, own.is_of_positions || its.is_of_positions};
       reads_elements |= !its.is_statistic && graph_.expr(input).ndim() > 0;
       reads_tensor |= !its.is_of_positions && graph_.expr(input).ndim() > 0;
     }
@@ -136,8 +114,6 @@ class Costs {
   const Graph& graph_;
   double max_size_ =
       std::max(max_growth * (joint_.input_size + joint_.output_size), min_large_size);
-  /// The shapes of the input and the result of the backward pass's reductions that keep rows.
-  std::vector<std::pair<Shape, Shape>> kept_rows_;
   std::vector<Origin> origins_;
 };
 

@@ -153,7 +153,10 @@ void differentiate(Backward& step, const Node::Gather& gather) {
   if (places.shape()[axis] == 1) {
     const Expr positions =
         index_node(with_extent(Shape::filled(source.ndim(), 1), axis, extent), {});
-    return step.pass_masked(1, where(positions == from_start(places, extent), values, 0));
+    // Narrow integers are quicker to compare.
+    const DType dtype = extent <= INT32_MAX ? int32 : int64;
+    const Expr chosen = astype(from_start(places, extent), dtype, {.saturate = true});
+    return step.pass_masked(1, where(astype(positions, dtype) == chosen, values, 0));
   }
   values = as_computed(values);
   step.pass_masked(

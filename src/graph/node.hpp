@@ -51,7 +51,8 @@ struct detail::Node {
   };
 
   /// Where the view leaves its first input, `mode` says what it reads. A constant is its second
-  /// input, which is 0-d. The first may have a dtype that converts exactly to the node's.
+  /// input, which is 0-d, or else zero bits. The first may have a dtype that converts exactly to
+  /// the node's. A bool node over an `Index` alone only says where the view stays inside.
   struct MaskedView {
     const View* view;
     PadMode mode = PadMode::constant;

@@ -44,7 +44,11 @@ std::optional<UsualFormula> find_usual_formula(const Formula& whole,
     return term.kind == Formula::Kind::reduce &&
            is_rare(whole.terms[term.inputs[0]], ops::if_needed_definition);
   };
-  if (std::ranges::none_of(whole.terms, is_blank)) return std::nullopt;
+  const auto chooses = [&](const Term& term) {
+    return is_rare(term, ops::where_rarely_definition);
+  };
+  if (std::ranges::none_of(whole.terms, is_blank) && std::ranges::none_of(whole.terms, chooses))
+    return std::nullopt;
 
   UsualFormula usual{whole, {}, {}, std::vector<bool>(whole.terms.size()), {}};
   std::vector<std::uint16_t> stand_ins(whole.terms.size());

@@ -21,12 +21,22 @@ Value sigmoid_tail(Wide a) {
   return sum.type() == float32 ? decay * moderate_reciprocal(sum) : decay / sum;
 }
 
-/// `x * sigmoid(v(x))`, from `a`, which is |x| clamped, and v(a). The headroom cancels in the
-/// quotient. Only `a` brings a NaN along.
+/// `sigmoid(-v)` is `decay / sum`. The headroom cancels in that quotient.
+struct Tail {
+  explicit Tail(Wide v) {
+    const Exponential power(-v, headroom(v.high));
+    decay = add_to_exponent(power.fraction(), power.exponent.as_integer);
+    sum = decay + two_to(headroom(v.high));
+  }
+
+  Value decay;
+  Value sum;
+};
+
+/// `x * sigmoid(v(x))`, from `a`, which is |x| clamped, and v(a). Only `a` brings a NaN along.
 Value sigmoid_gated(Value x, Value a, Wide v) {
-  const Exponential power(-v, headroom(x));
-  const Value decay = add_to_exponent(power.fraction(), power.exponent.as_integer);
-  const Value sum = decay + two_to(headroom(x)), ramp = at_least(x, -0.0);
+  const auto [decay, sum] = Tail(v);
+  const Value ramp = at_least(x, -0.0);
   return x.type() == float32 ? fma(a * decay, -moderate_reciprocal(sum), ramp)
                              : ramp - a * decay / sum;
 }
@@ -42,10 +52,17 @@ Value sigmoid_float32(Value x) {
   return without_headroom(moderate_reciprocal(fma(power.fraction(), scale, two_to(-headroom(x)))));
 }
 
-/// The derivative of `x * sigmoid(v(x))` at -a, with headroom. `stretch` is `a v'(a)`.
-Value sigmoid_gate_slope(Wide v, Value stretch) {
-  const Value tail = sigmoid_tail(v);
-  return fma(tail * -stretch, 1 - without_headroom(tail), tail);
+/// The derivative of `x * sigmoid(v(x))`, where `stretch` is `a v'(a)`. A backward pass needs the
+/// function too, and the two then share their exponential and their reciprocal.
+Value sigmoid_gate_slope(Value x, Wide v, Value stretch) {
+  if (x.type() != float32) {
+    const Value tail = sigmoid_tail(v);
+    return reflected(x, fma(tail * -stretch, 1 - without_headroom(tail), tail));
+  }
+  const auto [decay, sum] = Tail(v);
+  const Value inverse = moderate_reciprocal(sum);
+  const Value below = decay * fma(-stretch, inverse * two_to(headroom(x)), 1) * inverse;
+  return select(x < 0, below, 1 - below);
 }
 
 /// Past this magnitude the tail underflows.
@@ -110,7 +127,7 @@ Value softplus_grad(Value x, Value dy) { return dy * sigmoid_by_tail(x); }
 
 Value silu_grad(Value x, Value dy) {
   const Value a = sigmoid_magnitude(x);
-  return dy * reflected(x, sigmoid_gate_slope({a}, a));
+  return dy * sigmoid_gate_slope(x, {a}, a);
 }
 
 Value gelu_grad(Value x, Value dy) {
@@ -123,7 +140,7 @@ Value gelu_tanh_grad(Value x, Value dy) {
   const Value a = gelu_tanh_magnitude(x);
   const Wide v = gelu_tanh_argument(a);
   const Value stretch = fma(v.high, 3, fma(a, -2 * constants::gelu_linear.first, 3 * v.low));
-  return dy * reflected(x, sigmoid_gate_slope(v, stretch));
+  return dy * sigmoid_gate_slope(x, v, stretch);
 }
 
 }  // namespace fusewise::ops

@@ -1,5 +1,3 @@
-#include <fusewise/operations.hpp>
-
 #include "ops/casts.hpp"
 #include "ops/catalogue.hpp"
 #include "ops/checks.hpp"
@@ -124,10 +122,8 @@ class Sinking {
     const bool is_shared = is_constant() && users_[vertex] > 1 && !is_slight(vertex) &&
                            x.size() < 2 * element_count(view.shape);
     if (!is_as_written || compute == nullptr || ops::is_check(compute->definition) || is_shared) {
-      std::vector inputs{view_node(x, view)};
-      if (is_constant()) inputs.push_back(astype(false, x.dtype()));
       const auto [widening, mode] = *pad_->as<Node::MaskedView>();
-      return padded_node(std::move(inputs), *widening, mode);
+      return padded_node({view_node(x, view)}, *widening, mode);
     }
     if (budget_ -= compute->definition->cost; budget_ < 0) return {};
     std::vector<Expr> operands;
@@ -140,27 +136,12 @@ class Sinking {
     return compute_node(*compute, node.dtype, std::move(operands), node.flags());
   }
 
-  Expr is_inside() {
-    std::optional<Expr> all;
-    for (std::size_t axis = 0; axis < pad_->shape.size(); ++axis) {
-      if (!is_padded(axis)) continue;
-      Shape line = Shape::filled(pad_->shape.size(), 1);
-      line[axis] = pad_->shape[axis];
-      auto index = std::ranges::find(indices_, line, &Expr::shape);
-      if (index == indices_.end()) index = indices_.insert(index, index_node(line, {}));
-      const DType dtype = line[axis] <= INT32_MAX ? uint32 : uint64;
-      const auto before =
-          static_cast<std::uint64_t>(-pad_->as<Node::MaskedView>()->view->sources[axis].start);
-      const Expr own = astype(*index, dtype) - before < pad_->inputs[0].shape()[axis];
-      all = all ? *all & own : own;
-    }
-    return all.value();
+  Expr is_inside() const {
+    return make_node(pad_->kind, bool_, pad_->shape, {index_node(pad_->inputs[0].shape(), {})});
   }
 
   const Graph graph_;
   std::vector<int> users_;
-  /// The pads share them, so that a kernel has one for each axis.
-  std::vector<Expr> indices_;
   const Node* pad_ = nullptr;
   int budget_ = 0;
 };

@@ -136,8 +136,14 @@ std::int64_t room_for_taps(const Graph& graph, std::span<const Surroundings> all
   const Node& node = graph.node(vertex);
   const Surroundings& below = all[graph.inputs(vertex)[0]];
   // A total that goes back to its window, as in a softmax, had better keep its rows.
-  if (!below.has_windows || node.inputs.size() > 1 || below.reduction_below != none ||
-      all[vertex].largest_above >= node.inputs[0].size())
+  const Handle above = all[vertex].reduction_above;
+  const auto has_each_tap = [&](Handle root) {
+    return graph.expr(root).size() >= node.inputs[0].size();
+  };
+  const bool goes_back = all[vertex].largest_above >= node.inputs[0].size() &&
+                         ((above != none && graph.node(above).shape == node.shape) ||
+                          std::ranges::any_of(graph.roots(), has_each_tap));
+  if (!below.has_windows || node.inputs.size() > 1 || below.reduction_below != none || goes_back)
     return 0;
   return std::min<std::int64_t>({most_loads / std::max(std::popcount(below.loads), 1), max_taps,
                                  max_cost_of_taps / (below.cost + 1)});

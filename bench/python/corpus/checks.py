@@ -65,6 +65,8 @@ def gradients_agree(
     def is_close(actual: Array | None, truth: Array | None) -> bool:
         if actual is None or truth is None:
             return all(x is None or not x.any() for x in (actual, truth))
+        # A gradient in float16 may underflow.
+        truth = truth.to(actual.dtype).double()
         return bool((actual.double() - truth).norm() <= tolerance * truth.norm())
 
     return all(map(is_close, gradients, eager_gradients(formula, inputs)))

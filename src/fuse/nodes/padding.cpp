@@ -1,9 +1,9 @@
 // A padded view loads its source under a mask, so no kernel stores the borders.
 //
-// An address is a slice plus an offset, as for a gather. The padded axis with the least stride is
-// the inner one, and the others choose the slice. So along a row the slice stands still and the
-// offset steps evenly, and a back end can load whole vectors. A border that repeats elements of the
-// row is one more such load.
+// An address is a slice plus an offset, as for a gather. Along a row the slice stands still and the
+// offset steps evenly, so a back end can load whole vectors. With a constant border, the slice is
+// the same everywhere. Otherwise the padded axis with the least stride is the inner one, and the
+// others choose the slice. A border that repeats elements of the row is one more such load.
 
 #include <numeric>
 
@@ -17,6 +17,10 @@ namespace {
 
 using ops::Code;
 
+bool is_only_mask(const Node& pad) {
+  return pad.dtype == bool_ && node_of(pad.inputs[0]).as<Node::Index>() != nullptr;
+}
+
 /// Adds the terms of one use, which under a window is one tap.
 class Tap {
  public:
@@ -25,32 +29,25 @@ class Tap {
         vertex_(vertex),
         use_(use),
         node_(builder.partition.dag.node(vertex)),
-        mode_(node_.as<Node::MaskedView>()->mode),
-        source_(builder.partition.sources[use.source]),
-        memory_(builder.operand_of(Role::gather, source_, vertex)) {
-    for (std::size_t axis = 0; axis < node_.shape.size(); ++axis) {
-      if (!is_padded(axis)) continue;
-      if (node_.shape[axis] > INT32_MAX / 2) coordinate_dtype_ = int64;
-      if (!repeats(axis) && (!inner_ || std::abs(stride(axis)) <= std::abs(stride(*inner_))))
-        inner_ = axis;
-    }
-    slice_ = builder_.find_words(use_.group, {memory_, source_.layout.shape, 0});
-    for (std::size_t axis = 0; axis < node_.shape.size(); ++axis) {
-      if (is_padded(axis) && axis != inner_) step_along(axis);
+        mode_(node_.as<Node::MaskedView>()->mode) {
+    if (std::ranges::max(node_.shape) > INT32_MAX / 2) coordinate_dtype_ = int64;
+    for (std::size_t axis = 0; mode_ == PadMode::constant && axis < node_.shape.size(); ++axis) {
+      if (is_padded(axis) && sides_reached(axis) != std::pair(false, false))
+        require_within(axis, coordinate_along(axis));
     }
   }
 
   TermId build() {
+    if (is_only_mask(node_))
+      return mask_ ? *mask_ : apply(Code::positive, bool_, {constant(Purpose::inside, 0, 1)});
+    find_slice();
+    if (mode_ == PadMode::constant) return with_constant(fetch(inside));
     const auto [is_before, is_after] = inner_ ? sides_reached(*inner_) : std::pair(false, false);
     if (!is_before && !is_after) return with_constant(fetch(inside));
     const std::size_t axis = *inner_;
-    // The taps share their positions, and differ by a scalar.
-    Layout positions = locate_coordinates(axis);
-    const TermId start = constant(Purpose::start, axis, std::exchange(positions.offset, 0));
-    const TermId coordinate = apply(Code::add, coordinate_dtype_, {index(positions), start});
+    const TermId coordinate = coordinate_along(axis);
     require_within(axis, coordinate);
     TermId element = fetch(inside);
-    if (mode_ == PadMode::constant) return with_constant(element);
 
     const std::int64_t last = extent(axis) - 1;
     const std::int64_t step = mode_ == PadMode::wrap ? 1 : mode_ == PadMode::reflect ? -1 : 0;
@@ -78,7 +75,7 @@ class Tap {
   };
   static constexpr Piece inside{Purpose::inside, 0, 1};
 
-  std::int64_t extent(std::size_t axis) const { return source_.layout.shape[axis]; }
+  std::int64_t extent(std::size_t axis) const { return node_.inputs[0].shape()[axis]; }
   std::int64_t start(std::size_t axis) const {
     return node_.as<Node::MaskedView>()->view->sources[axis].start;
   }
@@ -101,7 +98,9 @@ class Tap {
   }
 
   TermId constant(Purpose purpose, std::size_t axis, std::int64_t value) {
-    return builder_.find_constant(use_.group, vertex_,
+    // Masks depend on no memory, so the pads of one kernel share them.
+    const bool is_of_mask = purpose == Purpose::start || purpose == Purpose::extent;
+    return builder_.find_constant(use_.group, is_of_mask ? none : vertex_,
                                   static_cast<std::size_t>(purpose) * max_rank + axis, value);
   }
   TermId count(std::size_t axis) { return constant(Purpose::extent, axis, extent(axis)); }
@@ -119,6 +118,28 @@ class Tap {
     return builder_.locate(use_.group, use_.map, layout);
   }
 
+  /// The taps share their positions, and differ by a scalar.
+  TermId coordinate_along(std::size_t axis) {
+    Layout positions = locate_coordinates(axis);
+    const TermId start = constant(Purpose::start, axis, std::exchange(positions.offset, 0));
+    return apply(Code::add, coordinate_dtype_, {index(positions), start});
+  }
+
+  void find_slice() {
+    source_ = builder_.partition.sources[use_.source];
+    memory_ = builder_.operand_of(Role::gather, source_, vertex_);
+    slice_ = builder_.find_words(use_.group, {memory_, source_.layout.shape, 0});
+    if (mode_ == PadMode::constant) return;
+    for (std::size_t axis = 0; axis < node_.shape.size(); ++axis) {
+      if (is_padded(axis) && !repeats(axis) &&
+          (!inner_ || std::abs(stride(axis)) <= std::abs(stride(*inner_))))
+        inner_ = axis;
+    }
+    for (std::size_t axis = 0; axis < node_.shape.size(); ++axis) {
+      if (is_padded(axis) && axis != inner_) step_along(axis);
+    }
+  }
+
   /// Whether the loop reads before the first element of an axis, and after the last.
   std::pair<bool, bool> sides_reached(std::size_t axis) {
     const auto [shape, strides, offset] = locate_coordinates(axis);
@@ -134,10 +155,7 @@ class Tap {
 
   void step_along(std::size_t axis) {
     TermId coordinate = index(locate_coordinates(axis));
-    const bool leaves = sides_reached(axis) != std::pair(false, false);
-    if (leaves && mode_ == PadMode::constant) {
-      require_within(axis, coordinate);
-    } else if (leaves) {
+    if (sides_reached(axis) != std::pair(false, false)) {
       // A lone element has no period to be reflected with.
       const PadMode mode = extent(axis) == 1 ? PadMode::edge : mode_;
       const ops::Application fold{&ops::fold_definition,
@@ -155,10 +173,10 @@ class Tap {
     Layout layout{node_.shape, {}};
     std::int64_t alignment = builder_.partition.dag.request.backend.alignment();
     for (std::size_t axis = 0; axis < node_.shape.size(); ++axis) {
-      layout.strides.push_back(stride(axis) * (axis == inner_    ? piece.step
-                                               : is_padded(axis) ? 0
-                                                                 : 1));
-      if (axis == inner_) layout.offset = (piece.origin + piece.step * start(axis)) * stride(axis);
+      const bool is_in_offset = !is_padded(axis) || axis == inner_ || mode_ == PadMode::constant;
+      const Piece& own = axis == inner_ ? piece : inside;
+      layout.strides.push_back(is_in_offset ? own.step * stride(axis) : 0);
+      if (is_in_offset) layout.offset += (own.origin + own.step * start(axis)) * stride(axis);
       if (is_padded(axis)) alignment = std::gcd(alignment, stride(axis));
     }
     layout = builder_.locate(use_.group, use_.map, layout);
@@ -202,7 +220,7 @@ class Tap {
 
   TermId with_constant(TermId element) {
     const DType dtype = node_.dtype;
-    if (mask_) {
+    if (mask_ && node_.inputs.size() > 1) {
       return choose(*mask_, element, builder_.input_of(use_, vertex_, 1, dtype), dtype,
                     node_.keeps_bits);
     }
@@ -217,9 +235,9 @@ class Tap {
   const Use& use_;
   const Node& node_;
   PadMode mode_;
-  const Place& source_;
+  Place source_ = {};
   Operand memory_;
-  /// Absent if every padded axis repeats.
+  /// Absent for a constant border, and if every padded axis repeats.
   std::optional<std::size_t> inner_;
   DType coordinate_dtype_ = int32;
   TermId slice_ = 0;
@@ -270,12 +288,14 @@ class PaddingRules final : public Rules {
   void expand(Partition& partition, Handle vertex, Handle use) const override {
     const Node& node = partition.dag.node(vertex);
     const Handle group = partition.uses[use].group;
-    partition.groups[group].cost += ops::fetch_where_definition.cost;
-    ++partition.groups[group].operands;
     ++partition.groups[group].scalars;
-    const Place source =
-        provide_source(partition, partition.dag.input(vertex, 0), partition.groups[group].level);
-    partition.uses[use].source = append(partition.sources, source);
+    if (!is_only_mask(node)) {
+      partition.groups[group].cost += ops::fetch_where_definition.cost;
+      ++partition.groups[group].operands;
+      const Place source =
+          provide_source(partition, partition.dag.input(vertex, 0), partition.groups[group].level);
+      partition.uses[use].source = append(partition.sources, source);
+    }
     if (node.inputs.size() > 1) {
       partition.use_input(
           vertex, use, 1,

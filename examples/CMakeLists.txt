@@ -1,3 +1,5 @@
 add_executable(fusewise_demo demo.cpp)
 target_link_libraries(fusewise_demo PRIVATE fusewise::fusewise)
+add_executable(fusewise_train train.cpp)
+target_link_libraries(fusewise_train PRIVATE fusewise::fusewise)
 add_subdirectory(gpt2)

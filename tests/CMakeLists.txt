@@ -102,7 +102,10 @@ endif()
 add_subdirectory(manual)
 add_subdirectory(package)
 
-add_dependencies(tests fusewise_demo)
+add_dependencies(tests fusewise_demo fusewise_train)
+add_test(NAME train:cpu+gpu COMMAND fusewise_train)
+set_tests_properties(train:cpu+gpu PROPERTIES
+  PASS_REGULAR_EXPRESSION "to 0\\.0" FAIL_REGULAR_EXPRESSION "differ")
 add_test(NAME demo COMMAND fusewise_demo)
 set_tests_properties(demo PROPERTIES
   ENVIRONMENT FUSEWISE_VERIFY=1 PASS_REGULAR_EXPRESSION "[0-9]+% of memory bandwidth")

@@ -39,5 +39,6 @@ done
 for program in toolkit manual; do
   "$packed/fusewise_${program}_tests" --gtest_brief=1 --gtest_filter='*cuda*' || status=1
 done
+"$packed/fusewise_train" || status=1
 python3 -m pytest --quiet --numprocesses 8 -k cuda || status=1
 exit $status

@@ -18,9 +18,8 @@ from tqdm import tqdm
 import dialects
 import fusewise as fw
 from corpus import FORMULAS, Formula
-from corpus.checks import cotangents_of, gradients_agree, is_differentiable
+from corpus.checks import both_passes, gradients_agree, is_differentiable
 from corpus.formula import HALF, Array, Input, Xp, integers
-from peers import as_tuple
 from replay import as_one_call
 from throughput import Row
 from timing import seconds_per_call
@@ -130,25 +129,7 @@ class Case:
 
     def warm(self, contender: str) -> None:
         if function := self.function(contender):
-            step(function, self.formula.draw(self.seed, self.device))()
-
-
-def step(function: Callable[..., Any], tensors: list[Array]) -> Callable[[], tuple[Any, Any]]:
-    """A call that gives the results and the gradients. Liger overwrites its inputs: use copies."""
-    cotangents: list[Array] = []
-
-    def call() -> tuple[Any, Any]:
-        # New leaves belong to the stream of this call, as a CUDA graph requires.
-        inputs = [x.detach().requires_grad_(x.is_floating_point()) for x in tensors]
-        results = as_tuple(function(*inputs))
-        if not cotangents:
-            cotangents.extend(cotangents_of(results))
-        pairs = [(y, g) for y, g in zip(results, cotangents, strict=True) if y.requires_grad]
-        outputs, seeds = zip(*pairs, strict=True)
-        leaves = [x for x in inputs if x.requires_grad]
-        return results, torch.autograd.grad(outputs, leaves, seeds, allow_unused=True)
-
-    return call
+            both_passes(function, self.formula.draw(self.seed, self.device))()
 
 
 def measure(case: Case, contenders: list[str], bandwidth: float) -> Row:
@@ -159,7 +140,8 @@ def measure(case: Case, contenders: list[str], bandwidth: float) -> Row:
         function = case.function(name)
         if function is None:
             continue
-        call = step(function, [x.clone() for x in inputs] if name == "liger" else inputs)
+        # Liger overwrites its inputs.
+        call = both_passes(function, [x.clone() for x in inputs] if name == "liger" else inputs)
         results, gradients = call()
         if name == "fusewise":
             # Each input is read and has a gradient, and each result is written and has a cotangent.
@@ -216,7 +198,7 @@ def run_linear_cross_entropy(device: str, peers: list[str]) -> Iterator[Row]:
         for name in ["fusewise", *peers]:
             function = case.function(name)
             assert function is not None
-            call = step(function, inputs)
+            call = both_passes(function, inputs)
             found[name] = call()[1]
             if device == "cuda":
                 row.name += f", {name} {peak_bytes(call) / 1e9:.2f} GB"

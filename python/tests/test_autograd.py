@@ -165,11 +165,12 @@ class TestWhatIsSaved:
     def test_nothing_for_a_sum(self, device):
         assert saved_by(fw.fuse(lambda a, b: a + 2 * b), *leaves(device, (9,), (9,)))[1] == []
 
-    @pytest.mark.parametrize("name", ["rms_norm", "layer_norm", "swiglu"])
-    def test_only_inputs_for_what_is_cheap(self, device, name):
+    @pytest.mark.parametrize(("name", "count"), [("swiglu", 0), ("rms_norm", 2), ("layer_norm", 5)])
+    def test_only_inputs_and_statistics_for_what_is_cheap(self, device, name, count):
         formula, _, shapes = FORMULAS[name]
         inputs = leaves(device, *shapes, dtype=torch.bfloat16)
-        assert types_saved_beside_the_arguments(formula, *inputs) == []
+        statistic = (shapes[0][0], 1), torch.float32
+        assert types_saved_beside_the_arguments(formula, *inputs) == [statistic] * count
 
     def test_one_sum_in_place_of_four_inputs(self, device):
         formula, _, shapes = FORMULAS["sum_of_four"]
@@ -183,7 +184,7 @@ class TestWhatIsSaved:
 
         inputs = leaves(device, (4, 64), (4, 64), dtype=torch.bfloat16)
         (total, _), saved = saved_by(add_and_normalize, *inputs)
-        assert [x.data_ptr() for x in saved] == [total.data_ptr()]
+        assert [x.data_ptr() for x in saved if x.shape != (4, 1)] == [total.data_ptr()]
 
     def test_a_number_for_each_row_of_a_cross_entropy(self, device):
         saved = types_saved_beside_the_arguments(cross_entropy, *leaves(device, (6, 50)))

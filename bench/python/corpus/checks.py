@@ -1,6 +1,7 @@
 """Judges a formula's results by PyTorch's in higher precision."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 
@@ -31,6 +32,27 @@ def cotangents_of(results: Sequence[Array]) -> list[Array]:
     seeded = torch.Generator(results[0].device).manual_seed(1)
     drawn = (torch.randn(y.shape, generator=seeded, device=y.device).bfloat16() for y in results)
     return [values.to(y.dtype) for values, y in zip(drawn, results, strict=True)]
+
+
+def both_passes(
+    function: Callable[..., Any], tensors: list[Array]
+) -> Callable[[], tuple[Any, Any]]:
+    """A call that gives the results and the gradients, through autograd."""
+    cotangents: list[Array] = []
+
+    def call() -> tuple[Any, Any]:
+        # New leaves belong to the stream of this call, as a CUDA graph requires.
+        inputs = [x.detach().requires_grad_(x.is_floating_point()) for x in tensors]
+        results = function(*inputs)
+        results = results if isinstance(results, tuple) else (results,)
+        if not cotangents:
+            cotangents.extend(cotangents_of(results))
+        pairs = [(y, g) for y, g in zip(results, cotangents, strict=True) if y.requires_grad]
+        outputs, seeds = zip(*pairs, strict=True)
+        leaves = [x for x in inputs if x.requires_grad]
+        return results, torch.autograd.grad(outputs, leaves, seeds, allow_unused=True)
+
+    return call
 
 
 def eager_gradients(formula: Formula, inputs: Sequence[Array]) -> Sequence[Array | None]:

@@ -323,6 +323,21 @@ def test_what_a_score_function_reads(device, name):
         np.testing.assert_allclose(host(actual), wanted.numpy(), 1e-10, 1e-10)
 
 
+def test_a_float32_bias_beside_bfloat16_operands(device):
+    arrays = [
+        *operands(17, "bfloat16", (), 2, 1, 600, 600, 32),
+        *normal(18, "float32", (2, 1, 600)),
+    ]
+    g = cotangent_for(*arrays[:3])
+    inputs, leaves = on(device, *arrays), as_leaves(*arrays)
+    output = fw.attention(*inputs[:3], causal=True, score=lambda s, *_: s + inputs[3])
+    found = host(fw.vjp([output], inputs[3:], on(device, g))[0])
+    output = plain(*leaves[:3], causal=True, score=lambda s, *_: s + leaves[3])[0]
+    (expected,) = torch.autograd.grad(output, leaves[3], as_leaves(g))
+    assert found.dtype == np.float32
+    assert np.linalg.norm(found - expected.numpy()) < 2**-8 * expected.norm()
+
+
 def test_a_bias_that_is_a_formula_has_a_gradient_too(device):
     q, k, v, a, b = on(
         device, *operands(18, "float64", (), 2, 2, 9, 9, 4), *normal(19, "float64", (9, 1), (9,))

@@ -2,6 +2,7 @@
 
 #include "kernel/attention.hpp"
 
+#include <cmath>
 #include <fusewise/fills.hpp>
 #include <fusewise/manipulation.hpp>
 #include <fusewise/operations.hpp>
@@ -24,6 +25,7 @@ TracedScore with_slope(const AttentionInputs& inputs) {
   const Expr sums = placeholder_for_sums(shape, traits(inputs.q.dtype()).compute);
   Placeholders placeholders;
   std::vector<Expr> operands;
+  operands.reserve(inputs.operands.size());
   for (const Expr& x : inputs.operands)
     operands.push_back(node_of(x).as<Scalar>() != nullptr ? x : placeholders.stand_in(x));
   const Expr score = replayed(*inputs.attention.score, sums, operands)[0];
@@ -55,7 +57,7 @@ Statistics statistics_of(const Backward& step, const Expr& cotangent, const Expr
   }
 
   // A cotangent that is not finite reaches the weights, since the products may not see it.
-  Expr shift = reference, offset = log2(weights) + (delta - delta);
+  Expr shift = reference, offset = where(isfinite(delta), log2(weights), NAN);
   if (is_half(output.dtype())) {
     using Scale = kernel::SoftmaxScale<float>;
     const Expr is_moderate = (scale >= Scale::least_moderate) & (scale <= Scale::greatest_moderate);

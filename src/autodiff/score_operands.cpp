@@ -175,6 +175,7 @@ void differentiate_operands(const AttentionInputs& inputs, const Expr& cotangent
 
     const PlainScores plain = plain_scores(own, queries - first, own_cotangent, part_of(delta));
     std::vector<Expr> wanted;
+    wanted.reserve(block.leaves.size());
     for (const QueryBlock::Leaf& leaf : block.leaves) wanted.push_back(leaf.placeholder);
     const auto found =
         find_cotangents({&plain.scores, 1}, wanted, std::array{Cotangent{plain.cotangents, true}});

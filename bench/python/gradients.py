@@ -64,7 +64,7 @@ def linear_cross_entropy(xp: Xp, x: Array, weight: Array, targets: Array) -> Arr
 
 
 def liger_kernels() -> dict[str, Callable[..., Any]]:
-    from liger_kernel.transformers import functional as liger
+    from liger_kernel.transformers import functional as liger  # type: ignore[import-not-found]
 
     def rope(q: Array, k: Array, cos: Array, sin: Array) -> tuple[Array, ...]:
         heads = q.transpose(1, 2), k.transpose(1, 2)

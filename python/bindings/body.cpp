@@ -24,6 +24,8 @@ Body::~Body() {
   for (Membership* member : members_) member->body_ = nullptr;
 }
 
+bool Body::is_running() { return current != nullptr; }
+
 bool Body::gives_scalars(const ExprObject& object) {
   if (current == nullptr || !current->is_numpys_) return false;
   const Tensor* own = object.variable.tensor();

@@ -24,6 +24,7 @@ class Body {
   Body(const Body&) = delete;
   Body& operator=(const Body&) = delete;
 
+  static bool is_running();
   /// Whether `object` stands for a NumPy array, which gives a copy when it is indexed by integers.
   static bool gives_scalars(const ExprObject& object);
 

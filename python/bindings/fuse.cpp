@@ -187,7 +187,9 @@ nb::object call_fused(nb::pointer_and_handle<Fused> self, const nb::args& positi
   Signature signature(may_borrow);
   signature.add_arguments(positional);
   if (!named.empty()) signature.add_arguments(named);
-  if (signature.is_lazy()) return call_lazily(self.h, {positional, named, out, stream}, signature);
+  const bool is_step = Body::is_running() && signature.library() == nullptr && out.is_none();
+  if (signature.is_lazy() || is_step)
+    return call_lazily(self.h, {positional, named, out, stream}, signature);
   RunOptions options{.out = signature.add_outputs(out)};
   const bool has_out = !options.out.empty();
   if (signature.has_captured())

@@ -17,7 +17,9 @@ Tensor evaluated(const ExprObject& object, bool shares) {
   }
   const Expr expr = object.expr();
   detail::note_read(expr);
-  return execute(device_of({&expr, 1}), {}, [&] { return eval(expr); });
+  Tensor value = execute(device_of({&expr, 1}), {}, [&] { return eval(expr); });
+  detail::note_sources(value, {&expr, 1});
+  return value;
 }
 
 namespace {

@@ -1,5 +1,6 @@
 """Tensors from other libraries' arrays and from Python values."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -33,7 +34,19 @@ def asarray(
     if type(obj) is Expr and obj._is_traced:  # It stands for a tensor.
         converted = obj.astype(wanted_dtype or obj.dtype, copy=bool(copy), device=device)
         return cast(Tensor, converted)
-    return _finish(obj, *_to_tensor(obj, wanted_dtype, copy), wanted_dtype, device, copy)
+    tensor = _finish(obj, *_to_tensor(obj, wanted_dtype, copy), wanted_dtype, device, copy)
+    if isinstance(obj, list | tuple) and (sources := list(_expressions_in(obj))):
+        _core._note_sources(tensor, sources)
+    return tensor
+
+
+def _expressions_in(items: Sequence[Any]) -> Iterator[Expr]:
+    if any(issubclass(kind, Expr | list | tuple) for kind in set(map(type, items))):
+        for item in items:
+            if isinstance(item, Expr):
+                yield item
+            elif isinstance(item, list | tuple):
+                yield from _expressions_in(item)
 
 
 def _finish(
@@ -53,9 +66,9 @@ def _finish(
             "copy, and copy is False."
         )
     if new_dtype is not tensor.dtype:
-        tensor = _core.eval(tensor.astype(new_dtype))
+        tensor = tensor.astype(new_dtype)._evaluated()
     elif copy and not is_new and new_device == tensor.device:
-        tensor = _core.eval(tensor)
+        tensor = tensor.astype(new_dtype, copy=True)._evaluated()
     return tensor if new_device == tensor.device else tensor.to(new_device)
 
 

@@ -135,3 +135,12 @@ def test_the_gradient_of_a_stencil_is_one_kernel(target):
     blurred = fw.sum(fw.sliding_window(u, (3, 3), axis=(1, 2)) * fw.empty((3, 3)), (-2, -1))
     for y in (stepped, blurred):
         assert len(fw.explain(fw.vjp(y, u, fw.empty(y.shape)), target=target).kernels) == 1
+
+
+def test_the_gradient_of_a_long_filter_stores_no_windows(device):
+    x, taps = (fw.asarray(normal(n), device=device) for n in (20000, 300))
+    y = fw.sum(fw.sliding_window(x, 300) * taps, -1)
+    weights = normal(*y.shape, seed=1)
+    gradient = fw.vjp(y, x, fw.asarray(weights, device=device))
+    assert fw.explain(gradient).scratch_bytes < 4 * 8 * x.size
+    np.testing.assert_allclose(host(gradient), np.convolve(weights, host(taps)), atol=1e-12)

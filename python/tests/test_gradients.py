@@ -1,6 +1,7 @@
 """What `grad` and `vjp` take, give and refuse, and their values where a formula is not smooth."""
 
 import collections
+import copy
 
 import numpy as np
 import pytest
@@ -112,9 +113,13 @@ def test_the_scales_of_a_scaled_product(torch):
 def test_gradients_are_nested_as_their_inputs():
     x, y = fw.asarray(2.0), fw.asarray(3.0)
     pair = collections.namedtuple("Pair", "x y")
-    found = fw.grad(x * y, {"both": [pair(x, y)], "again": x})
+    found = fw.grad(x * y, {"both": [pair(x, y)], "again": [{"x": x}]})
     assert list(found) == ["both", "again"]
-    assert [float(g) for g in (found["both"][0].x, found["both"][0].y, found["again"])] == [3, 2, 3]
+    assert [float(g) for g in (found["both"][0].x, found["both"][0].y, found["again"][0]["x"])] == [
+        3,
+        2,
+        3,
+    ]
 
 
 def test_an_input_may_be_any_step_of_the_formula():
@@ -180,6 +185,42 @@ def test_an_input_is_found_after_it_has_been_remembered():
     assert host(fw.grad(loss + h.sum(), h)).tolist() == [7, 13]
 
 
+def test_reading_a_value_again_and_again_loses_no_gradient():
+    w = fw.eval(fw.asarray([1.0, 2.0]))
+    loss = fw.sum(w**3)
+    slope = fw.grad(loss, w)
+    for _ in range(6):
+        assert (float(loss), slope.tolist()) == (9, [3, 12])
+    assert fw.grad(loss + fw.sum(slope * slope), w).tolist() == [39, 300]
+
+    x = fw.eval(fw.arange(12.0))
+    y = x * x[::-1]
+    jacobian = [host(fw.grad(y[i], x)) for i in range(12)]
+    np.testing.assert_array_equal(jacobian, np.diag(host(x)[::-1]) + np.diag(host(x))[:, ::-1])
+
+
+def test_a_fused_helper_is_differentiated_inside_any_fused_function():
+    cubed = fw.fuse(lambda x: x**3)
+
+    class Model:
+        w = fw.asarray([1.0, 2.0])
+
+        @fw.fuse
+        def slope(self):
+            return fw.grad(fw.sum(cubed(self.w) + self.w), self.w)
+
+    assert Model().slope().tolist() == [4, 13]
+
+
+def test_each_of_two_players_is_a_constant_to_the_other():
+    a, b, momentum = fw.full(1, 2.0, device="cpu"), fw.full(1, 3.0, device="cpu"), fw.zeros(1)
+    for _ in range(3):
+        momentum += fw.grad(fw.sum(a * b), a)
+        a -= momentum
+        b += fw.grad(fw.sum(a * b), b)
+    assert (a.tolist(), b.tolist()) == ([-7], [-11])
+
+
 def test_the_gradients_of_many_slices_take_no_scratch():
     x = fw.eval(fw.ones((300, 1024)))
     gradient = fw.vjp([row * row for row in x], x, [1] * 300)
@@ -212,6 +253,12 @@ def looped(x):
     return y + x
 
 
+def stored_penalty(x):
+    penalty = fw.zeros(2)
+    penalty += fw.grad(fw.sum(x**3), x) ** 2
+    return penalty + x
+
+
 def updated_meanwhile(x):
     y = x * x
     x += 1
@@ -225,6 +272,13 @@ def updated_meanwhile(x):
         (assigned_to_a_tensor, "reads a stored value"),
         (looped, "reads a stored value"),
         (lambda x: fw.unique_values(x * 2) + x, "reads a stored value"),
+        (lambda x: fw.fuse(fw.sin)(x) + x, "reads a stored value"),
+        (lambda x: fw.fuse(lambda: x * 2)() + x, "reads a stored value"),
+        (lambda x: fw.asarray(x * 2) + x, "reads a stored value"),
+        (lambda x: fw.asarray(x, dtype="float64") + x, "reads a stored value"),
+        (lambda x: fw.asarray([x[1], 1.0]) + x, "reads a stored value"),
+        (lambda x: copy.copy(x) + x, "reads a stored value"),
+        (stored_penalty, "reads a stored value"),
         (updated_meanwhile, "input 0, float32 of shape .2,., has been assigned to since"),
         (lambda x: fw.eval(x * 2), "was not built from input 0, float32 of shape"),
     ],

@@ -1,9 +1,10 @@
-// An in-place operator, or remembering, puts a value in place of a formula. No gradient can pass
-// through that value. So its storage records what it came from, and `grad` refuses to leave it out.
-// A gradient can pass through a plain copy, such as `reshape` may make.
+// An in-place operator, a plan or remembering puts a value in place of a formula. No gradient can
+// pass through that value. So its storage records what it came from, and `grad` refuses to leave it
+// out. A gradient can pass through a plain copy, such as `reshape` may make.
 
 #pragma once
 
+#include <fusewise/detail/variable.hpp>
 #include <unordered_set>
 
 #include "graph/node.hpp"
@@ -33,7 +34,12 @@ Tensor copy_of(const Tensor& source, std::optional<Stream> stream = {});
 std::vector<Copy> copies_behind(const Tensor& tensor);
 
 /// `formula` has been assigned to some of the elements of `target`.
-void note_assignment(const Tensor& target, const Expr& formula);
+inline void note_assignment(const Tensor& target, const Expr& formula) {
+  detail::note_sources(target, {&formula, 1});
+}
+/// A plan has computed these new tensors.
+void note_run(std::span<const Tensor> results, std::span<const Argument> arguments,
+              std::span<const TensorData* const> captured);
 /// The new tensor `value` will stand for `formula`.
 void note_replacement(const Tensor& value, const Expr& formula);
 

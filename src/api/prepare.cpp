@@ -2,6 +2,7 @@
 #include <fusewise/prepare.hpp>
 
 #include "api/eval.hpp"
+#include "api/lineage.hpp"
 #include "api/origins.hpp"
 #include "api/recording.hpp"
 #include "api/traced_checks.hpp"
@@ -252,6 +253,7 @@ std::vector<Tensor> Plan::run(std::span<const Argument> arguments,
                               const RunOptions& options) const {
   std::vector<Tensor> out;
   with_deep_stack([&] { out = prepared_->run(arguments, options); });
+  if (options.out.empty()) note_run(out, arguments, prepared_->function->tensors());
   return out;
 }
 

@@ -2,13 +2,14 @@
 
 #include <fusewise/detail/variable.hpp>
 #include <fusewise/error.hpp>
+#include <fusewise/gradients.hpp>
 #include <unordered_map>
 
 #include "api/eval.hpp"
 #include "api/lineage.hpp"
 #include "api/origins.hpp"
 #include "core/arena.hpp"
-#include "graph/build.hpp"
+#include "graph/backward.hpp"
 #include "graph/graph.hpp"
 
 namespace fusewise {
@@ -20,6 +21,20 @@ constexpr int min_repeats = 3;
 constexpr std::int64_t max_held_bytes = 32 << 20;
 /// The same for other libraries' arrays, whose owners may be keeping them anyway.
 constexpr std::int64_t max_held_foreign_bytes = 256 << 20;
+
+/// Each later read walks a formula that is kept, though it computes none of it.
+constexpr int max_kept_depth = 256;
+
+void pass_to_formula(Backward& step) { step.pass(1, step.compact_cotangent()); }
+
+constexpr Node::Composite::Definition kept_formula{"remembered", first_input, pass_to_formula};
+
+/// A value that was merely read again and again keeps its formula, for gradients to pass through.
+Expr with_formula(const Expr& value, const Expr& formula) {
+  if (kind_of(value.dtype()) < Kind::floating || node_of(value).is_weak) return value;
+  return make_node(Node::Composite{&kept_formula}, value.dtype(), value.shape(),
+                   {stop_gradient(value), formula}, node_of(value).flags());
+}
 
 /// Of the memory that it keeps alive, as far as that is known.
 std::int64_t bytes_of(const Tensor& tensor) {
@@ -98,6 +113,7 @@ bool is_worth_remembering(const Expr& x, const Survey& survey, bool is_recompute
     return false;
   }
   if (is_from_loop(x)) return true;
+  if (&formula_of(x) != &x) return false;
   if (survey.depends_on_precision) return false;
   // Other values would lose something: a choice of device or dtype, or reading memory afresh.
   const bool keeps_choice = node.device && (!node.is_movable || x.size() == 1);
@@ -141,6 +157,11 @@ std::uint8_t incremented(std::uint8_t count) { return count == UINT8_MAX ? count
 
 }  // namespace
 
+const Expr& formula_of(const Expr& x) {
+  const auto* composite = node_of(x).as<Node::Composite>();
+  return composite != nullptr && composite->definition == &kept_formula ? node_of(x).inputs[1] : x;
+}
+
 Expr reviewed(const Expr& x) {
   // In a trace or a graph capture, an evaluation would be part of what is being recorded.
   const Device device = x.device().value_or(cpu());
@@ -153,7 +174,10 @@ Expr reviewed(const Expr& x) {
   const Graph graph({&x, &x + 1, &arena});
   const Survey survey(graph);
   if (is_worth_remembering(x, survey, is_recomputed)) {
-    if (std::optional<Expr> value = remembered(x, survey)) return std::move(*value);
+    const bool keeps_formula =
+        !is_from_loop(x) && history.depth < max_kept_depth && !holds_too_much(x, survey);
+    if (std::optional<Expr> value = remembered(x, survey))
+      return keeps_formula ? with_formula(*value, x) : *value;
   }
   // Other expressions on the same steps need not walk them again.
   for (Handle vertex = 0; vertex < graph.size(); ++vertex) {

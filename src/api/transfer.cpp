@@ -68,14 +68,17 @@ Tensor Tensor::to(Device target, std::optional<Stream> stream) const {
   if (target == device()) return *this;
   if (device() == cpu()) {
     const Tensor source = packed(*this, stream);
-    return from_host(source.data(), static_cast<std::size_t>(size()), shape(), dtype(), target,
-                     stream);
+    Tensor result = from_host(source.data(), static_cast<std::size_t>(size()), shape(), dtype(),
+                              target, stream);
+    note_assignment(result, source);
+    return result;
   }
   // A stream belongs to one GPU: between two, it is the source's.
   if (target != cpu()) return to(cpu(), stream).to(target);
   const Tensor source = packed(*this, stream);
   Tensor result = empty(shape(), dtype());
   copy_now(source, result.mutable_data(), source.data(), stream);
+  note_assignment(result, source);
   return result;
 }
 

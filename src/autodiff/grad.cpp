@@ -25,13 +25,11 @@ void check_cotangent(const Expr& given, const Expr& output) {
     fail<TypeError>("vjp: a cotangent is {}, but its output is real.", to_string(given.dtype()));
 }
 
-/// A composite with the value of its first input. What is stored from it counts as a constant.
+/// A composite with the value of its first input.
 Expr marked(const Node::Composite::Definition& definition, std::vector<Expr> inputs) {
   const Node& node = node_of(inputs[0]);
-  Expr result = make_node(Node::Composite{&definition}, node.dtype, node.shape, std::move(inputs),
-                          node.flags());
-  node_of(result).history.ends_lineage.set(true);
-  return result;
+  return make_node(Node::Composite{&definition}, node.dtype, node.shape, std::move(inputs),
+                   node.flags());
 }
 
 void pass_on(Backward& step) { step.pass(0, step.cotangent()); }
@@ -53,6 +51,7 @@ std::vector<Expr> differentiate(std::string_view operation, std::span<const Expr
     static constexpr Node::Composite::Definition definition{"gradient", first_input, pass_on};
     gradients.push_back(marked(
         definition, {total ? autodiff::as_gradient_of(input, *total) : zeros_like(input), input}));
+    node_of(gradients.back()).history.is_gradient.set(true);
   }
   return gradients;
 }

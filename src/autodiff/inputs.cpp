@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "api/remembering.hpp"
 #include "autodiff/tensor_views.hpp"
 #include "core/fail.hpp"
 #include "graph/graph.hpp"
@@ -37,9 +38,9 @@ bool is_plain_view(const Node& node) {
 }
 
 InputSites beneath_views(const Expr& input) {
-  const Expr* base = &input;
+  const Expr* base = &formula_of(input);
   ViewChain chain;
-  for (; is_plain_view(node_of(*base)); base = node_of(*base).inputs.data()) {
+  for (; is_plain_view(node_of(*base)); base = &formula_of(node_of(*base).inputs[0])) {
     const View* view = node_of(*base).as_view();
     chain = view != nullptr ? chain.after(*view) : chain.after(base->shape());
   }
@@ -114,12 +115,6 @@ void find_tensors(std::string_view operation, const Graph& graph, std::span<Inpu
   }
 }
 
-bool stops_gradients(const Node& node) {
-  const auto* composite = node.as<Node::Composite>();
-  return kind_of(node.dtype) < Kind::floating ||
-         (composite != nullptr && &composite->definition->differentiate == &has_no_gradient);
-}
-
 void check_stored_values(std::string_view operation, const Graph& graph,
                          std::span<const InputSites> inputs) {
   std::unordered_set<const void*> identities;
@@ -133,10 +128,12 @@ void check_stored_values(std::string_view operation, const Graph& graph,
     if (!is_tensor(x) || !may_come_from(tensor_of(x), identities)) continue;
     fail<ValueError>(
         "{}: the output reads a stored value, {}, that came from an input, and no gradient can "
-        "pass through it. An in-place operator stores its result, and so does a long loop. Write "
-        "y = y + z for y += z, or build the formula under fuse. If the value is meant as a "
-        "constant, pass it through stop_gradient or eval.",
-        operation, describe(x));
+        "pass through it. These store a value: an in-place operator on memory (write y = y + z, "
+        "and "
+        "fill zeros rather than empty), asarray, a fused function of tensors, and a loop that is "
+        "very long, holds much memory or reads its state at each step. The last three "
+        "do not inside a fused function that calls {}. For a constant, use stop_gradient or eval.",
+        operation, describe(x), operation);
   }
 }
 

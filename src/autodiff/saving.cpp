@@ -64,7 +64,8 @@ class Costs {
     const double size = size_of(graph_.expr(vertex));
     const double bytes = size * (facts.is_exact ? bit_width(node.dtype) : 32) / 8;
     if (facts.holder) return 1 + bytes;
-    if (!may_save(vertex) || size > max_size_) return never;
+    // A formula of numbers on the CPU may be no result of a GPU's plan.
+    if (node.is_movable || !may_save(vertex) || size > max_size_) return never;
     return 1 + cost_of_new_byte * bytes;
   }
 

@@ -69,6 +69,12 @@ Expr is_extreme(const Expr& x, const Expr& extreme);
 
 inline void has_no_gradient(Backward& /*step*/) {}
 
+inline bool stops_gradients(const Node& node) {
+  const auto* composite = node.as<Node::Composite>();
+  return kind_of(node.dtype) < Kind::floating ||
+         (composite != nullptr && &composite->definition->differentiate == &has_no_gradient);
+}
+
 /// The formula of a composite that only changes how gradients flow.
 inline Expr first_input(std::span<const Expr> inputs, const Node::Composite& /*composite*/) {
   return inputs[0];

@@ -39,8 +39,8 @@ struct History {
   Relaxed<std::uint8_t> rounds;
   /// Whether either count has become high, or higher, since its last review.
   Relaxed<bool> is_recomputed;
-  /// It is a result of `grad` or `stop_gradient`, so a value that is stored from it is a constant.
-  Relaxed<bool> ends_lineage;
+  /// It is a result of `grad` or `vjp`.
+  Relaxed<bool> is_gradient;
   /// It is a concat, and a slice of it has gone straight to its parts.
   Relaxed<bool> is_bypassed;
 };

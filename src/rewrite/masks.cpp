@@ -67,6 +67,19 @@ class Sinking {
     }
   }
 
+  /// Whether it is element-wise work on far smaller tensors, as an outer product is.
+  bool expands(Handle vertex, std::int64_t size, int depth = 3) const {
+    const Node& node = graph_.node(vertex);
+    const auto is_small = [&](Handle input) { return expands(input, size, depth - 1); };
+    return element_count(node.shape) <= size / 16 ||
+           (depth > 0 && (node.as<Node::Compute>() || node.as_view()) &&
+            std::ranges::all_of(graph_.inputs(vertex), is_small));
+  }
+  bool pads_expansion(Handle pad) const {
+    const Handle source = graph_.inputs(pad)[0];
+    return expands(source, graph_.expr(source).size());
+  }
+
   /// Absent if `f` costs more than the budget.
   std::optional<Expr> of(const Node& pad, Handle vertex, int budget) {
     pad_ = &pad;
@@ -194,18 +207,20 @@ Graph expand_masks(Graph graph) {
   const std::vector<bool> is_under_window = find_under_windows(graph);
   const std::vector<bool> is_mixed = find_under_mixed_borders(graph);
   Sinking sinking(graph);
-  return apply_rule(std::move(graph), kinds_of<Node::MaskedView>,
-                    [&](const Expr& expr, Handle vertex) -> std::optional<Expr> {
-                      const Node& node = node_of(expr);
-                      const auto [view, mode] = *node.as<Node::MaskedView>();
-                      if (mode != PadMode::constant)
-                        return sinking.of(node, vertex,
-                                          is_under_window[vertex] ? max_cost_of_tap : max_cost);
-                      const bool has_inside = node.inputs[0].size() > 0;
-                      if (has_inside && is_mixed[vertex]) return sinking.of(node, vertex, max_cost);
-                      if (has_inside && is_under_window[vertex]) return without_conversion(node);
-                      return with_borders(node.inputs[0], *view, node.inputs[1]);
-                    });
+  return apply_rule(
+      std::move(graph), kinds_of<Node::MaskedView>,
+      [&](const Expr& expr, Handle vertex) -> std::optional<Expr> {
+        const Node& node = node_of(expr);
+        const auto [view, mode] = *node.as<Node::MaskedView>();
+        if (mode != PadMode::constant)
+          return sinking.of(node, vertex, is_under_window[vertex] ? max_cost_of_tap : max_cost);
+        const bool has_inside = node.inputs[0].size() > 0;
+        if (has_inside &&
+            (is_mixed[vertex] || (is_under_window[vertex] && sinking.pads_expansion(vertex))))
+          return sinking.of(node, vertex, max_cost);
+        if (has_inside && is_under_window[vertex]) return without_conversion(node);
+        return with_borders(node.inputs[0], *view, node.inputs[1]);
+      });
 }
 
 }  // namespace fusewise::rewrite

@@ -72,6 +72,9 @@ class FUSEWISE_API Variable {
 /// `x` is being evaluated although the program did not call `eval`: it is printed, converted or
 /// assigned. `Variable::review` goes by these reads.
 FUSEWISE_API void note_read(const Expr& x);
+/// `value` was computed from these although the program did not call `eval`. So `grad` must not
+/// take it for a constant.
+FUSEWISE_API void note_sources(const Tensor& value, std::span<const Expr> formulas);
 /// Whether it depends on a parameter of a trace, and so has no value.
 FUSEWISE_API bool is_traced(const Expr& x);
 /// The values as a tensor prints them. Of a huge expression, it computes only those.

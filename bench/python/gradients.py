@@ -167,7 +167,7 @@ def gradient_peers(device: str) -> list[str]:
 
 def gradient_cases(device: str, seeds: list[int]) -> list[Case]:
     """For each seed, the layers and ten formulas of the corpus. A GPU's first layers are large."""
-    cases = []
+    cases: list[Case] = []
     for seed in seeds:
         is_sample = device == "cuda" and not cases
         cases += [Case(each, None if is_sample else seed, device) for each in LAYERS]
@@ -225,4 +225,4 @@ def peak_bytes(call: Callable[[], Any]) -> int:
     fw.set_allocator("cuda", TorchAllocator())
     call()
     fw.set_allocator("cuda", None)
-    return torch.cuda.max_memory_allocated() - before
+    return int(torch.cuda.max_memory_allocated() - before)

@@ -3,7 +3,7 @@
 import copyreg as _copyreg
 import math as _math
 
-from fusewise import _core, _libraries, _standard
+from fusewise import _core, _creation, _libraries, _standard
 from fusewise import random as random
 from fusewise._core import *  # noqa: F403 (The catalogue decides which names there are.)
 from fusewise._creation import asarray as asarray
@@ -28,7 +28,7 @@ globals().update(_standard.inspectable_functions())
 # Compiled functions pickle by name, as Python's own do, so that they can be sent to workers.
 _copyreg.pickle(type(_core.exp), lambda function: function.__qualname__)
 
-_core.Expr.__copy__ = lambda x: asarray(x, copy=True)  # type: ignore[attr-defined]
+_core.Expr.__copy__ = _creation.copy_array  # type: ignore[attr-defined]
 
 # torch asks this before it runs an operator, which lets `torch_tensor += expr` write.
 _core.Expr.__torch_function__ = classmethod(_libraries.torch_function)  # type: ignore[attr-defined]

@@ -40,6 +40,10 @@ def asarray(
     return tensor
 
 
+def copy_array(x: Expr) -> Tensor:
+    return asarray(x, copy=True)
+
+
 def _expressions_in(items: Sequence[Any]) -> Iterator[Expr]:
     if any(issubclass(kind, Expr | list | tuple) for kind in set(map(type, items))):
         for item in items:

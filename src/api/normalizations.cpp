@@ -9,6 +9,7 @@
 #include "core/fail.hpp"
 #include "graph/backward.hpp"
 #include "ops/exp_parts.hpp"
+#include "ops/exponential.hpp"
 #include "ops/rescaling.hpp"
 
 namespace fusewise {
@@ -42,6 +43,12 @@ Expr expand_log_softmax(Inputs inputs, const Node::Composite& composite) {
   return lowered - log(sum(exp(lowered), axes, {.keepdims = true}));
 }
 
+/// `exp` of a logarithm of a probability, which needs no test for overflow.
+Expr decay(const Expr& x) {
+  const DType dtype = traits(x.dtype()).compute;
+  return compute_node({&ops::decay_definition, 0, {dtype}}, dtype, {x});
+}
+
 void differentiate_softmax(Backward& step) {
   const Axes axes = axis_list(step.composite().axes);
   const Expr &y = step.result(), g = as_computed(step.cotangent());
@@ -51,7 +58,7 @@ void differentiate_softmax(Backward& step) {
 void differentiate_log_softmax(Backward& step) {
   const Axes axes = axis_list(step.composite().axes);
   const Expr g = as_computed(step.cotangent()), total = sum(g, axes, {.keepdims = true});
-  step.pass(0, g - step.guarded(total, total * exp(step.result())));
+  step.pass(0, g - step.guarded(total, total * decay(step.result())));
 }
 
 Expr along_axis(const Definition& definition, const Expr& x, std::int64_t axis) {
@@ -112,7 +119,7 @@ Expr expand_logsumexp(Inputs inputs, const Node::Composite& composite) {
 void differentiate_logsumexp(Backward& step) {
   const Expr y = as_computed(step.result()), g = as_computed(step.cotangent());
   // A row of -inf has no weight anywhere.
-  step.pass(0, step.guarded(g, g * exp(step.input(0) - where(y == -INFINITY, 0, y))));
+  step.pass(0, step.guarded(g, g * decay(step.input(0) - where(y == -INFINITY, 0, y))));
 }
 
 Expr scaled_eps(const Expr& eps, const Expr& scale) {

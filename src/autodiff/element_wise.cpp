@@ -12,6 +12,7 @@
 #include "ops/casts.hpp"
 #include "ops/catalogue.hpp"
 #include "ops/checks.hpp"
+#include "ops/exponential.hpp"
 #include "ops/indexing.hpp"
 #include "ops/powers.hpp"
 #include "ops/random.hpp"
@@ -61,6 +62,7 @@ Table make_table() {
   const Rule from_parts = FUSEWISE_RULE(a, b, c, real(g), -imag(g), zero);
   table.insert({
       {&ops::astype_definition, of(Code::positive)},
+      {&ops::decay_definition, of(Code::exp)},
       {&ops::general_pow_definition, of(Code::pow)},
       {&ops::small_power_definition, of(Code::pow)},
       {&ops::shared_divide_definition, of(Code::divide)},

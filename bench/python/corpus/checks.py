@@ -65,7 +65,7 @@ def eager_gradients(formula: Formula, inputs: Sequence[Array]) -> Sequence[Array
     terms = [(y.double() * g.double()).sum() for y, g in pairs if y.requires_grad]
     if not terms:
         return [None] * len(leaves)
-    return torch.autograd.grad(terms, leaves, allow_unused=True)
+    return list(torch.autograd.grad(terms, leaves, allow_unused=True))
 
 
 def is_differentiable(formula: Formula) -> bool:

@@ -72,7 +72,8 @@ def _finish(
     if new_dtype is not tensor.dtype:
         tensor = tensor.astype(new_dtype)._evaluated()
     elif copy and not is_new and new_device == tensor.device:
-        tensor = tensor.astype(new_dtype, copy=True)._evaluated()
+        source, tensor = tensor, _core.eval(tensor)
+        _core._note_sources(tensor, [source])
     return tensor if new_device == tensor.device else tensor.to(new_device)
 
 

@@ -359,7 +359,8 @@ def test_memory_grows_with_the_length(target, name):
         found = fw.grad(loss, inputs if name == "nothing" else [*inputs, w])
         return fw.explain(*found, target=target).scratch_bytes - 4 * w.size
 
-    assert scratch_bytes(4096) < 2.2 * scratch_bytes(2048)
+    # In between, a GPU's forward pass may split its keys, in a workspace of bounded size.
+    assert scratch_bytes(8192) < 10 * scratch_bytes(1024)
 
 
 def test_second_derivatives():

@@ -68,7 +68,7 @@ def test_bad_options_are_refused():
     x = fw.ones((2, 2))
     with pytest.raises(ValueError, match="split_k is 1000"):
         fw.matmul(x, x, split_k=1000)
-    with pytest.raises(TypeError):
+    with pytest.raises(ValueError, match="The choices are"):
         fw.matmul(x, x, path="fastest")
 
 

@@ -138,7 +138,7 @@ Expr as_eps(const Expr& eps, DType dtype) {
 
 /// A statistic for the rows that need care. A kernel that saves it spends nothing on the others.
 Expr only_if(const Expr& is_needed, const Expr& statistic) {
-  return where_rarely(is_needed, statistic, astype(0, statistic.dtype()));
+  return where_rarely(is_needed, statistic, 0);
 }
 
 /// Rows of float32 or float64, and the factor that normalises each.

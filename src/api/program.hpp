@@ -11,9 +11,10 @@ struct detail::Program::Data {
   Data(Order own_order, Precision own_precision) : order(own_order), precision(own_precision) {}
 
   /// Adds a parameter of `dtype` that is otherwise like `model`. By default it is row-major.
-  Expr add_parameter(const Expr& model, DType dtype, const std::optional<Strides>& strides = {});
+  [[gnu::visibility("hidden")]] Expr add_parameter(const Expr& model, DType dtype,
+                                                   const std::optional<Strides>& strides = {});
   /// Adds results, with the layouts that `eval` would give them.
-  void add_results(std::span<const Expr> added);
+  [[gnu::visibility("hidden")]] void add_results(std::span<const Expr> added);
 
   Order order;
   Precision precision;

@@ -258,7 +258,7 @@ Expr rescale(const Expr& mean_square, const Expr& centre) {
 }
 
 Expr where_rarely(const Expr& is_rare, const Expr& rare, const Expr& usual) {
-  const DType dtype = usual.dtype();
+  const DType dtype = rare.dtype();
   return compute_node({&ops::where_rarely_definition, 0, {bool_, dtype, dtype}}, dtype,
                       {is_rare, rare, usual});
 }

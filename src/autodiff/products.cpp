@@ -59,8 +59,13 @@ void differentiate(Backward& step, const Node::Matmul& product) {
   }
   // An 8-bit float is too coarse for a gradient, and is exact in bfloat16.
   const DType dtype = bit_width(step.input(0).dtype()) == 8 ? bfloat16 : step.input(0).dtype();
-  const Expr a = as_factor(step.input(0), dtype), b = as_factor(step.input(1), dtype);
-  const Expr g = as_factor(step.cotangent(), dtype);
+  const Expr b = as_factor(step.input(1), dtype);
+  // Over one matrix of weights a batch is just more rows. Both products then read one copy of `g`.
+  const auto as_rows = [&](const Expr& x) {
+    return b.ndim() == 2 ? reshape(as_factor(x, dtype), {-1, x.shape().back()})
+                         : as_factor(x, dtype);
+  };
+  const Expr a = as_rows(step.input(0)), g = as_rows(step.cotangent());
   const Shape batch = without_last(g.shape(), 2);
   const MatmulOptions options{.path = product.options.path, .tf32 = product.options.tf32};
   const std::int64_t columns = b.shape().back(), width = block_width(b).value_or(columns);
@@ -76,7 +81,7 @@ void differentiate(Backward& step, const Node::Matmul& product) {
     }
     if (step.wants(1)) by_b.push_back(product_for(b, matrix_transpose(a), own_g, batch, options));
   }
-  if (by_a) step.pass(0, *by_a);
+  if (by_a) step.pass(0, reshape(*by_a, step.input(0).shape()));
   if (!by_b.empty()) step.pass(1, concat(by_b, -1));
 }
 

@@ -6,7 +6,7 @@
 namespace fusewise::fuse {
 namespace {
 
-constexpr int patience = 4;
+constexpr int patience = 4, max_alignments = 8;
 
 /// A product has one epilogue, so all that reduce its runs must be at one level. Returns whether
 /// any was not.
@@ -35,14 +35,14 @@ std::optional<Fused> fuse(const Request& request) {
   for (const kernel::Buffer& buffer : request.buffers) bases.push_back(buffer.address);
 
   std::vector<Obstacle> obstacles(static_cast<std::size_t>(request.graph.size()));
-  for (int attempt = 1;; ++attempt) {
+  for (int attempt = 0, alignments = 0;;) {
     const Dag dag(request, obstacles);
     const Partition partition(dag);
     const auto lacks_product = [](const Group& group) {
       return group.run_axis != none && group.product == none;
     };
     if (std::ranges::any_of(partition.groups, lacks_product)) {
-      if (attempt < patience && align_runs(partition, obstacles)) continue;
+      if (alignments++ < max_alignments && align_runs(partition, obstacles)) continue;
       return std::nullopt;
     }
     Builder built(partition);
@@ -63,7 +63,8 @@ std::optional<Fused> fuse(const Request& request) {
                static_cast<std::uint8_t>(known.copied_inputs | found.copied_inputs)};
     }
     const auto only_moves = [](const auto& entry) { return entry.second.level > 0; };
-    if (std::ranges::all_of(built.obstacles, only_moves)) --attempt;
+    if (std::ranges::all_of(built.obstacles, only_moves)) continue;
+    ++attempt;
     // Each temporary may defeat another reshape. Giving up on all of them bounds the attempts.
     for (Handle vertex = 0; attempt == patience && vertex < dag.size(); ++vertex) {
       if (dag.node(vertex).as<Node::Reshape>() != nullptr)

@@ -249,7 +249,7 @@ return %7
 }
 
 TEST(HoistConcats, LeavesOneOfManyPieces) {
-  const Expr y = exp(concat(std::vector<Expr>(28, input(0, {5}))));
+  const Expr y = exp(concat(std::vector<Expr>(33, input(0, {5}))));
   EXPECT_EQ(after(hoist_concats, {y}), after(unchanged, {y}));
 }
 

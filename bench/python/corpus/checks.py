@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 import dialects
+import fusewise as fw
 from corpus.formula import Array, Formula
 
 
@@ -28,10 +29,14 @@ def agrees_with_eager(formula: Formula, inputs: Sequence[Array], results: Sequen
 
 
 def cotangents_of(results: Sequence[Array]) -> list[Array]:
-    """The same values for any dtype and layout, since bfloat16 holds them."""
-    seeded = torch.Generator(results[0].device).manual_seed(1)
-    drawn = (torch.randn(y.shape, generator=seeded, device=y.device).bfloat16() for y in results)
-    return [values.to(y.dtype) for values, y in zip(drawn, results, strict=True)]
+    """The same values for any device, dtype and layout."""
+
+    def draw(y: Array, sequence: int) -> Array:
+        options: dict[str, Any] = {"seed": 1, "sequence": sequence, "device": y.device}
+        values = fw.random.normal(tuple(y.shape), dtype="bfloat16", **options)
+        return torch.from_dlpack(fw.eval(values)).to(y.dtype, copy=True)
+
+    return [draw(y, i) for i, y in enumerate(results)]
 
 
 def both_passes(

@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import importlib.util
 import itertools
+import multiprocessing
 import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -165,15 +166,20 @@ def gradient_peers(device: str) -> list[str]:
     return ["compile", *["liger"] * has_liger, "eager"]
 
 
+def draw_ten(seed: int) -> list[str]:
+    shuffled = random.Random(seed).sample(list(FORMULAS.values()), len(FORMULAS))
+    return [each.name for each in itertools.islice(filter(is_differentiable, shuffled), 10)]
+
+
 def gradient_cases(device: str, seeds: list[int]) -> list[Case]:
     """For each seed, the layers and ten formulas of the corpus. A GPU's first layers are large."""
     cases: list[Case] = []
     for seed in seeds:
         is_sample = device == "cuda" and not cases
         cases += [Case(each, None if is_sample else seed, device) for each in LAYERS]
-        shuffled = random.Random(seed).sample(list(FORMULAS.values()), len(FORMULAS))
-        drawn = itertools.islice(filter(is_differentiable, shuffled), 10)
-        cases += [Case(each, seed, device) for each in drawn]
+        # A process that has used autograd cannot fork its compiling workers.
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            cases += [Case(FORMULAS[name], seed, device) for name in pool.apply(draw_ten, [seed])]
     return cases
 
 

@@ -360,7 +360,7 @@ def test_memory_grows_with_the_length(target, name):
         return fw.explain(*found, target=target).scratch_bytes - 4 * w.size
 
     # In between, a GPU's forward pass may split its keys, in a workspace of bounded size.
-    assert scratch_bytes(8192) < 10 * scratch_bytes(1024)
+    assert scratch_bytes(16384) < 2.2**4 * scratch_bytes(1024)
 
 
 def test_second_derivatives():

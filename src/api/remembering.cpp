@@ -113,7 +113,7 @@ bool is_worth_remembering(const Expr& x, const Survey& survey, bool is_recompute
     return false;
   }
   if (is_from_loop(x)) return true;
-  if (&formula_of(x) != &x) return false;
+  if (formula_of(x).internals() != x.internals()) return false;
   if (survey.depends_on_precision) return false;
   // Other values would lose something: a choice of device or dtype, or reading memory afresh.
   const bool keeps_choice = node.device && (!node.is_movable || x.size() == 1);
@@ -157,7 +157,7 @@ std::uint8_t incremented(std::uint8_t count) { return count == UINT8_MAX ? count
 
 }  // namespace
 
-const Expr& formula_of(const Expr& x) {
+Expr formula_of(const Expr& x) {
   const auto* composite = node_of(x).as<Node::Composite>();
   return composite != nullptr && composite->definition == &kept_formula ? node_of(x).inputs[1] : x;
 }

@@ -28,7 +28,7 @@ inline bool is_from_loop(const Expr& x) {
 }
 
 /// The formula beneath a value that has kept it, and otherwise `x`.
-const Expr& formula_of(const Expr& x);
+Expr formula_of(const Expr& x);
 
 /// Either `x`, or its value in memory. Formulas give the same bits with both.
 Expr reviewed(const Expr& x);

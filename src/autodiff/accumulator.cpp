@@ -99,6 +99,7 @@ Expr with_zeros(const Shape& shape, std::span<const Patch> layer) {
   }
   if (first.shape() == shape) return first;
   std::vector<PadWidths::Pair> widths;
+  widths.reserve(shape.size());
   for (std::size_t axis = 0; axis < shape.size(); ++axis)
     widths.emplace_back(layer[0].box.corner[axis], shape[axis] - layer[0].box.end(axis));
   return pad(first, widths);

@@ -38,13 +38,13 @@ bool is_plain_view(const Node& node) {
 }
 
 InputSites beneath_views(const Expr& input) {
-  const Expr* base = &formula_of(input);
-  ViewChain chain;
-  for (; is_plain_view(node_of(*base)); base = &formula_of(node_of(*base).inputs[0])) {
-    const View* view = node_of(*base).as_view();
-    chain = view != nullptr ? chain.after(*view) : chain.after(base->shape());
+  InputSites found{formula_of(input), {}};
+  for (Expr& base = found.base; is_plain_view(node_of(base));
+       base = formula_of(node_of(base).inputs[0])) {
+    const View* view = node_of(base).as_view();
+    found.view = view != nullptr ? found.view.after(*view) : found.view.after(base.shape());
   }
-  return {*base, chain};
+  return found;
 }
 
 /// The formula that `x` was before its value was stored, if something still uses that.

@@ -88,7 +88,7 @@ class Sinking {
     std::optional<Expr> result =
         padded(source, graph_.inputs(vertex)[0], View::identity(source.shape()));
     if (!result) return {};
-    const Expr whole = view_node(*result, View::broadcast(result->shape(), pad.shape));
+    Expr whole = view_node(*result, View::broadcast(result->shape(), pad.shape));
     if (!is_constant()) return whole;
     if (node_of(whole).as<Node::MaskedView>() != nullptr) return {};
     return choose_node(is_inside(), whole, pad.inputs[1], pad.keeps_bits);

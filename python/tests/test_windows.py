@@ -193,3 +193,22 @@ def test_a_huge_width_costs_only_what_is_read(device):
 def test_errors_name_the_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call(fw.empty((3, 4)))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_formulas_with_different_borders_meet_in_one_sum(device, seed):
+    rng = np.random.default_rng(seed)
+    dtype = ["float32", "float16", "int32", "complex64"][seed % 4]
+    shape = rng.integers(3, 40, rng.integers(1, 4))
+    array = rng.integers(-3, 4, shape).astype(dtype)
+    starts, values = rng.integers(0, 3, (4, len(shape))), rng.integers(0, 3, 4).tolist()
+
+    def formula(xp, pad, x):
+        inner = x[(slice(1, -1),) * x.ndim]
+        shared = inner * inner - x[(slice(2, None),) * x.ndim]
+        terms = [inner, shared * 2, shared * inner[..., :1], xp.where(inner == 0, shared, 1)]
+        widths = [[(int(n), 2 - int(n)) for n in start] for start in starts]
+        return sum(map(pad, terms, widths, values), x)
+
+    expected = formula(np, lambda x, widths, c: np.pad(x, widths, constant_values=c), array)
+    assert_same(formula(fw, fw.pad, fw.asarray(array, device=device)), expected)

@@ -12,10 +12,12 @@ execute_process(COMMAND ${Python_EXECUTABLE} -c
 set(package ${CMAKE_CURRENT_BINARY_DIR}/fusewise)
 file(MAKE_DIRECTORY ${package})
 file(GLOB package_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/fusewise
-     fusewise/*.py fusewise/py.typed)
+     fusewise/*.py fusewise/py.typed fusewise/torch)
 foreach(name IN LISTS package_files)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/fusewise/${name} ${package}/${name} SYMBOLIC)
 endforeach()
+# Its entry point, as an installation would record it.
+file(COPY fusewise.dist-info DESTINATION ${CMAKE_CURRENT_BINARY_DIR})
 
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP ${sources})

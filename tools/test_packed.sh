@@ -13,7 +13,7 @@ nanobind=$(dirname "$(python3 -m nanobind --include_dir)")
 version=$(sed -En 's/^project\(fusewise VERSION ([0-9.]+).*/\1/p' CMakeLists.txt)
 mkdir -p "$package"
 tar -xf build/packed.tar.gz -C "$packed"
-cp python/fusewise/*.py "$package"
+cp -r python/fusewise python/fusewise.dist-info "${package%/*}"
 printf '%s\n' "$PWD"/python/bindings/*.cpp "$nanobind/src/nb_combined.cpp" |
   xargs -P "$(nproc)" -n 1 env -C "$package" g++ -std=c++20 -O3 -DNDEBUG -fPIC -c \
     -fvisibility=hidden -fno-strict-aliasing -DFUSEWISE_VERSION="\"$version\"" \

@@ -37,6 +37,7 @@ void bind_sorting(nb::module_& module);
 void bind_eval(nb::module_& module);
 void bind_prepare(nb::module_& module);
 void bind_program(nb::module_& module);
+void bind_region(nb::module_& module);
 void bind_fuse(nb::module_& module);
 void bind_scaled(nb::module_& module);
 void bind_files(nb::module_& module);

@@ -62,6 +62,7 @@ void bind(nb::module_& module) {
   bind_eval(module);
   bind_prepare(module);
   bind_program(module);
+  bind_region(module);
   bind_fuse(module);
   bind_scaled(module);
   bind_files(module);

@@ -5,6 +5,7 @@
 #include <fusewise/eval.hpp>
 #include <ostream>
 
+#include "api/recording.hpp"
 #include "core/float_mode.hpp"
 #include "core/stack.hpp"
 #include "exec/launches.hpp"
@@ -53,25 +54,37 @@ std::string indented(std::string_view lines, std::int64_t most_lines = INT64_MAX
   return text;
 }
 
-}  // namespace
-
-Explanation explain_for(const kernel::Backend& backend, Device target, const OneOrMore<Expr>& exprs,
-                        const EvalOptions& options) {
-  exec::check_output_count("explain", exprs.size(), options.out.size());
+Explanation explain_call(const kernel::Backend& backend, Device target, std::span<const Expr> exprs,
+                         const exec::Call& call) {
+  exec::check_output_count("explain", exprs.size(), call.out.size());
   Explanation explanation;
   with_deep_stack([&] {
     const DefaultFloatMode mode;
-    const exec::Call call{"explain", options.out, options.order, options.precision};
     std::pmr::monotonic_buffer_resource arena;
     exec::Leaves leaves(&arena);
     exec::Capture capture(exprs, call, leaves, &arena, &backend);
     kernel::Sequence sequence = capture.plan(capture.equal_scalars()).fused.sequence;
     exec::for_each_launch(
-        sequence, {target, options.precision, backend},
+        sequence, {target, call.precision, backend},
         [&](const exec::Launch& launch) { explanation.kernels.push_back(report(launch, target)); });
     explanation.scratch_bytes = sequence.scratch_bytes;
   });
   return explanation;
+}
+
+}  // namespace
+
+Explanation explain_for(const kernel::Backend& backend, Device target, const OneOrMore<Expr>& exprs,
+                        const EvalOptions& options) {
+  return explain_call(backend, target, exprs,
+                      {"explain", options.out, options.order, options.precision});
+}
+
+Explanation detail::Recording::explain(const std::vector<Expr>& results,
+                                       const PrepareOptions& options, Device target) const {
+  return explain_call(
+      kernel::backend_of(target), target, results,
+      {"explain", options.out, options.order, options.precision, data_->examples, data_->trace.id});
 }
 
 Explanation explain(const OneOrMore<Expr>& exprs, const EvalOptions& options,

@@ -95,6 +95,10 @@ class FUSEWISE_API Recording {
   /// False while another has been started inside it.
   bool is_current() const;
 
+  /// What the plan would run on `target`, which need not be present.
+  Explanation explain(const std::vector<Expr>& results, const PrepareOptions& options,
+                      Device target) const;
+
   // Either of these ends it.
   Plan plan(std::vector<Expr> results, const PrepareOptions& options);
   /// The results take the shapes and dtypes of any `options.out`.
@@ -107,5 +111,15 @@ class FUSEWISE_API Recording {
 
 /// The elements that `Expr(tensor)` stands for. Throws if they have been overwritten.
 FUSEWISE_API Tensor elements_of(const Expr& input);
+
+/// A leaf that differs from all others. A formula over it can be checked and differentiated.
+/// Without a device it is a weak scalar.
+FUSEWISE_API Expr placeholder(const Shape& shape, DType dtype, std::optional<Device> device);
+/// `exprs`, with each of `new_values` in place of whatever equals the same one of `old_values`.
+FUSEWISE_API std::vector<Expr> substitute(const std::vector<Expr>& exprs,
+                                          const std::vector<Expr>& old_values,
+                                          const std::vector<Expr>& new_values);
+/// What the gradients of an attention read of its forward pass, beside its output.
+FUSEWISE_API std::vector<Expr> attention_statistics(const Expr& output);
 
 }  // namespace fusewise::detail

@@ -1,0 +1,90 @@
+"""Turns a graph of ATen operators into one that calls regions."""
+
+import operator
+from dataclasses import dataclass
+
+from torch.fx import Graph, GraphModule, Node
+from torch.fx.graph import _BoxedCodeGen
+
+import fusewise as fw
+from fusewise.torch._operators.table import aten
+from fusewise.torch._partition import Kind, Members, Partition, is_assignment
+from fusewise.torch._region import Region
+
+
+@dataclass
+class Lowered:
+    # It takes a list of the inputs, and empties it so that each is freed after its last use.
+    module: GraphModule
+    regions: list[Region]
+    # The operators that are left to ATen, each with the reason.
+    fallbacks: dict[Node, str]
+
+
+class _Needs:
+    """Finds, from the outputs back, which nodes must have real values outside the regions."""
+
+    def __init__(self, partition: Partition, graph: Graph, precision: fw.Precision) -> None:
+        self._kinds = partition.kinds
+        self._positions = {node: position for position, node in enumerate(graph.nodes)}
+        self._precision = precision
+        self._needed: set[Node] = set()
+        self.regions: dict[Members, Region] = {}
+        for step in reversed(partition.steps):
+            if isinstance(step, Node):
+                self._need(step.all_input_nodes)
+            elif outputs := [x for x in step.nodes if x in self._needed or is_assignment(x)]:
+                self.regions[step] = self._region_of(step, outputs)
+                self._need(self.regions[step].inputs)
+
+    def _need(self, nodes: list[Node]) -> None:
+        for node in nodes:
+            if node not in self._needed:
+                self._needed.add(node)
+                self._need(node.all_input_nodes if self._kinds[node] is Kind.FREE else [])
+
+    def _region_of(self, members: Members, outputs: list[Node]) -> Region:
+        own = set(members.nodes)
+        inside: set[Node] = set()
+        inputs: set[Node] = set()
+        pending = list(outputs)
+        while pending:
+            node = pending.pop()
+            if node not in own and self._kinds[node] is not Kind.FREE:
+                inputs.add(node)
+            elif node not in inside:
+                inside.add(node)
+                pending += node.all_input_nodes
+        position = self._positions.__getitem__
+        return Region(
+            sorted(inputs, key=position), sorted(inside, key=position), outputs, self._precision
+        )
+
+
+def lower(module: GraphModule, precision: fw.Precision, releasable: set[Node]) -> Lowered:
+    graph = module.graph
+    for node in graph.find_nodes(op="call_function", target=aten.copy_.default):
+        node.replace_all_uses_with(node.args[0])
+    partition = Partition(graph, precision, releasable)
+    regions = _Needs(partition, graph, precision).regions
+
+    outer = Graph()
+    outer.set_codegen(_BoxedCodeGen())
+    copies: dict[Node, Node] = {}
+
+    def copy_of(node: Node) -> Node:
+        if node not in copies:
+            copies[node] = outer.node_copy(node, copy_of)
+            # The strides that ATen gives a result are not always those of its fake tensor.
+            if node.target in (aten.view.default, aten._unsafe_view.default):
+                copies[node].target = aten.reshape.default
+        return copies[node]
+
+    for step in partition.steps:
+        if isinstance(step, Node):
+            copy_of(step)
+        elif region := regions.get(step):
+            results = outer.call_function(region, tuple(map(copy_of, region.inputs)))
+            for position, node in enumerate(region.outputs):
+                copies[node] = outer.call_function(operator.getitem, (results, position))
+    return Lowered(GraphModule(module, outer), list(regions.values())[::-1], partition.fallbacks)

@@ -1,0 +1,3 @@
+"""Importing it fills the table."""
+
+from fusewise.torch._operators import views as views

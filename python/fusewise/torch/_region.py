@@ -1,0 +1,149 @@
+"""A region of a graph as a callable, with a plan for each signature."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.fx import Node
+
+import fusewise as fw
+from fusewise import _core
+from fusewise.torch._examples import axis_order, concrete, dense_strides, example_of, is_dense
+from fusewise.torch._operators.table import DTYPES
+from fusewise.torch._partition import is_assignment
+from fusewise.torch._translation import Step, device_of, run_steps
+
+_ALIGNMENT = 64
+# Planning reads no memory, so its tensors lie at made-up addresses, this far apart.
+_SPACING = 1 << 42
+
+
+class Layout(NamedTuple):
+    """All that a plan depends on in a tensor, beside its dtype and device."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    misalignment: int
+
+
+# For each input: a tensor's layout, an integer, or None for a float.
+Signature = tuple[Layout | int | None, ...]
+
+
+def _signature_of(values: Sequence[Any], address_of: Callable[[torch.Tensor], int]) -> Signature:
+    def describe(x: Any) -> Layout | int | None:
+        if isinstance(x, torch.Tensor):
+            shape, strides = concrete(x.shape), concrete(x.stride())
+            return Layout(tuple(shape), tuple(strides), address_of(x) % _ALIGNMENT)
+        return None if isinstance(x, float | torch.SymFloat) else concrete(x)
+
+    return tuple(map(describe, values))
+
+
+def _example(position: int, layout: Layout, like: torch.Tensor) -> fw.Tensor:
+    address = (position + 1) * _SPACING + layout.misalignment
+    dtype, device = DTYPES[like.dtype], device_of(like.device)
+    return fw.wrap(address, layout.shape, dtype, device, strides=layout.strides)
+
+
+def _placeholder_for(example: fw.Tensor | float) -> fw.Expr:
+    if isinstance(example, float):
+        return _core._placeholder((), fw.float64, None)
+    return _core._placeholder(example.shape, example.dtype, example.device)
+
+
+def _output_layout(shape: tuple[int, ...], like: torch.Tensor) -> Layout:
+    """Eager mode's strides, which for an axis of one element follow no rule."""
+    if list(shape) == concrete(like.shape) and is_dense(like):
+        return Layout(shape, tuple(concrete(like.stride())), 0)
+    return Layout(shape, tuple(dense_strides(list(shape), axis_order(like))), 0)
+
+
+def _allocator(layout: Layout, dtype: torch.dtype, device: torch.device) -> Callable[[], Any]:
+    shape, strides, _ = layout
+    return functools.partial(torch.empty_strided, shape, strides, dtype=dtype, device=device)
+
+
+class Region(_core._Region):
+    """Called with the values of `inputs`, it returns a list with those of `outputs`."""
+
+    def __init__(
+        self, inputs: list[Node], nodes: list[Node], outputs: list[Node], precision: fw.Precision
+    ) -> None:
+        super().__init__()
+        self.__name__ = "region"
+        self.inputs, self.outputs = inputs, outputs
+        self.device: torch.device = example_of(outputs[0]).device
+        self._steps = [Step(node, precision) for node in nodes]
+        self._precision = precision
+        self._specializations: dict[bytes, _core._Specialization] = {}
+        self._ahead: dict[Signature, _core._Specialization] = {}
+
+    def specialize(self, values: Sequence[Any]) -> _core._Specialization:
+        """Called for each new signature."""
+        signature = _signature_of(values, torch.Tensor.data_ptr)
+        return self._ahead.pop(signature, None) or self._plan(signature)
+
+    def traced_signature(self) -> Signature:
+        examples = [example_of(x) for x in self.inputs]
+        return _signature_of(examples, lambda x: concrete(x.storage_offset()) * x.element_size())
+
+    def compile_ahead(self, signature: Signature) -> None:
+        self._ahead[signature] = self._plan(signature)
+
+    def explain(self, target: fw.Device | None = None) -> fw.Explanation:
+        function, examples, out, _ = self._as_function(self.traced_signature())
+        return _core._explain(
+            function,
+            *examples,
+            out=out,
+            precision=self._precision,
+            target=target or device_of(self.device),
+        )
+
+    def _plan(self, signature: Signature) -> _core._Specialization:
+        function, examples, out, outputs = self._as_function(signature)
+        plan = fw.prepare(
+            function,
+            *examples,
+            out=out,
+            precision=self._precision,
+            own_scratch=False,
+            adaptive=True,
+        )
+        size = plan.scratch_bytes
+        scratch = _allocator(Layout((size,), (1,), 0), torch.uint8, self.device) if size else None
+        return _core._Specialization(plan, outputs, scratch)
+
+    def _as_function(
+        self, signature: Signature
+    ) -> tuple[Callable[..., list[fw.Expr]], list[Any], list[fw.Tensor], list[Any]]:
+        """The formula with examples of its arguments and outputs, and how to get each output."""
+        given = dict(zip(self.inputs, signature, strict=True))
+        examples = {
+            node: 0.0 if layout is None else _example(position, layout, example_of(node))
+            for position, (node, layout) in enumerate(given.items())
+            if not isinstance(layout, int)
+        }
+        placeholders = {node: _placeholder_for(example) for node, example in examples.items()}
+        values: dict[Node, Any] = given | placeholders
+        run_steps(self._steps, values)
+        results = [values[node] for node in self.outputs]
+
+        out: list[fw.Tensor] = []
+        outputs: list[Any] = []
+        for node, result in zip(self.outputs, results, strict=True):
+            if is_assignment(node):
+                out.append(examples[node.args[0]])
+                outputs.append(self.inputs.index(node.args[0]))
+                continue
+            like = example_of(node)
+            layout = _output_layout(result.shape, like)
+            out.append(_example(len(given) + len(out), layout, like))
+            outputs.append(_allocator(layout, like.dtype, like.device))
+
+        def function(*parameters: fw.Expr) -> list[fw.Expr]:
+            return _core._substitute(results, list(placeholders.values()), parameters)
+
+        return function, list(examples.values()), out, outputs

@@ -52,6 +52,7 @@ class Case:
     # "dense", "paged" or "float8". A cache is used with `lengths`.
     cache: str | None = None
     page: int = 16
+    dropout: float = 0
     with_flex: bool = False
     with_portable: bool = False
 
@@ -61,6 +62,7 @@ class Case:
         length = f"{self.queries} x " * (self.queries != self.keys) + f"{self.keys}"
         what = f"decode, {self.cache}" if self.cache else self.kind
         what += f" by {self.page}" * (self.cache == "paged")
+        what += f", dropout {self.dropout}" * (self.dropout > 0)
         return f"{what}, {self.dtype} ({self.batch}, {heads}, {length}, {self.head_size})"
 
     @property
@@ -124,7 +126,7 @@ def formula(case: Case, q: fw.Expr, k: fw.Expr, v: fw.Expr, *rest: fw.Expr) -> A
         return fw.attention(
             q, k, v, score=lambda s, b, h, query, key: s + slopes * (key - query), mask=case.allows
         )
-    return fw.attention(q, k, v, causal=case.kind == "causal")
+    return fw.attention(q, k, v, causal=case.kind == "causal", dropout=case.dropout, seed=1)
 
 
 def torch_score(case: Case, slopes: Any) -> Callable[..., Any] | None:
@@ -180,7 +182,12 @@ def sdpa(case: Case, back_end: Any = None) -> Attend:
     def attend(x: Operands) -> Any:
         with contextlib.nullcontext() if back_end is None else sdpa_kernel(back_end):
             return scaled_dot_product_attention(
-                x.q, x.k, x.v, is_causal=case.kind != "full", enable_gqa=case.heads > case.kv_heads
+                x.q,
+                x.k,
+                x.v,
+                dropout_p=case.dropout,
+                is_causal=case.kind != "full",
+                enable_gqa=case.heads > case.kv_heads,
             )
 
     return attend

@@ -1,7 +1,8 @@
 """Attention's forward and backward passes together, beside those of PyTorch.
 
 The peers and the cases are as in attention.py. Every contender gives the output and the three
-gradients. Those of the last key head and its group are checked against the definition.
+gradients. Those of the last key head and its group are checked against the definition. With
+dropout each has its own mask, so its results need only be the definition's plus noise.
 """
 
 import contextlib
@@ -72,6 +73,10 @@ def by_definition(case: Case, x: Operands, cotangent: Any) -> list[Any]:
 
 
 def agrees(case: Case, actual: Any, expected: Any) -> bool:
+    if case.dropout:
+        own = last_group(case, actual)
+        slope, noise = (own * expected).sum() / expected.square().sum(), (own - expected).norm()
+        return bool(abs(slope - 1) < 0.1 and 0.5 < noise / expected.norm() / case.dropout**0.5 < 2)
     errors, norms = (last_group(case, actual) - expected).norm(dim=-1), expected.norm(dim=-1)
     tolerance = 1e-4 if actual.dtype == torch.float32 else 0.03
     return bool((errors < tolerance * (norms + norms.mean())).all() and actual.isfinite().all())
@@ -99,10 +104,21 @@ def measure(case: Case, row: AttentionRow, device: str, peers: list[str], bandwi
 
 
 def cases_for(device: str, seed: int) -> list[Case]:
+    # The shapes of BERT, GPT-2 and T5.
+    of_models = [
+        replace(case, dropout=dropout)
+        for case in (
+            Case(32, 12, 12, 128, 128, 64),
+            Case(8, 12, 12, 1024, 1024, 64, "causal"),
+            Case(16, 8, 8, 512, 512, 64),
+        )
+        for dropout in (0, 0.1)
+    ]
     if device == "cpu":
-        return [case for case in attention.cpu_cases() if not case.cache]
+        small = [replace(case, batch=case.batch // 8) for case in of_models if case.dropout]
+        return [case for case in attention.cpu_cases() if not case.cache] + small
     prefills = [case for case in attention.gpu_cases(seed) if not case.cache and case.keys <= 8192]
-    return [replace(case, with_flex=True) for case in prefills]
+    return [replace(case, with_flex=True) for case in prefills] + of_models
 
 
 def compile_kernels(case: Case) -> None:

@@ -33,6 +33,12 @@ struct AttentionOptions {
   std::variant<std::monostate, MaskFunction, Expr> mask = {};
   /// How many keys are in use, as integers that broadcast to the batch axes.
   std::optional<Expr> lengths = {};
+  /// A 0-d value: the probability that a weight is dropped, after the softmax. The others are
+  /// divided by `1 - dropout`.
+  Expr dropout = 0;
+  /// These choose the dropped weights, and are as in `random::dropout`. Dropout needs a seed.
+  std::optional<Expr> seed = {};
+  Expr sequence = 0;
 };
 
 /// `softmax(scale * q @ k.T) @ v` for each head, without storing the scores.
@@ -40,7 +46,7 @@ struct AttentionOptions {
 /// `q` has the shape (batches..., heads, queries, d), and `k` and `v` (batches..., kv_heads, keys,
 /// d), where `v` may have a head size of its own. Head h reads key head h / (heads / kv_heads). A
 /// masked key has no effect, and a query with no key gives zeros. A query's bits do not depend on
-/// the other queries, on the batch, or on the keys that it does not attend to.
+/// the other queries, on the other batch entries, or on the keys that it does not attend to.
 FUSEWISE_API Expr attention(const Expr& q, const Expr& k, const Expr& v,
                             const AttentionOptions& options = {});
 

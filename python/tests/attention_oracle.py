@@ -64,6 +64,31 @@ def positions(shape, lengths=None):
     return [x.astype(np.int32) for x in each]
 
 
+def random_words(index, seed, sequence):
+    """`w[index]` of docs/random.md, by Philox4x32-10."""
+    low = 2**32 - 1
+    block = index.astype(np.uint64) // 4
+    words = [block & low, block >> 32, np.uint64(sequence & low), np.uint64(sequence >> 32)]
+    for i in range(10):
+        first, second = words[0] * 0xD2511F53, words[2] * 0xCD9E8D57
+        keys = (seed + i * 0x9E3779B9) & low, ((seed >> 32) + i * 0xBB67AE85) & low
+        words = [
+            (second >> 32) ^ words[1] ^ keys[0],
+            second & low,
+            (first >> 32) ^ words[3] ^ keys[1],
+            first & low,
+        ]
+    return np.choose(index % 4, words)
+
+
+def dropout_factors(shape, dropout, seed, sequence=0, lengths=None):
+    """What dropout multiplies the weights by, for scores of this shape."""
+    batch, head, query, key = (x.astype(np.int64) for x in positions(shape, lengths))
+    indices = (1 + batch * shape[-3] + head) * 2**32 + query % 2**32, key
+    of_query, of_key = (random_words(index, seed, sequence) | 1 for index in indices)
+    return (of_query * of_key % 2**32 > 2 * round(dropout * 2**31)) / (1 - dropout)
+
+
 def assert_within(actual, expected, bound):
     assert actual.shape == expected.shape
     with np.errstate(invalid="ignore"):

@@ -9,6 +9,7 @@ from attention_oracle import (
     DTYPES,
     assert_same_bits,
     assert_within,
+    dropout_factors,
     normal,
     on,
     operands,
@@ -25,7 +26,7 @@ def cotangent_for(q, k, v, seed=99):
     return normal(seed, q.dtype.name, (*batch, *q.shape[-3:-1], v.shape[-1]))[0]
 
 
-def plain(q, k, v, causal=False, scale=None, score=None, mask=None, lengths=None):
+def plain(q, k, v, causal=False, scale=None, score=None, mask=None, lengths=None, **dropout):
     k, v = (x.repeat_interleave(q.shape[-3] // x.shape[-3], -3) for x in (k, v))
     scores = q @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
     at = [torch.tensor(x) for x in positions(scores.shape, lengths)]
@@ -37,6 +38,8 @@ def plain(q, k, v, causal=False, scale=None, score=None, mask=None, lengths=None
     has_keys = allowed.any(-1, keepdim=True)
     scores = torch.where(allowed, scores, torch.where(has_keys, -torch.inf, 0))
     weights = scores.softmax(-1) * has_keys
+    if dropout:
+        weights = weights * torch.tensor(dropout_factors(weights.shape, lengths=lengths, **dropout))
     return weights @ v, scores.logsumexp(-1) * has_keys[..., 0], weights.detach()
 
 

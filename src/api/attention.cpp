@@ -6,6 +6,7 @@
 #include <fusewise/operations.hpp>
 #include <fusewise/views.hpp>
 
+#include "api/attention_dropout.hpp"
 #include "api/checks.hpp"
 #include "api/factors.hpp"
 #include "api/mask_coverage.hpp"
@@ -151,6 +152,9 @@ Expr attention_node(const Expr& q, const Expr& k, const Expr& v, const Attention
     first_query = clip(lengths, 0, keys) - queries;
   }
 
+  const std::vector<Expr> dropout = dropout_inputs(options, scores, first_query, compute);
+  inputs.insert(inputs.end(), dropout.begin(), dropout.end());
+
   const auto* function = std::get_if<MaskFunction>(&options.mask);
   const bool has_mask =
       function != nullptr ? bool(*function) : std::holds_alternative<Expr>(options.mask);
@@ -166,10 +170,10 @@ Expr attention_node(const Expr& q, const Expr& k, const Expr& v, const Attention
     if (options.score) score = trace_score(options.score, scale, scores, compute, at);
     inputs.insert(inputs.end(), score.operands.begin(), score.operands.end());
   }
-  return make_node(
-      Node::Attention{&score.formula, options.causal, options.lengths.has_value(), has_mask}, dtype,
-      followed_by(without_last(scores, 1), {v.shape().back()}), std::move(inputs),
-      {.is_untyped = false});
+  return make_node(Node::Attention{&score.formula, options.causal, options.lengths.has_value(),
+                                   has_mask, !dropout.empty()},
+                   dtype, followed_by(without_last(scores, 1), {v.shape().back()}),
+                   std::move(inputs), {.is_untyped = false});
 }
 
 bool has_no_scores(const Expr& node) {

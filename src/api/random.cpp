@@ -7,6 +7,7 @@
 #include <fusewise/random.hpp>
 
 #include "api/checks.hpp"
+#include "api/random_stream.hpp"
 #include "core/fail.hpp"
 #include "core/scalar_bits.hpp"
 #include "graph/build.hpp"
@@ -29,6 +30,14 @@ double greatest_float(DType dtype) {
       static_cast<int>(format.max_finite() / one) - format.bias() - format.fraction_bits);
 }
 
+Expr stream_number(std::string_view operation, std::string_view name, const Expr& number) {
+  if (number.ndim() != 0 || kind_of(number.dtype()) != Kind::integer) {
+    fail<TypeError>("{}: the {} is an integer or a 0-d integer tensor, not {} of shape {}.",
+                    operation, name, to_string(number.dtype()), to_string(number.shape()));
+  }
+  return astype(number, uint64);
+}
+
 /// One call: its stream of random bits, and the checks of its parameters.
 class Source {
  public:
@@ -38,8 +47,8 @@ class Source {
         shape_(shape),
         dtype_(options.dtype),
         device_(options.device),
-        seed_(stream_number("seed", options.seed)),
-        sequence_(stream_number("sequence", options.sequence)) {
+        seed_(stream_number(operation, "seed", options.seed)),
+        sequence_(stream_number(operation, "sequence", options.sequence)) {
     check_shape(operation, shape);
   }
 
@@ -113,14 +122,6 @@ class Source {
   }
 
  private:
-  Expr stream_number(std::string_view name, const Expr& number) const {
-    if (number.ndim() != 0 || kind_of(number.dtype()) != Kind::integer) {
-      fail<TypeError>("{}: the {} is an integer or a 0-d integer tensor, not {} of shape {}.",
-                      operation_, name, to_string(number.dtype()), to_string(number.shape()));
-    }
-    return astype(number, uint64);
-  }
-
   static Expr keep_bits(const Expr& x, std::optional<int> bits) {
     if (!bits || kind_of(x.dtype()) == Kind::integer) return x;
     // Larger values are whole already, and scaling them might overflow.
@@ -182,6 +183,20 @@ Expr draw_bernoulli(const Source& source, const Expr& probability) {
 }
 
 }  // namespace
+
+Stream::Stream(std::string_view operation, const Expr& seed, const Expr& sequence)
+    : operation_(operation),
+      seed_(stream_number(operation, "seed", seed)),
+      sequence_(stream_number(operation, "sequence", sequence)) {}
+
+Expr Stream::word_at(const Expr& index) const {
+  return compute_node({&ops::random_word_definition, 0, {int64, uint64, uint64}}, uint32,
+                      {index, sequence_, seed_});
+}
+
+Expr Stream::probability(std::string_view name, const Expr& p) const {
+  return Source(operation_, {}, SampleOptions{seed_, sequence_}).real(name, p, 0, 1);
+}
 
 Expr uniform(const Shape& shape, const UniformOptions& options) {
   const Source source("uniform", shape, options);

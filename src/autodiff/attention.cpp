@@ -40,20 +40,30 @@ struct Statistics {
   Expr shift, offset, delta;
 };
 
-Statistics statistics_of(const Backward& step, const Expr& cotangent, const Expr& scale) {
+/// For each query, the cotangent times the rounded output.
+Expr along_output(const Backward& step, const Expr& cotangent) {
   const Expr& output = step.result();
+  return sum(as_computed(cotangent) * as_computed(as_factor(output, output.dtype())), -1);
+}
+
+Statistics statistics_of(const Backward& step, const Expr& cotangent,
+                         const AttentionInputs& inputs) {
+  const Expr &output = step.result(), &scale = inputs.scale;
   const DType compute = traits(output.dtype()).compute;
   const auto term = [&](Term which) {
     return make_node(Node::AttentionLse{which}, compute, without_last(output.shape(), 1), {output},
                      {.is_untyped = false});
   };
-  const Expr reference = term(Term::reference), weights = term(Term::weights);
-  Expr delta = sum(as_computed(cotangent) * as_computed(as_factor(output, output.dtype())), -1);
+  const Expr reference = term(Term::reference);
+  Expr weights = term(Term::weights), delta = along_output(step, cotangent);
   Expr is_idle = weights == 0;
   if (step.lse_cotangent) delta = delta - *step.lse_cotangent;
   if (step.is_masked()) {
     const Expr size = sum(abs(as_computed(cotangent)), -1);
     is_idle = is_idle | ((step.lse_cotangent ? size + abs(*step.lse_cotangent) : size) == 0);
+  }
+  if (inputs.dropout) {
+    for (Expr* x : {&weights, &delta}) *x = *x * inputs.dropout->kept_share;
   }
 
   // A cotangent that is not finite reaches the weights, since the products may not see it.
@@ -76,7 +86,11 @@ void differentiate(Backward& step, const Node::Attention& attention, const Benea
   AttentionInputs inputs(attention, all, false);
   const DType dtype = step.result().dtype();
   Expr cotangent = as_factor(step.cotangent(), dtype);
-  const auto [shift, offset, delta] = statistics_of(step, cotangent, inputs.scale);
+  const auto [shift, offset, delta] = statistics_of(step, cotangent, inputs);
+  if (inputs.dropout && step.wants(inputs.first_of_dropout())) {
+    const Expr terms = where(offset == INFINITY, 0, along_output(step, cotangent));
+    step.pass(inputs.first_of_dropout(), -sum(terms) / inputs.dropout->kept_share);
+  }
   // Where some weights are 0 by design, what they multiply may be NaN.
   if (attention.is_causal || attention.has_lengths || attention.has_mask || step.is_masked()) {
     for (Expr* x : {&inputs.q, &inputs.k, &cotangent}) *x = made_finite(*x);

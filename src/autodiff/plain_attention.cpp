@@ -12,6 +12,19 @@
 #include "kernel/attention.hpp"
 
 namespace fusewise::autodiff {
+namespace {
+
+/// `x`, which has the shape of the scores, with zeros where a weight is dropped.
+Expr after_dropout(const AttentionInputs& inputs, const Expr& x) {
+  if (!inputs.dropout) return x;
+  const Expr& padded = inputs.dropout->key_words;
+  const Expr key_words =
+      view_node(padded, View::range(padded.shape(), padded.ndim() - 1, 0, inputs.keys()));
+  return where(expand_dims(inputs.dropout->query_words, -1) * key_words > inputs.dropout->threshold,
+               x, 0);
+}
+
+}  // namespace
 
 AttentionInputs::AttentionInputs(const Node::Attention& own, std::span<const Expr> all,
                                  bool is_backward)
@@ -23,9 +36,11 @@ AttentionInputs::AttentionInputs(const Node::Attention& own, std::span<const Exp
           static_cast<std::size_t>(is_backward ? kernel::Part::scale : kernel::Part::cotangent)),
       scale(all[first_option]),
       length(own.has_lengths ? all[first_option + 1] : Expr(keys())),
-      mask(own.has_mask ? std::optional(all[first_option + (own.has_lengths ? 2 : 1)])
-                        : std::nullopt),
-      operands(all.end() - static_cast<std::ptrdiff_t>(own.score->operand_count), all.end()) {}
+      operands(all.end() - static_cast<std::ptrdiff_t>(own.score->operand_count), all.end()) {
+  const std::span<const Expr> rest = all.subspan(first_of_dropout());
+  if (own.has_dropout) dropout = {rest[0], rest[1], rest[2], rest[3]};
+  if (own.has_mask) mask = rest[own.has_dropout ? 4 : 0];
+}
 
 std::vector<Expr> replayed(const ScoreFormula& formula, const Expr& sums,
                            std::span<const Expr> operands) {
@@ -74,10 +89,12 @@ PlainScores plain_scores(const AttentionInputs& inputs, std::int64_t distance,
   const Expr greatest = stop_gradient(max(shown, -1, {.keepdims = true}));
   const Expr raised = exp(shown - where(greatest == -INFINITY, 0, greatest));
   const Expr total = sum(raised, -1, {.keepdims = true});
-  const Expr weights = where(is_allowed, raised / where(total == 0, 1, total), 0);
+  const Expr divisor = inputs.dropout ? total * inputs.dropout->kept_share : total;
+  const Expr weights = where(is_allowed, raised / where(total == 0, 1, divisor), 0);
   const Expr excess =
-      grouped_product(cotangent, matrix_transpose(inputs.v)) - expand_dims(delta, -1);
-  return {scores, results.back(), weights,
+      after_dropout(inputs, grouped_product(cotangent, matrix_transpose(inputs.v))) -
+      expand_dims(delta, -1);
+  return {scores, results.back(), after_dropout(inputs, weights),
           where(is_allowed, unless_zero(excess, weights * excess), 0)};
 }
 

@@ -6,12 +6,19 @@
 
 namespace fusewise::autodiff {
 
+/// As `kernel::Part` has them.
+struct DropoutInputs {
+  Expr kept_share, threshold, query_words, key_words;
+};
+
 /// The inputs of an attention or of its backward pass, by name.
 struct AttentionInputs {
   AttentionInputs(const Node::Attention& own, std::span<const Expr> all, bool is_backward);
 
   std::int64_t queries() const { return q.shape()[q.ndim() - 2]; }
   std::int64_t keys() const { return k.shape()[k.ndim() - 2]; }
+  /// The position of dropout's inputs, which the mask follows.
+  std::size_t first_of_dropout() const { return first_option + (attention.has_lengths ? 2 : 1); }
   bool has_score() const { return !attention.score->results.empty(); }
 
   Node::Attention attention;
@@ -21,6 +28,7 @@ struct AttentionInputs {
   Expr scale;
   /// The keys in use.
   Expr length;
+  std::optional<DropoutInputs> dropout;
   std::optional<Expr> mask;
   std::vector<Expr> operands;
 };
@@ -41,7 +49,8 @@ struct PlainScores {
   Expr scores;
   /// Of the sums of products.
   Expr slopes;
-  /// These two are 0 where a key is masked. The second is the cotangent of the scores.
+  /// These two are 0 where a key is masked. The first is what multiplies the values, after any
+  /// dropout, and the second is the cotangent of the scores.
   Expr weights;
   Expr cotangents;
 };

@@ -153,6 +153,10 @@ void differentiate_operands(const AttentionInputs& inputs, const Expr& cotangent
   own.k = placeholders.stand_in(inputs.k);
   own.v = placeholders.stand_in(inputs.v);
   own.length = placeholders.stand_in(inputs.length);
+  if (own.dropout) {
+    for (Expr* x : {&own.dropout->kept_share, &own.dropout->threshold, &own.dropout->key_words})
+      *x = placeholders.stand_in(*x);
+  }
 
   std::vector<QueryBlock::Leaf> reached;
   std::vector<Expr> gradients;
@@ -162,6 +166,7 @@ void differentiate_operands(const AttentionInputs& inputs, const Expr& cotangent
       return placeholders.stand_in(block.part_of(x, query_axis));
     };
     own.q = part_of(inputs.q);
+    if (own.dropout) own.dropout->query_words = part_of(inputs.dropout->query_words);
     Expr own_cotangent = part_of(cotangent);
     for (; earlier < std::ssize(gradients); ++earlier) {
       own.q = after(gradients[earlier], own.q);

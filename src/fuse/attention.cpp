@@ -145,7 +145,8 @@ class AttentionBuilder {
   bool add_part(const Plan::Input& input) {
     Attention::Source source{operands_.size(), 1, 0, input.place.has_value(), 0};
     if (input.place) {
-      const Operand load = operand_at(Role::load, *input.place);
+      Operand load = operand_at(Role::load, *input.place);
+      clear_idle_strides(load, input.place->layout.shape);
       source.term = builder_.add_term(
           plan_.group, {Formula::Kind::load, input.place->dtype, 0,
                         builder_.add_operands(plan_.group, load, input.place->dtype)});

@@ -160,8 +160,9 @@ void add_attributes(const Node& node, Key& key) {
                    key.add(input);
                  },
                  [&](const OneOf<Node::Attention, Node::AttentionBackward> auto&) {
-                   const auto [score, is_causal, has_lengths, has_mask] = *node.as_attention();
-                   key.add(is_causal, has_lengths, has_mask, score->steps.size());
+                   const auto [score, is_causal, has_lengths, has_mask, has_dropout] =
+                       *node.as_attention();
+                   key.add(is_causal, has_lengths, has_mask, has_dropout, score->steps.size());
                    for (const std::uint16_t result : score->results) key.add(result);
                    for (const auto& [compute, dtype, arity, inputs] : score->steps)
                      key.add(compute.definition, compute.options, compute.operand_dtypes, dtype,

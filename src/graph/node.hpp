@@ -84,6 +84,7 @@ struct detail::Node {
     bool is_causal;
     bool has_lengths;
     bool has_mask;
+    bool has_dropout;
   };
 
   /// The logsumexp of each row of scores in its input, an attention.

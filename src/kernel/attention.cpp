@@ -7,8 +7,10 @@
 namespace fusewise::kernel {
 
 DType Attention::dtype_of(Part part) const {
-  if (part == Part::scale || part == Part::score || is_statistic(part)) return compute_dtype();
+  if (part == Part::scale || part == Part::kept_share || part == Part::score || is_statistic(part))
+    return compute_dtype();
   if (part == Part::length || part == Part::coverage) return int32;
+  if (part >= Part::threshold && part <= Part::key_word) return uint32;
   return part == Part::mask ? bool_ : dtype;
 }
 

@@ -40,6 +40,13 @@ enum class Part : std::uint8_t {
   scale,
   /// The int32 count of a batch entry's keys that are in use.
   length,
+  /// Dropout has these four, which online_softmax.hpp explains. The first two are like the scale,
+  /// but the threshold is a uint32. The words are plain loads of a uint32 for each query, and for
+  /// each key. Those of the keys are contiguous, and fill their last granule.
+  kept_share,
+  threshold,
+  query_word,
+  key_word,
   /// A bool for each query and key.
   mask,
   /// The `Coverage` of the mask's granule that holds a query and a key, as an int32. It exists if
@@ -49,9 +56,11 @@ enum class Part : std::uint8_t {
   /// backward pass it also stores its slope, to `Attention::slope_port`.
   score,
 };
-inline constexpr std::array all_parts{Part::query,  Part::key,    Part::value,    Part::cotangent,
-                                      Part::shift,  Part::offset, Part::delta,    Part::scale,
-                                      Part::length, Part::mask,   Part::coverage, Part::score};
+inline constexpr std::array all_parts{
+    Part::query,    Part::key,        Part::value,     Part::cotangent,
+    Part::shift,    Part::offset,     Part::delta,     Part::scale,
+    Part::length,   Part::kept_share, Part::threshold, Part::query_word,
+    Part::key_word, Part::mask,       Part::coverage,  Part::score};
 /// Those that have gradients.
 inline constexpr std::array factor_parts{Part::query, Part::key, Part::value};
 inline constexpr std::array statistic_parts{Part::shift, Part::offset, Part::delta};
@@ -60,7 +69,7 @@ constexpr bool is_matrix(Part part) { return part <= Part::cotangent; }
 constexpr bool is_statistic(Part part) { return part >= Part::shift && part <= Part::delta; }
 
 /// Whether it has the axes of the queries and the keys.
-constexpr bool is_over_scores(Part part) { return part >= Part::mask; }
+constexpr bool is_over_scores(Part part) { return part >= Part::key_word; }
 
 /// What a mask allows of a granule. `some` may stand for either of the others.
 enum class Coverage : std::uint8_t { nothing, some, everything };
@@ -112,6 +121,7 @@ struct Attention {
   bool has(Part part) const { return sources[static_cast<std::size_t>(part)].has_value(); }
   const Source& source(Part part) const { return sources[static_cast<std::size_t>(part)].value(); }
   bool is_backward() const { return has(Part::cotangent); }
+  bool has_dropout() const { return has(Part::threshold); }
   bool has_gradient(Part part) const { return stores_of(part) > 0; }
   std::size_t stores_of(Part part) const { return gradient_stores[static_cast<std::size_t>(part)]; }
   std::size_t first_store_of(Part part) const;
@@ -119,6 +129,8 @@ struct Attention {
   int size_of(Part part) const {
     return part == Part::value || part == Part::cotangent ? value_size : head_size;
   }
+  /// Whether a query can be denied a key.
+  bool may_mask() const { return is_causal || has(Part::length) || has(Part::mask); }
   DType compute_dtype() const { return traits(dtype).compute; }
   DType dtype_of(Part part) const;
 

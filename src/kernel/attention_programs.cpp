@@ -114,8 +114,8 @@ std::vector<ir::Program> lower_attention(const Formula& formula, const Attention
 
 std::string describe_attention(const Formula& formula, const Attention& attention) {
   constexpr std::array<std::string_view, all_parts.size()> names{
-      "query", "key",   "value",  "cotangent", "shift",    "offset",
-      "delta", "scale", "length", "mask",      "coverage", "score"};
+      "query",  "key",        "value",     "cotangent",  "shift",    "offset", "delta",    "scale",
+      "length", "kept share", "threshold", "query word", "key word", "mask",   "coverage", "score"};
   constexpr std::array results{"attention", "lse",      "reference",      "weights",
                                "q @ k",     "gradient", "scaled gradient"};
   const auto line = [&](std::size_t i) {

@@ -30,6 +30,13 @@
 //    times the cotangents, through each head of a part of the group. Each is one chain, whose steps
 //    count from key 0 or from a head's query 0. The first two are then multiplied by the scale.
 //
+// With dropout, each query and each key has a random odd word. A weight is kept if the product of
+// its two words, modulo 2^32, is above a threshold, which `kept_share` of all odd words are. That
+// is one multiplication for each weight, however a tile lies in the registers. A dropped weight
+// still joins its partial sum in step 5, and is then 0. The output's sums are divided by the total
+// of the weights times `kept_share`. In the backward pass, t is 0 for a dropped weight, and so is
+// the p that a value's gradient sums. The offset and the delta there include `kept_share`.
+//
 // Unless it is portable, a 16-bit dtype lets each device use its own `weight`, and its own way of
 // chaining products, so long as that too ignores masked keys.
 

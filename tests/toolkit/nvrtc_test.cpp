@@ -152,7 +152,9 @@ TEST(Kernels, OfAttentionCompile) {
           [&](const Expr& s, const ScorePosition& at) {
             return 50 * tanh(s / 50) + take(table, at.query - at.key);
           },
-      .mask = [](const ScorePosition& at) { return at.query - at.key < 512; }};
+      .mask = [](const ScorePosition& at) { return at.query - at.key < 512; },
+      .dropout = 0.1,
+      .seed = 1};
   expect(h100, over({4, 16, 2048, 128}, bfloat16), "wgmma");
   expect(h100, over({4, 16, 2048, 64}, float16, {.causal = true}), "row_groups 3");
   expect(h100, over({4, 16, 2047, 256}, bfloat16, varied), "has_shared_totals 0");
@@ -192,7 +194,9 @@ TEST(Kernels, OfAttentionsGradientsCompile) {
             return 50 * tanh(s / 50) + take(table, at.query - at.key);
           },
       .mask = [](const ScorePosition& at) { return abs(at.query - at.key) < 512; },
-      .lengths = empty({2}, int32)};
+      .lengths = empty({2}, int32),
+      .dropout = 0.1,
+      .seed = empty({}, int64)};
   expect(h100, 128, bfloat16, {.causal = true}, "wgmma");
   expect(h100, 250, float16, varied, "wgmma", Precision::portable);
   expect(a100, 80, bfloat16, varied, "mma.sync");

@@ -146,8 +146,9 @@ class AttentionSchedule::Worker {
                     buffers_.totals.from(row, RowSums::reference * word)});
       });
     };
-    run(kernels_.epilogue(), attention_.value_size);
     if (attention_.lse_stores > 0) run(kernels_.lse(), 1);
+    if (attention_.has_dropout()) softmax_.discount_dropped(tile_.size());
+    run(kernels_.epilogue(), attention_.value_size);
   }
 
   const AttentionSchedule& schedule_;

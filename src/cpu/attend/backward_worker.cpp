@@ -67,6 +67,8 @@ class BackwardSchedule::Worker {
       call_.factor = softmax.factor, call_.rate = softmax.rate;
     };
     word_bytes_ == 8 ? find_scale(0.0) : find_scale(0.0F);
+    if (attention_.has_dropout())
+      call_.dropout.threshold = kernels_.evaluate<std::uint32_t>(Part::threshold, head_);
   }
 
   void run(const BackwardBlocking::Task& task) {
@@ -225,6 +227,7 @@ class BackwardSchedule::Worker {
           {buffers_.keys.products.from(row), buffers_.allowed.from(row),
            buffers_.slopes.from(row)});
     }
+    if (attention_.has_dropout()) call_.dropout.move_to(kernels_, head_, tile_, strip, span.first);
     differentiate(strip, is_partial);
     if (sums_queries_ && count > 0)
       multiply(call_.scores, buffers_.packed_keys, {strip.size(), attention_.head_size, count},

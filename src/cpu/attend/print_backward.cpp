@@ -24,6 +24,8 @@ class BackwardPrinter {
                [&](const Typed& row, Carried&) {
                  const std::vector constants{factor, rate, statistic(0, row), statistic(1, row),
                                              statistic(2, row)};
+                 if (attention_.has_dropout())
+                   dropout_.emplace(text_, offsetof(BackwardCall, dropout), row, lanes_);
                  print_loop(text_, i64(0), keys_, lanes_, {},
                             [&](const Typed& key, Carried&) { print_vector(row, key, constants); });
                });
@@ -55,7 +57,10 @@ class BackwardPrinter {
     const bool has_score = attention_.has(kernel::Part::score);
     const ir::Value weight = ops::attention_weight(
         ops::fma((has_score ? x[5] : x[5] * factor) - shift, rate, -offset), attention_.dtype);
-    Values results{weight, (has_score ? weight * x[7] : weight) * (x[6] - delta)};
+    const auto if_kept = [&](ir::Value y) {
+      return dropout_ ? select(x[has_score ? 8 : 7] != 0, y, 0) : y;
+    };
+    Values results{if_kept(weight), (has_score ? weight * x[7] : weight) * (if_kept(x[6]) - delta)};
     for (ir::Value& result : results) {
       if (is_partial_) result = select(x.back() != 0, result, 0);
       result = blocking_.rounds() ? ops::encode(ops::cast({float32, result}, attention_.dtype)).bits
@@ -72,6 +77,8 @@ class BackwardPrinter {
     load(scores_);
     load(products_);
     if (attention_.has(kernel::Part::score)) load(slopes_);
+    if (dropout_)
+      inputs.push_back(text_.cast("sext", dropout_->keeps(key), vector_type(lanes_, "i32")));
     if (is_partial_) {
       const Typed bytes = text_.load(vector_type(lanes_, "i8"),
                                      at(allowed_, row, BackwardBlocking::span_keys, key, 1));
@@ -107,6 +114,8 @@ class BackwardPrinter {
   Typed weights_ = field(offsetof(BackwardCall, weights));
   Typed gradients_ = field(offsetof(BackwardCall, gradients));
   Typed keys_ = field(offsetof(BackwardCall, keys));
+  /// Of the row that is being printed.
+  std::optional<DropoutPrinter> dropout_;
 };
 
 }  // namespace

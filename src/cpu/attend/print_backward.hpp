@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/attend/backward_blocking.hpp"
+#include "cpu/attend/dropout.hpp"
 
 namespace fusewise::host {
 
@@ -26,6 +27,7 @@ struct BackwardCall {
   /// Of `SoftmaxScale`. A double holds either dtype's exactly.
   double factor = 0;
   double rate = 0;
+  DropoutCall dropout = {};
 };
 
 void print_backward(LlvmText& text, const kernel::Attention& attention,

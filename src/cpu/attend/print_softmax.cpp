@@ -76,10 +76,14 @@ class SoftmaxPrinter {
     for_each_row({}, [&](const Typed& row, Carried&) {
       const Typed scores = scores_of(row), sums = sums_of(row);
       const auto exponent_of = exponents_from(load(word_at(sums, RowSums::reference), 1));
+      std::optional<DropoutPrinter> dropout;
+      if (attention_.has_dropout())
+        dropout.emplace(text_, offsetof(SoftmaxCall, dropout), row, lanes_);
       const auto weigh_vector = [&](const Typed& key, Carried& partial) {
-        const Typed weights = weight(exponent_of(load(word_at(scores, key), lanes_)), lanes_);
+        Typed weights = weight(exponent_of(load(word_at(scores, key), lanes_)), lanes_);
         for (int first = 0; first < lanes_; first += weight_sums)
           partial[0] = text_.binary("fadd", partial[0], lanes_of(weights, first, weight_sums));
+        if (dropout) weights = text_.select(dropout->keeps(key), weights, constant(0, lanes_));
         pack(weights, scores, text_.binary("sub", key, first_key_));
       };
       text_.store(

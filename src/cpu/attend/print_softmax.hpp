@@ -1,7 +1,7 @@
 // The steps of kernel/online_softmax.hpp that lie between and after the two products.
 #pragma once
 
-#include "cpu/attend/blocking.hpp"
+#include "cpu/attend/dropout.hpp"
 #include "ir/program.hpp"
 
 namespace fusewise::host {
@@ -30,6 +30,7 @@ struct SoftmaxCall {
   /// Of `SoftmaxScale`. A double holds either dtype's exactly.
   double unit = 0;
   double rate = 0;
+  DropoutCall dropout = {};
 };
 
 /// `result_port` is that of the weight program.

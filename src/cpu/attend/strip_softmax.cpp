@@ -16,6 +16,10 @@ StripSoftmax::StripSoftmax(const AttentionContext& context, const Masking& maski
   context.blocking.with_word([&]<class Word>(Word) {
     const kernel::SoftmaxScale scale(context.kernels.evaluate<Word>(Part::scale, context.head));
     call_.unit = scale.unit, call_.rate = scale.rate, factor_ = scale.factor;
+    if (!context.attention.has_dropout()) return;
+    kept_share_ = context.kernels.evaluate<Word>(Part::kept_share, context.head);
+    call_.dropout.threshold =
+        context.kernels.evaluate<std::uint32_t>(Part::threshold, context.head);
   });
 }
 
@@ -68,6 +72,9 @@ void StripSoftmax::find_scores(Interval strip, Interval keys) {
 void StripSoftmax::add(Interval strip, Interval keys, Rows sums, bool has_sums) {
   call_.rows = strip.size();
   call_.sums = sums.address;
+  if (context_.attention.has_dropout())
+    call_.dropout.move_to(context_.kernels, context_.head, masking_.tile(), strip,
+                          masking_.span().first);
   find_scores(strip, keys);
   const std::int64_t block = context_.attention.block_keys();
   const std::uintptr_t values =
@@ -105,6 +112,14 @@ void StripSoftmax::merge(Interval rows, Rows sums) {
   call_.sums = sums.address;
   call_.totals = context_.buffers.totals[rows.first];
   context_.head.invoke(functions::merge, call_);
+}
+
+void StripSoftmax::discount_dropped(std::int64_t rows) const {
+  context_.blocking.with_word([&]<class Word>(Word) {
+    for (std::int64_t row = 0; row < rows; ++row)
+      pointer_to<Word>(context_.buffers.totals[row])[RowSums::weights] *=
+          static_cast<Word>(kept_share_);
+  });
 }
 
 }  // namespace fusewise::host

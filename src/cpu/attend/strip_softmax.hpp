@@ -18,6 +18,8 @@ class StripSoftmax {
   void add(Interval strip, Interval keys, Rows sums, bool has_sums);
   /// Adds a chunk's sums to the totals of these rows.
   void merge(Interval rows, Rows sums);
+  /// Multiplies the total weights of so many rows by the share that dropout keeps.
+  void discount_dropped(std::int64_t rows) const;
 
  private:
   /// Counted from the span's first key, and padded as the compiled functions take them.
@@ -32,6 +34,7 @@ class StripSoftmax {
   SoftmaxCall call_{context_.buffers.scores.address, context_.buffers.allowed.address};
   /// Of `SoftmaxScale`.
   double factor_ = 1;
+  double kept_share_ = 1;
 };
 
 }  // namespace fusewise::host

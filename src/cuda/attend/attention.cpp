@@ -6,6 +6,7 @@
 
 #include "cuda/attend/attention_source.hpp"
 #include "cuda/attend/operands.hpp"
+#include "cuda/attend/staged_skeleton.hpp"
 #include "kernel/batches.hpp"
 
 namespace fusewise::gpu {
@@ -16,19 +17,19 @@ using kernel::AttentionLoop;
 using kernel::Operand;
 using kernel::Part;
 
-class AttentionSkeleton final : public Skeleton {
+class AttentionSkeleton final : public StagedSkeleton {
  public:
   AttentionSkeleton(kernel::Loop planned, const Attention& attention, const AttentionTiling& tiling)
-      : Skeleton(std::move(planned), attention_name(tiling), attention_source(tiling)),
-        attention_(attention),
+      : StagedSkeleton(std::move(planned), attention, attention_name(tiling),
+                       attention_source(tiling)),
         tiling_(tiling),
         lanes_(std::gcd(attention.value_size, tiling.is_split ? 16 / tiling.sum_bytes : 8)) {
-    slots_.fill({8 * tiling.sum_bytes});
-    if (tiling.claims_tiles) stages_.push_back({Task::reset_counter, 1});
-    stages_.push_back({Task::attend, tiling.blocks});
+    if (tiling.claims_tiles) add_stage(Task::reset_counter, 1, 1);
+    add_stage(Task::attend, tiling.blocks);
     if (tiling.is_split) {
-      stages_.push_back({Task::finish_split,
-                         ceil_divide(rows() * attention.value_size / lanes_, finishing_threads())});
+      add_stage(Task::finish_split,
+                ceil_divide(rows() * attention.value_size / lanes_, finishing_threads()),
+                finishing_threads());
     }
     define_layout_class();
     add_operands();
@@ -56,25 +57,10 @@ class AttentionSkeleton final : public Skeleton {
   }
 
  private:
-  struct Stage {
-    std::int64_t task;
-    std::int64_t blocks;
-  };
-
-  AttentionLoop parts() const { return {loop(), attention_}; }
   std::int64_t rows() const { return tiling_.lines * tiling_.packed_heads * parts().queries(); }
 
   /// No launch may have more threads than the kernel is compiled for.
   int finishing_threads() const { return std::min(tiling_.threads, 128); }
-
-  std::size_t stage_count() const override { return stages_.size(); }
-  std::int64_t parts_in_stage(std::size_t stage) const override { return stages_[stage].blocks; }
-  LaunchOptions options_in_stage(std::size_t stage, const LaunchOptions& options) const override {
-    if (stages_[stage].task == Task::attend) return options;
-    return {stages_[stage].task == Task::finish_split ? finishing_threads() : 1, 0,
-            options.tensor_maps};
-  }
-  std::span<const kernel::Slot> slots() const override { return slots_; }
 
   void print_definitions(CudaText& text) const override {
     print_attention_definitions(text, parts(), tiling_);
@@ -103,7 +89,7 @@ class AttentionSkeleton final : public Skeleton {
 
   /// It matters only to the programs that take two keys at a time.
   bool has_odd_keys() const {
-    return parts().keys() % 2 != 0 && (attention_.has(Part::mask) || attention_.has(Part::score));
+    return parts().keys() % 2 != 0 && (attention().has(Part::mask) || attention().has(Part::score));
   }
 
   void add_operands() {
@@ -113,14 +99,16 @@ class AttentionSkeleton final : public Skeleton {
         add_operand(classify(parts(), operand, axis, lanes, extent), lanes);
     };
     const std::size_t features = parts().feature_axis();
-    add(parts().epilogue(), features, lanes_, attention_.value_size);
-    add(std::span(loop().operands).subspan(attention_.epilogue_operands, attention_.lse_stores),
+    add(parts().epilogue(), features, lanes_, attention().value_size);
+    add(std::span(loop().operands).subspan(attention().epilogue_operands, attention().lse_stores),
         features, 1, 1);
     for (const Part part : kernel::all_parts) {
       if (part <= Part::value) {
-        add(parts().operands_of(part), features, lanes_of(parts(), part), attention_.size_of(part));
+        add(parts().operands_of(part), features, lanes_of(parts(), part),
+            attention().size_of(part));
       } else {
-        const bool takes_pairs = part == Part::mask || part == Part::score;
+        const bool takes_pairs =
+            part == Part::key_word || part == Part::mask || part == Part::score;
         add(parts().operands_of(part), parts().key_axis(), takes_pairs ? 2 : 1, parts().keys());
       }
     }
@@ -132,7 +120,7 @@ class AttentionSkeleton final : public Skeleton {
     arguments.add("rows", rows());
     arguments.add("tiles", tiling_.tiles);
     arguments.add("claims_tiles", tiling_.claims_tiles ? 1 : 0);
-    arguments.add_for_each_stage<Stage>("task", stages_, &Stage::task);
+    add_tasks(arguments);
 
     constexpr auto divisor = Arguments::Type::divisor;
     const std::int64_t packs = parts().group() / tiling_.packed_heads;
@@ -141,8 +129,8 @@ class AttentionSkeleton final : public Skeleton {
     arguments.add("packs", packs, divisor);
     arguments.add("key_heads", parts().key_heads(), divisor);
 
-    const std::int64_t head_bytes = parts().keys() * bit_width(attention_.dtype) / 8 *
-                                    (attention_.head_size + attention_.value_size);
+    const std::int64_t head_bytes = parts().keys() * bit_width(attention().dtype) / 8 *
+                                    (attention().head_size + attention().value_size);
     const std::int64_t height =
         std::min(std::max<std::int64_t>(band_bytes / head_bytes, 1) * packs, tiling_.lines);
     arguments.add("whole_bands", tiling_.lines / height);
@@ -158,16 +146,13 @@ class AttentionSkeleton final : public Skeleton {
     const bool is_query = part == Part::query;
     const std::int64_t rows =
         is_query ? std::min<std::int64_t>(tiling_.group_queries(), parts().queries())
-                 : attention_.block_keys();
+                 : attention().block_keys();
     return map_of(parts(), part, words, is_query ? tiling_.packed_heads : 1, rows);
   }
 
-  Attention attention_;
   AttentionTiling tiling_;
   /// Of the epilogue.
   int lanes_;
-  std::array<kernel::Slot, Attention::own_ports> slots_ = {};
-  std::vector<Stage> stages_;
 };
 
 }  // namespace

@@ -75,7 +75,9 @@ class WarpTile {
         reinterpret_cast<Exchange*>(reinterpret_cast<char*>(&shared_ + 1) + totals_bytes));
     if (stages == 1) __syncthreads(), load_values(tile, block);
     block_scores.finish(scores, scale_.factor);
-    const auto take = [&](int i, Sum first, Sum second) { weights.set(i, first, second); };
+    const auto take = [&](int i, Sum first, Sum second) {
+      block_scores.set_kept(weights, i, first, second);
+    };
     softmax_.take_block(scores, scale_.rate, take).apply(outputs_);
     wait_for_loads();
   }

@@ -144,9 +144,10 @@ constexpr int epilogue_unrolling = {};
            tiling.partial_row_bytes(), AttentionTiling::counter_bytes,
            parts.loop.cost <= max_cheap_cost ? 4 : 1);
   // A score function, such as ALiBi, may move the references at every block. And holding the scores
-  // for a second try takes registers that a third consumer lacks.
+  // for a second try takes registers that a third consumer lacks, and that dropout's words need.
   text.add("constexpr bool guesses_references = has_hardware_weights && {};\n",
-           tiling.uses_wgmma && tiling.row_groups < 3 && !attention.has(Part::score));
+           tiling.uses_wgmma && tiling.row_groups < 3 && !attention.has(Part::score) &&
+               !attention.has_dropout());
   const int key_pairs = attention.block_keys() / 8;
   const int rounds = std::min(has_costly_score(attention) ? 4 : 1, key_pairs);
   text.add("constexpr int score_rounds = {}, score_pairs = {};\n", rounds,

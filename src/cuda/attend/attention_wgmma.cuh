@@ -59,17 +59,17 @@ class Consumer {
       if (!overlaps_products) end_outputs(count - 1, has_values);
 
       Rescaling rescaling;
-      u32 weights[score_count / 2];
+      PackedWeights weights;
       if (has_keys) {
         if (has_costly_score) wait_for_turn(group);
         block_scores.finish(scores, scale_.factor);
         if (has_costly_score) pass_turn(group);
         rescaling = softmax_.take_block(scores, scale_.rate, [&](int i, Sum first, Sum second) {
-          weights[i] = pack_weights(first, second);
+          block_scores.set_kept(weights, i, first, second);
         });
       }
       if (overlaps_products) end_outputs(count - 1, has_values);
-      memcpy(weights_, weights, sizeof weights);
+      memcpy(weights_, weights.pairs, sizeof weights);
 
       if (__builtin_expect(starts_chunk || has_cleared || rescaling.is_needed, false)) {
         const Step& earlier = shared_.steps[(count - 1) % step_slots];

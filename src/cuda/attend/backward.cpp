@@ -3,6 +3,7 @@
 #include "cuda/attend/attention.hpp"
 #include "cuda/attend/backward_source.hpp"
 #include "cuda/attend/operands.hpp"
+#include "cuda/attend/staged_skeleton.hpp"
 #include "kernel/batches.hpp"
 
 namespace fusewise::gpu {
@@ -15,13 +16,12 @@ using kernel::Part;
 /// Each pass has a counter of its tiles.
 constexpr int counter_bytes = 256;
 
-class BackwardSkeleton final : public Skeleton {
+class BackwardSkeleton final : public StagedSkeleton {
  public:
   BackwardSkeleton(kernel::Loop planned, const Attention& attention, const BackwardTiling& tiling)
-      : Skeleton(std::move(planned), backward_name(tiling), backward_source(tiling)),
-        attention_(attention),
+      : StagedSkeleton(std::move(planned), attention, backward_name(tiling),
+                       backward_source(tiling)),
         tiling_(tiling) {
-    slots_.fill({bit_width(attention.compute_dtype())});
     define("tile_rows", tiling.tile_rows);
     add_operands();
     add_arguments();
@@ -50,23 +50,8 @@ class BackwardSkeleton final : public Skeleton {
   }
 
  private:
-  struct Stage {
-    std::int64_t task;
-    std::int64_t blocks;
-  };
-
-  kernel::AttentionLoop parts() const { return {loop(), attention_}; }
-
-  std::size_t stage_count() const override { return stages_.size(); }
-  std::int64_t parts_in_stage(std::size_t stage) const override { return stages_[stage].blocks; }
-  LaunchOptions options_in_stage(std::size_t stage, const LaunchOptions& options) const override {
-    if (stages_[stage].task == Task::attend) return options;
-    return {BackwardTiling::max_passes, 0, options.tensor_maps};
-  }
-  std::span<const kernel::Slot> slots() const override { return slots_; }
-
   void print_definitions(CudaText& text) const override {
-    print_backward_definitions(text, attention_, tiling_);
+    print_backward_definitions(text, attention(), tiling_);
   }
   void print_programs(CudaText& text, std::span<const ir::Program> programs) const override {
     print_backward_programs(text, parts(), programs);
@@ -76,10 +61,10 @@ class BackwardSkeleton final : public Skeleton {
   /// along the queries in the other.
   void add_operands() {
     for (const Part part : kernel::factor_parts) {
-      const int lanes = gradient_lanes(attention_, part);
+      const int lanes = gradient_lanes(attention(), part);
       for (const Operand& store : parts().stores_of(part))
         add_operand(
-            classify(parts(), store, parts().feature_axis(), lanes, attention_.size_of(part)),
+            classify(parts(), store, parts().feature_axis(), lanes, attention().size_of(part)),
             lanes);
     }
     for (const Part part : kernel::all_parts) {
@@ -94,13 +79,13 @@ class BackwardSkeleton final : public Skeleton {
     std::int64_t blocks = 0;
     for (std::size_t i = 0; i < tiling_.passes.size(); ++i)
       ends[i] = blocks += tiling_.passes[i].blocks;
-    if (tiling_.uses_wgmma) stages_.push_back({Task::reset_counter, 1});
-    stages_.push_back({Task::attend, blocks});
+    if (tiling_.uses_wgmma) add_stage(Task::reset_counter, 1, BackwardTiling::max_passes);
+    add_stage(Task::attend, blocks);
 
     const std::int64_t heads = parts().batches() * parts().key_heads();
     const std::int64_t head_bytes = std::max(parts().keys(), parts().group() * parts().queries()) *
-                                    bit_width(attention_.dtype) / 8 *
-                                    (attention_.head_size + attention_.value_size);
+                                    bit_width(attention().dtype) / 8 *
+                                    (attention().head_size + attention().value_size);
     const std::int64_t bands =
         ceil_divide(heads, std::max<std::int64_t>(band_bytes / head_bytes, 1));
     Arguments& arguments = define_launch(1, std::max(parts().queries(), parts().keys()));
@@ -111,14 +96,11 @@ class BackwardSkeleton final : public Skeleton {
     arguments.add("all_key_heads", heads);
     arguments.add("band_heads", ceil_divide(heads, bands));
     arguments.add_array("pass_ends", ends.size(), ends);
-    arguments.add_for_each_stage<Stage>("task", stages_, &Stage::task);
+    add_tasks(arguments);
     add_strides(arguments, parts());
   }
 
-  Attention attention_;
   BackwardTiling tiling_;
-  std::array<kernel::Slot, Attention::own_ports> slots_ = {};
-  std::vector<Stage> stages_;
 };
 
 }  // namespace

@@ -72,16 +72,23 @@ class WarpTile {
   FW_INLINE void take(const Block& block, const Matrices<block_columns>& columns) {
     const BlockGradients gradients(arguments_, tile_, first_row_, block);
     const Statistics statistics{arguments_, gradients};
+    const auto drop = [&](int half, int pair, Sum& first, Sum& second) {
+      const auto word = [&](int lane) {
+        return u32(evaluate<ColumnWordCode>(arguments_,
+                                            gradients.position_of<ColumnWordCode>(pair, lane)));
+      };
+      if constexpr (has_dropout) dropout_.apply(half, {word(0), word(1)}, first, second);
+    };
     Sum scores[score_count];
     Weights weights;
     multiply_keys(scores, shared->rows.heads, columns.heads, first_row_, 0, nullptr);
-    gradients.weigh(scores, statistics, scale_, weights);
+    gradients.weigh(scores, statistics, drop, scale_, weights);
     if constexpr (has_value_sums)
       multiply_values<padded_values>(value_sums_.sums, weights, columns.values, 0);
     if constexpr (has_head_sums) {
       Sum products[score_count];
       multiply_keys(products, shared->rows.values, columns.values, first_row_, 0, nullptr);
-      gradients.differentiate(scores, products, statistics, weights);
+      gradients.differentiate(scores, products, statistics, drop, weights);
       multiply_values<padded_head>(head_sums_.sums, weights, columns.heads, 0);
     }
   }
@@ -90,6 +97,7 @@ class WarpTile {
   const Tile tile_;
   const u32 warp_ = warp_index(), first_row_ = 16 * warp_;
   const SoftmaxScale scale_{arguments_};
+  const Dropout dropout_ = dropout_of(arguments_, tile_, first_row_);
   HeadSums head_sums_;
   ValueSums value_sums_;
 };

@@ -9,7 +9,7 @@ FW_INLINE bool loads_along(Ids<id...>, int axis) {
 /// The rows of one warp against one block of columns.
 ///
 /// `Statistics` give `of<Code>(half, pair)`, the two values of a part for the thread's columns, and
-/// say whether the warp `has_shift()`.
+/// say whether the warp `has_shift()`. `drop(half, pair, first, second)` applies any dropout.
 class BlockGradients {
  public:
   /// It evaluates the mask, which need not wait for the sums.
@@ -32,9 +32,9 @@ class BlockGradients {
   }
 
   /// Turns the sums into what `differentiate` takes: the weights times the score's slopes.
-  template <class Statistics>
-  FW_INLINE void weigh(Sum* scores, const Statistics& statistics, const SoftmaxScale& scale,
-                       Weights& weights) const {
+  template <class Statistics, class Drop>
+  FW_INLINE void weigh(Sum* scores, const Statistics& statistics, Drop drop,
+                       const SoftmaxScale& scale, Weights& weights) const {
     constexpr int pairs = has_score ? 2 : column_pairs;
     const bool is_unusual =
         has_score || element_bytes > 2 || scale.factor != 1 || statistics.has_shift();
@@ -55,7 +55,11 @@ class BlockGradients {
 #pragma unroll
         for (int lane = 0; lane < 2; ++lane)
           own[lane] = weight(fma(own[lane], scale.rate, -offsets.at[lane]));
-        if (has_value_sums) weights.set(2 * pair + half, own[0], own[1]);
+        if constexpr (has_value_sums) {
+          Sum kept[] = {own[0], own[1]};
+          drop(half, pair, kept[0], kept[1]);
+          weights.set(2 * pair + half, kept[0], kept[1]);
+        }
 #pragma unroll
         for (int lane = 0; has_score && lane < 2; ++lane)
           own[lane] *= slopes[index_of(half, pair - first, lane)];
@@ -65,11 +69,12 @@ class BlockGradients {
   }
 
   /// `products` are those of the cotangents with the values.
-  template <class Statistics>
+  template <class Statistics, class Drop>
   FW_INLINE void differentiate(const Sum* weights, Sum* products, const Statistics& statistics,
-                               Weights& gradients) const {
+                               Drop drop, Weights& gradients) const {
     for_each_pair<column_pairs>(products, 0, [&](int half, int pair, Sum* own) {
       const Sums<2> deltas = statistics.template of<DeltaCode>(half, pair);
+      drop(half, pair, own[0], own[1]);
       gradients.set(2 * pair + half, weights[index_of(half, pair, 0)] * (own[0] - deltas.at[0]),
                     weights[index_of(half, pair, 1)] * (own[1] - deltas.at[1]));
     });
@@ -176,6 +181,16 @@ class BlockGradients {
   /// A bit for each of the thread's columns.
   u32 allowed_[2] = {~0U, ~0U};
 };
+
+/// For a warp's rows. A key has the same word for every head.
+FW_INLINE Dropout dropout_of(const Arguments& arguments, const Tile& tile, u32 first_row) {
+  Dropout dropout;
+  if constexpr (has_dropout) {
+    dropout.load<RowWordCode>(
+        arguments, [&](int half) { return tile.row_at(arguments, first_row + own_row(half)); });
+  }
+  return dropout;
+}
 
 /// A warp's 16 rows of one gradient.
 template <class Code, int width>

@@ -13,6 +13,8 @@ using RowHeadCode = ByRole<KeyCode, QueryCode>;
 using RowValueCode = ByRole<ValueCode, CotangentCode>;
 using ColumnHeadCode = ByRole<QueryCode, KeyCode>;
 using ColumnValueCode = ByRole<CotangentCode, ValueCode>;
+using RowWordCode = ByRole<KeyWordCode, QueryWordCode>;
+using ColumnWordCode = ByRole<QueryWordCode, KeyWordCode>;
 
 template <int rows>
 struct Matrices {
@@ -55,6 +57,11 @@ struct Tile {
     return key >= length ? int(arguments.queries)
            : is_causal   ? key - length + int(arguments.queries)
                          : 0;
+  }
+
+  /// Of one of its rows, or of the last that exists.
+  FW_INLINE Position row_at(const Arguments& arguments, u32 row) const {
+    return at(head, min(first_row + int(row), row_count(arguments) - 1), 0);
   }
 
   FW_INLINE int end_row(const Arguments& arguments) const {

@@ -112,8 +112,10 @@ class Fitter {
            std::ranges::any_of(parts_.operands_of(Part::score), loads_for_each_score);
   }
 
-  /// With its statistics.
-  int column_bytes(const Pass& pass) const { return row_bytes() + (pass.owns_keys ? 12 : 0); }
+  /// With its statistics and its word.
+  int column_bytes(const Pass& pass) const {
+    return row_bytes() + (pass.owns_keys ? 12 : 0) + (attention_.has_dropout() ? 4 : 0);
+  }
 
   int word_registers() const { return bit_width(attention_.compute_dtype()) / 32; }
 

@@ -54,11 +54,8 @@ struct RowStatistics {
   FW_INLINE void load(const Arguments& arguments, const Tile& tile, u32 first_row) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int row =
-          min(tile.first_row + int(first_row) + own_row(half), row_count(arguments) - 1);
-      ((values[statistic_number<Code>][half] =
-            sum_of(evaluate<Code>(arguments, tile.at(tile.head, row, 0)))),
-       ...);
+      const Position at = tile.row_at(arguments, first_row + own_row(half));
+      ((values[statistic_number<Code>][half] = sum_of(evaluate<Code>(arguments, at))), ...);
     }
   }
 
@@ -79,15 +76,16 @@ struct Shared {
   Rows rows[row_stages][row_groups];
   Columns columns[stages];
   ColumnStatistics statistics[stages];
+  alignas(16) u32 column_words[stages][has_dropout ? block_columns : 4];
   Step steps[stages];
   Claim claims[claim_slots];
   Ring<row_stages> row_ring;
   Ring<stages> column_ring;
 
-  /// Each of the producer's threads copies some statistics.
+  /// Each of the producer's threads copies some statistics and words.
   FW_INLINE void initialize() {
     row_ring.initialize(1, consumer_warps);
-    column_ring.initialize(owns_keys ? 1 + 32 : 1, consumer_warps);
+    column_ring.initialize(owns_keys || has_dropout ? 1 + 32 : 1, consumer_warps);
   }
 };
 static_assert(sizeof(Shared) <= shared_bytes);
@@ -161,18 +159,24 @@ class Producer {
     __syncwarp();
   }
 
-  template <class Code>
-  FW_INLINE void copy_statistic(Position at) const {
-    Sum* const values = shared->statistics[count_ % stages].values[statistic_number<Code>];
-    const int first = at.query;
+  /// Starts copying a part that has four bytes for each column.
+  template <class Code, class Word>
+  FW_INLINE void copy_words(Word* values, Position at) const {
+    int& column = owns_keys ? at.query : at.key;
+    const int first = column;
 #pragma unroll
     for (int start = 0; start < block_columns; start += 32) {
       const int i = start + threadIdx.x % 32;
-      at.query = min(first + i, int(arguments_.queries) - 1);
+      column = min(first + i, column_count(arguments_) - 1);
       copy_async<4>(reinterpret_cast<char*>(values + i),
                     address_of_first(arguments_, at, typename Code::Operands{}), 4,
                     i < block_columns);
     }
+  }
+
+  template <class... Code>
+  FW_INLINE void copy_statistics(Position at) const {
+    (copy_words<Code>(shared->statistics[count_ % stages].values[statistic_number<Code>], at), ...);
   }
 
   FW_INLINE void send_columns(const Tile& tile, const Step& step) {
@@ -184,10 +188,10 @@ class Producer {
       copy<!owns_keys>(shared->columns[count_ % stages], at, full);
     }
     __syncwarp();
-    if constexpr (owns_keys) {
-      copy_statistic<ShiftCode>(at), copy_statistic<OffsetCode>(at), copy_statistic<DeltaCode>(at);
-      arrive_after_copies(full);
-    }
+    if constexpr (owns_keys) copy_statistics<ShiftCode, OffsetCode, DeltaCode>(at);
+    if constexpr (has_dropout)
+      copy_words<ColumnWordCode>(shared->column_words[count_ % stages], at);
+    if (owns_keys || has_dropout) arrive_after_copies(full);
     ++count_;
   }
 
@@ -224,6 +228,7 @@ class Consumer {
   FW_INLINE void sum_tile(const Tile& tile, u32 tile_count, Sum* head_sums, Sum* value_sums) {
     RowStatistics of_rows;
     if (!owns_keys) of_rows.load<ShiftCode, OffsetCode, DeltaCode>(arguments_, tile, 16 * warp_);
+    const Dropout dropout = dropout_of(arguments_, tile, 16 * warp_);
     const auto rows = BoxDescriptor::of(shared->rows[0][0].heads.bytes)
                           .after(tile_count % row_stages * row_groups + warp_ / 4, sizeof(Rows));
     Weights weights = {}, gradients = {};
@@ -265,6 +270,10 @@ class Consumer {
           return of_rows;
         }
       }();
+      const auto drop = [&](int half, int pair, Sum& first, Sum& second) {
+        const u32* const words = shared->column_words[slot] + own_column(pair);
+        if (has_dropout) dropout.apply(half, *reinterpret_cast<const uint2*>(words), first, second);
+      };
       const auto start_values = [&] {
         start_sums<Columns::Values>(weights, column_values, [&](const u32* a, u64 b) {
           of_values::wgmma(value_sums, a, b, true);
@@ -273,14 +282,15 @@ class Consumer {
 
       warpgroup_wait<has_head_sums ? 1 : 0>();
       fence_operands<score_count>(scores);
-      block.weigh(scores, statistics, scale_, weights);
+      block.weigh(scores, statistics, drop, scale_, weights);
       if constexpr (has_value_sums && !is_light) start_values();
       if constexpr (has_head_sums) {
         warpgroup_wait<has_value_sums && !is_light ? 1 : 0>();
         fence_operands<score_count>(products);
       }
       shared->row_ring.release(tile_count, is_last);
-      if constexpr (has_head_sums) block.differentiate(scores, products, statistics, gradients);
+      if constexpr (has_head_sums)
+        block.differentiate(scores, products, statistics, drop, gradients);
       if constexpr (has_value_sums && is_light) start_values();
       if constexpr (has_head_sums)
         start_sums<Columns::Heads>(gradients, columns, [&](const u32* a, u64 b) {

@@ -57,8 +57,8 @@ constexpr std::string_view fma_source =
 
 std::string_view name_of(Part part) {
   constexpr std::array<std::string_view, kernel::all_parts.size()> names{
-      "Query", "Key",   "Value",  "Cotangent", "Shift",    "Offset",
-      "Delta", "Scale", "Length", "Mask",      "Coverage", "Score"};
+      "Query",  "Key",       "Value",     "Cotangent", "Shift",   "Offset", "Delta",    "Scale",
+      "Length", "KeptShare", "Threshold", "QueryWord", "KeyWord", "Mask",   "Coverage", "Score"};
   return names[static_cast<std::size_t>(part)];
 }
 
@@ -77,7 +77,7 @@ enum class Task {{ attend = {}, finish_split = {}, reset_counter = {} }};
 constexpr int element_bytes = {}, head_size = {}, value_size = {};
 constexpr bool is_bfloat16 = {}, has_hardware_weights = {};
 constexpr bool is_causal = {}, has_lengths = {}, has_mask = {}, has_score = {}, has_lse = {};
-constexpr bool may_mask_values = is_causal || has_lengths || has_mask;
+constexpr bool may_mask_values = {}, has_dropout = {};
 constexpr int mask_unrolling = {}, cluster_blocks = 1;
 )",
            attention.dtype == float64 ? "double" : "float", fmt::join(route_names, ", "),
@@ -85,7 +85,8 @@ constexpr int mask_unrolling = {}, cluster_blocks = 1;
            attention.head_size, attention.value_size, attention.dtype == bfloat16,
            is_half(attention.dtype) && attention.precision != Precision::portable,
            attention.is_causal, attention.has(Part::length), has_mask, attention.has(Part::score),
-           attention.lse_stores > 0, has_cheap_mask ? 16 : 2);
+           attention.lse_stores > 0, attention.may_mask(), attention.has_dropout(),
+           has_cheap_mask ? 16 : 2);
   print_order(text);
 }
 

@@ -26,6 +26,28 @@ FW_INLINE u32 pack_weights(float low, float high) {
   return pair;
 }
 
+/// For the two rows of a thread. See kernel/online_softmax.hpp.
+class Dropout {
+ public:
+  /// `row_at(half)` is the position of a row that exists.
+  template <class RowWordCode, class RowAt>
+  FW_INLINE void load(const Arguments& arguments, RowAt row_at) {
+    threshold_ = evaluate<ThresholdCode>(arguments, {});
+#pragma unroll
+    for (int half = 0; half < row_halves; ++half)
+      row_words_[half] = evaluate<RowWordCode>(arguments, row_at(half));
+  }
+
+  /// Zeroes what belongs to the dropped weights of a pair.
+  FW_INLINE void apply(int half, uint2 column_words, Sum& first, Sum& second) const {
+    if (row_words_[half] * column_words.x <= threshold_) first = 0;
+    if (row_words_[half] * column_words.y <= threshold_) second = 0;
+  }
+
+ private:
+  u32 threshold_ = 0, row_words_[2] = {};
+};
+
 struct PackedWeights {
   u32 pairs[score_count / 2];
 

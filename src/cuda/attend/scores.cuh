@@ -9,6 +9,8 @@ class BlockScores {
   FW_INLINE BlockScores(const Arguments& arguments, const Tile& tile, u32 first_row,
                         const Block& block)
       : arguments_(arguments), tile_(tile), first_row_(first_row), block_(block) {
+    if constexpr (has_dropout)
+      dropout_.load<QueryWordCode>(arguments, [&](int half) { return position_of(half, 0); });
     if (!block.is_partial) return;
 #pragma unroll
     for (int half = 0; half < row_halves; ++half) {
@@ -37,7 +39,29 @@ class BlockScores {
     }
   }
 
+  /// Gives `weights` those of the thread's pair `i`, but for the ones that dropout takes.
+  template <class Weights>
+  FW_INLINE void set_kept(Weights& weights, int i, Sum first, Sum second) const {
+    if constexpr (has_dropout) dropout_.apply(i % 2, key_words(i / 2), first, second);
+    weights.set(i, first, second);
+  }
+
  private:
+  FW_INLINE uint2 key_words(int pair) const {
+    Vectors<KeyWordCode, 2> vectors;
+    vectors.load(arguments_, {0, 0, 0, 0, block_.first_key + own_column(pair)});
+    u32 words[2];
+#pragma unroll
+    for (int lane = 0; lane < 2; ++lane) {
+      Port ports[port_count];
+      vectors.to_ports(lane, ports);
+      Effects none;
+      KeyWordCode::run(ports, arguments_.scalars, none, true);
+      words[lane] = ports[result_port];
+    }
+    return {words[0], words[1]};
+  }
+
   FW_INLINE bool is_allowed(int half, int i) const {
     return ((half == 0 ? allowed_[0] : allowed_[1]) >> i & 1) != 0;
   }
@@ -143,6 +167,7 @@ class BlockScores {
   const Tile& tile_;
   const u32 first_row_;
   const Block block_;
+  Dropout dropout_;
   /// A bit for each of the thread's keys.
   u32 allowed_[2] = {~0U, ~0U};
 };

@@ -3,26 +3,28 @@
 
 FW_INLINE void run_epilogue(const Arguments& arguments, Position at, const Sums<lanes>& sums,
                             RowWeights row, Sum unit) {
-  const auto add_results = [&](Sum sum, Port* ports) {
+  const auto add_results = [&](Sum sum, Sum weights, Port* ports) {
     ports[result_port + sum_port] = bit_cast<Bits>(sum);
-    ports[result_port + weights_port] = bit_cast<Bits>(row.total);
+    ports[result_port + weights_port] = bit_cast<Bits>(weights);
     ports[result_port + scaled_reference_port] = bit_cast<Bits>(row.reference * unit);
     ports[result_port + reference_port] = bit_cast<Bits>(row.reference);
   };
+  Sum divisor = row.total;
+  if constexpr (has_dropout) divisor *= sum_of(evaluate<KeptShareCode>(arguments, {}));
   Vectors<EpilogueCode, lanes> vectors;
   vectors.load(arguments, at);
   run_lanes<EpilogueCode, lanes>(
       arguments.scalars,
       [&](int lane, Port* ports) {
         vectors.to_ports(lane, ports);
-        add_results(sums.at[lane], ports);
+        add_results(sums.at[lane], divisor, ports);
         return true;
       },
       [&](int lane, const Port* ports) { vectors.from_ports(lane, ports); });
   vectors.store(arguments, at);
   if (has_lse && at.feature == 0) {
     Port ports[port_count];
-    add_results(0, ports);
+    add_results(0, row.total, ports);
     run_at<LseCode>(arguments, at, ports);
   }
 }

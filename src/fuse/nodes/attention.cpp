@@ -17,12 +17,16 @@ Place provide_padded_copy(Partition& partition, Handle vertex, int level) {
                                 level);
 }
 
+Handle beneath_views(const Dag& dag, Handle vertex) {
+  while (dag.node(vertex).as_view() != nullptr || dag.node(vertex).as<Node::Reshape>() != nullptr)
+    vertex = dag.input(vertex, 0);
+  return vertex;
+}
+
 /// Queries, keys and values are often views of one product, whose kernel then stores all three.
 Place provide_copy(Partition& partition, Handle vertex, int level) {
   const Dag& dag = partition.dag;
-  Handle source = vertex;
-  while (dag.node(source).as_view() != nullptr || dag.node(source).as<Node::Reshape>() != nullptr)
-    source = dag.input(source, 0);
+  const Handle source = beneath_views(dag, vertex);
   const Shape& shape = dag.node(source).shape;
   const DType dtype = dag.node(vertex).dtype;
   const int bits = bit_width(dtype);
@@ -33,6 +37,18 @@ Place provide_copy(Partition& partition, Handle vertex, int level) {
   if (!is_worth_it || !seen || !has_aligned_rows(*seen, seen->offset * bits, bits))
     return provide_padded_copy(partition, vertex, level);
   Place place = partition.provide_copy(source, dtype, shape, dense, level);
+  place.layout = *seen;
+  return place;
+}
+
+/// Dropout's words are contiguous parts of one array, unless they have been stored apart.
+Place provide_words(Partition& partition, Handle vertex, int level) {
+  const Dag& dag = partition.dag;
+  const Shape& shape = dag.node(vertex).shape;
+  Place place = partition.provide_memory(beneath_views(dag, vertex), level);
+  const std::optional<Layout> seen = ViewChain(dag.request.graph.expr(vertex)).of(place.layout);
+  if (!seen || (shape.back() > 1 && seen->strides.back() != 1))
+    return provide_padded_copy(partition, vertex, level);
   place.layout = *seen;
   return place;
 }
@@ -77,6 +93,14 @@ class Planner {
 
     add_formula(Part::scale, Shape::filled(rank, 1));
     if (attention.has_lengths) add_formula(Part::length, lengths);
+    if (attention.has_dropout) {
+      for (const Part part : {Part::kept_share, Part::threshold})
+        add_formula(part, Shape::filled(rank, 1));
+      for (const Part part : {Part::query_word, Part::key_word}) {
+        const Handle vertex = dag_.input(plan_.vertex, next_input_++);
+        plan_.parts.push_back({.part = part, .place = provide_words(partition_, vertex, level_)});
+      }
+    }
     if (attention.has_mask) {
       add_formula(Part::mask, scores);
       add_formula(Part::coverage, granules);

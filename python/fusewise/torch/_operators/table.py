@@ -8,7 +8,7 @@ import torch
 
 import fusewise as fw
 
-aten = torch.ops.aten
+aten, prims = torch.ops.aten, torch.ops.prims
 
 DTYPES: dict[torch.dtype, fw.DType] = {
     getattr(torch, dtype.name): dtype for dtype in fw.all_dtypes() if dtype.bit_width >= 8
@@ -45,12 +45,17 @@ RULES: dict[Any, Rule] = {}
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+def _is_pure(overload: torch._ops.OpOverload) -> bool:
+    """TorchScript adds overloads for numbers and lists, which the dispatcher does not know."""
+    return not overload._schema.is_mutable and torch._C._dispatch_has_kernel(overload.name())
+
+
 def overloads(operator: Any) -> list[Any]:
     """An operator stands for itself, and a name such as `aten.add` for all its pure overloads."""
     if not isinstance(operator, torch._ops.OpOverloadPacket):
         return [operator]
     found = (getattr(operator, name) for name in operator.overloads())
-    return [overload for overload in found if not overload._schema.is_mutable]
+    return [overload for overload in found if _is_pure(overload)]
 
 
 def translates(*operators: Any, rounds: bool = True) -> Callable[[Function], Function]:

@@ -128,6 +128,7 @@ void bind_program(nb::module_& module) {
 
   module.def("_record", &record, "function"_a, "examples"_a, "out"_a.none(), "order"_a,
              "precision"_a);
+  module.def("_raise_fault", &detail::raise_fault, "device"_a);
   module.def("_placeholder", &detail::placeholder, "shape"_a, "dtype"_a, "device"_a.none());
   module.def("_substitute", &detail::substitute, "exprs"_a, "old_values"_a, "new_values"_a);
   module.def("_attention_statistics", &detail::attention_statistics, "output"_a);

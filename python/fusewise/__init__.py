@@ -1,7 +1,9 @@
 """Write the formula; get one pass over memory and the same bits on every CPU and GPU."""
 
 import copyreg as _copyreg
+import importlib as _importlib
 import math as _math
+import types as _types
 
 from fusewise import _core, _creation, _libraries, _standard
 from fusewise import random as random
@@ -32,3 +34,10 @@ _core.Expr.__copy__ = _creation.copy_array  # type: ignore[attr-defined]
 
 # torch asks this before it runs an operator, which lets `torch_tensor += expr` write.
 _core.Expr.__torch_function__ = classmethod(_libraries.torch_function)  # type: ignore[attr-defined]
+
+
+def __getattr__(name: str) -> _types.ModuleType:
+    """`fusewise.torch` imports PyTorch, so it waits until it is asked for."""
+    if name != "torch":
+        raise AttributeError(f"module 'fusewise' has no attribute {name!r}")
+    return _importlib.import_module("fusewise.torch")

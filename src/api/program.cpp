@@ -116,4 +116,8 @@ void Program::run(std::span<const Argument> arguments, std::span<const Tensor> o
   });
 }
 
+void detail::raise_fault(Device device) {
+  runtime_of(device).submit(current_stream(device), {}, [] {});
+}
+
 }  // namespace fusewise

@@ -112,6 +112,9 @@ class FUSEWISE_API Recording {
 /// The elements that `Expr(tensor)` stands for. Throws if they have been overwritten.
 FUSEWISE_API Tensor elements_of(const Expr& input);
 
+/// Throws if a kernel on the device has met a bad index. It waits for nothing.
+FUSEWISE_API void raise_fault(Device device);
+
 /// A leaf that differs from all others. A formula over it can be checked and differentiated.
 /// Without a device it is a weak scalar.
 FUSEWISE_API Expr placeholder(const Shape& shape, DType dtype, std::optional<Device> device);

@@ -1,5 +1,6 @@
 """Turns a graph of ATen operators into one that calls regions."""
 
+import enum
 import operator
 from dataclasses import dataclass
 
@@ -12,13 +13,19 @@ from fusewise.torch._partition import Kind, Members, Partition, is_assignment
 from fusewise.torch._region import Region
 
 
+class Pass(enum.Enum):
+    INFERENCE = enum.auto()
+    FORWARD = enum.auto()
+    BACKWARD = enum.auto()
+
+
 @dataclass
 class Lowered:
     # It takes a list of the inputs, and empties it so that each is freed after its last use.
     module: GraphModule
     regions: list[Region]
     # The operators that are left to ATen, each with the reason.
-    fallbacks: dict[Node, str]
+    fallbacks: dict[str, str]
 
 
 class _Needs:
@@ -61,8 +68,14 @@ class _Needs:
         )
 
 
-def lower(module: GraphModule, precision: fw.Precision, releasable: set[Node]) -> Lowered:
+def lower(module: GraphModule, which: Pass, precision: fw.Precision) -> Lowered:
     graph = module.graph
+    # A backward pass owns what was saved for it, but for the inputs of the forward pass.
+    releasable = {
+        node
+        for node in graph.find_nodes(op="placeholder")
+        if which is Pass.BACKWARD and not node.name.startswith("primals")
+    }
     for node in graph.find_nodes(op="call_function", target=aten.copy_.default):
         node.replace_all_uses_with(node.args[0])
     partition = Partition(graph, precision, releasable)

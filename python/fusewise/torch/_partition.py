@@ -47,6 +47,15 @@ def _is_mutating(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
 
 
+def _has_arithmetic(node: Node) -> bool:
+    """Whether it could give other bits than fusewise would. A fused function is fusewise's own."""
+    results = tensors_in(example_of(node))
+    if node.target is aten._to_copy.default:
+        return example_of(node.args[0]).dtype != results[0].dtype
+    is_ours = "is_seeds" in node.meta or str(node.target) == "fusewise.run.default"
+    return bool(results) and not is_view(node) and not is_ours
+
+
 def _is_size_arithmetic(node: Node) -> bool:
     def is_size(x: Node) -> bool:
         return isinstance(example_of(x), int | torch.SymInt | torch.SymBool)
@@ -69,7 +78,7 @@ class Partition:
         self.kinds: dict[Node, Kind] = {}
         self.steps: list[Node | Members] = []
         # Why each operator that computes something is left to ATen.
-        self.fallbacks: dict[Node, str] = {}
+        self.fallbacks: dict[str, str] = {}
         self._precision = precision
         self._owners: dict[Node, Members] = {}
         self._open: dict[torch.device, Members] = {}
@@ -95,8 +104,8 @@ class Partition:
             reason = self._why_unwritable(node)
         if reason is None:
             return Kind.COMPUTED
-        if tensors_in(example_of(node)) and not is_view(node):
-            self.fallbacks[node] = reason
+        if _has_arithmetic(node):
+            self.fallbacks.setdefault(str(node.target), reason)
         return Kind.OUTSIDE
 
     @staticmethod

@@ -12,6 +12,7 @@ from fusewise import _core
 from fusewise.torch._examples import axis_order, concrete, dense_strides, example_of, is_dense
 from fusewise.torch._operators.table import DTYPES
 from fusewise.torch._partition import is_assignment
+from fusewise.torch._progress import Progress
 from fusewise.torch._translation import Step, device_of, run_steps
 
 _ALIGNMENT = 64
@@ -83,7 +84,10 @@ class Region(_core._Region):
     def specialize(self, values: Sequence[Any]) -> _core._Specialization:
         """Called for each new signature."""
         signature = _signature_of(values, torch.Tensor.data_ptr)
-        return self._ahead.pop(signature, None) or self._plan(signature)
+        if signature in self._ahead:
+            return self._ahead.pop(signature)
+        with Progress("a new shape").shown():
+            return self._plan(signature)
 
     def traced_signature(self) -> Signature:
         examples = [example_of(x) for x in self.inputs]

@@ -74,7 +74,7 @@ class Region(_core._Region):
     ) -> None:
         super().__init__()
         self.__name__ = "region"
-        self.inputs, self.outputs = inputs, outputs
+        self.inputs, self.nodes, self.outputs = inputs, nodes, outputs
         self.device: torch.device = example_of(outputs[0]).device
         self._steps = [Step(node, precision) for node in nodes]
         self._precision = precision

@@ -3,6 +3,7 @@
 from fusewise.torch._operators import activations as activations
 from fusewise.torch._operators import arithmetic as arithmetic
 from fusewise.torch._operators import fills as fills
+from fusewise.torch._operators import foreach as foreach
 from fusewise.torch._operators import gathers as gathers
 from fusewise.torch._operators import joins as joins
 from fusewise.torch._operators import losses as losses
@@ -10,4 +11,5 @@ from fusewise.torch._operators import pooling as pooling
 from fusewise.torch._operators import products as products
 from fusewise.torch._operators import reductions as reductions
 from fusewise.torch._operators import scatters as scatters
+from fusewise.torch._operators import sorts as sorts
 from fusewise.torch._operators import views as views

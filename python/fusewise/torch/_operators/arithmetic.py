@@ -21,7 +21,7 @@ Function = Callable[..., fw.Expr]
 
 _SAME_NAMES = """
     acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_left_shift bitwise_or
-    bitwise_right_shift bitwise_xor ceil copysign cos cosh digamma erf erfc erfinv exp exp2 expm1
+    bitwise_right_shift bitwise_xor ceil cos cosh digamma erf erfc erfinv exp exp2 expm1
     floor hypot i0 lgamma log log10 log1p log2 logaddexp nextafter reciprocal rsqrt sin sinh sqrt
     tan tanh trunc xlogy
 """
@@ -36,14 +36,13 @@ _ROUNDED: dict[Any, Function] = {
     aten.special_ndtri: fw.ndtri,
     aten.round.default: fw.round,
     aten.true_divide: fw.divide,
-}
-_EXACT: dict[Any, Function] = {
-    aten.neg: fw.negative,
+    aten.frac: lambda x: x - fw.trunc(x),
+    aten.remainder: fw.remainder,
+    aten.fmod: fw.fmod,
     aten.maximum: fw.maximum,
     aten.minimum: fw.minimum,
     aten.fmax: fw.fmax,
     aten.fmin: fw.fmin,
-    aten._conj_physical: fw.conj,
 }
 # Their operands are converted to the dtype that they promote to.
 _COMPARISONS: dict[Any, Function] = {
@@ -54,7 +53,10 @@ _COMPARISONS: dict[Any, Function] = {
     aten.gt: fw.greater,
     aten.ge: fw.greater_equal,
 }
-_LOGICAL: dict[Any, Function] = {
+# As the first, but their results need no rounding.
+_EXACT: dict[Any, Function] = {
+    aten.neg: fw.negative,
+    aten._conj_physical: fw.conj,
     aten.logical_and: fw.logical_and,
     aten.logical_or: fw.logical_or,
     aten.logical_xor: fw.logical_xor,
@@ -87,7 +89,7 @@ def _unconverted(function: Function) -> Function:
 
 for _functions, _register, _adapt in [
     (_ROUNDED, translates, in_result_dtype),
-    (_EXACT | _LOGICAL, moves, in_result_dtype),
+    (_EXACT, moves, in_result_dtype),
     (_COMPARISONS, moves, _comparison),
     (_PROPERTIES, translates, _unconverted),
 ]:
@@ -100,19 +102,19 @@ def multiply(call: Call, x: Scalar, y: Scalar) -> fw.Expr:
     return (fw.logical_and if call.dtype == fw.bool_ else fw.multiply)(*operands(call, x, y))
 
 
-def _scaled(call: Call, x: Scalar, alpha: Scalar) -> Any:
+def scaled(call: Call, x: Scalar, alpha: Scalar) -> Any:
     return x if is_literal(alpha, 1) else multiply(call, x, alpha)
 
 
 @translates(aten.add)
 def add(call: Call, x: Scalar, y: Scalar, alpha: Scalar = 1) -> fw.Expr:
-    x, y = operands(call, x, _scaled(call, y, alpha))
+    x, y = operands(call, x, scaled(call, y, alpha))
     return (fw.logical_or if call.dtype == fw.bool_ else fw.add)(x, y)
 
 
 @translates(aten.sub)
 def subtract(call: Call, x: Scalar, y: Scalar, alpha: Scalar = 1) -> fw.Expr:
-    return fw.subtract(*operands(call, x, _scaled(call, y, alpha)))
+    return fw.subtract(*operands(call, x, scaled(call, y, alpha)))
 
 
 @translates(aten.rsub)
@@ -143,10 +145,6 @@ def floor_divide(call: Call, x: Scalar, y: Scalar) -> fw.Expr:
     return fw.where(fw.isinf(x) & (y != 0), math.nan, fw.where(by_infinity, -1, quotient))
 
 
-translates(aten.remainder)(in_result_dtype(fw.remainder))
-translates(aten.fmod)(in_result_dtype(fw.fmod))
-
-
 @translates(aten.pow)
 def power(call: Call, x: Scalar, y: Scalar) -> fw.Expr:
     x, y = operands(call, x, y)
@@ -160,6 +158,37 @@ def sign(_: Call, x: fw.Expr) -> fw.Expr:
     if x.dtype == fw.bool_:
         return x
     return fw.sign(x) if is_complex(x.dtype) else fw.where(fw.isnan(x), 0, fw.sign(x))
+
+
+@moves(aten.signbit)
+def signbit(_: Call, x: fw.Expr) -> fw.Expr:
+    """Unlike fusewise's, it sees the sign of a NaN."""
+    if not fw.isdtype(x.dtype, "real floating"):
+        return x < 0
+    return fw.bitcast(x, getattr(fw, f"int{x.dtype.bit_width}")) < 0
+
+
+@translates(aten.copysign)
+def copysign(call: Call, x: fw.Expr, y: Scalar) -> fw.Expr:
+    magnitude = abs(cast(x, call.dtype))
+    is_negative = signbit(call, y) if isinstance(y, fw.Expr) else math.copysign(1, y.real) < 0
+    return fw.where(is_negative, -magnitude, magnitude)
+
+
+@translates(aten.round.decimals)
+def round_to(_: Call, x: fw.Expr, decimals: int) -> fw.Expr:
+    scale = 10.0 ** abs(decimals)
+    return fw.round(x * scale) / scale if decimals >= 0 else fw.round(x / scale) * scale
+
+
+@moves(aten.complex)
+def make_complex(call: Call, real: fw.Expr, imaginary: fw.Expr) -> fw.Expr:
+    return fw.bitcast(fw.stack(fw.broadcast_arrays(real, imaginary), -1), call.dtype)[..., 0]
+
+
+@translates(aten.polar)
+def polar(call: Call, radius: fw.Expr, angle: fw.Expr) -> fw.Expr:
+    return make_complex(call, radius * fw.cos(angle), radius * fw.sin(angle))
 
 
 @moves(aten.where.self)
@@ -178,6 +207,11 @@ def clamp(call: Call, x: fw.Expr, min: Scalar | None = None, max: Scalar | None 
     return fw.clip(cast(x, call.dtype), *bounds)
 
 
+@translates(aten.hardtanh)
+def hardtanh(call: Call, x: fw.Expr, min: Scalar = -1, max: Scalar = 1) -> fw.Expr:
+    return clamp(call, x, min, max)
+
+
 @translates(aten.clamp_max)
 def clamp_max(call: Call, x: fw.Expr, max: Scalar) -> fw.Expr:
     return clamp(call, x, None, max)
@@ -185,12 +219,12 @@ def clamp_max(call: Call, x: fw.Expr, max: Scalar) -> fw.Expr:
 
 @translates(aten.addcmul)
 def addcmul(call: Call, x: fw.Expr, a: fw.Expr, b: fw.Expr, value: Scalar = 1) -> fw.Expr:
-    return add(call, x, multiply(call, _scaled(call, a, value), b))
+    return add(call, x, multiply(call, scaled(call, a, value), b))
 
 
 @translates(aten.addcdiv)
 def addcdiv(call: Call, x: fw.Expr, a: fw.Expr, b: fw.Expr, value: Scalar = 1) -> fw.Expr:
-    return add(call, x, divide(call, _scaled(call, a, value), b))
+    return add(call, x, divide(call, scaled(call, a, value), b))
 
 
 @translates(aten.lerp)

@@ -40,9 +40,13 @@ def gathered_axes(x: fw.Expr, indices: list[fw.Expr | None]) -> tuple[list[int],
     return indexed + [axis for axis in range(x.ndim) if axis not in indexed], 0
 
 
+def is_mask(index: fw.Expr) -> bool:
+    return index.dtype in (fw.bool_, fw.uint8)
+
+
 def integer_indices(indices: list[fw.Expr | None]) -> list[fw.Expr]:
     arrays = [index for index in indices if index is not None]
-    if any(index.dtype in (fw.bool_, fw.uint8) for index in arrays):
+    if any(map(is_mask, arrays)):
         raise NotImplementedError("a mask gives a shape that depends on the data")
     return arrays
 

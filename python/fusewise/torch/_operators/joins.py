@@ -94,6 +94,18 @@ def select_scatter(call: Call, x: fw.Expr, source: fw.Expr, dim: int, index: int
     return fw.where(is_written, fw.expand_dims(cast(source, call.dtype), dim), x)
 
 
+@moves(aten.diagonal_scatter)
+def diagonal_scatter(
+    call: Call, x: fw.Expr, source: fw.Expr, offset: int = 0, dim1: int = 0, dim2: int = 1
+) -> fw.Expr:
+    if source.size == 0:
+        return x
+    moved = fw.moveaxis(x, (dim1, dim2), (-2, -1))
+    rows, columns = positions(call, moved.shape[-2], 1), positions(call, moved.shape[-1])
+    values = fw.take(cast(source, call.dtype), rows + min(offset, 0), -1, mode="fill")
+    return fw.moveaxis(fw.where(columns - rows == offset, values, moved), (-2, -1), (dim1, dim2))
+
+
 @moves(aten.slice_backward)
 def slice_backward(call: Call, dy: fw.Expr, shape: list[int], *where: int) -> fw.Expr:
     return slice_scatter(call, filled(call, shape, 0), dy, *where)

@@ -1,5 +1,6 @@
 """torch's rules for operands, axes and indices, where they differ from fusewise's."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -71,6 +72,12 @@ def filled(
     return fw.astype(fw.full(shape, operand(value, dtype), dtype=dtype, device=call.device), dtype)
 
 
+def extreme(dtype: fw.DType, greatest: bool) -> float:
+    if is_integer(dtype):
+        return fw.iinfo(dtype).max if greatest else fw.iinfo(dtype).min
+    return greatest if dtype == fw.bool_ else math.inf if greatest else -math.inf
+
+
 def common_dtype(call: Call) -> fw.DType:
     """What the operator's first two arguments promote to."""
     examples = [example_of(x) if isinstance(x, Node) else x for x in call.node.args[:2]]
@@ -94,6 +101,13 @@ def axes_of(x: fw.Expr, dim: Dims) -> tuple[int, ...] | None:
 def positions(call: Call, extent: int, trailing: int = 0) -> fw.Expr:
     """0 to `extent` - 1, along the axis before the last `trailing` ones."""
     return fw.coordinate((extent,) + (1,) * trailing, 0, dtype=fw.int64, device=call.device)
+
+
+def flat_position(coordinates: Sequence[fw.Expr], extents: Sequence[int]) -> fw.Expr:
+    flat = coordinates[0]
+    for coordinate, extent in zip(coordinates[1:], extents[1:], strict=True):
+        flat = flat * extent + coordinate
+    return flat
 
 
 def non_negative(index: fw.Expr) -> fw.Expr:

@@ -1,11 +1,18 @@
-"""Reductions, scans and sorts."""
+"""Reductions and scans."""
 
 import math
 from collections.abc import Callable
 from typing import Any
 
 import fusewise as fw
-from fusewise.torch._operators.operands import Dims, at_least_1d, axes_of, cast
+from fusewise.torch._operators.operands import (
+    Dims,
+    at_least_1d,
+    axes_of,
+    cast,
+    is_complex,
+    positions,
+)
 from fusewise.torch._operators.table import Call, aten, moves, translates
 
 Function = Callable[..., fw.Expr]
@@ -88,6 +95,29 @@ translates(aten.var_mean.correction)(_pair(_spread(fw.var), _mean_beside))
 translates(aten.std_mean.correction)(_pair(_spread(fw.std), _mean_beside))
 
 
+@translates(aten.linalg_vector_norm)
+def vector_norm(
+    call: Call, x: fw.Expr, order: Any = 2, dim: Dims = None, keepdim: bool = False, **_: Any
+) -> fw.Expr:
+    magnitudes = abs(x if is_complex(x.dtype) else cast(x, call.dtype))
+
+    def total(terms: fw.Expr, reduce: Function = fw.sum) -> fw.Expr:
+        return reduce(terms, axes_of(x, dim), keepdims=keepdim)
+
+    if math.isinf(order) and x.size:
+        return total(magnitudes, fw.max if order > 0 else fw.min)
+    if order == 0:
+        return total(magnitudes != 0)
+    if order == 1 or math.isinf(order):
+        return total(magnitudes)
+    return fw.sqrt(total(magnitudes**2)) if order == 2 else total(magnitudes**order) ** (1 / order)
+
+
+@translates(aten._cdist_forward)
+def distances(call: Call, x: fw.Expr, y: fw.Expr, order: float, mode: int | None) -> fw.Expr:
+    return vector_norm(call, x[..., :, None, :] - y[..., None, :, :], order, -1)
+
+
 def _scan(scan: Function) -> Function:
     def rule(call: Call, x: fw.Expr, dim: int, **_: Any) -> fw.Expr:
         return fw.reshape(scan(at_least_1d(cast(x, call.dtype)), dim), x.shape)
@@ -98,3 +128,20 @@ def _scan(scan: Function) -> Function:
 translates(aten.cumsum)(_scan(fw.cumulative_sum))
 translates(aten.cumprod)(_scan(fw.cumulative_prod))
 translates(aten.logcumsumexp)(_scan(fw.cumulative_logsumexp))
+
+
+def _running_extreme(scan: Function) -> Callable[..., list[fw.Expr]]:
+    """Its position is that of the last such element."""
+
+    def rule(call: Call, x: fw.Expr, dim: int) -> list[fw.Expr]:
+        rows = at_least_1d(x)
+        extremes = scan(rows, dim)
+        places = positions(call, rows.shape[dim], rows.ndim - dim % rows.ndim - 1)
+        latest = fw.cumulative_max(fw.where((rows == extremes) | fw.isnan(rows), places, 0), dim)
+        return [fw.reshape(result, x.shape) for result in (extremes, latest)]
+
+    return rule
+
+
+moves(aten.cummax)(_running_extreme(fw.cumulative_max))
+moves(aten.cummin)(_running_extreme(fw.cumulative_min))

@@ -10,7 +10,7 @@ import multiprocessing
 import os
 import sys
 from collections import defaultdict
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import torch
 
@@ -66,7 +66,8 @@ def main() -> None:
     trials = list(itertools.product(names, options.dtypes))
     total, sampled = Tally(), set()
     os.environ.setdefault("OMP_NUM_THREADS", "1")
-    with ProcessPoolExecutor(options.workers, multiprocessing.get_context("spawn")) as pool:
+    processes = ProcessPoolExecutor(options.workers, multiprocessing.get_context("spawn"))
+    with processes if options.workers > 1 else ThreadPoolExecutor(1) as pool:
         futures = [pool.submit(run, *trial, settings) for trial in trials]
         for done, ((name, dtype), future) in enumerate(zip(trials, futures, strict=True)):
             if error := future.exception():

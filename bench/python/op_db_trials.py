@@ -14,7 +14,7 @@ from torch.testing._internal import common_methods_invocations as published
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from fusewise.torch import backend
+from fusewise.torch._backend import compile_graph
 from fusewise.torch._decompositions import decompositions
 from fusewise.torch._lowering import Lowered
 from fusewise.torch._operators.table import RULES
@@ -63,7 +63,7 @@ class Tally:
 
     def observe(self, lowered: Lowered) -> None:
         self.reached |= {str(node.target) for region in lowered.regions for node in region.nodes}
-        self.fallbacks |= {(str(node.target), why) for node, why in lowered.fallbacks.items()}
+        self.fallbacks |= lowered.fallbacks.items()
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
@@ -222,7 +222,14 @@ class Trial:
 
     def _check(self, samples: list[Sample]) -> Tally:
         tally = Tally()
-        found = self._differences(functools.partial(backend, observe=tally.observe), samples)
+
+        def backend(module: Any, inputs: Any) -> Any:
+            compilation, run = compile_graph(module, inputs, "default", {})
+            for lowered in compilation.passes:
+                tally.observe(lowered)
+            return run
+
+        found = self._differences(backend, samples)
         share = "in ATen" if not tally.reached else "partly" if tally.fallbacks else "wholly"
         tally.samples[share] += found.count(None)
         failed = [(x, problem) for x, problem in zip(samples, found, strict=True) if problem]

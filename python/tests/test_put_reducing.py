@@ -117,6 +117,20 @@ def test_rows_added_to_a_fill_take_few_kernels(device):
     assert len(fw.explain(y).kernels) <= 7
 
 
+def test_puts_that_are_added_each_skip_their_padding(device):
+    generator = np.random.default_rng(5)
+    indices, values = generator.integers(3000, size=(3, 2000)), generator.random((2000, 8), "f4")
+    zeros = np.zeros((3000, 8), "f4")
+    parts = [fw.put(*on(device, zeros, i, values), 0, reduce="add") for i in indices]
+    y = sum(parts[1:], parts[0])
+    assert_same(y, sum(in_order(zeros.copy(), i, values) for i in indices))
+
+    def ragged_kernels(formula):
+        return sum("ragged" in kernel.skeleton for kernel in fw.explain(formula).kernels)
+
+    assert ragged_kernels(y) == sum(map(ragged_kernels, parts)) > 0
+
+
 def test_one_index_for_each_row_is_one_kernel(device):
     x, labels, values = on(
         device, np.ones((3, 4), "f4"), [[1], [-1], [4]], np.float32([[2], [3], [4]])

@@ -29,7 +29,7 @@ class ReduceRules final : public Rules {
     // A ragged input is far too large to store, so it must find room too.
     const bool is_half_empty = 3 * group.operands < max_operands && 2 * group.cost < max_cost &&
                                2 * group.scalars < max_scalars;
-    return (is_ragged(partition.dag.node(vertex)) ? is_half_empty
+    return (is_ragged(partition.dag.node(vertex)) ? is_half_empty && group.reductions == 0
                                                   : has_room(partition.dag, group)) &&
            use.access == RowAccess::own_element && group.axes == rows.axes &&
            group.shape == rows.shape && group.reductions < max_reductions;
@@ -50,6 +50,8 @@ class ReduceRules final : public Rules {
     // A fallback's reductions are in passes of their own.
     if (group.reductions == 0 || !node_of(node.inputs[0]).applies(ops::if_needed_definition))
       ++group.reductions;
+    // A kernel skips the padding only if it has no other reduction.
+    if (group.is_ragged) group.reductions = max_reductions;
     for (std::size_t i = 0; i < node.inputs.size(); ++i) partition.use_input(vertex, use, i, none);
   }
 

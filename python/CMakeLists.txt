@@ -39,7 +39,9 @@ if(FUSEWISE_TESTS)
   set_tests_properties(python python:gpu PROPERTIES
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} ENVIRONMENT PYTHONPATH=${CMAKE_CURRENT_BINARY_DIR})
   set_tests_properties(python PROPERTIES COST 110)
-  set_tests_properties(python:gpu PROPERTIES SKIP_REGULAR_EXPRESSION "No GPU is present")
+  # A skip overrides the exit code, so pytest's last line must count no failures or errors.
+  set_tests_properties(python:gpu PROPERTIES SKIP_REGULAR_EXPRESSION
+    "No GPU is present.*\n=+ ([0-9]+ (passed|skipped|deselected|warnings?),? )+in ")
 endif()
 
 if(SKBUILD)

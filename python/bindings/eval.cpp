@@ -1,3 +1,5 @@
+#include <nanobind/typing.h>
+
 #include "execute.hpp"
 #include "structure.hpp"
 
@@ -19,18 +21,29 @@ Typed<Tensor> eval_one(const Expr& expr, const Out& out, std::optional<Stream> s
   return is_list_or_tuple(out) ? nb::object(out[0]) : nb::borrow(out);
 }
 
-Typed<std::vector<Tensor>> eval_many(const nb::args& arguments, const Out& out,
-                                     std::optional<Stream> stream, Order order,
-                                     Precision precision) {
-  const nb::tuple nested = unwrap(arguments);
+/// Gives `out`, or else new tensors that are nested as the expressions are.
+nb::object eval_nested(nb::handle nested, const Out& out, std::optional<Stream> stream, Order order,
+                       Precision precision) {
   const std::vector<Expr> exprs = load_leaves<Expr>(nested);
   const EvalOptions options{load_leaves<Tensor>(out), {}, order, precision};
   const Structure structure(nested);
   structure.check("eval", out);
   const std::vector<Tensor> results =
       execute(device_of(exprs, options.out), stream, [&] { return eval(exprs, options); });
-  if (options.out.empty()) return structure.fill(results);
-  return nb::object(is_list_or_tuple(out) ? nb::tuple(out) : nb::make_tuple(out));
+  return options.out.empty() ? structure.fill(results) : nb::borrow(out);
+}
+
+nb::typed<nb::dict, nb::any, nb::any> eval_dict(const nb::dict& exprs, const Out& out,
+                                                std::optional<Stream> stream, Order order,
+                                                Precision precision) {
+  return nb::borrow<nb::dict>(eval_nested(exprs, out, stream, order, precision));
+}
+
+Typed<std::vector<Tensor>> eval_many(const nb::args& arguments, const Out& out,
+                                     std::optional<Stream> stream, Order order,
+                                     Precision precision) {
+  const nb::object results = eval_nested(unwrap(arguments), out, stream, order, precision);
+  return nb::object(is_list_or_tuple(results) ? nb::tuple(results) : nb::make_tuple(results));
 }
 
 void bind_explain(nb::module_& module) {
@@ -90,9 +103,10 @@ void bind_eval(nb::module_& module) {
          "It returns a new tensor in the given `order`, or else writes and returns `out`. The "
          "expression broadcasts to `out`, whose dtype is of the same kind or a higher one. Inputs "
          "act as if read before any output is written.");
+  define(&eval_dict, nb::arg(), nb::kw_only(), "Computes the expressions in a dict, into a dict.");
   define(&eval_many, "exprs"_a,
          "Computes several expressions, of any shapes, and what they share only once.\n\n"
-         "They may come in lists and tuples. The results, and `out`, are nested alike.");
+         "They may come in lists, tuples and dicts. The results, and `out`, are nested alike.");
   bind_explain(module);
 }
 

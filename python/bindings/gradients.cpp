@@ -18,35 +18,12 @@ std::vector<Expr> formulas_of(const char* operation, nb::handle objects) {
   return formulas;
 }
 
-/// With each dict as the list of its values.
-nb::object without_dicts(nb::handle value) {
-  const bool is_dict = nb::isinstance<nb::dict>(value);
-  if (!is_dict && !is_list_or_tuple(value)) return nb::borrow(value);
-  nb::list items;
-  for_each_item(nb::list(is_dict ? value.attr("values")() : nb::borrow(value)),
-                [&](nb::handle item) { items.append(without_dicts(item)); });
-  return items;
-}
-
-/// Nests the first of `leaves` as `model` is, and drops them.
-nb::object nested_like(nb::handle model, std::span<const Expr>& leaves) {
-  if (nb::isinstance<nb::dict>(model)) {
-    nb::dict items;
-    for (const auto [name, item] : nb::borrow<nb::dict>(model))
-      items[name] = nested_like(item, leaves);
-    return items;
-  }
-  if (!is_list_or_tuple(model)) return nb::cast(std::exchange(leaves, leaves.subspan(1)).front());
-  nb::list items;
-  for (const nb::handle item : model) items.append(nested_like(item, leaves));
-  return nb::hasattr(model, "_make") ? model.attr("_make")(items) : model.type()(items);
-}
-
 /// Calls `differentiate` on the leaves of `inputs`, and nests the gradients alike.
 nb::object by_inputs(const char* operation, nb::handle inputs, const auto& differentiate) {
-  const std::vector<Expr> gradients = differentiate(formulas_of(operation, without_dicts(inputs)));
-  std::span rest(gradients);
-  return nested_like(inputs, rest);
+  std::vector<nb::object> gradients;
+  for (const Expr& gradient : differentiate(formulas_of(operation, inputs)))
+    gradients.push_back(nb::cast(gradient));
+  return Structure(inputs).fill(gradients);
 }
 
 }  // namespace
@@ -75,7 +52,8 @@ void bind_gradients(nb::module_& module) {
       nb::sig("def vjp(outputs: typing.Any, inputs: typing.Any, cotangents: typing.Any) -> "
               "typing.Any"),
       "The gradients of a loss whose gradients by `outputs` are `cotangents`.\n\n"
-      "`outputs` is an expression, or a list or tuple of them. `cotangents` is nested alike, and "
+      "`outputs` is an expression, or a list, tuple or dict of them. `cotangents` is nested alike, "
+      "and "
       "each broadcasts to its output. `inputs` is as for `grad`.");
   module.def(
       "_note_sources",

@@ -85,10 +85,10 @@ std::vector<Argument> load_arguments(const nb::args& objects) {
 }
 
 Results read_results(nb::handle results, nb::handle out) {
-  if (!Converter<OneOrMore<Expr>>::accepts(results)) {
+  if (!is_container(results) && !Converter<OneOrMore<Expr>>::accepts(results)) {
     throw TypeError(std::string("trace: the function returned a ") +
                     nb::inst_name(results).c_str() +
-                    ". It must return an expression, None, or lists and tuples of those.");
+                    ". It must return an expression, None, or lists, tuples and dicts of those.");
   }
   Results read{{}, Structure(results)};
   read.structure.check("trace", out);

@@ -12,16 +12,21 @@ nb::object maker_of(nb::handle sequence) {
 }  // namespace
 
 Structure::Structure(nb::handle results) : is_none_(results.is_none()) {
-  if (!is_list_or_tuple(results)) return;
-  make_ = maker_of(results);
-  for_each_item(results, [&](nb::handle item) { items_.emplace_back(item); });
+  if (!is_container(results)) return;
+  if (is_list_or_tuple(results)) {
+    make_ = maker_of(results);
+  } else {
+    keys_ = nb::list(results);
+  }
+  for_each_item(items_of(results), [&](nb::handle item) { items_.emplace_back(item); });
 }
 
 void Structure::check(const char* operation, nb::handle out, const char* name) const {
   if (out.is_none() || matches(out)) return;
   const Structure given(out);
   const Structure& sequence = is_leaf() ? given : *this;
-  if (is_leaf() != given.is_leaf() && sequence.items_.size() == 1 && sequence.items_[0].is_leaf()) {
+  if (is_leaf() != given.is_leaf() && sequence.make_.is_valid() && sequence.items_.size() == 1 &&
+      sequence.items_[0].is_leaf()) {
     return;
   }
   throw ValueError(std::string(operation) + ": the results are " + describe() + ", but " + name +
@@ -29,10 +34,13 @@ void Structure::check(const char* operation, nb::handle out, const char* name) c
 }
 
 bool Structure::matches(nb::handle out) const {
-  if (!is_list_or_tuple(out)) return is_leaf() && !is_none_;
-  if (is_leaf() || PySequence_Fast_GET_SIZE(out.ptr()) != std::ssize(items_)) return false;
+  if (!is_container(out)) return is_leaf() && !is_none_;
+  if (is_list_or_tuple(out) ? !make_.is_valid() : !keys_.is_valid() || !keys_.equal(nb::list(out)))
+    return false;
+  const nb::object given = items_of(out);
+  if (PySequence_Fast_GET_SIZE(given.ptr()) != std::ssize(items_)) return false;
   for (std::size_t i = 0; i < items_.size(); ++i) {
-    if (!items_[i].matches(PySequence_Fast_GET_ITEM(out.ptr(), i))) return false;
+    if (!items_[i].matches(PySequence_Fast_GET_ITEM(given.ptr(), i))) return false;
   }
   return true;
 }
@@ -43,6 +51,7 @@ std::string Structure::describe() const {
   std::vector<std::pair<std::string, int>> runs;
   for (const Structure& item : items_) {
     std::string text = item.describe();
+    if (keys_.is_valid()) text = nb::repr(keys_[&item - items_.data()]).c_str() + (": " + text);
     if (runs.empty() || runs.back().first != text) runs.emplace_back(std::move(text), 0);
     ++runs.back().second;
   }
@@ -52,7 +61,7 @@ std::string Structure::describe() const {
     if (count > 1) text += std::to_string(count) + " x ";
     text += item;
   }
-  return "[" + text + "]";
+  return keys_.is_valid() ? "{" + text + "}" : "[" + text + "]";
 }
 
 nb::object Structure::fill(std::span<const Tensor> leaves) const {
@@ -71,7 +80,10 @@ nb::object Structure::take_leaves(std::span<const nb::object>& leaves) const {
   }
   nb::list items;
   for (const Structure& item : items_) items.append(item.take_leaves(leaves));
-  return make_(items);
+  if (!keys_.is_valid()) return make_(items);
+  nb::dict named;
+  for (std::size_t i = 0; i < items_.size(); ++i) named[keys_[i]] = items[i];
+  return named;
 }
 
 }  // namespace fusewise::python

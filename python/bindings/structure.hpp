@@ -1,6 +1,7 @@
 #pragma once
 
-// Lists and tuples of results and outputs, nested to any depth. The library sees their leaves.
+// Lists, tuples and dicts of results and outputs, nested to any depth. The library sees their
+// leaves.
 
 #include "casters.hpp"
 
@@ -22,9 +23,19 @@ void for_each_item(nb::handle sequence, const auto& visit) {
   }
 }
 
+inline bool is_container(nb::handle value) {
+  return is_list_or_tuple(value) || PyDict_Check(value.ptr());
+}
+
+/// A list or tuple itself, and a dict's values.
+inline nb::object items_of(nb::handle container) {
+  return PyDict_Check(container.ptr()) ? nb::list(container.attr("values")())
+                                       : nb::borrow(container);
+}
+
 void for_each_leaf(nb::handle value, const auto& visit) {
-  if (!is_list_or_tuple(value)) return visit(value);
-  for_each_item(value, [&](nb::handle item) { for_each_leaf(item, visit); });
+  if (!is_container(value)) return visit(value);
+  for_each_item(items_of(value), [&](nb::handle item) { for_each_leaf(item, visit); });
 }
 
 /// None has no leaves.
@@ -44,7 +55,8 @@ class Structure {
   explicit Structure(nb::handle results);
 
   /// Throws unless `out` is nested alike, since equal counts alone could pair the wrong arrays.
-  /// Lists match tuples, and a lone array matches a sequence of one.
+  /// Lists match tuples, and a lone array matches a sequence of one. Dicts have the same keys in
+  /// the same order.
   void check(const char* operation, nb::handle out, const char* name = "out") const;
 
   /// The same containers, with these leaves.
@@ -52,13 +64,15 @@ class Structure {
   nb::object fill(std::span<const Tensor> leaves) const;
 
  private:
-  bool is_leaf() const { return !make_.is_valid(); }
+  bool is_leaf() const { return !make_.is_valid() && !keys_.is_valid(); }
   bool matches(nb::handle out) const;
   std::string describe() const;
   nb::object take_leaves(std::span<const nb::object>& leaves) const;
 
-  /// Makes this container from a list.
+  /// Makes this sequence from a list.
   nb::object make_;
+  /// The list of them, if it is a dict.
+  nb::object keys_;
   std::vector<Structure> items_;
   /// A function may return None in place of any result.
   bool is_none_ = false;

@@ -151,8 +151,8 @@ def apply(program: Runnable, arguments: Sequence[Any], stream: int | None = None
 
 
 def _leaves(out: Any) -> Iterator[Any]:
-    if isinstance(out, list | tuple):
-        for item in out:
+    if isinstance(out, list | tuple | dict):
+        for item in out.values() if isinstance(out, dict) else out:
             yield from _leaves(item)
     elif out is not None:
         yield out

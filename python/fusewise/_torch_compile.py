@@ -46,7 +46,31 @@ def call(fused: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return _call_outside_graph(fused, args, kwargs)
     reached = [reference() for reference in getattr(_reached, name)]
     (results,) = _call_in_graph(name, operands, reached)
-    return results if out is None else out
+    return _with_dicts(results, _take_keys()) if out is None else out
+
+
+def _without_dicts(value: Any) -> tuple[Any, Any]:
+    """A node of a graph cannot give a dict. So it gives a list, and the keys are a constant."""
+    if not isinstance(value, list | tuple | dict):
+        return value, None
+    is_dict = isinstance(value, dict)
+    pairs = [_without_dicts(item) for item in (value.values() if is_dict else value)]
+    items, inner = [item for item, _ in pairs], tuple(keys for _, keys in pairs)
+    if is_dict:
+        return items, (tuple(value), inner)
+    return (_like(value, items), (None, inner)) if any(inner) else (value, None)
+
+
+def _with_dicts(value: Any, keys: Any) -> Any:
+    if keys is None:
+        return value
+    own, inner = keys
+    items = [_with_dicts(*pair) for pair in zip(value, inner, strict=True)]
+    return _like(value, items) if own is None else dict(zip(own, items, strict=True))
+
+
+def _like(sequence: Any, items: list[Any]) -> Any:
+    return type(sequence)(*items) if hasattr(sequence, "_fields") else type(sequence)(items)
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -140,6 +164,17 @@ def _take_note() -> Any:
     return vars(_compiling).pop("note", (None, ""))
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _take_keys() -> Any:
+    """Those of the dicts among the latest call's results."""
+    return vars(_compiling).pop("keys", None)
+
+
+def _as_node_gives(results: Any, out: Any) -> tuple[Any]:
+    results, _compiling.keys = _without_dicts(results if out is None else None)
+    return (results,)
+
+
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _call_in_graph(name: str, operands: Sequence[Any], reached: Sequence[Any]) -> tuple[Any]:
     """The back end traces through it, unless it simply runs the graph."""
@@ -149,7 +184,7 @@ def _call_in_graph(name: str, operands: Sequence[Any], reached: Sequence[Any]) -
         results = own.fused(*args, **kwargs, out=out)
         if not any(map(torch.is_tensor, operands)):
             results = _pytree.tree_map_only(_core.Tensor, torch.from_dlpack, results)
-        return (results if out is None else None,)
+        return _as_node_gives(results, out)
 
     inputs = dict(zip((id(real()) for real in getattr(_reached, name)), reached, strict=True))
 
@@ -167,7 +202,7 @@ def _call_in_graph(name: str, operands: Sequence[Any], reached: Sequence[Any]) -
         # Outside the graph the call works, or raises its error with the right type.
         _hide_formula(own.fused)
         raise Unsupported(f"{type(error).__name__}: {error}") from error
-    return (results if out is None else None,)
+    return _as_node_gives(results, out)
 
 
 # The rest are what a call outside the graph runs in Python.

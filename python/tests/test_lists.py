@@ -1,4 +1,4 @@
-"""Lists and tuples of arrays, in and out of `fuse`, `prepare` and `eval`."""
+"""Lists, tuples and dicts of arrays, in and out of `fuse`, `prepare` and `eval`."""
 
 from collections import namedtuple
 
@@ -125,3 +125,45 @@ def test_two_thousand_arrays_are_traced_once(device, counted):
         expected = momentum(*expected, rate)
     assert len(traces) == 1
     assert_lists_same(out, expected)
+
+
+def named(x):
+    return {"twice": 2 * x, "rest": [{"next": x + 1}, None], 3: {}}
+
+
+def test_results_may_be_dicts(device):
+    x = fw.asarray([1.0, 2.0], device=device)
+    for results in (fw.fuse(named)(x), fw.prepare(named, x).run(x)):
+        assert list(results) == ["twice", "rest", 3]
+        assert (results["rest"][1], results[3]) == (None, {})
+        assert (results["twice"].tolist(), results["rest"][0]["next"].tolist()) == ([2, 4], [2, 3])
+    gradients = fw.eval(fw.grad(fw.sum(x * x), {"x": x}))
+    assert type(gradients["x"]) is fw.Tensor
+    assert gradients["x"].tolist() == [2, 4]
+
+
+def test_out_is_a_dict_with_the_same_keys_in_the_same_order():
+    both = fw.fuse(lambda x: {"a": x + 1, "b": x + 2})
+    x, out = np.zeros(1), {"a": np.zeros(1), "b": np.zeros(1)}
+    assert both(x, out=out) is out
+    assert out == {"a": 1, "b": 2}
+    assert fw.eval({"a": fw.asarray(x) + 3, "b": fw.asarray(x) + 4}, out=out) is out
+    assert fw.prepare(both, x, out=out).run(x + 4, out=out) == {"a": 5, "b": 6}
+    for other in ({"b": x, "a": x + 0}, {"a": x, "c": x + 0}, [x, x + 0]):
+        with pytest.raises(ValueError, match="results are {'a': array, 'b': array}, but out is"):
+            both(x, out=other)
+
+
+@pytest.mark.parametrize("backend", [None, "eager", "aot_eager"])
+def test_a_dict_of_results_in_torch(torch, backend):
+    Pair = namedtuple("Pair", "first rest")
+    fused, other = fw.fuse(named), fw.fuse(lambda x: Pair(x, {"same": +x}))
+
+    def loss(x):
+        results = fused(other(x).rest["same"])
+        return (results["twice"] * results["rest"][0]["next"]).sum()
+
+    torch.compiler.reset()
+    x = torch.tensor([1.0, 2.0], requires_grad=True)
+    (torch.compile(loss, backend=backend, fullgraph=True) if backend else loss)(x).backward()
+    assert x.grad.tolist() == [6, 10]

@@ -27,6 +27,7 @@ struct FoundTrace {
   bool is_repeatable = true;
   /// The tensors that autograd tracks, if the trace serves one call and takes those alone.
   nb::object captured = {};
+  detail::Aliasing aliasing = {};
 };
 
 struct Fused {
@@ -102,12 +103,15 @@ FoundTrace trace_call(const Fused& fused, nb::handle function, const Call& call,
   Body body(arguments, library && library->is_numpy(), *recording, Body::Captures::requiring_grad);
   Results results = call_body(function, call, signature, *recording);
   const nb::list captured = body.take_captured();
+  const detail::Aliasing aliasing = recording->take_aliasing();
 
   if (signature.has_gradients() || !captured.empty()) {
     static constinit Imported make_function("fusewise._autograd", "Function");
     const detail::Closure closure = recording->close(std::move(results.exprs), options);
     FoundTrace found{make_function(ClosureObject{closure, std::move(results.structure)}),
-                     closure.is_repeatable()};
+                     closure.is_repeatable(),
+                     {},
+                     aliasing};
     if (!is_reusable) body.evaluate_survivors();
     if (is_reusable && captured.empty()) return found;
     found.is_repeatable = false;
@@ -124,21 +128,30 @@ FoundTrace trace_call(const Fused& fused, nb::handle function, const Call& call,
   if (!is_reusable) body.evaluate_survivors();
   if (library && out.empty()) cached.allocators = allocators_for(*library, cached.traced.plan);
   const bool is_repeatable = detail::is_repeatable(cached.traced.plan);
-  return {nb::cast(std::move(cached)), is_repeatable};
+  return {nb::cast(std::move(cached)), is_repeatable, {}, aliasing};
 }
 
 /// The cache is a dict on the instance, so that the collector sees what its keys and guards hold.
-/// An entry is a trace and its guards, or None if the function reads what no guard can watch.
+/// An entry is a trace with its guards and any aliasing, or None if the function reads what no
+/// guard can watch.
 FoundTrace find_trace(nb::pointer_and_handle<Fused> self, const Call& call, Signature& signature,
                       const OneOrMore<Tensor>& outputs) {
   const auto cache = nb::cast<nb::dict>(self.h.attr("_traces"));
-  const nb::object key = signature.key();
-  PyObject* const found =
-      key.is_valid() ? PyDict_GetItemWithError(cache.ptr(), key.ptr()) : Py_None;
-  if (!found && PyErr_Occurred()) throw nb::python_error();
-  const nb::object entry = nb::borrow(found);
-  if (found && !entry.is_none() && guards_hold(PyTuple_GET_ITEM(found, 1))) {
-    return {nb::borrow(PyTuple_GET_ITEM(found, 0))};
+  nb::object key = signature.key(), entry;
+  while (true) {
+    PyObject* const found =
+        key.is_valid() ? PyDict_GetItemWithError(cache.ptr(), key.ptr()) : Py_None;
+    if (!found && PyErr_Occurred()) throw nb::python_error();
+    entry = nb::borrow(found);
+    if (!found || entry.is_none() || !guards_hold(PyTuple_GET_ITEM(found, 1))) break;
+    const nb::handle aliasing = PyTuple_GET_ITEM(found, 2);
+    const std::optional<std::string> difference =
+        aliasing.is_none()
+            ? std::nullopt
+            : nb::inst_ptr<detail::Aliasing>(aliasing)->difference(signature.arguments());
+    if (!difference) return {nb::borrow(PyTuple_GET_ITEM(found, 0))};
+    // Arguments that share their elements in another way have an entry of their own.
+    key = nb::make_tuple(key, nb::bytes(difference->data(), difference->size()));
   }
 
   // The guards come first, so that a function that changes what it reads fails them.
@@ -159,7 +172,9 @@ FoundTrace find_trace(nb::pointer_and_handle<Fused> self, const Call& call, Sign
     const nb::object oldest = nb::borrow((*cache.begin()).first);
     cache.attr("pop")(oldest, nb::none());
   }
-  cache[key] = guards.is_none() ? guards : nb::object(nb::make_tuple(cached.trace, guards));
+  const nb::object aliasing = cached.aliasing.is_empty() ? nb::none() : nb::cast(cached.aliasing);
+  cache[key] =
+      guards.is_none() ? guards : nb::object(nb::make_tuple(cached.trace, guards, aliasing));
   return cached;
 }
 

@@ -3,6 +3,7 @@
 #include "program.hpp"
 
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
 
 #include "execute.hpp"
 #include "prepare.hpp"
@@ -56,8 +57,10 @@ void run(const Program& program, const nb::sequence& objects, const nb::list& re
 }
 
 /// Traces `function`, which may capture any torch tensor. Returns it with the list of those.
-std::pair<ClosureObject, nb::list> record(const nb::callable& function, const nb::args& objects,
-                                          nb::handle out, Order order, Precision precision) {
+std::tuple<ClosureObject, nb::list, detail::Aliasing> record(const nb::callable& function,
+                                                             const nb::args& objects,
+                                                             nb::handle out, Order order,
+                                                             Precision precision) {
   detail::Recording recording(load_arguments(objects));
   Body body({}, false, recording, Body::Captures::all);
   nb::list parameters;
@@ -71,9 +74,11 @@ std::pair<ClosureObject, nb::list> record(const nb::callable& function, const nb
         "fuse: the function stores an expression, which a graph that torch traces cannot repeat. "
         "Return it instead.");
   }
+  detail::Aliasing aliasing = recording.take_aliasing();
   return {{recording.close(std::move(exprs), {load_leaves<Tensor>(out), order, precision}),
            std::move(structure)},
-          captured};
+          captured,
+          std::move(aliasing)};
 }
 
 }  // namespace
@@ -101,6 +106,15 @@ void bind_program(nb::module_& module) {
             return std::pair(std::move(program), std::move(arguments));
           },
           "has_cotangent"_a, "is_differentiable"_a);
+
+  nb::class_<detail::Aliasing>(module, "_Aliasing")
+      .def_prop_ro("is_empty", &detail::Aliasing::is_empty)
+      .def(
+          "suits",
+          [](const detail::Aliasing& self, const nb::args& objects) {
+            return !self.difference(load_arguments(objects));
+          },
+          "arguments"_a);
 
   using Self = const ClosureObject&;
   nb::class_<ClosureObject>(module, "_Closure")

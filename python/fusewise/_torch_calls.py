@@ -75,7 +75,7 @@ class Trace:
 
         order, precision, _ = call.fused._options
         given = [examples[i] for i in self.positions]
-        self.closure, captured = _core._record(
+        self.closure, captured, self.aliasing = _core._record(
             function, *given, out=call.arguments(examples)[2], order=order, precision=precision
         )
         self.program = _autograd.program_of(self.closure)

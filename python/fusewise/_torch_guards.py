@@ -49,3 +49,42 @@ def add_guard(holds: Callable[[tuple[int, ...]], bool], integers: Sequence[Any],
         )
 
     guards.dynamo_guards.add(GlobalStateSource().make_guard(build))
+
+
+def _overlaps(*tensors: Any) -> tuple[tuple[int, int], ...]:
+    """For each, the first that has its storage, and its distance from that one."""
+    firsts: dict[int, tuple[int, int]] = {}
+    found = []
+    for position, tensor in enumerate(tensors):
+        offset = tensor.storage_offset() * tensor.element_size()
+        first, start = firsts.setdefault(tensor.untyped_storage()._cdata, (position, offset))
+        found.append((first, offset - start))
+    return tuple(found)
+
+
+def guard_overlaps() -> None:
+    """The frame is compiled again if its tensors come to share memory in another way."""
+    if (guards := _guards_of_frame()) is None:
+        return
+    from torch._dynamo.guards import _get_closure_vars
+    from torch._dynamo.source import GlobalStateSource
+
+    tracked = torch._guards.TracingContext.get().fake_mode.shape_env.tracked_fakes or []
+
+    def build(builder: Any, _guard: Any) -> None:
+        inputs = {
+            each.source.name: builder.get(each.source)
+            for each in tracked
+            if isinstance(each.fake, torch.Tensor) and not each.source.is_ephemeral()
+        }
+        tensors = {name: x for name, x in inputs.items() if torch._C._has_storage(x)}
+        expected = _overlaps(*tensors.values())
+        builder.add_python_lambda_leaf_guard_to_root(
+            [f"___fusewise({', '.join(tensors)})"],
+            ["the tensors of a fused function that takes gradients overlap as they did"],
+            {**_get_closure_vars(), "___fusewise": lambda *given: _overlaps(*given) == expected},
+        )
+
+    once_for_each_compilation(
+        "overlaps", lambda: guards.dynamo_guards.add(GlobalStateSource().make_guard(build))
+    )

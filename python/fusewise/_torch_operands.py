@@ -1,6 +1,7 @@
 """The tensors and numbers among some arguments, and their types while torch is tracing."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,9 @@ from fusewise import _core
 
 OPERAND, CONSTANT, SEQUENCE, MAPPING, SLICE = range(5)
 _NUMBERS = (int, float, complex, torch.SymInt, torch.SymFloat)
+# Made-up addresses are this far apart, so that the tensors at them do not overlap.
+_SPACING, _ADDRESSES = 1 << 40, 1 << 18
+_placeholders = itertools.count()
 
 
 def flatten(value: Any, tokens: list[Any], operands: list[Any]) -> None:
@@ -85,8 +89,9 @@ class Layout(NamedTuple):
         )
 
     def placeholder(self, shape: Sequence[int]) -> _core.Tensor:
-        """A tensor for a trace, which never reads its examples."""
-        return _core.wrap(256, shape, self.dtype, self.device, strides=self.strides(shape))
+        """A tensor for a trace, which never reads its examples. It overlaps no other."""
+        address = (next(_placeholders) % _ADDRESSES + 1) * _SPACING
+        return _core.wrap(address, shape, self.dtype, self.device, strides=self.strides(shape))
 
 
 def layout_of(tensor: Any) -> Layout:
@@ -96,3 +101,16 @@ def layout_of(tensor: Any) -> Layout:
 def placeholder_of(tensor: Any) -> _core.Tensor:
     with torch._C.DisableTorchFunction():
         return layout_of(tensor).placeholder([hint_of(extent) for extent in tensor.shape])
+
+
+def placed_alike(tensors: Sequence[Any]) -> list[_core.Tensor]:
+    """Placeholders that share elements as these tensors do, real or fake."""
+    storages: dict[int, int] = {}
+
+    def place(tensor: Any) -> _core.Tensor:
+        number = storages.setdefault(tensor.untyped_storage()._cdata, len(storages) + 1)
+        address = number * _SPACING + hint_of(tensor.storage_offset()) * tensor.element_size()
+        shape, strides = ([*map(hint_of, each)] for each in (tensor.shape, tensor.stride()))
+        return _core.wrap(address, shape, tensor.dtype, tensor.device, strides=strides)
+
+    return [*map(place, tensors)]

@@ -28,9 +28,16 @@ class _Example(NamedTuple):
         return shape[0] if self.layout is None else self.layout.placeholder(shape)
 
 
+class _Repeat(NamedTuple):
+    """An operand that is the same tensor as an earlier one."""
+
+    position: int
+
+
 def describe(operands: Sequence[Any]) -> tuple[list[Any], list[Any]]:
     """An example for each, and the distinct symbolic integers that those are in terms of."""
     symbols: dict[object, Any] = {}
+    positions: dict[int, int] = {}
 
     def extent_of(number: Any) -> Extent:
         if not isinstance(number, torch.SymInt) or number.node.expr.is_number:
@@ -38,19 +45,22 @@ def describe(operands: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         symbols.setdefault(number.node.expr, number)
         return Extent(0, (list(symbols).index(number.node.expr),))
 
-    def example_of(operand: Any) -> Any:
+    def example_of(position: int, operand: Any) -> Any:
         if isinstance(operand, torch.Tensor):
+            if (first := positions.setdefault(id(operand), position)) != position:
+                return _Repeat(first)
             _torch.is_fake(type(operand))  # It refuses a wrapper.
             return _Example(layout_of(operand), tuple(map(extent_of, operand.shape)))
         if isinstance(operand, int | torch.SymInt):
             return _Example(None, (extent_of(operand),))
         return hint_of(operand)
 
-    return [example_of(operand) for operand in operands], list(symbols.values())
+    return [example_of(*each) for each in enumerate(operands)], list(symbols.values())
 
 
 def examples_at(examples: Sequence[Any], values: Values) -> list[Any]:
-    return [each.at(values) if isinstance(each, _Example) else each for each in examples]
+    own = [each.at(values) if isinstance(each, _Example) else each for each in examples]
+    return [own[each.position] if isinstance(each, _Repeat) else each for each in own]
 
 
 class Site:

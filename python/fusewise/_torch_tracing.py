@@ -8,7 +8,7 @@ import torch
 from fusewise import _autograd, _torch_guards
 from fusewise._reachable import reachable_from, refusing_changes
 from fusewise._torch_calls import Call, Trace
-from fusewise._torch_operands import flatten, hint_of
+from fusewise._torch_operands import flatten, hint_of, placed_alike
 from fusewise._torch_operations import Watcher, replay
 from fusewise._torch_operator import BoundStep, Float, Held, Step
 from fusewise._torch_sites import Site, describe, examples_at
@@ -55,10 +55,25 @@ def record(
             arguments.append(operand if isinstance(operand, torch.Tensor) else Held(floats))
         floats += not isinstance(operand, torch.Tensor)
     arguments += [tensors[number] for number in trace.captured]
+    if not trace.aliasing.is_empty:
+        _check_aliasing(trace, arguments)
     arguments += [Held(floats + i) for i in range(len(trace.closure.captured()))]
     return _autograd.apply_with_writes(
         trace.closure, BoundStep(step, symbols).run, arguments, call.arguments(operands)[2]
     )
+
+
+def _check_aliasing(trace: Trace, arguments: Sequence[Any]) -> None:
+    """The trace's gradients know of an operand that is passed twice, but of no other overlap."""
+    tensors = {id(each): each for each in arguments if isinstance(each, torch.Tensor)}
+    placed = dict(zip(tensors, placed_alike([*tensors.values()]), strict=True))
+    if not trace.aliasing.suits(*(placed.get(id(each), 0.0) for each in arguments)):
+        raise ValueError(
+            "fuse: the function takes a gradient by a tensor whose elements it also reads as "
+            "another, which a graph that torch traces cannot hold. Pass one, and take its views "
+            "inside the function."
+        )
+    _torch_guards.guard_overlaps()
 
 
 def call(fused: Any, args: Sequence[Any], kwargs: dict[str, Any], out: Any, stream: Any) -> Any:

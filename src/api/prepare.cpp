@@ -65,6 +65,7 @@ struct detail::PreparedPlan {
   std::vector<Expr> exprs;
   Updates updates;
   std::optional<TracedChecks> checks;
+  Aliasing aliasing;
   bool is_repeatable = true;
   Order order = Order::row_major;
   Precision precision = Precision::reproducible;
@@ -93,6 +94,7 @@ struct detail::PreparedPlan {
     }
     may_get_out = !traced.allows_side_effects;
     is_repeatable = !traced.has_side_effects;
+    aliasing = std::move(traced.aliasing);
   }
 
   /// `out` holds the targets of the updates `made`, and then any outputs for the results.
@@ -200,6 +202,11 @@ struct detail::PreparedPlan {
       fail<ValueError>("run: the plan has {} outputs, not {}.", results.size(), options.out.size());
     }
     if (checks) checks->run(arguments);
+    if (aliasing.difference(arguments)) {
+      fail<ValueError>(
+          "run: the function takes a gradient by a tensor, and the arguments do not share its "
+          "elements as the examples did. Prepare another plan, with examples that do.");
+    }
 
     auto [made, out] = updates.find_targets(arguments, options.out);
     for (const Tensor& target : out) preserve_readers(target, {}, stream);

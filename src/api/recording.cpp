@@ -129,10 +129,9 @@ Recording::~Recording() = default;
 
 std::span<const Expr> Recording::parameters() const { return data_->parameters; }
 bool Recording::is_current() const { return Trace::current() == &data_->trace; }
-void Recording::track_gradient(const Expr& parameter) { data_->trace.tracked.push_back(parameter); }
 
 Expr Recording::add_parameter(Argument example) {
-  auto& [examples, parameters, trace] = *data_;
+  auto& [examples, parameters, tracked, trace] = *data_;
   const Node::Parameter parameter{examples.size(), trace.id};
   const auto* tensor = std::get_if<Tensor>(&examples.emplace_back(std::move(example)));
   trace.examples = examples;

@@ -9,6 +9,8 @@ namespace fusewise {
 struct detail::Recording::Data {
   std::vector<Argument> examples;
   std::vector<Expr> parameters;
+  /// Those whose gradients another library will ask for.
+  std::vector<Expr> tracked;
   Trace trace;
 };
 

@@ -1,22 +1,12 @@
 #include "api/trace.hpp"
 
-#include "autodiff/backpropagate.hpp"
 #include "core/fail.hpp"
 #include "rewrite/passes.hpp"
 
 namespace fusewise {
-namespace {
-
-bool has_gradient(const Expr& value, std::span<const Expr> inputs) {
-  if (inputs.empty() || kind_of(value.dtype()) < Kind::floating) return false;
-  return std::ranges::any_of(autodiff::backpropagate({&value, 1}, inputs, {&value, 1}),
-                             &std::optional<Expr>::has_value);
-}
-
-}  // namespace
 
 void Trace::write_now(const Tensor& target, const Expr& value) {
-  if (has_gradient(value, tracked)) {
+  if (requires_grad && requires_grad(value)) {
     fail<ValueError>(
         "fuse: the function stores a value that requires grad where autograd cannot follow it. "
         "Return the value, or store stop_gradient(value).");
@@ -51,7 +41,7 @@ Tensor Trace::evaluate_now(const Expr& value, Device device) {
 }
 
 Expr Trace::read_now(const Expr& value, Device device) {
-  if (!has_gradient(value, tracked)) return evaluate_now(value, device);
+  if (!requires_grad || !requires_grad(value)) return evaluate_now(value, device);
   const Graph graph =
       rewrite::apply_rule(Graph({value}), kinds_of<Node::TensorInput>,
                           [&](const Expr& leaf) { return Expr(evaluate_now(leaf, device)); });

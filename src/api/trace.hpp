@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fusewise/detail/program.hpp>
+
 #include "api/checks.hpp"
 #include "api/elements.hpp"
 #include "api/eval.hpp"
@@ -21,8 +23,9 @@ class Trace : public TraceScope {
   std::span<const Argument> examples;
   /// For each tensor parameter that the function may assign to; otherwise null.
   std::vector<std::shared_ptr<Elements>> arguments;
-  /// The parameters whose gradients another library will ask for.
-  std::vector<Expr> tracked;
+  /// Whether another library will ask for a gradient through a value. Empty if it asks for none.
+  std::function<bool(const Expr&)> requires_grad;
+  detail::Aliasing aliasing;
   std::vector<ScalarCheck> checks;
   /// Counts the reads and writes of arguments, to tell which came first.
   std::int64_t clock = 0;

@@ -141,7 +141,7 @@ void Variable::give_memory(std::optional<Device> fallback) {
   Elements& elements = *share_elements();
   const Expr whole = elements.read({});
   Trace* const trace = Trace::current();
-  const Tensor value = trace != nullptr && !trace->tracked.empty()
+  const Tensor value = trace != nullptr && trace->requires_grad
                            ? trace->evaluate_now(whole, *place)
                            : eval(whole, {.out = empty(whole.shape(), whole.dtype(), *place)});
   note_replacement(value, whole);

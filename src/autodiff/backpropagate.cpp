@@ -4,6 +4,7 @@
 #include <fusewise/operations.hpp>
 #include <unordered_map>
 
+#include "api/aliasing.hpp"
 #include "autodiff/accumulator.hpp"
 #include "autodiff/rules.hpp"
 #include "core/fail.hpp"
@@ -49,14 +50,12 @@ Expr with_inputs_of_pass(const Expr& gradient) {
 
 bool is_inexact(const Node& node) { return kind_of(node.dtype) >= Kind::floating; }
 
-Graph graph_of(std::span<const Expr> exprs) { return Graph({exprs.begin(), exprs.end()}); }
-
 }  // namespace
 
 std::vector<std::optional<Cotangent>> find_cotangents(std::span<const Expr> outputs,
                                                       std::span<const Expr> inputs,
                                                       std::span<const Cotangent> cotangents) {
-  const Graph graph = graph_of(outputs);
+  const Graph graph = graph_of({outputs});
   std::unordered_map<const Node*, std::optional<Cotangent>> found;
   for (const Expr& input : inputs) found[&node_of(input)];
 
@@ -73,11 +72,10 @@ std::vector<std::optional<Cotangent>> find_cotangents(std::span<const Expr> outp
   std::vector<Handle> owners;
   std::unordered_map<const TensorData*, Handle> first_leaves;
   for (Handle vertex = 0; vertex < graph.size(); ++vertex) {
-    const Input* input = varies[vertex] ? graph.node(vertex).as_input() : nullptr;
-    owners.push_back(
-        input != nullptr
-            ? first_leaves.try_emplace(&input->original().internals(), vertex).first->second
-            : vertex);
+    const Tensor* tensor = varies[vertex] ? tensor_behind(graph.expr(vertex)) : nullptr;
+    owners.push_back(tensor != nullptr
+                         ? first_leaves.try_emplace(&tensor->internals(), vertex).first->second
+                         : vertex);
   }
 
   std::vector<Accumulator> sums(varies.size());
@@ -166,7 +164,7 @@ Expr Placeholders::stand_in(const Expr& x) {
 
 std::vector<Expr> Placeholders::resolve(std::span<const Expr> formulas) const {
   const Graph graph =
-      rewrite::apply_rule(graph_of(formulas), kinds_of<Node::Parameter>, [&](const Expr& leaf) {
+      rewrite::apply_rule(graph_of({formulas}), kinds_of<Node::Parameter>, [&](const Expr& leaf) {
         const auto entry = entries_.find(&node_of(leaf));
         return entry != entries_.end() ? std::optional(entry->second.second) : std::nullopt;
       });

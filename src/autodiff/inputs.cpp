@@ -1,7 +1,6 @@
 #include "autodiff/inputs.hpp"
 
-#include <set>
-
+#include "api/aliasing.hpp"
 #include "api/remembering.hpp"
 #include "autodiff/tensor_views.hpp"
 #include "core/fail.hpp"
@@ -10,17 +9,13 @@
 namespace fusewise::autodiff {
 namespace {
 
-const Tensor& tensor_of(const Expr& leaf) { return node_of(leaf).as_input()->original(); }
+const Tensor& tensor_of(const Expr& leaf) { return *tensor_behind(leaf); }
 
 bool is_tensor(const Expr& x) { return node_of(x).as_input() != nullptr; }
 
 /// Whether an in-place operator has given it a copy of its old elements.
 bool is_outdated(const Expr& leaf) {
-  return &node_of(leaf).as_input()->tensor() != &tensor_of(leaf);
-}
-
-Footprint footprint_of(const Placement& placement, DType dtype) {
-  return {placement.address, bit_width(dtype), placement.shape, placement.strides};
+  return is_tensor(leaf) && &node_of(leaf).as_input()->tensor() != &tensor_of(leaf);
 }
 
 /// Whether it is a view that has each element of its source once at most.
@@ -62,7 +57,7 @@ void find_nodes(const Graph& graph, std::span<InputSites> inputs) {
   std::unordered_set<const Node*> nodes;
   for (Handle vertex = 0; vertex < graph.size(); ++vertex) nodes.insert(&graph.node(vertex));
   for (InputSites& input : inputs) {
-    if (!is_tensor(input.base) && nodes.contains(&node_of(input.base)))
+    if (tensor_behind(input.base) == nullptr && nodes.contains(&node_of(input.base)))
       input.sites.push_back({input.base});
     const std::optional<Expr> former = former_self(input.base);
     if (former && nodes.contains(&node_of(*former))) input.sites.push_back({*former});
@@ -74,44 +69,34 @@ Placement end_of(const Site& site) {
 }
 
 void find_tensors(std::string_view operation, const Graph& graph, std::span<InputSites> inputs) {
-  std::vector<Site> sites;
-  for (Handle vertex = 0; vertex < graph.size(); ++vertex) {
-    if (!is_tensor(graph.expr(vertex))) continue;
-    Site site = sites.emplace_back(Site{graph.expr(vertex)});
-    for (const Copy& copy : copies_behind(tensor_of(site.node))) {
-      site.copies.push_back(copy);
-      if (!copy.source_storage.expired()) sites.push_back(site);
-    }
-  }
-  std::vector<std::size_t> tensors;
-  std::vector<Hull> site_hulls, input_hulls;
-  site_hulls.reserve(sites.size());
-  for (const Site& site : sites)
-    site_hulls.push_back(footprint_of(end_of(site), site.node.dtype()).hull());
+  std::vector<Expr> bases, leaves;
+  std::vector<const Tensor*> base_tensors, leaf_tensors;
+  std::vector<std::size_t> positions;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (!is_tensor(inputs[i].base)) continue;
-    tensors.push_back(i);
-    input_hulls.push_back(tensor_of(inputs[i].base).internals().footprint().hull());
-  }
-  // Sorted, so that the order of a sum does not depend on addresses.
-  std::set<std::pair<std::size_t, std::size_t>> pairs;
-  for_each_intersection(input_hulls, site_hulls,
-                        [&](std::size_t i, std::size_t j) { pairs.emplace(tensors[i], j); });
-
-  for (const auto& [i, j] : pairs) {
-    const Expr &base = inputs[i].base, &leaf = sites[j].node;
-    if (leaf.dtype() != base.dtype() || leaf.device() != base.device() ||
-        overlap(tensor_of(base).internals().footprint(),
-                footprint_of(end_of(sites[j]), leaf.dtype())) == Overlap::no) {
-      continue;
+    if (const Tensor* tensor = tensor_behind(inputs[i].base)) {
+      positions.push_back(i);
+      bases.push_back(inputs[i].base);
+      base_tensors.push_back(tensor);
     }
-    if (sites[j].copies.empty() && is_outdated(leaf) != is_outdated(base)) {
+  }
+  for (Handle vertex = 0; vertex < graph.size(); ++vertex) {
+    const Tensor* tensor = tensor_behind(graph.expr(vertex));
+    if (tensor == nullptr || kind_of(tensor->dtype()) < Kind::floating) continue;
+    leaves.push_back(graph.expr(vertex));
+    leaf_tensors.push_back(tensor);
+  }
+  assume_aliases(bases, leaves);
+
+  for (Alias& alias : find_aliases(base_tensors, leaf_tensors)) {
+    const std::size_t i = positions[alias.input];
+    const Expr &base = bases[alias.input], &leaf = leaves[alias.leaf];
+    if (alias.copies.empty() && is_outdated(leaf) != is_outdated(base)) {
       fail<ValueError>(
           "{}: input {}, {}, has been assigned to since the output was built from it. Take the "
           "gradients before the update.",
           operation, i, describe(base));
     }
-    inputs[i].sites.push_back(sites[j]);
+    inputs[i].sites.push_back({leaf, std::move(alias.copies)});
   }
 }
 
@@ -171,14 +156,15 @@ std::vector<InputSites> find_sites(std::string_view operation, std::span<const E
 std::optional<Expr> InputSites::add_up(std::span<const std::optional<Cotangent>> cotangents) const {
   const Expr elements = placeholder_for(base);
   std::optional<TensorViews> views;
-  if (is_tensor(base)) views.emplace(Placement(tensor_of(base)), elements);
+  if (tensor_behind(base) != nullptr) views.emplace(Placement(tensor_of(base)), elements);
   std::vector<Expr> formulas;
   std::vector<Cotangent> seeds;
   for (std::size_t i = 0; i < sites.size(); ++i) {
     const std::optional<Cotangent>& cotangent = cotangents[i];
     if (!cotangent) continue;
     Site site = sites[i];
-    Expr formula = views && is_tensor(site.node) ? views->formula_of(end_of(site)) : elements;
+    Expr formula =
+        views && tensor_behind(site.node) != nullptr ? views->formula_of(end_of(site)) : elements;
     while (!site.copies.empty()) {
       TensorViews of_copy(site.copies.back().result, formula);
       site.copies.pop_back();

@@ -14,13 +14,6 @@ Graph merged(Graph graph) {
   return rewrite::merge_common_subexpressions(std::move(graph), compared);
 }
 
-Graph graph_of(std::initializer_list<std::span<const Expr>> groups) {
-  std::pmr::vector<Expr> roots;
-  for (const std::span<const Expr> group : groups)
-    roots.insert(roots.end(), group.begin(), group.end());
-  return Graph(std::move(roots));
-}
-
 /// Its roots are the parameters, the outputs, those as they are stored, the cotangents and the
 /// gradients.
 Graph written_graph(const Joint& joint) {
@@ -39,10 +32,7 @@ Graph expanded_graph(const Graph& written) {
   return merged(rewrite::expand_composites(Graph(std::move(all))));
 }
 
-bool only_moves(const Node& node) {
-  constexpr std::uint32_t kinds = kinds_of<Node::AffineView, Node::Window, Node::Reshape>;
-  return (kinds >> node.kind.index() & 1) != 0;
-}
+constexpr std::uint32_t only_move = kinds_of<Node::AffineView, Node::Window, Node::Reshape>;
 
 }  // namespace
 
@@ -77,7 +67,7 @@ JointGraph::JointGraph(const Joint& joint, const Graph& written)
     Facts& own = facts[vertex];
     own.is_exact = !is_half(node.dtype) || node.keeps_bits ||
                    node.applies(ops::astype_definition) ||
-                   (only_moves(node) && facts[graph.inputs(vertex)[0]].is_exact);
+                   (is_among(only_move, node) && facts[graph.inputs(vertex)[0]].is_exact);
     for (const Handle input : graph.inputs(vertex)) own.has_cotangent |= facts[input].has_cotangent;
   }
   for (Handle vertex = graph.size(); vertex-- > 0;) {

@@ -27,9 +27,6 @@ constexpr std::uint32_t element_wise = views | kinds_of<Node::Compute>;
 constexpr std::uint32_t free_kinds =
     views | kinds_of<Scalar, Node::Index, Node::Concat, Node::Gather, Node::AttentionLse>;
 
-bool is_among(std::uint32_t kinds, const Node& node) {
-  return (kinds >> node.kind.index() & 1) != 0;
-}
 double size_of(const Expr& x) { return static_cast<double>(x.size()); }
 
 class Costs {

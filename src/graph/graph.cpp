@@ -58,6 +58,13 @@ Graph::Graph(std::pmr::vector<Expr> exprs)
   }
 }
 
+Graph graph_of(std::initializer_list<std::span<const Expr>> groups) {
+  std::pmr::vector<Expr> roots;
+  for (const std::span<const Expr> group : groups)
+    roots.insert(roots.end(), group.begin(), group.end());
+  return Graph(std::move(roots));
+}
+
 Graph copy_of(const Graph& graph) {
   std::pmr::vector<Expr> roots;
   for (const Handle root : graph.roots()) roots.push_back(graph.expr(root));

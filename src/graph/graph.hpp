@@ -30,6 +30,10 @@ template <class... Kinds>
 constexpr std::uint32_t kinds_of = (kind_bit<Kinds>() | ...);
 inline constexpr std::uint32_t all_kinds = ~0U;
 
+inline bool is_among(std::uint32_t kinds, const Node& node) {
+  return (kinds >> node.kind.index() & 1) != 0;
+}
+
 /// The distinct nodes beneath some expressions, numbered so that each comes after its inputs.
 class Graph {
  public:
@@ -63,6 +67,9 @@ class Graph {
   std::pmr::vector<Handle> edges_;
   std::uint32_t kinds_ = 0;
 };
+
+/// Its roots are those of each group in turn.
+Graph graph_of(std::initializer_list<std::span<const Expr>> groups);
 
 /// Another graph of the same roots, with the same vertices.
 Graph copy_of(const Graph& graph);

@@ -25,7 +25,7 @@ Graph apply_rule(Graph graph, std::uint32_t kinds,
       for (const Handle input : graph.inputs(vertex)) inputs.push_back(current(input));
       replaced[vertex] = with_inputs(graph.node(vertex), std::move(inputs));
     }
-    if ((kinds >> graph.node(vertex).kind.index() & 1) == 0) continue;
+    if (!is_among(kinds, graph.node(vertex))) continue;
     if (std::optional<Expr> other = rule(current(vertex), vertex))
       replaced[vertex] = std::move(other);
   }

@@ -79,6 +79,23 @@ class FUSEWISE_API Closure {
   std::shared_ptr<const Data> data_;
 };
 
+/// Which arguments shared elements, as far as the gradients in a trace depend on that.
+class FUSEWISE_API Aliasing {
+ public:
+  struct Assumption;
+  void add(std::shared_ptr<const Assumption> assumption) {
+    assumptions_.push_back(std::move(assumption));
+  }
+
+  /// True unless the function takes a gradient by a tensor.
+  bool is_empty() const { return assumptions_.empty(); }
+  /// Absent if the trace holds for these arguments. Otherwise it tells how they differ, as a key.
+  std::optional<std::string> difference(std::span<const Argument> arguments) const;
+
+ private:
+  std::vector<std::shared_ptr<const Assumption>> assumptions_;
+};
+
 /// The steps of `prepare`. While it lives, it is the trace of this thread.
 class FUSEWISE_API Recording {
  public:
@@ -94,6 +111,8 @@ class FUSEWISE_API Recording {
   void track_gradient(const Expr& parameter);
   /// False while another has been started inside it.
   bool is_current() const;
+  /// For a caller that checks it. Otherwise a plan does, at each run.
+  Aliasing take_aliasing();
 
   /// What the plan would run on `target`, which need not be present.
   Explanation explain(const std::vector<Expr>& results, const PrepareOptions& options,

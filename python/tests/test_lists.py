@@ -150,7 +150,7 @@ def test_out_is_a_dict_with_the_same_keys_in_the_same_order():
     assert fw.eval({"a": fw.asarray(x) + 3, "b": fw.asarray(x) + 4}, out=out) is out
     assert fw.prepare(both, x, out=out).run(x + 4, out=out) == {"a": 5, "b": 6}
     for other in ({"b": x, "a": x + 0}, {"a": x, "c": x + 0}, [x, x + 0]):
-        with pytest.raises(ValueError, match="results are {'a': array, 'b': array}, but out is"):
+        with pytest.raises(ValueError, match=r"results are {'a': array, 'b': array}, but out is"):
             both(x, out=other)
 
 

@@ -52,13 +52,14 @@ Expr decay(const Expr& x) {
 void differentiate_softmax(Backward& step) {
   const Axes axes = axis_list(step.composite().axes);
   const Expr &y = step.result(), g = as_computed(step.cotangent());
-  step.pass(0, step.guarded_rows(axes, y * (g - sum(g * y, axes, {.keepdims = true}))));
+  step.pass_mixed(0, step.composite().axes,
+                  step.guarded_rows(axes, y * (g - sum(g * y, axes, {.keepdims = true}))));
 }
 
 void differentiate_log_softmax(Backward& step) {
   const Axes axes = axis_list(step.composite().axes);
   const Expr g = as_computed(step.cotangent()), total = sum(g, axes, {.keepdims = true});
-  step.pass(0, g - step.guarded(total, total * decay(step.result())));
+  step.pass_mixed(0, step.composite().axes, g - step.guarded(total, total * decay(step.result())));
 }
 
 Expr along_axis(const Definition& definition, const Expr& x, std::int64_t axis) {

@@ -64,6 +64,16 @@ Patch in_full(const Patch& patch) {
   return {patch.box, broadcast_to(patch.value, patch.box.shape)};
 }
 
+bool is_diagonal(const View& view, std::size_t rank) {
+  AxisSet is_followed;
+  for (const View::Source& source : std::span(view.sources).first(rank)) {
+    if (source.step == 0 || view.shape[source.axis] == 1) continue;
+    if (is_followed[source.axis]) return true;
+    is_followed.set(source.axis);
+  }
+  return false;
+}
+
 /// The cotangent of a view, as that of the box of its source that it reads.
 Patch as_patch(View view, Expr value, std::size_t rank) {
   AxisSet is_followed;
@@ -176,7 +186,8 @@ Total sum_of_strided(const Shape& shape, const Dims& steps, std::span<const Patc
 }  // namespace
 
 void Accumulator::add(const Expr& of, const Backward::Part& part) {
-  is_masked_ = is_masked_ || part.is_masked;
+  (part.is_masked ? is_masked_ : has_dense_part_) = true;
+  spared_ |= part.spared;
   // The sum is in the wider of the two dtypes.
   const bool is_narrower =
       bit_width(real_dtype(of.dtype())) < bit_width(real_dtype(part.value.dtype()));
@@ -192,7 +203,11 @@ void Accumulator::add(const Patch& patch) {
 }
 
 void Accumulator::add_viewed(const Expr& of, const View& view, const Accumulator& of_view) {
-  is_masked_ = is_masked_ || of_view.is_masked_;
+  // Only a diagonal leaves out some of the box around it.
+  const bool skips = is_diagonal(view, of.ndim());
+  is_masked_ = is_masked_ || of_view.has_mask() || skips;
+  has_dense_part_ = has_dense_part_ || (of_view.has_dense_part_ && !skips &&
+                                        Box::around(view, of.ndim()).shape == of.shape());
   for (const Patch& patch : of_view.patches_)
     add(as_patch(patch.box.view().of(view), in_full(patch).value, of.ndim()));
 }
@@ -202,7 +217,7 @@ bool Accumulator::add_taps(const Window& window, const Accumulator& of_windows) 
   const std::span patches(of_windows.patches_);
   const bool is_reshape = patches.size() == 1 && window.dilation == 1 && window.step == window.size;
   if (is_reshape || window.size > max_taps / std::ssize(patches)) return false;
-  is_masked_ = is_masked_ || of_windows.is_masked_;
+  is_masked_ = is_masked_ || of_windows.has_mask();
   for (const auto& [box, value] : patches) {
     const std::size_t last = value.ndim() - 1, axis = window.axis;
     for (std::int64_t k = 0; k < box.shape[last]; ++k) {
@@ -218,7 +233,7 @@ bool Accumulator::add_taps(const Window& window, const Accumulator& of_windows) 
 
 Cotangent Accumulator::total(const Expr& of) const {
   if (patches_.size() == 1 && patches_[0].box.shape == of.shape())
-    return {patches_[0].value, is_masked_};
+    return {patches_[0].value, has_mask()};
   ByDims by_steps;
   for (const Patch& patch : patches_) by_steps[patch.box.steps].push_back(in_full(patch));
   Total total;
@@ -226,7 +241,7 @@ Cotangent Accumulator::total(const Expr& of) const {
     const Total own = sum_of_strided(of.shape(), steps, patches);
     total.add(own.value.value(), !own.has_gaps);
   }
-  return {total.value.value(), is_masked_ || total.has_gaps};
+  return {total.value.value(), has_mask() || total.has_gaps};
 }
 
 }  // namespace fusewise::autodiff

@@ -19,13 +19,20 @@ class Accumulator {
   void add_viewed(const Expr& of, const View& view, const Accumulator& of_view);
   /// It may have an extent of 1 along the axes where it repeats.
   Cotangent total(const Expr& of) const;
+  /// See `Backward::Part`.
+  AxisSet spared() const { return spared_; }
 
  private:
   void add(const Patch& patch);
+  /// An element that any part reaches without a mask is not masked.
+  bool has_mask() const { return is_masked_ && !has_dense_part_; }
 
   /// No two have the same box. A value broadcasts to its box.
   std::vector<Patch> patches_;
+  /// Whether any part is masked, and whether one that is not has every element.
   bool is_masked_ = false;
+  bool has_dense_part_ = false;
+  AxisSet spared_;
 };
 
 }  // namespace fusewise::autodiff

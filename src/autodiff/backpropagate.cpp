@@ -121,6 +121,7 @@ std::vector<std::optional<Cotangent>> find_cotangents(std::span<const Expr> outp
     }
     Backward step(owner == vertex ? expr : with_inputs_of_pass(expr), total.value, total.is_masked,
                   std::move(is_wanted));
+    step.spared = sum.spared();
     if (lse != of_lse.end()) step.lse_cotangent = lse->second;
     take_step(node_of(expr).kind, step, {graph, operands, varies, std::cref(is_input), sums});
     for (const Backward::Part& part : step.parts())

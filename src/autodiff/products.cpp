@@ -2,10 +2,12 @@
 
 #include <fusewise/manipulation.hpp>
 #include <fusewise/operations.hpp>
+#include <fusewise/reductions.hpp>
 #include <fusewise/views.hpp>
 
 #include "api/factors.hpp"
 #include "api/patches.hpp"
+#include "api/reductions.hpp"
 #include "autodiff/backpropagate.hpp"
 #include "autodiff/rules.hpp"
 #include "kernel/summation.hpp"
@@ -27,6 +29,53 @@ Expr product_for(const Expr& operand, const Expr& a, const Expr& b, const Shape&
     return join_axes(broadcast_to(x, shape), repeated, rank - 2);
   };
   return matmul(matrix_transpose(with_long_k(matrix_transpose(a))), with_long_k(b), options);
+}
+
+/// An operand of a product, as a factor of the other's gradient. A NaN in one of its lines, which
+/// lie along `axis`, must not pass through the zeros of a masked cotangent, and must through the
+/// rest. So the gradient's product reads 0 in its place, and its epilogue puts the NaN back.
+class Factor {
+ public:
+  Factor(const Expr& x, std::int64_t axis, bool is_masked) : value_(x), axis_(axis) {
+    if (!is_masked) return;
+    value_ = as_factor(where(isfinite(x), x, 0), x.dtype());
+    is_spoilt_ = any(!isfinite(x), axis, {.keepdims = true});
+    is_needed_ = any(*is_spoilt_);
+  }
+
+  const Expr& value() const { return value_; }
+
+  /// Whether each line of `g` has an element that is not 0 where it crosses a spoilt line of ours.
+  /// Unless one is spoilt, the kernel does not read `g`.
+  std::optional<Expr> reaches(const Expr& g) {
+    if (!is_spoilt_) return std::nullopt;
+    const std::int64_t across = axis_ == -1 ? -2 : -1;
+    const Expr found = where_rarely(
+        is_needed_, any(if_needed(is_needed_, *is_spoilt_ & (g != 0)), across, {.keepdims = true}),
+        false);
+    // The next block's search waits for this one. In one kernel, they would need all blocks at
+    // once.
+    is_needed_ = is_needed_ | select(reshape(found, {-1}), 0, 0);
+    return found;
+  }
+
+ private:
+  Expr value_;
+  std::int64_t axis_;
+  std::optional<Expr> is_spoilt_;
+  Expr is_needed_ = false;
+};
+
+/// `gradient`, but NaN where `is_reached`, for any of the batch entries that it is the sum of.
+Expr with_nan(const Expr& gradient, std::optional<Expr> is_reached) {
+  if (!is_reached) return gradient;
+  Axes summed;
+  for (std::size_t axis = 0; axis < gradient.ndim(); ++axis) {
+    if (gradient.shape()[axis] != is_reached->shape()[axis] && gradient.shape()[axis] == 1)
+      summed.push_back(static_cast<std::int64_t>(axis));
+  }
+  if (!summed.empty()) is_reached = any(*is_reached, summed, {.keepdims = true});
+  return where(*is_reached, NAN, gradient);
 }
 
 /// The width of the blocks in which a layer with far more outputs than inputs, such as one with a
@@ -69,17 +118,28 @@ void differentiate(Backward& step, const Node::Matmul& product) {
   const Shape batch = without_last(g.shape(), 2);
   const MatmulOptions options{.path = product.options.path, .tf32 = product.options.tf32};
   const std::int64_t columns = b.shape().back(), width = block_width(b).value_or(columns);
+  const bool is_masked = step.is_masked() && a.size() > 0;
+  Factor rows(a, -1, is_masked && step.wants(1));
   std::optional<Expr> by_a;
   std::vector<Expr> by_b;
   for (std::int64_t first = 0; first < columns; first += width) {
     const Slice block{first, first + width};
-    const Expr own_g = slice(g, -1, block), own_b = slice(b, -1, block);
+    Expr own_g = slice(g, -1, block);
+    // The search for NaN reads the rounded copy that the products do.
+    if (is_masked)
+      own_g = make_node(Node::Barrier{}, dtype, own_g.shape(), {own_g}, {.keeps_bits = true});
     if (step.wants(0)) {
-      const Expr part = product_for(a, own_g, matrix_transpose(own_b), batch, options);
+      Factor own_b(slice(b, -1, block), -2, is_masked);
+      const Expr part =
+          with_nan(product_for(a, own_g, matrix_transpose(own_b.value()), batch, options),
+                   own_b.reaches(own_g));
       // Each block's kernel adds its sums to the total so far.
       by_a = by_a ? barrier_node(*by_a) + part : part;
     }
-    if (step.wants(1)) by_b.push_back(product_for(b, matrix_transpose(a), own_g, batch, options));
+    if (step.wants(1)) {
+      by_b.push_back(with_nan(product_for(b, matrix_transpose(rows.value()), own_g, batch, options),
+                              rows.reaches(own_g)));
+    }
   }
   if (by_a) step.pass(0, reshape(*by_a, step.input(0).shape()));
   if (!by_b.empty()) step.pass(1, concat(by_b, -1));

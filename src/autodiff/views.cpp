@@ -10,6 +10,7 @@
 #include "api/patches.hpp"
 #include "autodiff/backpropagate.hpp"
 #include "autodiff/rules.hpp"
+#include "ops/checks.hpp"
 
 namespace fusewise::autodiff {
 namespace {
@@ -150,18 +151,23 @@ void differentiate(Backward& step, const Node::Gather& gather) {
   Expr values = join_axes(step.cotangent(), joined, axis);
   if (summed.any()) values = sum(values, axis_list(summed), {.keepdims = true});
 
+  const bool reads_each_line =
+      !step.is_masked() && node_of(indices).applies(ops::check_index_definition);
+  const AxisSet spared = AxisSet().set(axis, reads_each_line);
+
   if (places.shape()[axis] == 1) {
     const Expr positions =
         index_node(with_extent(Shape::filled(source.ndim(), 1), axis, extent), {});
     // Narrow integers are quicker to compare.
     const DType dtype = extent <= INT32_MAX ? int32 : int64;
     const Expr chosen = astype(from_start(places, extent), dtype, {.saturate = true});
-    return step.pass_masked(1, where(astype(positions, dtype) == chosen, values, 0));
+    return step.pass_masked(1, where(astype(positions, dtype) == chosen, values, 0), spared);
   }
   values = as_computed(values);
-  step.pass_masked(
-      1, put_along_axis(zeros(source.shape(), {values.dtype()}), places, values,
-                        static_cast<std::int64_t>(axis), {PutMode::drop, PutReduce::add}));
+  step.pass_masked(1,
+                   put_along_axis(zeros(source.shape(), {values.dtype()}), places, values,
+                                  static_cast<std::int64_t>(axis), {PutMode::drop, PutReduce::add}),
+                   spared);
 }
 
 }  // namespace fusewise::autodiff

@@ -1,5 +1,6 @@
 #include "fuse/ordering.hpp"
 
+#include <map>
 #include <set>
 
 #include "fuse/scratch.hpp"
@@ -15,6 +16,7 @@ void for_each_operand(auto& kernel, const auto& visit) {
 /// What a kernel touches, and what must wait for it.
 struct Task {
   std::set<Handle> temporaries;
+  std::vector<Handle> predecessors;
   std::vector<Handle> successors;
   int predecessors_left = 0;
 };
@@ -35,6 +37,7 @@ class Tasks {
   void require(Handle first, Handle second) {
     if (first >= second) return;
     all[first].successors.push_back(second);
+    all[second].predecessors.push_back(first);
     ++all[second].predecessors_left;
   }
 
@@ -95,48 +98,121 @@ struct Pick {
   bool allocates;
 };
 
-/// Of the kernels that are ready, the first that needs no more memory than it frees, or else the
-/// first.
-std::vector<Pick> choose_order(Tasks tasks, std::span<const Temporary> temporaries) {
-  std::vector<std::size_t> users_done(temporaries.size());
-  const auto growth = [&](Handle id) {
-    std::int64_t bytes = 0;
-    for (const Handle temporary : tasks.all[id].temporaries) {
-      if (users_done[temporary] == 0) bytes += temporaries[temporary].bytes();
-      if (users_done[temporary] + 1 == tasks.users[temporary].size())
-        bytes -= temporaries[temporary].bytes();
+class Chooser {
+ public:
+  Chooser(Tasks tasks, std::span<const Temporary> temporaries, bool looks_ahead)
+      : tasks_(std::move(tasks)), temporaries_(temporaries), looks_ahead_(looks_ahead) {
+    for (const std::vector<Handle>& users : tasks_.users) users_left_.push_back(std::ssize(users));
+    for (Handle id = 0; id < std::ssize(tasks_.all); ++id) {
+      if (tasks_.all[id].predecessors_left == 0) ready_.insert(id);
     }
-    return bytes;
-  };
-  std::set<Handle> ready;
-  for (Handle id = 0; id < std::ssize(tasks.all); ++id) {
-    if (tasks.all[id].predecessors_left == 0) ready.insert(id);
   }
+
+  std::vector<Pick> order() {
+    std::vector<Pick> picks;
+    while (!ready_.empty()) picks.push_back(run(choose()));
+    return picks;
+  }
+
+ private:
+  /// A kernel that needs no more memory than it frees, or one of a few that together do, or else
+  /// the first.
+  Handle choose() const {
+    for (const Handle id : ready_) {
+      if (growth(id) <= 0) return id;
+    }
+    for (const Handle temporary : latest_) {
+      const std::vector<Handle> needed = needed_to_free(temporary);
+      if (!needed.empty() && growth(needed) < 0) return std::ranges::min(needed);
+    }
+    return *ready_.begin();
+  }
+
+  std::int64_t growth(Handle id) const {
+    std::int64_t total = 0;
+    for (const Handle temporary : tasks_.all[id].temporaries) {
+      if (!is_live_[temporary]) total += temporaries_[temporary].bytes();
+      if (users_left_[temporary] == 1) total -= temporaries_[temporary].bytes();
+    }
+    return total;
+  }
+
+  /// A new temporary that many later kernels need too counts only in part.
+  std::int64_t growth(std::span<const Handle> kernels) const {
+    std::map<Handle, std::int64_t> uses;
+    for (const Handle id : kernels) {
+      for (const Handle temporary : tasks_.all[id].temporaries) ++uses[temporary];
+    }
+    std::int64_t total = 0;
+    for (const auto& [temporary, count] : uses) {
+      const std::int64_t bytes = temporaries_[temporary].bytes();
+      const std::int64_t later = users_left_[temporary] - count;
+      if (!is_live_[temporary] && later > 0) total += bytes / later;
+      if (is_live_[temporary] && later == 0) total -= bytes;
+    }
+    return total;
+  }
+
+  /// Its remaining users, and all that they wait for. Empty if those are many.
+  std::vector<Handle> needed_to_free(Handle temporary) const {
+    std::vector<Handle> needed;
+    const auto add = [&](std::span<const Handle> kernels) {
+      for (const Handle id : kernels) {
+        if (!is_done_[id] && std::ranges::count(needed, id) == 0) needed.push_back(id);
+        if (std::ssize(needed) > max_steps_ahead) return false;
+      }
+      return true;
+    };
+    bool are_few = add(tasks_.users[temporary]);
+    for (std::size_t i = 0; are_few && i < needed.size(); ++i)
+      are_few = add(tasks_.all[needed[i]].predecessors);
+    return are_few ? needed : std::vector<Handle>();
+  }
+
+  Pick run(Handle id) {
+    ready_.erase(id);
+    is_done_[id] = true;
+    Pick pick{id, false};
+    for (const Handle temporary : tasks_.all[id].temporaries) {
+      pick.allocates = pick.allocates || !is_live_[temporary];
+      is_live_[temporary] = --users_left_[temporary] > 0;
+      std::erase(latest_, temporary);
+      if (looks_ahead_ && is_live_[temporary] && users_left_[temporary] <= max_steps_ahead &&
+          temporaries_[temporary].bytes() >= min_watched_bytes) {
+        latest_.push_back(temporary);
+        if (latest_.size() > max_watched) latest_.erase(latest_.begin());
+      }
+    }
+    for (const Handle next : tasks_.all[id].successors) {
+      if (--tasks_.all[next].predecessors_left == 0) ready_.insert(next);
+    }
+    return pick;
+  }
+
+  static constexpr std::int64_t max_steps_ahead = 8, min_watched_bytes = 1 << 20;
+  static constexpr std::size_t max_watched = 4;
+
+  Tasks tasks_;
+  std::span<const Temporary> temporaries_;
+  bool looks_ahead_;
+  std::vector<std::int64_t> users_left_;
+  std::vector<bool> is_live_ = std::vector<bool>(temporaries_.size());
+  std::vector<bool> is_done_ = std::vector<bool>(tasks_.all.size());
+  std::set<Handle> ready_;
+  /// The large, live temporaries that were used last, if it looks ahead.
+  std::vector<Handle> latest_;
+};
+
+struct Arrangement {
   std::vector<Pick> order;
-  while (!ready.empty()) {
-    const auto shrinking = std::ranges::find_if(ready, [&](Handle id) { return growth(id) <= 0; });
-    Pick pick{ready.extract(shrinking != ready.end() ? shrinking : ready.begin()).value(), false};
-    for (const Handle temporary : tasks.all[pick.kernel].temporaries)
-      pick.allocates = users_done[temporary]++ == 0 || pick.allocates;
-    for (const Handle next : tasks.all[pick.kernel].successors) {
-      if (--tasks.all[next].predecessors_left == 0) ready.insert(next);
-    }
-    order.push_back(pick);
-  }
-  return order;
-}
+  /// For each kernel.
+  std::vector<int> levels;
+  ScratchLayout scratch;
+};
 
-}  // namespace
-
-bool order_for_memory(Sequence& sequence, std::span<const Temporary> temporaries,
-                      const Request& request) {
-  // The choice takes quadratic time at worst.
-  constexpr std::int64_t min_saving = 16 << 20, max_kernels = 8192;
-  if (sequence.scratch_bytes < 2 * min_saving || std::ssize(sequence.kernels) > max_kernels)
-    return false;
-  const Tasks tasks(sequence, temporaries.size(), request);
-  const std::vector<Pick> order = choose_order(tasks, temporaries);
-
+Arrangement arrange(const Sequence& sequence, const Tasks& tasks,
+                    std::span<const Temporary> temporaries, bool looks_ahead) {
+  std::vector<Pick> order = Chooser(tasks, temporaries, looks_ahead).order();
   // Neighbours that did not wait for each other still share a level, and so may share a launch.
   std::vector<int> levels(order.size());
   for (std::size_t i = order.size() - 1; i-- > 0;) {
@@ -154,7 +230,23 @@ bool order_for_memory(Sequence& sequence, std::span<const Temporary> temporaries
       moved[i].last_read_at_level = std::min(moved[i].last_read_at_level, levels[user]);
     }
   }
-  const ScratchLayout before = lay_out_scratch(temporaries), after = lay_out_scratch(moved);
+  return {std::move(order), std::move(levels), lay_out_scratch(moved)};
+}
+
+}  // namespace
+
+bool order_for_memory(Sequence& sequence, std::span<const Temporary> temporaries,
+                      const Request& request) {
+  // The choice takes quadratic time at worst.
+  constexpr std::int64_t min_saving = 16 << 20, max_kernels = 8192;
+  if (sequence.scratch_bytes < 2 * min_saving || std::ssize(sequence.kernels) > max_kernels)
+    return false;
+  const Tasks tasks(sequence, temporaries.size(), request);
+  // Both are greedy, and either may need less.
+  const std::array both{arrange(sequence, tasks, temporaries, /*looks_ahead=*/false),
+                        arrange(sequence, tasks, temporaries, /*looks_ahead=*/true)};
+  const auto& [order, levels, after] = both[both[1].scratch.bytes < both[0].scratch.bytes ? 1 : 0];
+  const ScratchLayout before = lay_out_scratch(temporaries);
   if (before.bytes - after.bytes < std::max(min_saving, before.bytes / 4)) return false;
 
   std::vector<Kernel> kernels;

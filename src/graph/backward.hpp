@@ -13,6 +13,8 @@ class Backward {
     std::size_t input;
     Expr value;
     bool is_masked;
+    /// Every line along each of these axes has an element that is not masked.
+    AxisSet spared = {};
   };
 
   /// `is_masked` says that a `where` or the like may have put zeros in the cotangent.
@@ -37,7 +39,13 @@ class Backward {
   /// it, and repeats along those where it broadcasts to the input.
   void pass(std::size_t input, const Expr& value) { add({input, value, is_masked_}); }
   /// For a value that is zero where the input had no effect.
-  void pass_masked(std::size_t input, const Expr& value) { add({input, value, true}); }
+  void pass_masked(std::size_t input, const Expr& value, AxisSet its_spared = {}) {
+    add({input, value, true, its_spared});
+  }
+  /// For a rule in which each element of the cotangent reaches all those along `axes`.
+  void pass_mixed(std::size_t input, AxisSet axes, const Expr& value) {
+    add({input, value, is_masked_ && (spared & axes).none()});
+  }
 
   /// `product` is `factor` times a derivative, which may be NaN where a mask has made `factor` 0.
   Expr guarded(const Expr& factor, const Expr& product) const;
@@ -48,6 +56,8 @@ class Backward {
 
   /// Of attention's logsumexp, which shares the step of its attention.
   std::optional<Expr> lse_cotangent;
+  /// Of the cotangent. See `Part`.
+  AxisSet spared;
 
  private:
   void add(Part part) {

@@ -1,5 +1,6 @@
 #include "api/indexing.hpp"
 
+#include <fusewise/detail/program.hpp>
 #include <fusewise/fills.hpp>
 #include <fusewise/indexing.hpp>
 #include <fusewise/operations.hpp>
@@ -76,6 +77,11 @@ Expr as_indices(std::string_view operation, const Expr& indices, std::int64_t ex
   if (extent == 0)
     fail<IndexError>("{}: every index is out of range for an axis of extent 0.", operation);
   return checked_indices(wide, extent);
+}
+
+Expr detail::checked_from_start(const Expr& indices, std::int64_t extent) {
+  return checked_indices(as_indices("index", indices, extent, /*raises=*/false), extent,
+                         /*may_be_negative=*/false);
 }
 
 Expr from_start(const Expr& indices, std::int64_t extent) {

@@ -143,5 +143,7 @@ FUSEWISE_API std::vector<Expr> substitute(const std::vector<Expr>& exprs,
                                           const std::vector<Expr>& new_values);
 /// What the gradients of an attention read of its forward pass, beside its output.
 FUSEWISE_API std::vector<Expr> attention_statistics(const Expr& output);
+/// `indices` as int64, with an `IndexError` for one that is negative, or `extent` or more.
+FUSEWISE_API Expr checked_from_start(const Expr& indices, std::int64_t extent);
 
 }  // namespace fusewise::detail

@@ -17,7 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from fusewise.torch._backend import compile_graph
 from fusewise.torch._decompositions import decompositions
 from fusewise.torch._lowering import Lowered
-from fusewise.torch._operators.table import RULES
+from fusewise.torch._operators.table import RULES, aten
 
 OP_INFOS = {
     ".".join(filter(None, (op.name, op.variant_test_name))): op
@@ -31,7 +31,7 @@ UNDEFINED = {
     *("resize_", "resize_as_"),
 }
 # They may give the position of any of several equal elements.
-UNSTABLE = {"argsort", "sort", "topk"}
+UNSTABLE = {"argsort", "msort", "sort", "topk"}
 SAMPLES_PER_GRAPH = 16
 
 # The arguments and the keywords of a call.
@@ -64,6 +64,8 @@ class Tally:
     def observe(self, lowered: Lowered) -> None:
         self.reached |= {str(node.target) for region in lowered.regions for node in region.nodes}
         self.fallbacks |= lowered.fallbacks.items()
+        if lowered.module.graph.find_nodes(op="call_function", target=aten.as_strided.default):
+            self.fallbacks.add(("aten.as_strided.default", "it depends on a layout"))
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
@@ -185,7 +187,7 @@ class Trial:
             with Recorder() as recorder:
                 self._op.op(*args, **keywords)
             results_of(self._call, fresh([sample], widened=False))
-        except (RuntimeError, TypeError, ValueError):
+        except Exception:  # Some samples are for another device, or are meant to fail.
             return False
         used = recorder.operators
         if any(torch.Tag.nondeterministic_seeded in x.tags for x in used):

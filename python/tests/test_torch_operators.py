@@ -2,6 +2,9 @@
 
 import functools
 import math
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -119,7 +122,14 @@ def test_the_sign_of_a_nan_is_read(tensor):
 
 def test_casts(tensor):
     def casts(x, z):
-        return [x.long(), x.to(torch.int8), x.abs().byte(), x.half(), z.bool(), (x * 99).int().char()]
+        return [
+            x.long(),
+            x.to(torch.int8),
+            x.abs().byte(),
+            x.half(),
+            z.bool(),
+            (x * 99).int().char(),
+        ]
 
     check(casts, tensor([-100.9, -0.5, 0.0, 1.0001, 127.5]), tensor([0j, 1j, 2 + 0j]))
 
@@ -199,9 +209,49 @@ def test_subscripts(tensor, randn):
     check(subscripts, randn(3, 4, 5), tensor([2, -2]), tensor([-1, 0]), tensor([1, 0, 0, 1]) > 0)
 
 
-def test_max_pooling_picks_eagers_element(tensor):
-    x = tensor([[[-INF, -INF, 1, 1, NAN], [-INF, -INF, 1, NAN, NAN], [2, 2, 2, 0, 0]]])
-    check(lambda x: [*F.max_pool2d(x, 3, 2, 1, return_indices=True)], x)
+@pytest.mark.parametrize("size", [3, 6])
+def test_max_pooling_picks_eagers_element(tensor, size):
+    x = tensor([-INF, 1, 2, NAN])[torch.randint(100, (4, 9, 9)) // 33]
+    x[0], x[1, :5] = -INF, 1
+    check(lambda x: [*F.max_pool2d(x, size, 2, 1, (1, 2 if size == 3 else 1), True, True)], x)
+
+
+def test_strided_slices_are_written(randn):
+    def write(x):
+        keys = [(0, None, 3), (4, 9, 2), (7, 8, 5), (-3, None, 2), (5, 5, 2), (2, 6, 1)]
+        return [x.slice_scatter(-x[:, slice(*key)], 1, *key) for key in keys]
+
+    check(write, randn(2, 11))
+
+
+def test_overloads_that_no_sample_reaches(tensor):
+    def call(x, i):
+        lists = [x, x[1:]]
+        return [
+            *(f(i, y) for f in (aten.__lshift__, aten.__rshift__) for y in (i, 2)),
+            *(
+                f(3, i)
+                for f in (aten.bitwise_and, aten.bitwise_or, aten.bitwise_xor, aten.remainder)
+            ),
+            *(f(9, i) for f in (aten.bitwise_left_shift, aten.bitwise_right_shift)),
+            aten.div.Scalar_mode(-i, 2, rounding_mode="trunc"),
+            aten.floor_divide.Scalar(-i, 2),
+            aten.true_divide.Scalar(i, 2),
+            aten.bucketize(2.0, x),
+            aten.copysign(x, -0.0),
+            aten.clamp_max(x, 1),
+            aten.xlogy(0, x),
+            aten.fill(x, x[1]),
+            aten.scatter(x, 0, i % 2, x, reduce="add"),
+            aten.scatter(x, 0, i % 2, 0.5, reduce="add"),
+            x.view(torch.int16) + 0,
+            torch.ops.prims.convert_element_type(x, torch.int8),
+            *torch._foreach_norm(lists, 1, torch.float64),
+            *aten._foreach_max(lists),
+            *torch._foreach_mul(lists, x[1]),
+        ]
+
+    check(call, tensor([0.5, 2.0, 6.0]), tensor([1, 2, 5]))
 
 
 def test_a_bias_scaled_by_zero_is_not_read(tensor, randn):
@@ -261,3 +311,32 @@ def test_an_optimizers_step(randn, foreach):
     actual = train(lambda step: compiled(step, graphs, fullgraph=False))
     torch.testing.assert_close(actual, train(lambda step: step))
     assert_all_in_fusewise(graphs)
+
+
+def test_a_float_that_changes(randn):
+    def scale(x, rate):
+        return [x * rate + 1, x.bfloat16() / rate, x.clamp(max=rate)]
+
+    x, graphs = randn(5), []
+    run = compiled(scale, graphs, dynamic=True)
+    for rate in (0.1, 0.7, -3.3):
+        torch.testing.assert_close(run(x, rate), scale(x, rate))
+    assert_all_in_fusewise(graphs)
+
+
+def test_some_of_pytorchs_samples(device):
+    """They have a process of their own, since importing them changes settings of torch."""
+    pytest.importorskip("expecttest")
+    runner = Path(__file__).parents[2] / "bench/python/op_db.py"
+    functions = """
+        adaptive_avg_pool2d adaptive_max_pool2d avg_pool2d embedding gelu group_norm max_pool2d
+        nll_loss pad.reflect pad.replicate
+    """
+    names = ["addmm", "cat", "cumsum", "index_put", "log_softmax", "scatter_reduce.mean", "unfold", "var_mean"]
+    names += [f"nn.functional.{name}" for name in functions.split()]
+    options = ["--device", device, "--dtypes", "float32", "--limit", "2", "--workers", "1"]
+    done = subprocess.run(
+        [sys.executable, runner, *names, *options], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert f" {2 * len(names)} agree, wholly in fusewise" in done.stdout

@@ -14,7 +14,6 @@ _FURTHER = [
     aten.dist,
     aten.elu,
     aten.grid_sampler_2d,
-    aten.native_group_norm,
     aten.permute_copy,
     aten.unbind_copy,
     aten.upsample_bicubic2d,

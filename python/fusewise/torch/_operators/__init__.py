@@ -7,6 +7,7 @@ from fusewise.torch._operators import foreach as foreach
 from fusewise.torch._operators import gathers as gathers
 from fusewise.torch._operators import joins as joins
 from fusewise.torch._operators import losses as losses
+from fusewise.torch._operators import pads as pads
 from fusewise.torch._operators import pooling as pooling
 from fusewise.torch._operators import products as products
 from fusewise.torch._operators import reductions as reductions

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from torch._inductor import inductor_prims
+
 import fusewise as fw
 from fusewise.torch._operators.operands import (
     Scalar,
@@ -220,6 +222,13 @@ def clamp_max(call: Call, x: fw.Expr, max: Scalar) -> fw.Expr:
 @translates(aten.addcmul)
 def addcmul(call: Call, x: fw.Expr, a: fw.Expr, b: fw.Expr, value: Scalar = 1) -> fw.Expr:
     return add(call, x, multiply(call, scaled(call, a, value), b))
+
+
+@translates(inductor_prims.fma)
+def fused_multiply_add(call: Call, *values: Scalar) -> fw.Expr:
+    """Dynamo writes `add_` and `addcmul_` with it."""
+    a, b, c = operands(call, *values)
+    return a * b + c if is_complex(call.dtype) else fw.fma(a, b, c)
 
 
 @translates(aten.addcdiv)

@@ -45,6 +45,7 @@ _constant(
     0,
     [
         aten.zeros.default,
+        aten._efficientzerotensor.default,
         aten.empty.memory_format,
         aten.empty_strided.default,
         aten.empty_permuted.default,

@@ -34,12 +34,14 @@ for _name, _operator in (
     {name: overloads(getattr(aten, name))[0] for name in _SAME_NAMES.split()}
     | {
         "max": aten.max.default,
-        "norm": aten.linalg_vector_norm.default,
         "round": aten.round.default,
         "zero": aten.zero.default,
     }
 ).items():
     translates(getattr(aten, f"_foreach_{_name}"))(_for_each(RULES[_operator].translate))
 
+translates(aten._foreach_norm)(
+    _for_each(lambda call, x, order=2, dtype=None: reductions.vector_norm(call, x, order))
+)
 # These have a scalar for each item in a tensor on the CPU.
 del RULES[aten._foreach_addcdiv.Tensor], RULES[aten._foreach_addcmul.Tensor]

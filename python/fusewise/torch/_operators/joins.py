@@ -1,9 +1,8 @@
-"""Operators that join, pad, repeat or overwrite slices."""
-
-import functools
+"""Operators that join, repeat or overwrite slices."""
 
 import fusewise as fw
-from fusewise.torch._operators.operands import Scalar, cast, filled, operand, positions, sliced
+from fusewise.torch._operators.operands import cast, filled, positions, sliced
+from fusewise.torch._operators.pads import pad_along
 from fusewise.torch._operators.table import Call, aten, moves
 
 
@@ -38,30 +37,6 @@ moves(aten.tril)(lambda _, x, diagonal=0: fw.tril(x, diagonal))
 moves(aten.triu)(lambda _, x, diagonal=0: fw.triu(x, diagonal))
 
 
-def _pad(x: fw.Expr, widths: list[int], **options: object) -> fw.Expr:
-    """`widths` starts at the last axis, and a negative one crops."""
-    pairs = list(zip(widths[::2], widths[1::2], strict=True))
-    pairs = [(0, 0)] * (x.ndim - len(pairs)) + pairs[::-1]
-    padded = fw.pad(x, [(max(a, 0), max(b, 0)) for a, b in pairs], **options) if x.ndim else x
-    return padded[tuple(slice(max(-a, 0), b if b < 0 else None) for a, b in pairs)]
-
-
-@moves(aten.constant_pad_nd)
-def constant_pad(call: Call, x: fw.Expr, widths: list[int], value: Scalar = 0) -> fw.Expr:
-    padded = _pad(x, widths, value=operand(value, call.dtype))
-    return padded if isinstance(value, int) and value == 0 else fw.astype(padded, call.dtype)
-
-
-@moves(aten.reflection_pad1d, aten.reflection_pad2d, aten.reflection_pad3d)
-def reflection_pad(_: Call, x: fw.Expr, widths: list[int]) -> fw.Expr:
-    return _pad(x, widths, mode="reflect")
-
-
-@moves(aten.replication_pad1d, aten.replication_pad2d, aten.replication_pad3d)
-def replication_pad(_: Call, x: fw.Expr, widths: list[int]) -> fw.Expr:
-    return _pad(x, widths, mode="edge")
-
-
 @moves(aten.slice_scatter)
 def slice_scatter(
     call: Call,
@@ -76,15 +51,17 @@ def slice_scatter(
     places = range(x.shape[dim])[start:end:step]
     if not places:
         return x
-    part = functools.partial(sliced, x, dim)
     source = cast(source, call.dtype)
     if step == 1:
-        return fw.concat([part(slice(places.start)), source, part(slice(places.stop, None))], dim)
-    inside = slice(places.start, places[-1] + 1)
-    spread = sliced(fw.repeat(source, step, dim), dim, slice(inside.stop - inside.start))
-    is_written = positions(call, spread.shape[dim], x.ndim - dim - 1) % step == 0
-    merged = fw.where(is_written, spread, part(inside))
-    return slice_scatter(call, x, merged, dim, inside.start, inside.stop)
+        before, after = slice(places.start), slice(places.stop, None)
+        return fw.concat([sliced(x, dim, before), source, sliced(x, dim, after)], dim)
+    # Each run of `step` elements gets one of the source's. For `x[i::step]` none is padding.
+    first, runs = places.start // step, -(-x.shape[dim] // step)
+    padded = pad_along(source, dim, first, runs - first - len(places))
+    spread = sliced(fw.repeat(padded, step, dim), dim, slice(x.shape[dim]))
+    i = positions(call, x.shape[dim], x.ndim - dim - 1)
+    is_written = (i % step == places.start % step) & (i >= places.start) & (i < places.stop)
+    return fw.where(is_written, spread, x)
 
 
 @moves(aten.select_scatter)

@@ -103,7 +103,7 @@ def positions(call: Call, extent: int, trailing: int = 0) -> fw.Expr:
     return fw.coordinate((extent,) + (1,) * trailing, 0, dtype=fw.int64, device=call.device)
 
 
-def flat_position(coordinates: Sequence[fw.Expr], extents: Sequence[int]) -> fw.Expr:
+def flat_position(coordinates: Sequence[Any], extents: Sequence[int]) -> Any:
     flat = coordinates[0]
     for coordinate, extent in zip(coordinates[1:], extents[1:], strict=True):
         flat = flat * extent + coordinate

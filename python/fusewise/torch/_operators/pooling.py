@@ -1,6 +1,7 @@
 """Pooling. Each backward operator gathers from the windows that hold an element, so none sorts."""
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Iterable, Sequence
@@ -9,6 +10,9 @@ from typing import Any, NamedTuple
 import fusewise as fw
 from fusewise.torch._operators.operands import extreme, flat_position, is_integer
 from fusewise.torch._operators.table import Call, aten, translates
+
+# A window of up to so many elements is unrolled.
+_MOST_TAPS = 27
 
 
 class Slide(NamedTuple):
@@ -84,18 +88,6 @@ def _windows(x: fw.Expr, slides: list[Slide], border: float) -> fw.Expr:
     return fw.sliding_window(fw.pad(x, widths, border), sizes, _last(len(slides)), steps, dilations)
 
 
-def _places_in_windows(call: Call, slides: list[Slide]) -> fw.Expr:
-    """For each window, the elements that it holds."""
-    rank, extents = len(slides), [s.extent for s in slides]
-    grids = _grids(call, [s.count for s in slides] + [s.size for s in slides], _bound(slides))
-    found = [
-        grids[i] * s.step + grids[rank + i] * s.dilation - s.padding for i, s in enumerate(slides)
-    ]
-    return _places(
-        found, extents, ((i >= 0) & (i < n) for i, n in zip(found, extents, strict=True))
-    )
-
-
 def _windows_over_places(call: Call, slides: list[Slide]) -> fw.Expr:
     """For each element, the windows that span it."""
     depths = [-(-s.span // s.step) for s in slides]
@@ -135,10 +127,43 @@ def _sum_where_chosen(call: Call, dy: fw.Expr, chosen: fw.Expr, readers: fw.Expr
     return fw.sum(fw.where(_read(chosen, readers) == own, _read(dy, readers), 0), _last(rank))
 
 
+def _greatest_of_taps(
+    windows: fw.Expr, starts: list[fw.Expr], slides: list[Slide]
+) -> tuple[fw.Expr, fw.Expr]:
+    """`_greatest` as element-wise work, which reads each window once."""
+    extents = [s.extent for s in slides]
+    # If all are -inf, it is the first that is no padding.
+    firsts = [fw.maximum(i, i % s.dilation) for i, s in zip(starts, slides, strict=True)]
+    origin = flat_position(starts, extents)
+    greatest, offset = (
+        extreme(windows.dtype, greatest=False),
+        flat_position(firsts, extents) - origin,
+    )
+    for tap in itertools.product(*(range(s.size) for s in slides)):
+        value = windows[(..., *tap)]
+        wins = (value > greatest) | fw.isnan(value)
+        distance = flat_position(
+            [i * s.dilation for i, s in zip(tap, slides, strict=True)], extents
+        )
+        greatest, offset = fw.where(wins, value, greatest), fw.where(wins, distance, offset)
+    return greatest, origin + offset
+
+
 def max_pool(rank: int, call: Call, x: fw.Expr, *options: Any) -> tuple[fw.Expr, fw.Expr]:
-    slides = _slides(x.shape[-rank:], *options)
+    extents = x.shape[-rank:]
+    slides = _slides(extents, *options)
     windows = _windows(x, slides, extreme(x.dtype, greatest=False))
-    return _greatest(windows, _places_in_windows(call, slides), math.prod(x.shape[-rank:]))
+    grids = _grids(call, [s.count for s in slides], _bound(slides))
+    starts = [i * s.step - s.padding for i, s in zip(grids, slides, strict=True)]
+    if math.prod(windows.shape[-rank:]) <= _MOST_TAPS:
+        return _greatest_of_taps(windows, starts, slides)
+    taps = _grids(call, [s.size for s in slides], _bound(slides))
+    found = [
+        fw.expand_dims(start, _last(rank)) + tap * s.dilation
+        for start, tap, s in zip(starts, taps, slides, strict=True)
+    ]
+    tests = ((i >= 0) & (i < n) for i, n in zip(found, extents, strict=True))
+    return _greatest(windows, _places(found, extents, tests), math.prod(extents))
 
 
 def max_pool_backward(rank: int, call: Call, dy: fw.Expr, x: fw.Expr, *options: Any) -> fw.Expr:

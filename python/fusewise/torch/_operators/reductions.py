@@ -7,10 +7,12 @@ from typing import Any
 import fusewise as fw
 from fusewise.torch._operators.operands import (
     Dims,
+    Scalar,
     at_least_1d,
     axes_of,
     cast,
     is_complex,
+    operand,
     positions,
 )
 from fusewise.torch._operators.table import Call, aten, moves, translates
@@ -145,3 +147,25 @@ def _running_extreme(scan: Function) -> Callable[..., list[fw.Expr]]:
 
 moves(aten.cummax)(_running_extreme(fw.cumulative_max))
 moves(aten.cummin)(_running_extreme(fw.cumulative_min))
+
+
+@translates(aten.native_group_norm)
+def group_norm(
+    _: Call,
+    x: fw.Expr,
+    weight: fw.Expr | None,
+    bias: fw.Expr | None,
+    batch: int,
+    channels: int,
+    area: int,
+    groups: int,
+    eps: Scalar,
+) -> list[fw.Expr]:
+    grouped = fw.reshape(x, (batch, groups, channels // groups, area))
+    mean = fw.mean(grouped, (2, 3), keepdims=True)
+    scale = fw.rsqrt(fw.var(grouped, (2, 3), keepdims=True) + operand(eps, x.dtype))
+    y = (grouped - mean) * scale
+    per_channel = (*grouped.shape[1:3], 1)
+    y = y if weight is None else y * fw.reshape(weight, per_channel)
+    y = y if bias is None else y + fw.reshape(bias, per_channel)
+    return [fw.reshape(y, x.shape), mean[..., 0, 0], scale[..., 0, 0]]

@@ -98,13 +98,13 @@ def slice_(
     return sliced(x, dim, slice(start, end, step))
 
 
-@moves(aten.split_with_sizes.default, aten.unsafe_split_with_sizes.default)
+@moves(aten.split_with_sizes.default)
 def split_with_sizes(_: Call, x: fw.Expr, sizes: list[int], dim: int = 0) -> list[fw.Expr]:
     bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
     return [sliced(x, dim, slice(*pair)) for pair in bounds]
 
 
-@moves(aten.split.Tensor, aten.unsafe_split.Tensor)
+@moves(aten.split.Tensor)
 def split(_: Call, x: fw.Expr, size: int, dim: int = 0) -> list[fw.Expr]:
     starts = range(0, max(x.shape[dim], 1), max(size, 1))
     return [sliced(x, dim, slice(start, start + size)) for start in starts]

@@ -67,13 +67,15 @@ Statistics statistics_of(const Backward& step, const Expr& cotangent,
   }
 
   // A cotangent that is not finite reaches the weights, since the products may not see it.
-  Expr shift = reference, offset = where(isfinite(delta), log2(weights), NAN);
+  // The shift depends on it too, so that one kernel gives all three.
+  const Expr is_finite = isfinite(delta);
+  Expr shift = where(is_finite, reference, 0), offset = where(is_finite, log2(weights), NAN);
   if (is_half(output.dtype())) {
     using Scale = kernel::SoftmaxScale<float>;
     const Expr is_moderate = (scale >= Scale::least_moderate) & (scale <= Scale::greatest_moderate);
     const Expr rate = where(is_moderate, scale, 1) * std::numbers::log2e_v<float>;
     const Expr folds = abs(reference * rate) <= kernel::max_folded_reference;
-    shift = where(folds, 0, reference);
+    shift = where(folds, 0, shift);
     offset = where(folds, fma(reference, rate, offset), offset);
   }
   return {where(is_idle, 0, shift), where(is_idle, INFINITY, offset), where(is_idle, 0, delta)};

@@ -118,11 +118,11 @@ def test_no_scores():
     assert not host(fw.attention(q, k, v, dropout=0.5, seed=0)).any()
 
 
-@pytest.mark.parametrize("name", ["scale", "for each pair"])
-def test_what_a_score_function_reads_and_the_logsumexp(device, name):
+@pytest.mark.parametrize(("name", "n"), [("scale", 300), ("for each pair", 1030)])
+def test_what_a_score_function_reads_and_the_logsumexp(device, name, n):
     shape_for, options_for = LEARNED[name]
-    arrays = operands(8, "float64", (), 2, 1, 600, 600, 8) + normal(9, "float64", shape_for(600))
-    cotangents = [cotangent_for(*arrays[:3]), *normal(10, "float64", (2, 600))]
+    arrays = operands(8, "float64", (), 2, 1, n, n, 8) + normal(9, "float64", shape_for(n))
+    cotangents = [cotangent_for(*arrays[:3]), *normal(10, "float64", (2, n))]
     inputs, leaves = on(device, *arrays), as_leaves(*arrays)
     options = {"causal": True, "dropout": 0.3, "seed": 8}
     results = fw.attention(*inputs[:3], return_lse=True, **options, **options_for(inputs[3]))

@@ -222,6 +222,30 @@ def test_an_infinite_cotangent_reaches_only_the_keys_of_its_query(device, dtype)
         np.testing.assert_array_equal(np.isnan(actual), wanted)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_an_infinite_key_counts_as_the_greatest_float(device, dtype):
+    """Its scores are -inf, so the output is finite. No block hides it from all the queries."""
+    q, k, v = operands(21, dtype, (2,), 2, 2, 300, 300, 32)
+    g = cotangent_for(q, k, v)
+    q[..., 0], k[0, 1, 5, 0] = np.abs(q[..., 0]) + 1, -ml_dtypes.finfo(q.dtype).max
+    expected = gradients(device, q, k, v, g, causal=True)
+    k[0, 1, 5, 0] = -np.inf
+    inputs = on(device, q, k, v)
+    found = fw.vjp([fw.attention(*inputs, causal=True)], inputs, on(device, g))
+    for together in (fw.eval(*found), [fw.eval(x) for x in found]):
+        for actual, wanted in zip(together, expected, strict=True):
+            assert_same_bits(actual, wanted)
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda:0"])
+def test_merged_heads_and_a_mask_need_no_copies(target):
+    *inputs, g = (fw.empty((8, 256, 4 * 64), dtype="bfloat16") for _ in range(4))
+    heads = (fw.permute_dims(x.reshape(8, 256, 4, 64), (0, 2, 1, 3)) for x in inputs)
+    y = fw.permute_dims(fw.attention(*heads, causal=True), (0, 2, 1, 3)).reshape(g.shape)
+    # It holds the rounded output, and a few numbers for each query.
+    assert fw.explain(*fw.vjp([y], inputs, [g]), target=target).scratch_bytes < 3 * g.size
+
+
 def test_padding_that_the_loss_ignores_may_hold_nan(device):
     def of(*arrays):
         inputs = on(device, *arrays)
@@ -308,12 +332,15 @@ LEARNED = {
 }
 
 
-@pytest.mark.parametrize("name", LEARNED)
-def test_what_a_score_function_reads(device, name):
+@pytest.mark.parametrize(
+    ("name", "n"), [*((name, 600) for name in LEARNED), *((name, 1030) for name in LEARNED)]
+)
+def test_what_a_score_function_reads(device, name, n):
+    """The backward kernel stores the gradient of 600 x 600 scores, but not of 1,030 x 1,030."""
     shape_for, options_for = LEARNED[name]
     arrays = [
-        *operands(16, "float64", (), 2, 1, 600, 600, 8),
-        *normal(17, "float64", shape_for(600)),
+        *operands(16, "float64", (), 2, 1, n, n, 8),
+        *normal(17, "float64", shape_for(n)),
     ]
     g = cotangent_for(*arrays[:3])
     inputs, leaves = on(device, *arrays), as_leaves(*arrays)
@@ -339,6 +366,22 @@ def test_a_float32_bias_beside_bfloat16_operands(device):
     (expected,) = torch.autograd.grad(output, leaves[3], as_leaves(g))
     assert found.dtype == np.float32
     assert np.linalg.norm(found - expected.numpy()) < 2**-8 * expected.norm()
+
+
+@pytest.mark.parametrize(("keys", "causal"), [(200, False), (197, True)])
+def test_a_bias_for_each_head_and_pair(device, keys, causal):
+    arrays = operands(22, "bfloat16", (3,), 4, 2, 150, keys, 64)
+    arrays += normal(23, "bfloat16", (1, 4, 150, keys))
+    g = cotangent_for(*arrays[:3])
+    inputs, leaves = on(device, *arrays), as_leaves(*arrays)
+    options = {"causal": causal, "dropout": 0.1, "seed": 0}
+    output = fw.attention(*inputs[:3], score=lambda s, *_: s + inputs[3], **options)
+    found = fw.eval(*fw.vjp([output], inputs, on(device, g)))
+    output, _, weights = plain(*leaves[:3], score=lambda s, *_: s + leaves[3], **options)
+    expected = torch.autograd.grad(output, leaves, as_leaves(g))
+    assert_close(found[:3], expected[:3], weights)
+    errors = host(found[3]).astype(np.float64) - expected[3].numpy()
+    assert np.linalg.norm(errors) < 2**-7 * expected[3].norm()
 
 
 def test_a_bias_that_is_a_formula_has_a_gradient_too(device):

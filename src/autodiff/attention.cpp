@@ -21,8 +21,7 @@ using Term = Node::AttentionLse::Term;
 
 /// The score formula with its derivative by the sums.
 TracedScore with_slope(const AttentionInputs& inputs) {
-  const Shape shape = followed_by(without_last(inputs.q.shape(), 1), {inputs.keys()});
-  const Expr sums = placeholder_for_sums(shape, traits(inputs.q.dtype()).compute);
+  const Expr sums = placeholder_for_sums(inputs.scores_shape(), traits(inputs.q.dtype()).compute);
   Placeholders placeholders;
   std::vector<Expr> operands;
   operands.reserve(inputs.operands.size());
@@ -93,10 +92,12 @@ void differentiate(Backward& step, const Node::Attention& attention, const Benea
     const Expr terms = where(offset == INFINITY, 0, along_output(step, cotangent));
     step.pass(inputs.first_of_dropout(), -sum(terms) / inputs.dropout->kept_share);
   }
-  // Where some weights are 0 by design, what they multiply may be NaN.
-  if (attention.is_causal || attention.has_lengths || attention.has_mask || step.is_masked()) {
+  // Where some weights are 0 by design, what they multiply may be NaN. A kernel sees to that itself
+  // if it masks keys.
+  const auto make_finite = [&] {
     for (Expr* x : {&inputs.q, &inputs.k, &cotangent}) *x = made_finite(*x);
-  }
+  };
+  if (step.is_masked() && !inputs.may_mask()) make_finite();
   if (step.is_masked()) inputs.v = made_finite(inputs.v);
 
   const TracedScore score = inputs.has_score() ? with_slope(inputs) : TracedScore{};
@@ -115,10 +116,13 @@ void differentiate(Backward& step, const Node::Attention& attention, const Benea
   kind.attention.score = &score.formula;
   const Expr backward =
       make_node(kind, dtype, step.result().shape(), std::move(operands), {.is_untyped = false});
+  const auto gradient_node = [&](std::size_t number, const Shape& shape, bool is_rounded) {
+    return make_node(Node::AttentionGradient{number}, dtype, shape, {backward},
+                     {.keeps_bits = is_rounded, .is_untyped = false});
+  };
   for (std::size_t i = 0; i < kernel::factor_parts.size(); ++i) {
     const Shape& shape = node_of(backward).inputs[i].shape();
-    Expr gradient =
-        make_node(Node::AttentionGradient{i}, dtype, shape, {backward}, {.is_untyped = false});
+    Expr gradient = gradient_node(i, shape, shape == all[i].shape());
     if (shape != all[i].shape()) {
       const Shape apart =
           followed_by(without_last(shape, 3), {key_heads, parts, inputs.keys(), shape.back()});
@@ -129,7 +133,12 @@ void differentiate(Backward& step, const Node::Attention& attention, const Benea
 
   bool wants_operands = false;
   for (std::size_t i = inputs.first_option; i < all.size(); ++i) wants_operands |= step.wants(i);
-  if (wants_operands) differentiate_operands(inputs, cotangent, delta, beneath);
+  if (!wants_operands) return;
+  if (inputs.may_mask()) make_finite();
+  differentiate_operands(
+      inputs, cotangent, delta,
+      gradient_node(kernel::gradient_number(kernel::Part::score), inputs.scores_shape(), true),
+      beneath);
 }
 
 // A second derivative holds the scores whole. The weights are a softmax here, so nothing flows to
@@ -140,11 +149,13 @@ void differentiate(Backward& step, const Node::AttentionGradient& gradient) {
   differentiate_as(step, [&](std::span<const Expr> all) {
     const auto input = [&](Part part) { return all[static_cast<std::size_t>(part)]; };
     AttentionInputs inputs(attention, all, true);
-    if (attention.is_causal || attention.has_lengths || attention.has_mask)
-      inputs.v = made_finite(inputs.v);
-    const PlainScores plain =
-        plain_scores(inputs, inputs.queries(), input(Part::cotangent), input(Part::delta));
-    const Part part = kernel::factor_parts[gradient.input];
+    Expr cotangent = input(Part::cotangent);
+    if (inputs.may_mask()) {
+      for (Expr* x : {&inputs.q, &inputs.k, &inputs.v, &cotangent}) *x = made_finite(*x);
+    }
+    const PlainScores plain = plain_scores(inputs, inputs.queries(), cotangent, input(Part::delta));
+    const Part part = kernel::gradient_parts[gradient.input];
+    if (part == Part::score) return plain.cotangents;
     const Expr factors =
         astype(part == Part::value ? plain.weights
                                    : unless_zero(plain.cotangents, plain.cotangents * plain.slopes),
@@ -154,7 +165,7 @@ void differentiate(Backward& step, const Node::AttentionGradient& gradient) {
       return reshape(x, followed_by(without_last(inputs.k.shape(), 2), {-1, x.shape().back()}));
     };
     return matmul(matrix_transpose(in_groups(factors)),
-                  in_groups(part == Part::key ? inputs.q : input(Part::cotangent)));
+                  in_groups(part == Part::key ? inputs.q : cotangent));
   });
 }
 

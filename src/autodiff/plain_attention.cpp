@@ -42,6 +42,10 @@ AttentionInputs::AttentionInputs(const Node::Attention& own, std::span<const Exp
   if (own.has_mask) mask = rest[own.has_dropout ? 4 : 0];
 }
 
+Shape AttentionInputs::scores_shape() const {
+  return followed_by(without_last(q.shape(), 1), {keys()});
+}
+
 std::vector<Expr> replayed(const ScoreFormula& formula, const Expr& sums,
                            std::span<const Expr> operands) {
   std::vector values{sums};
@@ -71,17 +75,22 @@ Expr grouped_product(const Expr& a, const Expr& b) {
                  followed_by(without_last(a.shape(), 1), {b.shape().back()}));
 }
 
+Expr allowed_keys(const AttentionInputs& inputs, std::int64_t distance) {
+  const Expr key = arange(inputs.keys());
+  const Expr is_allowed =
+      inputs.attention.is_causal
+          ? key <= expand_dims(arange(inputs.queries()), 1) + (inputs.length - distance)
+          : key < inputs.length;
+  return inputs.mask ? is_allowed & *inputs.mask : is_allowed;
+}
+
 PlainScores plain_scores(const AttentionInputs& inputs, std::int64_t distance,
                          const Expr& cotangent, const Expr& delta) {
   const Expr sums = grouped_product(inputs.q, matrix_transpose(inputs.k));
   const std::vector<Expr> results = inputs.has_score()
                                         ? replayed(*inputs.attention.score, sums, inputs.operands)
                                         : std::vector{sums * inputs.scale, inputs.scale};
-  const Expr key = arange(inputs.keys());
-  Expr is_allowed = inputs.attention.is_causal ? key <= expand_dims(arange(inputs.queries()), 1) +
-                                                            (inputs.length - distance)
-                                               : key < inputs.length;
-  if (inputs.mask) is_allowed = is_allowed & *inputs.mask;
+  const Expr is_allowed = allowed_keys(inputs, distance);
 
   // A softmax that gives zeros where a query has no key.
   const Expr scores = broadcast_to(results[0], sums.shape()),

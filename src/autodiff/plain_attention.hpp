@@ -17,8 +17,12 @@ struct AttentionInputs {
 
   std::int64_t queries() const { return q.shape()[q.ndim() - 2]; }
   std::int64_t keys() const { return k.shape()[k.ndim() - 2]; }
+  Shape scores_shape() const;
   /// The position of dropout's inputs, which the mask follows.
   std::size_t first_of_dropout() const { return first_option + (attention.has_lengths ? 2 : 1); }
+  bool may_mask() const {
+    return attention.is_causal || attention.has_lengths || attention.has_mask;
+  }
   bool has_score() const { return !attention.score->results.empty(); }
 
   Node::Attention attention;
@@ -60,8 +64,12 @@ struct PlainScores {
 PlainScores plain_scores(const AttentionInputs& inputs, std::int64_t distance,
                          const Expr& cotangent, const Expr& delta);
 
-/// Passes the gradients of the scale and of all that a score formula reads.
+/// Which keys count, for all the queries that `inputs` has. `distance` is as above.
+Expr allowed_keys(const AttentionInputs& inputs, std::int64_t distance);
+
+/// Passes the gradients of the scale and of all that a score formula reads. `of_scores` is the
+/// backward kernel's gradient of the scores, which is used only if they are few.
 void differentiate_operands(const AttentionInputs& inputs, const Expr& cotangent, const Expr& delta,
-                            const Beneath& beneath);
+                            const Expr& of_scores, const Beneath& beneath);
 
 }  // namespace fusewise::autodiff

@@ -1,8 +1,9 @@
 // The gradients of attention's scale, and of the tensors that its score function reads.
 //
-// These come from the plain formula, for one block of queries after another. An operand such as
-// `slopes * (key - query)` is as large as the scores, so each block also takes its own part of that
-// formula, down to the tensors.
+// These follow from the gradient of the scores, which the backward kernel stores if they are few.
+// Otherwise it comes from the plain formula, for one block of queries after another. An operand
+// such as `slopes * (key - query)` is as large as the scores, so each block also takes its own part
+// of that formula, down to the tensors.
 
 #include <fusewise/operations.hpp>
 #include <fusewise/views.hpp>
@@ -14,6 +15,9 @@
 
 namespace fusewise::autodiff {
 namespace {
+
+/// Of one head.
+constexpr std::int64_t max_stored_scores = 1 << 20;
 
 std::int64_t choose_block_queries(std::int64_t keys) {
   constexpr std::int64_t least = 128, scores_of_head = 1 << 17;
@@ -144,10 +148,12 @@ Expr after(const Expr& earlier, const Expr& x) {
 }  // namespace
 
 void differentiate_operands(const AttentionInputs& inputs, const Expr& cotangent, const Expr& delta,
-                            const Beneath& beneath) {
+                            const Expr& of_scores, const Beneath& beneath) {
   const std::size_t query_axis = inputs.q.ndim() - 2;
   const std::span<const Handle> operands = beneath.operands.last(inputs.operands.size());
-  const std::int64_t queries = inputs.queries(), step = choose_block_queries(inputs.keys());
+  const std::int64_t queries = inputs.queries();
+  const bool is_stored = queries * inputs.keys() <= max_stored_scores;
+  const std::int64_t step = is_stored ? queries : choose_block_queries(inputs.keys());
   Placeholders placeholders;
   AttentionInputs own = inputs;
   own.k = placeholders.stand_in(inputs.k);
@@ -178,7 +184,11 @@ void differentiate_operands(const AttentionInputs& inputs, const Expr& cotangent
     for (std::size_t i = 0; i < operands.size(); ++i)
       own.operands[i] = block.formula_of(operands[i]);
 
-    const PlainScores plain = plain_scores(own, queries - first, own_cotangent, part_of(delta));
+    PlainScores plain = plain_scores(own, queries - first, own_cotangent, part_of(delta));
+    if (is_stored) {
+      plain.cotangents = as_computed(placeholders.stand_in(of_scores));
+      if (own.may_mask()) plain.cotangents = where(allowed_keys(own, queries), plain.cotangents, 0);
+    }
     std::vector<Expr> wanted;
     wanted.reserve(block.leaves.size());
     for (const QueryBlock::Leaf& leaf : block.leaves) wanted.push_back(leaf.placeholder);

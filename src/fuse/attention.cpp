@@ -34,7 +34,7 @@ class AttentionBuilder {
       if (!target.is_temporary && kernel_.level > 0) builder_.must_store(vertex);
       if (!is_backward) add_lse_store(vertex, target);
     }
-    for (const Part part : factor_parts) add_gradient_stores(part);
+    for (const Part part : gradient_parts) add_gradient_stores(part);
     for (const Plan::Input& input : plan_.parts) {
       if (!add_part(input)) return;
     }
@@ -110,9 +110,8 @@ class AttentionBuilder {
   void add_gradient_stores(Part part) {
     for (const auto& [vertex, target, level] : builder_.partition.side_writes(plan_.vertex)) {
       const auto* gradient = builder_.partition.dag.node(vertex).as<Node::AttentionGradient>();
-      if (gradient == nullptr || factor_parts[gradient->input] != part) continue;
-      add_store(part == Part::value ? Attention::gradient : Attention::scaled_gradient, target,
-                part);
+      if (gradient == nullptr || gradient_parts[gradient->input] != part) continue;
+      add_store(part <= Part::key ? Attention::scaled_gradient : Attention::gradient, target, part);
       ++attention_.gradient_stores[gradient->input], ++attention_.epilogue_operands;
     }
   }

@@ -185,8 +185,19 @@ Strides Partition::temporary_strides(Handle vertex, const Shape& shape) const {
     padded[inner] = round_up(shape[inner], row_alignment);
     return dense_strides_like({padded, order});
   }
-  // No other order suits every reshape.
   const auto is_reshaped = [&](Handle id) { return maps.count_reshapes(uses[id].map) > 0; };
+  if (has_heads(dag.node(vertex)) && std::ranges::any_of(uses_of[vertex], is_reshaped)) {
+    // Heads that are about to be merged lie within each position.
+    Strides order = row_major_strides(shape);
+    std::swap(order.end()[-3], order.end()[-2]);
+    const Layout merged{shape, dense_strides_like({shape, order})};
+    const auto suits = [&](Handle id) {
+      Layout own = merged;
+      return maps.locate(uses[id].map, own) == none;
+    };
+    if (std::ranges::all_of(uses_of[vertex], suits)) return merged.strides;
+  }
+  // No other order suits every reshape.
   if (dag.facts(vertex).product != none || dag.node(vertex).shape != shape ||
       std::ranges::any_of(uses_of[vertex], is_reshaped)) {
     return row_major_strides(shape);

@@ -253,6 +253,11 @@ class Partition {
   std::vector<Handle> last_in_component_;
 };
 
+/// Whether it is the output of attention or a gradient, with the axes (heads, length, features).
+inline bool has_heads(const Node& node) {
+  return node.as<Node::Attention>() != nullptr || node.as<Node::AttentionGradient>() != nullptr;
+}
+
 /// A temporary holds unrounded values, so that splitting changes no result.
 inline DType temporary_dtype(const Node& node) {
   return node.keeps_bits ? node.dtype : traits(node.dtype).compute;

@@ -69,7 +69,7 @@ Label label_of(const Node& node) {
             return Label{"attention_backward", its.attention.is_causal ? "causal" : ""};
           },
           [](const Node::AttentionGradient& its) {
-            return Label{"attention_gradient", fmt::format("of {}", "qkv"[its.input])};
+            return Label{"attention_gradient", fmt::format("of {}", "qkvs"[its.input])};
           },
           [](const Node::Reduce& its) {
             return Label{ops::to_string(its.reducer), to_string(its.axes)};

@@ -15,7 +15,7 @@ DType Attention::dtype_of(Part part) const {
 }
 
 std::size_t Attention::first_store_of(Part part) const {
-  return std::reduce(gradient_stores.begin(), gradient_stores.begin() + static_cast<int>(part));
+  return std::reduce(gradient_stores.begin(), gradient_stores.begin() + gradient_number(part));
 }
 
 int Attention::features_of(std::size_t operand) const {

@@ -9,7 +9,9 @@
 // port. online_softmax.hpp gives the order of the arithmetic.
 //
 // A backward pass has the same loop. In place of an epilogue it has the stores of the gradients of
-// the queries, the keys and the values, of which any may be absent.
+// the queries, the keys, the values and the scores, of which any may be absent. That of the scores
+// is undefined where a key is masked. If a key can be masked, the queries, the keys and the
+// cotangents count as finite: NaN as 0, and an infinity as the greatest float.
 
 #include <array>
 #include <fusewise/eval.hpp>
@@ -61,9 +63,14 @@ inline constexpr std::array all_parts{
     Part::shift,    Part::offset,     Part::delta,     Part::scale,
     Part::length,   Part::kept_share, Part::threshold, Part::query_word,
     Part::key_word, Part::mask,       Part::coverage,  Part::score};
-/// Those that have gradients.
 inline constexpr std::array factor_parts{Part::query, Part::key, Part::value};
+inline constexpr std::array gradient_parts{Part::query, Part::key, Part::value, Part::score};
 inline constexpr std::array statistic_parts{Part::shift, Part::offset, Part::delta};
+
+/// Among `gradient_parts`.
+constexpr std::size_t gradient_number(Part part) {
+  return part == Part::score ? factor_parts.size() : static_cast<std::size_t>(part);
+}
 
 constexpr bool is_matrix(Part part) { return part <= Part::cotangent; }
 constexpr bool is_statistic(Part part) { return part >= Part::shift && part <= Part::delta; }
@@ -96,9 +103,9 @@ struct Attention {
   static constexpr std::size_t epilogue_program = 0, lse_program = 1, weight_program = 2;
   static constexpr std::size_t program_of(Part part) { return 3 + static_cast<std::size_t>(part); }
   static constexpr std::size_t gradient_program(Part part) {
-    return program_of(part) + all_parts.size();
+    return 3 + all_parts.size() + gradient_number(part);
   }
-  static constexpr std::size_t program_count = 3 + all_parts.size() + factor_parts.size();
+  static constexpr std::size_t program_count = 3 + all_parts.size() + gradient_parts.size();
   static constexpr std::size_t sum_port = 0, weights_port = 1, scaled_reference_port = 2;
   static constexpr std::size_t reference_port = 3, own_ports = 4;
   static constexpr std::size_t scale_port = 1, slope_port = 2;
@@ -114,8 +121,8 @@ struct Attention {
   std::size_t epilogue_operands = 0;
   std::size_t lse_stores = 0;
   std::array<std::optional<Source>, all_parts.size()> sources = {};
-  /// For each of `factor_parts`. They are counted among the epilogue's operands.
-  std::array<std::size_t, factor_parts.size()> gradient_stores = {};
+  /// For each of `gradient_parts`. They are counted among the epilogue's operands.
+  std::array<std::size_t, gradient_parts.size()> gradient_stores = {};
   std::optional<std::uint16_t> slope_term = {};
 
   bool has(Part part) const { return sources[static_cast<std::size_t>(part)].has_value(); }
@@ -123,7 +130,9 @@ struct Attention {
   bool is_backward() const { return has(Part::cotangent); }
   bool has_dropout() const { return has(Part::threshold); }
   bool has_gradient(Part part) const { return stores_of(part) > 0; }
-  std::size_t stores_of(Part part) const { return gradient_stores[static_cast<std::size_t>(part)]; }
+  /// The scores' gradient is stored on the way to that of the queries.
+  bool sums_queries() const { return has_gradient(Part::query) || has_gradient(Part::score); }
+  std::size_t stores_of(Part part) const { return gradient_stores[gradient_number(part)]; }
   std::size_t first_store_of(Part part) const;
   /// The features of a matrix.
   int size_of(Part part) const {

@@ -107,7 +107,7 @@ std::vector<ir::Program> lower_attention(const Formula& formula, const Attention
       lowering.stores(0, attention.is_backward() ? 0 : attention.epilogue_operands),
       lowering.stores(attention.epilogue_operands, attention.lse_stores), lowering.weight()};
   for (const Part part : all_parts) programs.push_back(lowering.part(part));
-  for (const Part part : factor_parts)
+  for (const Part part : gradient_parts)
     programs.push_back(lowering.stores(attention.first_store_of(part), attention.stores_of(part)));
   return programs;
 }

@@ -26,6 +26,7 @@
 // 1. s is as above, and t is the same sum over a query's cotangent and a key's values.
 // 2. p = weight(fma(s - shift, rate, -offset)), and g = p * (t - delta). With a score program, p is
 //    first multiplied by its slope for g. Both are rounded to the dtype, and are 0 if masked.
+//    The gradient of a score is g without the slope.
 // 3. A query's gradient sums g times the keys. A key's sums g times the queries, and a value's p
 //    times the cotangents, through each head of a part of the group. Each is one chain, whose steps
 //    count from key 0 or from a head's query 0. The first two are then multiplied by the scale.

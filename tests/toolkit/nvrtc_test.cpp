@@ -201,7 +201,13 @@ TEST(Kernels, OfAttentionsGradientsCompile) {
   expect(h100, 250, float16, varied, "wgmma", Precision::portable);
   expect(a100, 80, bfloat16, varied, "mma.sync");
   expect(a100, 7, float16, {}, "replaying", Precision::portable);
-  expect(gpu::t4, 256, float64, {.causal = true}, "FMA, 32-bit indices, rank 6, tile_rows 8");
+  expect(gpu::t4, 256, float64, {.causal = true},
+         "FMA, 32-bit indices, rank 6, has_odd_keys 0, tile_rows 8");
+
+  const Tensor x = empty({2, 4, 200, 64}, bfloat16), bias = empty({4, 200, 200}, bfloat16);
+  const Expr biased =
+      attention(x, x, x, {.score = [&](const Expr& s, const ScorePosition&) { return s + bias; }});
+  for (const Chip& chip : {h100, a100}) compile_for(chip, vjp({biased}, {x, bias}, {x}));
 }
 
 TEST(Kernels, OfFillsCompile) {

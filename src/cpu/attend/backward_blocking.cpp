@@ -34,7 +34,7 @@ BackwardBlocking::BackwardBlocking(kernel::AttentionLoop parts)
       has_key_tasks(parts.attention.has_gradient(Part::key) ||
                     parts.attention.has_gradient(Part::value)),
       task_keys(keys),
-      key_tasks_sum_queries(parts.attention.has_gradient(Part::query)) {
+      key_tasks_sum_queries(parts.attention.sums_queries()) {
   const double work = static_cast<double>(heads * parts.group() * parts.queries()) *
                       static_cast<double>(keys) *
                       (3 * parts.attention.head_size + 2 * parts.attention.value_size);

@@ -30,7 +30,8 @@ BackwardBuffers::BackwardBuffers(const kernel::Attention& attention,
     query_sums = reserve(blocking.tile_rows, sums_pitch(attention.head_size));
     slopes = reserve(micro.rows, micro.left_pitch());
     allowed = reserve(micro.rows, span);
-    stage = reserve(span, sums_pitch(std::max(attention.head_size, attention.value_size)));
+    stage = reserve(std::max(span, blocking.tile_rows),
+                    sums_pitch(std::max(attention.head_size, attention.value_size)));
     return static_cast<std::int64_t>(next);
   };
   lay_out(ThreadBuffer::of_task(lay_out(0)));

@@ -29,7 +29,7 @@ struct BackwardBuffers {
   Rows query_sums = {};
   Rows slopes = {};
   Rows allowed = {};
-  /// A span's sums on their way to memory.
+  /// A span's sums on their way to memory, or rows that have been made finite.
   Rows stage = {};
 };
 

@@ -9,6 +9,7 @@
 #include "cpu/attend/backward_schedule.hpp"
 #include "cpu/attend/functions.hpp"
 #include "cpu/attend/masking.hpp"
+#include "cpu/attend/non_finite_values.hpp"
 #include "cpu/attend/print_backward.hpp"
 #include "cpu/contract/call.hpp"
 #include "cpu/map/copy_box.hpp"
@@ -117,12 +118,21 @@ class BackwardSchedule::Worker {
       run_span(span);
     });
     if (sums_queries_)
-      store(Part::query, {tile_.position(0), Along::queries, tile_.size()}, buffers_.query_sums);
+      store(Part::query, {tile_.position(0), Along::queries, tile_.size(), attention_.head_size},
+            buffers_.query_sums);
   }
 
   /// Only the gradient of the values needs no product with them.
   bool multiplies(const Side& side) const {
     return side.part == Part::key || sums_queries_ || sides_[0].is_summed;
+  }
+
+  /// Where the rows of a matrix are, until the next call.
+  Rows read(Part part, const Plane& plane) const {
+    const Rows rows = kernels_[part].find(head_, plane);
+    if (part == Part::value || !attention_.may_mask()) return rows;
+    return made_finite(rows, attention_.dtype, plane.rows, attention_.size_of(part),
+                       buffers_.stage);
   }
 
   /// `rows` are `count` rows of `size` elements.
@@ -150,7 +160,7 @@ class BackwardSchedule::Worker {
       clear(packed.from(rows), round_up(rows, micro_.row_unit()) - rows);
     };
     for (const Side& side : sides_) {
-      const Rows rows = kernels_[side.row_part].find(head_, {tile_.position(0)});
+      const Rows rows = read(side.row_part, {tile_.position(0), Along::queries, tile_.size()});
       pack(functions::read_queries, rows, tile_.size(), side.size, side.buffers.rows);
       clear_rest(side.buffers.rows, tile_.size());
       if (!side.is_summed) continue;
@@ -161,7 +171,7 @@ class BackwardSchedule::Worker {
 
   void pack_span(Interval span) const {
     for (const Side& side : sides_) {
-      const Rows rows = kernels_[side.part].find(head_, {{{0, 0, span.first, 0}}, Along::keys});
+      const Rows rows = read(side.part, {{{0, 0, span.first, 0}}, Along::keys, span.size()});
       if (multiplies(side))
         pack(functions::read_keys, rows, span.size(), side.size, side.buffers.columns);
       if (sums_queries_ && side.part == Part::key)
@@ -229,9 +239,12 @@ class BackwardSchedule::Worker {
     }
     if (attention_.has_dropout()) call_.dropout.move_to(kernels_, head_, tile_, strip, span.first);
     differentiate(strip, is_partial);
-    if (sums_queries_ && count > 0)
-      multiply(call_.scores, buffers_.packed_keys, {strip.size(), attention_.head_size, count},
-               buffers_.query_sums.from(strip.first), true);
+    if (!sums_queries_ || count == 0) return;
+    store(Part::score,
+          {tile_.position(strip.first, span.first), Along::queries, strip.size(), count},
+          buffers_.slopes);
+    multiply(call_.scores, buffers_.packed_keys, {strip.size(), attention_.head_size, count},
+             buffers_.query_sums.from(strip.first), true);
   }
 
   void differentiate(Interval strip, bool is_partial) {
@@ -263,8 +276,8 @@ class BackwardSchedule::Worker {
     }
   }
 
-  void store(Part part, Plane plane, Rows sums) {
-    plane.columns = attention_.size_of(part);
+  void store(Part part, const Plane& plane, Rows sums) {
+    if (!attention_.has_gradient(part)) return;
     kernels_.gradient(part).run(head_, plane,
                                 {sums, {reinterpret_cast<std::uintptr_t>(&scale_bits_)}});
   }
@@ -274,7 +287,8 @@ class BackwardSchedule::Worker {
     copy_box({.bits = bits, .strides = {1, span_keys}}, side.sums.of(span).address,
              {.bits = bits, .strides = {buffers_.stage.pitch / word_bytes_, 1}},
              buffers_.stage.address, {span.size(), side.size});
-    store(side.part, {{{0, 0, span.first, 0}}, Along::keys, span.size()}, buffers_.stage);
+    store(side.part, {{{0, 0, span.first, 0}}, Along::keys, span.size(), side.size},
+          buffers_.stage);
   }
 
   const BackwardSchedule& schedule_;

@@ -22,6 +22,28 @@ bool is_non_finite(std::uintptr_t row, int column, Bits infinity) {
   return (bits & infinity) == infinity;
 }
 
+/// It takes a word at a time: adding 1 to an exponent
+/// carries into the sign only if it is all ones.
+template <class Bits>
+bool is_all_finite(Rows matrix, std::int64_t rows, int columns, Bits infinity) {
+  constexpr int lanes = 8 / sizeof(Bits);
+  const std::uint64_t exponents = UINT64_MAX / std::numeric_limits<Bits>::max() * infinity;
+  const std::uint64_t ones = exponents & ~(exponents << 1);
+  std::uint64_t carries = 0;
+  for (std::int64_t row = 0; row < rows; ++row) {
+    const auto* const bytes = pointer_to<const std::byte>(matrix[row]);
+    for (std::ptrdiff_t i = 0; i < columns / lanes; ++i) {
+      std::uint64_t word = 0;
+      std::memcpy(&word, bytes + 8 * i, 8);
+      carries |= (word & exponents) + ones;
+    }
+    for (int column = columns / lanes * lanes; column < columns; ++column) {
+      if (is_non_finite(matrix[row], column, infinity)) return false;
+    }
+  }
+  return (carries & ~exponents) == 0;
+}
+
 }  // namespace
 
 NonFiniteValues::NonFiniteValues(const kernel::Attention& attention,
@@ -61,6 +83,21 @@ void NonFiniteValues::spoil(std::uintptr_t sums, const Columns& columns) const {
       if (columns[column])
         pointer_to<Word>(sums)[RowSums::values + column] = std::numeric_limits<Word>::quiet_NaN();
     }
+  });
+}
+
+Rows made_finite(Rows matrix, DType dtype, std::int64_t rows, int columns, Rows spare) {
+  return with_infinity(dtype, [&]<class Bits>(Bits infinity) {
+    if (is_all_finite(matrix, rows, columns, infinity)) return matrix;
+    for (std::int64_t row = 0; row < rows; ++row) {
+      const std::span own(pointer_to<Bits>(spare[row]), columns);
+      std::memcpy(own.data(), pointer_to<void>(matrix[row]), own.size_bytes());
+      for (Bits& bits : own) {
+        const Bits magnitude = bits & std::numeric_limits<Bits>::max() >> 1;
+        if (magnitude >= infinity) bits = magnitude == infinity ? bits - 1 : 0;
+      }
+    }
+    return spare;
   });
 }
 

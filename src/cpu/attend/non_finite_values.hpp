@@ -33,4 +33,8 @@ class NonFiniteValues {
   std::array<Columns, max_keys> of_keys_;
 };
 
+/// For the backward pass. If the matrix is not all finite, this copies it to `spare`, with zeros
+/// for NaN and the greatest floats for infinities, and returns that.
+Rows made_finite(Rows matrix, DType dtype, std::int64_t rows, int columns, Rows spare);
+
 }  // namespace fusewise::host

@@ -44,9 +44,9 @@ PartKernels::PartKernels(kernel::AttentionLoop parts)
   const std::vector<PartKernel::OwnPort> totals{{word}, of_row, of_row, of_row};
   if (!attention.is_backward())
     add(Attention::epilogue_program, parts.epilogue(), Along::features, totals);
-  for (const Part part : kernel::factor_parts)
-    add(Attention::gradient_program(part), parts.stores_of(part), Along::features,
-        {{word}, of_row});
+  for (const Part part : kernel::gradient_parts)
+    add(Attention::gradient_program(part), parts.stores_of(part),
+        is_matrix(part) ? Along::features : Along::keys, {{word}, of_row});
   add(Attention::lse_program,
       std::span(parts.loop.operands).subspan(attention.epilogue_operands, attention.lse_stores),
       Along::features, totals);
@@ -75,9 +75,10 @@ void PartKernels::print(LlvmText& text, kernel::AttentionLoop parts,
   };
   if (!attention.is_backward())
     add(epilogue(), programs[Attention::epilogue_program], attention.value_size);
-  for (const Part part : kernel::factor_parts) {
+  for (const Part part : kernel::gradient_parts) {
     if (attention.has_gradient(part))
-      add(gradient(part), programs[Attention::gradient_program(part)], attention.size_of(part));
+      add(gradient(part), programs[Attention::gradient_program(part)],
+          usual_columns(attention, part, gradient(part).column_axis()));
   }
   if (attention.lse_stores > 0) add(lse(), programs[Attention::lse_program], 1);
   for (const Part part : kernel::all_parts) {

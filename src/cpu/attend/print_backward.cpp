@@ -60,12 +60,14 @@ class BackwardPrinter {
     const auto if_kept = [&](ir::Value y) {
       return dropout_ ? select(x[has_score ? 8 : 7] != 0, y, 0) : y;
     };
-    Values results{if_kept(weight), (has_score ? weight * x[7] : weight) * (if_kept(x[6]) - delta)};
+    const ir::Value excess = if_kept(x[6]) - delta;
+    Values results{if_kept(weight), (has_score ? weight * x[7] : weight) * excess};
     for (ir::Value& result : results) {
       if (is_partial_) result = select(x.back() != 0, result, 0);
       result = blocking_.rounds() ? ops::encode(ops::cast({float32, result}, attention_.dtype)).bits
                                   : unsigned_bits(result);
     }
+    if (attention_.has_gradient(kernel::Part::score)) results.push_back(weight * excess);
     return results;
   }
 
@@ -86,6 +88,8 @@ class BackwardPrinter {
     }
     const std::vector<Typed> bits =
         print_traced(text_, lanes_, inputs, [&](const Values& x) { return compute(x); });
+    if (attention_.has_gradient(kernel::Part::score))
+      text_.store(bits[2], at(slopes_, row, micro_.left_pitch(), key, micro_.word_bytes()));
     store_right(bits[0], weights_, row, key);
     store_right(bits[1], gradients_, row, key);
     const Typed left = text_.offset(scores_, text_.binary("mul", row, micro_.left_pitch()));

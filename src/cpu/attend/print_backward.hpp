@@ -10,6 +10,7 @@ namespace fusewise::host {
 /// and the scores' gradients. `differentiate_partly` gives zeros where `allowed` has a 0.
 struct BackwardCall {
   /// These have the pitch of a left matrix. The gradients are packed in the place of the scores.
+  /// If the scores' own gradients are wanted, they take the place of the slopes.
   std::uintptr_t scores = 0;
   std::uintptr_t slopes = 0;
   /// The cotangents times the values.

@@ -83,13 +83,7 @@ class AttentionSkeleton final : public StagedSkeleton {
     define("is_split", tiling_.is_split);
     define("has_one_chunk", parts().chunks() == 1);
     define("has_shared_totals", tiling_.has_shared_totals);
-    define("has_odd_keys", has_odd_keys());
     define("lanes", lanes_);
-  }
-
-  /// It matters only to the programs that take two keys at a time.
-  bool has_odd_keys() const {
-    return parts().keys() % 2 != 0 && (attention().has(Part::mask) || attention().has(Part::score));
   }
 
   void add_operands() {

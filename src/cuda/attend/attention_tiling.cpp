@@ -98,9 +98,11 @@ void fit_wgmma(AttentionLoop parts, const Chip& chip, AttentionTiling& tiling) {
   const std::int64_t groups =
       line_groups * parts.batches() * parts.key_heads() * parts.group() / tiling.packed_heads;
   tiling.row_groups = line_groups > 1 && groups * parts.chunks() > chip.multiprocessors ? 2 : 1;
-  // Small heads leave the tensor cores waiting for two consumers' softmax.
+  // Small heads leave the tensor cores waiting for two consumers' softmax. A third has too few
+  // registers for a score function or dropout.
   if (tiling.row_groups == 2 && !has_loaders && tiling.padded_values <= 64 &&
-      !attention.has(Part::score) && groups > 3 * std::int64_t{chip.multiprocessors} &&
+      !attention.has(Part::score) && !attention.has_dropout() &&
+      groups > 3 * std::int64_t{chip.multiprocessors} &&
       5 * round_up(line_groups, 3) < 6 * round_up(line_groups, 2)) {
     tiling.row_groups = 3;
   }

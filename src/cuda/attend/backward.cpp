@@ -13,7 +13,7 @@ using kernel::Attention;
 using kernel::Operand;
 using kernel::Part;
 
-/// Each pass has a counter of its tiles.
+/// For the `Progress` of backward_finite.cuh.
 constexpr int counter_bytes = 256;
 
 class BackwardSkeleton final : public StagedSkeleton {
@@ -32,6 +32,7 @@ class BackwardSkeleton final : public StagedSkeleton {
   void add_class(Key& key) const override {
     Skeleton::add_class(key);
     key.add(tiling_.multiplier);
+    if (attention().has_gradient(Part::score)) key.add(gradient_lanes(parts(), Part::score));
     for (const BackwardTiling::Pass& pass : tiling_.passes)
       key.add(pass.block_columns, pass.stages, pass.row_stages);
   }
@@ -57,21 +58,17 @@ class BackwardSkeleton final : public StagedSkeleton {
     print_backward_programs(text, parts(), programs);
   }
 
-  /// Only the gradients move in vectors: a thread's scores lie along the keys in one pass, and
-  /// along the queries in the other.
   void add_operands() {
-    for (const Part part : kernel::factor_parts) {
-      const int lanes = gradient_lanes(attention(), part);
-      for (const Operand& store : parts().stores_of(part))
-        add_operand(
-            classify(parts(), store, parts().feature_axis(), lanes, attention().size_of(part)),
-            lanes);
-    }
-    for (const Part part : kernel::all_parts) {
+    const auto add = [&](Part part, std::span<const Operand> operands, int lanes) {
       const std::size_t axis = is_matrix(part) ? parts().feature_axis() : parts().key_axis();
-      for (const Operand& operand : parts().operands_of(part))
-        add_operand(classify(parts(), operand, axis, 1, loop().extents[axis]));
-    }
+      const std::int64_t extent = is_matrix(part) ? attention().size_of(part) : parts().keys();
+      for (const Operand& operand : operands)
+        add_operand(classify(parts(), operand, axis, lanes, extent), lanes);
+    };
+    for (const Part part : kernel::gradient_parts)
+      add(part, parts().stores_of(part), gradient_lanes(parts(), part));
+    for (const Part part : kernel::all_parts)
+      add(part, parts().operands_of(part), part == Part::mask || part == Part::score ? 2 : 1);
   }
 
   void add_arguments() {
@@ -79,8 +76,9 @@ class BackwardSkeleton final : public StagedSkeleton {
     std::int64_t blocks = 0;
     for (std::size_t i = 0; i < tiling_.passes.size(); ++i)
       ends[i] = blocks += tiling_.passes[i].blocks;
-    if (tiling_.uses_wgmma) add_stage(Task::reset_counter, 1, BackwardTiling::max_passes);
+    if (tiling_.uses_wgmma) add_stage(Task::reset_counter, 1, 1);
     add_stage(Task::attend, blocks);
+    if (tiling_.uses_wgmma && attention().may_mask()) add_stage(Task::redo, blocks);
 
     const std::int64_t heads = parts().batches() * parts().key_heads();
     const std::int64_t head_bytes = std::max(parts().keys(), parts().group() * parts().queries()) *

@@ -11,12 +11,16 @@ extern "C" __global__ void __launch_bounds__(threads, 1)
     kernel(const __grid_constant__ Arguments arguments, const __grid_constant__ TensorMaps maps) {
   if (Task(arguments.task) == Task::reset_counter) {
     grid_dependency_sync();
-    reinterpret_cast<u32*>(arguments.workspace)[threadIdx.x] = 0;
+    Progress::of(arguments) = {};
     return;
   }
   FW_IN_OWN_PASS(shared->initialize());
+  if (threadIdx.x == 32)
+    maps.queries.prefetch(), maps.keys.prefetch(), maps.values.prefetch(),
+        maps.cotangents.prefetch();
   __syncthreads();
   grid_dependency_sync();
+  if (is_redoing(arguments) && Progress::of(arguments).needs_redoing == 0) return;
 
   const u32 warp = warp_index();
   if (warp < 4) {

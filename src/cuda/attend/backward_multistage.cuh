@@ -28,9 +28,7 @@ struct Statistics {
 class WarpTile {
  public:
   FW_INLINE explicit WarpTile(const Arguments& arguments)
-      : arguments_(arguments),
-        tile_(tile_at(arguments,
-                      blockIdx.x - (pass_number > 0 ? arguments.pass_ends[pass_number - 1] : 0))) {}
+      : arguments_(arguments), tile_(tile_at(arguments, blockIdx.x - first_block(arguments))) {}
 
   FW_INLINE void run() {
     BlockCursor cursor(arguments_, tile_);
@@ -46,6 +44,11 @@ class WarpTile {
       block = next;
       has_next = cursor.take(next);
       wait_for_loads();
+      if constexpr (may_mask_values) {
+        if (count == 0) shared->rows.make_factors_finite<owns_keys, threads>();
+        shared->columns[count % stages].make_factors_finite<!owns_keys, threads>();
+        __syncthreads();
+      }
       if (stages > 1 && has_next) load_columns(next, count + 1);
       take(block, shared->columns[count % stages]);
       if (stages == 1) __syncthreads();
@@ -70,7 +73,7 @@ class WarpTile {
   }
 
   FW_INLINE void take(const Block& block, const Matrices<block_columns>& columns) {
-    const BlockGradients gradients(arguments_, tile_, first_row_, block);
+    BlockGradients gradients(arguments_, tile_, first_row_, block);
     const Statistics statistics{arguments_, gradients};
     const auto drop = [&](int half, int pair, Sum& first, Sum& second) {
       const auto word = [&](int lane) {
@@ -89,6 +92,7 @@ class WarpTile {
       Sum products[score_count];
       multiply_keys(products, shared->rows.values, columns.values, first_row_, 0, nullptr);
       gradients.differentiate(scores, products, statistics, drop, weights);
+      gradients.store_for_scores();
       multiply_values<padded_head>(head_sums_.sums, weights, columns.heads, 0);
     }
   }

@@ -6,6 +6,64 @@ FW_INLINE bool loads_along(Ids<id...>, int axis) {
   return ((operands[id].role == Role::load && varies_along<id>(axis)) || ...);
 }
 
+/// A warp's 16 rows of one gradient, whose columns lie along `axis`.
+template <class Code, int width, Axis axis = feature_axis>
+struct GradientSums {
+  static constexpr int count = width / 2;
+
+  Sum sums[count] = {};
+
+  FW_INLINE void store(const Arguments& arguments, const Tile tile, u32 first_row,
+                       int first_key = 0) const {
+    const Port scale = evaluate<ScaleCode>(arguments, {});
+    const int first_column = first_key + own_column(0) + threadIdx.x % 2 * 6;
+#pragma unroll
+    for (int half = 0; half < row_halves; ++half) {
+      Sum fours[width / 16][4];
+#pragma unroll
+      for (int i = 0; i < width / 16; ++i) trade(half, 2 * i, fours[i]);
+      const int row = tile.first_row + first_row + own_row(half);
+      if (row >= row_count(arguments)) continue;
+      Position at = tile.at(tile.head, row, 0);
+#pragma unroll
+      for (int i = 0; i < width / 4; i += Code::lanes) {
+        (axis == key_axis ? at.key : at.feature) = first_column + i / 4 * 16 + i % 4;
+        if (axis == key_axis ? at.key < min(first_key + block_columns, int(arguments.keys))
+                             : i / 4 * 16 + 16 <= Code::size || at.feature < Code::size)
+          store_vector(arguments, at, fours[i / 4] + i % 4, scale);
+      }
+    }
+  }
+
+ private:
+  /// Of two pairs, an even thread takes its neighbour's first, and an odd one its neighbour's
+  /// second. Four threads then fill a sector.
+  FW_INLINE void trade(int half, int pair, Sum* four) const {
+    const bool is_odd = threadIdx.x % 2 != 0;
+#pragma unroll
+    for (int lane = 0; lane < 2; ++lane) {
+      const Sum first = sums[index_of(half, pair, lane)],
+                second = sums[index_of(half, pair + 1, lane)];
+      const Sum other = __shfl_xor_sync(~0U, is_odd ? first : second, 1);
+      four[lane] = is_odd ? other : first, four[2 + lane] = is_odd ? second : other;
+    }
+  }
+
+  static FW_INLINE void store_vector(const Arguments& arguments, Position at, const Sum* own,
+                                     Port scale) {
+    Vectors<Code, Code::lanes> vectors;
+    run_lanes<Code, Code::lanes>(
+        arguments.scalars,
+        [&](int lane, Port* ports) {
+          ports[result_port + sum_port] = bit_cast<Bits>(own[lane]);
+          ports[result_port + scale_port] = scale;
+          return true;
+        },
+        [&](int lane, const Port* ports) { vectors.from_ports(lane, ports); });
+    vectors.store(arguments, at);
+  }
+};
+
 /// The rows of one warp against one block of columns.
 ///
 /// `Statistics` give `of<Code>(half, pair)`, the two values of a part for the thread's columns, and
@@ -34,7 +92,7 @@ class BlockGradients {
   /// Turns the sums into what `differentiate` takes: the weights times the score's slopes.
   template <class Statistics, class Drop>
   FW_INLINE void weigh(Sum* scores, const Statistics& statistics, Drop drop,
-                       const SoftmaxScale& scale, Weights& weights) const {
+                       const SoftmaxScale& scale, Weights& weights) {
     constexpr int pairs = has_score ? 2 : column_pairs;
     const bool is_unusual =
         has_score || element_bytes > 2 || scale.factor != 1 || statistics.has_shift();
@@ -55,6 +113,8 @@ class BlockGradients {
 #pragma unroll
         for (int lane = 0; lane < 2; ++lane)
           own[lane] = weight(fma(own[lane], scale.rate, -offsets.at[lane]));
+        if (stores_for_scores)
+          memcpy(for_scores_.sums + index_of(half, pair), own, 2 * sizeof(Sum));
         if constexpr (has_value_sums) {
           Sum kept[] = {own[0], own[1]};
           drop(half, pair, kept[0], kept[1]);
@@ -71,33 +131,45 @@ class BlockGradients {
   /// `products` are those of the cotangents with the values.
   template <class Statistics, class Drop>
   FW_INLINE void differentiate(const Sum* weights, Sum* products, const Statistics& statistics,
-                               Drop drop, Weights& gradients) const {
+                               Drop drop, Weights& gradients) {
     for_each_pair<column_pairs>(products, 0, [&](int half, int pair, Sum* own) {
       const Sums<2> deltas = statistics.template of<DeltaCode>(half, pair);
       drop(half, pair, own[0], own[1]);
-      gradients.set(2 * pair + half, weights[index_of(half, pair, 0)] * (own[0] - deltas.at[0]),
-                    weights[index_of(half, pair, 1)] * (own[1] - deltas.at[1]));
+      const int i = index_of(half, pair);
+#pragma unroll
+      for (int lane = 0; lane < 2; ++lane) {
+        own[lane] -= deltas.at[lane];
+        if (stores_for_scores) for_scores_.sums[i + lane] *= own[lane];
+      }
+      gradients.set(2 * pair + half, weights[i] * own[0], weights[i + 1] * own[1]);
     });
     hide(gradients);
   }
 
+  /// Stores the gradients of the scores themselves, if they are wanted.
+  FW_INLINE void store_for_scores() const {
+    if constexpr (stores_for_scores)
+      for_scores_.store(arguments_, tile_, first_row_, block_.first_column);
+  }
+
   /// Of the thread's value `i` from a pair on. If `Code` would read past the end of an axis, it is
   /// the last position there.
-  template <class Code>
+  template <class Code, int lanes = 1>
   FW_INLINE Position position_of(int first_pair, int i) const {
-    const auto stay_within = [](int position, int count, int axis) {
-      return Code::gathers || loads_along(typename Code::Operands{}, axis)
-                 ? min(position, count - 1)
-                 : position;
+    const auto stay_within = [](int position, int last, int axis) {
+      return Code::gathers || loads_along(typename Code::Operands{}, axis) ? min(position, last)
+                                                                           : position;
     };
     Position at = tile_.at(block_.head, row_of(i / 2 % 2),
                            block_.first_column + own_column(first_pair + i / 4) + i % 2);
-    at.query = stay_within(at.query, arguments_.queries, query_axis);
-    at.key = stay_within(at.key, arguments_.keys, key_axis);
+    at.query = stay_within(at.query, arguments_.queries - 1, query_axis);
+    at.key = stay_within(at.key, arguments_.keys - lanes, key_axis);
     return at;
   }
 
  private:
+  static constexpr bool stores_for_scores = has_score_gradient && !owns_keys;
+
   FW_INLINE int row_of(int half) const { return tile_.first_row + first_row_ + own_row(half); }
 
   template <int count, class Visit>
@@ -121,9 +193,11 @@ class BlockGradients {
   /// Returns whether it has skipped a rare block. The forward pass has reported any fault.
   template <class Code, bool skips_rare>
   FW_INLINE bool run(int first_pair, int i, Port* ports) const {
-    Vectors<Code, 1> vectors;
-    vectors.load(arguments_, position_of<Code>(first_pair, i));
-    vectors.to_ports(0, ports);
+    // Where the columns are keys, the two of a pair share their loads.
+    constexpr int lanes = owns_keys || has_odd_keys ? 1 : 2;
+    Vectors<Code, lanes> vectors;
+    vectors.load(arguments_, position_of<Code, lanes>(first_pair, i - i % lanes));
+    vectors.to_ports(i % lanes, ports);
     Effects effects;
     const bool has_skipped =
         Code::template run<skips_rare>(ports, arguments_.scalars, effects, true);
@@ -178,6 +252,7 @@ class BlockGradients {
   const Tile& tile_;
   const u32 first_row_;
   const Block block_;
+  GradientSums<ScoreGradientCode, (block_columns > 16 ? block_columns : 16), key_axis> for_scores_;
   /// A bit for each of the thread's columns.
   u32 allowed_[2] = {~0U, ~0U};
 };
@@ -191,62 +266,6 @@ FW_INLINE Dropout dropout_of(const Arguments& arguments, const Tile& tile, u32 f
   }
   return dropout;
 }
-
-/// A warp's 16 rows of one gradient.
-template <class Code, int width>
-struct GradientSums {
-  static constexpr int count = width / 2;
-
-  Sum sums[count] = {};
-
-  FW_INLINE void store(const Arguments& arguments, const Tile tile, u32 first_row) const {
-    const Port scale = evaluate<ScaleCode>(arguments, {});
-    const int first_feature = own_column(0) + threadIdx.x % 2 * 6;
-#pragma unroll
-    for (int half = 0; half < row_halves; ++half) {
-      Sum fours[width / 16][4];
-#pragma unroll
-      for (int i = 0; i < width / 16; ++i) trade(half, 2 * i, fours[i]);
-      const int row = tile.first_row + first_row + own_row(half);
-      if (row >= row_count(arguments)) continue;
-      Position at = tile.at(tile.head, row, 0);
-#pragma unroll
-      for (int i = 0; i < width / 4; i += Code::lanes) {
-        at.feature = first_feature + i / 4 * 16 + i % 4;
-        if (i / 4 * 16 + 16 <= Code::size || at.feature < Code::size)
-          store_vector(arguments, at, fours[i / 4] + i % 4, scale);
-      }
-    }
-  }
-
- private:
-  /// Of two pairs, an even thread takes its neighbour's first, and an odd one its neighbour's
-  /// second. Four threads then fill a sector.
-  FW_INLINE void trade(int half, int pair, Sum* four) const {
-    const bool is_odd = threadIdx.x % 2 != 0;
-#pragma unroll
-    for (int lane = 0; lane < 2; ++lane) {
-      const Sum first = sums[index_of(half, pair, lane)],
-                second = sums[index_of(half, pair + 1, lane)];
-      const Sum other = __shfl_xor_sync(~0U, is_odd ? first : second, 1);
-      four[lane] = is_odd ? other : first, four[2 + lane] = is_odd ? second : other;
-    }
-  }
-
-  static FW_INLINE void store_vector(const Arguments& arguments, Position at, const Sum* own,
-                                     Port scale) {
-    Vectors<Code, Code::lanes> vectors;
-    run_lanes<Code, Code::lanes>(
-        arguments.scalars,
-        [&](int lane, Port* ports) {
-          ports[result_port + sum_port] = bit_cast<Bits>(own[lane]);
-          ports[result_port + scale_port] = scale;
-          return true;
-        },
-        [&](int lane, const Port* ports) { vectors.from_ports(lane, ports); });
-    vectors.store(arguments, at);
-  }
-};
 
 using HeadSums = GradientSums<ByRole<KeyGradientCode, QueryGradientCode>, padded_head>;
 using ValueSums = GradientSums<ValueGradientCode, padded_values>;

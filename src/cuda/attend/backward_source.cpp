@@ -8,8 +8,12 @@ namespace fusewise::gpu {
 namespace {
 
 using kernel::Attention;
+using kernel::gradient_parts;
 using kernel::Part;
 
+constexpr std::string_view finite_source =
+#include "backward_finite.cuh.inc"
+    ;
 constexpr std::string_view pass_source =
 #include "backward_tiles.cuh.inc"
 // It needs the one before.
@@ -31,7 +35,8 @@ enum Variant : std::uint8_t { by_wgmma, by_mma, by_threads, variant_count };
 std::string join_passes(std::size_t variant, std::size_t passes) {
   constexpr std::string_view packed_weights = "using Weights = PackedWeights;\n";
   const std::array products{packed_weights, mma_source, fma_source};
-  std::string text = fmt::format("{}{}", common_source, variant == by_wgmma ? hopper_source : "");
+  std::string text =
+      fmt::format("{}{}{}", common_source, finite_source, variant == by_wgmma ? hopper_source : "");
   for (std::size_t i = 0; i < BackwardTiling::max_passes; ++i) {
     text += i >= passes ? fmt::format("namespace pass{} = pass0;\n", i)
                         : fmt::format("namespace pass{} {{\n{}{}{}{}}}\n", i, layout_source,
@@ -95,8 +100,9 @@ std::string_view backward_source(const BackwardTiling& tiling) {
   return sources[variant * most + tiling.passes.size() - 1];
 }
 
-int gradient_lanes(const Attention& attention, Part part) {
-  return std::gcd(attention.size_of(part), 4);
+int gradient_lanes(kernel::AttentionLoop parts, Part part) {
+  return static_cast<int>(
+      std::gcd(is_matrix(part) ? parts.attention.size_of(part) : parts.keys(), 4));
 }
 
 void print_backward_definitions(CudaText& text, const Attention& attention,
@@ -105,9 +111,11 @@ void print_backward_definitions(CudaText& text, const Attention& attention,
   text.add(R"(#define USES_WGMMA {:d}
 constexpr int threads = {}, shared_bytes = {}, padded_head = {}, padded_values = {};
 constexpr int pass_count = {}, used_rows = tile_rows < 16 ? tile_rows : 16, column_parts = 1;
+constexpr bool has_score_gradient = {}, sums_queries_and_keys = {};
 )",
            tiling.uses_wgmma, tiling.threads, tiling.shared_bytes, tiling.padded_head,
-           tiling.padded_values, tiling.passes.size());
+           tiling.padded_values, tiling.passes.size(), attention.has_gradient(Part::score),
+           attention.sums_queries() && attention.has_gradient(Part::key));
   if (tiling.uses_wgmma) {
     print_hopper_definitions(text, attention, tiling);
   } else {
@@ -135,12 +143,12 @@ void print_backward_programs(CudaText& text, kernel::AttentionLoop parts,
                                   &ir::Instruction::primitive) > 0);
     }
   }
-  for (const Part part : kernel::factor_parts) {
+  for (const Part part : gradient_parts) {
     print_named(text, fmt::format("{}Gradient", name_of(part)),
                 programs[Attention::gradient_program(part)], attention.first_store_of(part),
                 attention.stores_of(part));
     text.add("  static constexpr int size = {}, lanes = {};\n}};\n", attention.size_of(part),
-             gradient_lanes(attention, part));
+             gradient_lanes(parts, part));
   }
 }
 

@@ -11,7 +11,7 @@ std::string_view backward_name(const BackwardTiling& tiling);
 std::string_view backward_source(const BackwardTiling& tiling);
 
 /// The elements of a gradient that a thread stores as one vector.
-int gradient_lanes(const kernel::Attention& attention, kernel::Part part);
+int gradient_lanes(kernel::AttentionLoop parts, kernel::Part part);
 
 void print_backward_definitions(CudaText& text, const kernel::Attention& attention,
                                 const BackwardTiling& tiling);

@@ -23,6 +23,13 @@ struct Matrices {
 
   Heads heads;
   Values values;
+
+  /// A value that is not finite reaches only gradients that are then hidden, or should be NaN.
+  template <bool are_keys, int threads>
+  FW_INLINE void make_factors_finite() {
+    make_finite<threads>(heads);
+    if (!are_keys) make_finite<threads>(values);
+  }
 };
 
 FW_INLINE int row_count(const Arguments& arguments) {
@@ -30,6 +37,10 @@ FW_INLINE int row_count(const Arguments& arguments) {
 }
 FW_INLINE int column_count(const Arguments& arguments) {
   return owns_keys ? arguments.queries : arguments.keys;
+}
+
+FW_INLINE u32 first_block(const Arguments& arguments) {
+  return pass_number > 0 ? arguments.pass_ends[pass_number - 1] : 0;
 }
 
 struct Block {

@@ -28,7 +28,7 @@ class Fitter {
     } else if (of_keys || of_values) {
       tiling_.passes = {both};
     }
-    if (attention_.has_gradient(Part::query)) tiling_.passes.push_back({false, true, false});
+    if (attention_.sums_queries()) tiling_.passes.push_back({false, true, false});
   }
 
   void fit_wgmma() const {
@@ -108,7 +108,7 @@ class Fitter {
       return operand.role == kernel::Role::load &&
              (operand.strides[parts_.query_axis()] != 0 || operand.strides[parts_.key_axis()] != 0);
     };
-    return has_costly_score(attention_) ||
+    return has_costly_score(attention_) || attention_.has_gradient(Part::score) ||
            std::ranges::any_of(parts_.operands_of(Part::score), loads_for_each_score);
   }
 

@@ -81,9 +81,12 @@ struct Shared {
   Claim claims[claim_slots];
   Ring<row_stages> row_ring;
   Ring<stages> column_ring;
+  /// For the copies that must be made finite before a consumer sees them.
+  Barrier landed;
 
   /// Each of the producer's threads copies some statistics and words.
   FW_INLINE void initialize() {
+    if (may_mask_values && threadIdx.x == 0) landed.initialize(1);
     row_ring.initialize(1, consumer_warps);
     column_ring.initialize(owns_keys || has_dropout ? 1 + 32 : 1, consumer_warps);
   }
@@ -100,11 +103,8 @@ class Producer {
     const u32 tiles = tiles_in_line(arguments_) * u32(arguments_.all_key_heads) *
                       (owns_keys ? 1 : u32(arguments_.group));
 #pragma unroll 1
-    for (u32 count = 0;; ++count) {
-      u32 number = 0;
-      if (threadIdx.x == 0)
-        number = atomicAdd(reinterpret_cast<u32*>(arguments_.workspace) + pass_number, 1);
-      number = shuffle(0, number);
+    for (u32 count = 0, number = blockIdx.x - first_block(arguments_);;
+         ++count, number = claim_tile()) {
       if (number >= tiles) {
         send_rows({}, count);
         break;
@@ -133,6 +133,13 @@ class Producer {
   }
 
  private:
+  /// Each block starts with a tile of its own, so that its first copies wait for nothing.
+  FW_INLINE u32 claim_tile() const {
+    u32* const counters = Progress::of(arguments_).claimed_tiles[is_redoing(arguments_)];
+    const u32 claimed = threadIdx.x == 0 ? atomicAdd(counters + pass_number, 1) : 0;
+    return u32(arguments_.pass_ends[pass_number]) - first_block(arguments_) + shuffle(0, claimed);
+  }
+
   template <bool are_keys, int rows>
   FW_INLINE void copy(Matrices<rows>& matrices, Position at, Barrier& full) const {
     using HeadCode = typename Conditional<are_keys, KeyCode, QueryCode>::Type;
@@ -145,18 +152,36 @@ class Producer {
     }
   }
 
-  FW_INLINE void send_rows(const Claim& claim, u32 count) const {
+  /// The barrier that counts a copy's bytes.
+  FW_INLINE Barrier& on_way_to(Barrier& full) const {
+    return is_redoing(arguments_) ? shared->landed : full;
+  }
+
+  template <bool are_keys, int rows>
+  FW_INLINE void hand_over(Matrices<rows>* matrices, int count, Barrier& full) {
+    __syncwarp();
+    if (__builtin_expect(!is_redoing(arguments_), true)) return;
+    shared->landed.wait_for_phase(landings_++);
+#pragma unroll 1
+    for (int i = 0; i < count; ++i) matrices[i].template make_factors_finite<are_keys, 32>();
+    fence_for_async_proxy();
+    __syncwarp();
+    full.arrive_if(threadIdx.x == 0);
+  }
+
+  FW_INLINE void send_rows(const Claim& claim, u32 count) {
     Barrier& full = shared->row_ring.acquire(count);
     if (elect_one_sync()) {
       shared->claims[count % Shared::claim_slots] = claim;
-      full.arrive_and_expect(claim.has_blocks ? row_groups * sizeof(Rows) : 0);
+      on_way_to(full).arrive_and_expect(claim.has_blocks ? row_groups * sizeof(Rows) : 0);
 #pragma unroll 1
       for (int group = 0; claim.has_blocks && group < row_groups; ++group) {
         copy<owns_keys>(shared->rows[count % row_stages][group],
-                        claim.tile.at(claim.tile.head, claim.tile.first_row + 64 * group, 0), full);
+                        claim.tile.at(claim.tile.head, claim.tile.first_row + 64 * group, 0),
+                        on_way_to(full));
       }
     }
-    __syncwarp();
+    hand_over<owns_keys>(shared->rows[count % row_stages], claim.has_blocks ? row_groups : 0, full);
   }
 
   /// Starts copying a part that has four bytes for each column.
@@ -184,10 +209,10 @@ class Producer {
     const Position at = tile.at(step.block.head, 0, step.block.first_column);
     if (elect_one_sync()) {
       shared->steps[count_ % stages] = step;
-      full.arrive_and_expect(sizeof(Columns));
-      copy<!owns_keys>(shared->columns[count_ % stages], at, full);
+      on_way_to(full).arrive_and_expect(sizeof(Columns));
+      copy<!owns_keys>(shared->columns[count_ % stages], at, on_way_to(full));
     }
-    __syncwarp();
+    hand_over<!owns_keys>(shared->columns + count_ % stages, 1, full);
     if constexpr (owns_keys) copy_statistics<ShiftCode, OffsetCode, DeltaCode>(at);
     if constexpr (has_dropout)
       copy_words<ColumnWordCode>(shared->column_words[count_ % stages], at);
@@ -197,7 +222,7 @@ class Producer {
 
   const Arguments& arguments_;
   const TensorMaps& maps_;
-  u32 count_ = 0;
+  u32 count_ = 0, landings_ = 0;
 };
 
 class Consumer {
@@ -219,6 +244,8 @@ class Consumer {
       } else {
         shared->row_ring.release(count);
       }
+      if (may_mask_values && has_head_sums) watch<HeadSums::count>(arguments_, head_sums.sums);
+      if (may_mask_values && has_value_sums) watch<ValueSums::count>(arguments_, value_sums.sums);
       if constexpr (has_head_sums) head_sums.store(arguments_, claim.tile, 16 * warp_);
       if constexpr (has_value_sums) value_sums.store(arguments_, claim.tile, 16 * warp_);
     }
@@ -262,7 +289,7 @@ class Consumer {
       pass_turn(warp_ / 4);
       const Step step = shared->steps[slot];
       is_last = step.is_last;
-      const BlockGradients block(arguments_, tile, 16 * warp_, step.block);
+      BlockGradients block(arguments_, tile, 16 * warp_, step.block);
       const auto& statistics = [&]() -> const auto& {
         if constexpr (owns_keys) {
           return shared->statistics[slot];
@@ -282,6 +309,8 @@ class Consumer {
 
       warpgroup_wait<has_head_sums ? 1 : 0>();
       fence_operands<score_count>(scores);
+      // A query or a key that no sum multiplies shows only here.
+      if (may_mask_values && !sums_queries_and_keys) watch<score_count>(arguments_, scores);
       block.weigh(scores, statistics, drop, scale_, weights);
       if constexpr (has_value_sums && !is_light) start_values();
       if constexpr (has_head_sums) {
@@ -296,6 +325,7 @@ class Consumer {
         start_sums<Columns::Heads>(gradients, columns, [&](const u32* a, u64 b) {
           of_heads::wgmma(head_sums, a, b, true);
         });
+      block.store_for_scores();
       ++count_;
       if (!is_light) {
         warpgroup_wait<0>();

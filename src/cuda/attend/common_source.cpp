@@ -70,23 +70,23 @@ bool has_costly_score(const Attention& attention) {
 void print_common_definitions(CudaText& text, const Attention& attention) {
   const bool has_mask = attention.has(Part::mask);
   const bool has_cheap_mask = has_mask && attention.source(Part::mask).cost <= max_cheap_cost;
-  text.add(R"(using Sum = {};
+  text.add(
+      R"(using Sum = {};
 using Accumulator = Sum;
 enum class Route {{ {} }};
-enum class Task {{ attend = {}, finish_split = {}, reset_counter = {} }};
+enum class Task {{ attend = {}, finish_split = {}, reset_counter = {}, redo = {} }};
 constexpr int element_bytes = {}, head_size = {}, value_size = {};
 constexpr bool is_bfloat16 = {}, has_hardware_weights = {};
 constexpr bool is_causal = {}, has_lengths = {}, has_mask = {}, has_score = {}, has_lse = {};
 constexpr bool may_mask_values = {}, has_dropout = {};
 constexpr int mask_unrolling = {}, cluster_blocks = 1;
 )",
-           attention.dtype == float64 ? "double" : "float", fmt::join(route_names, ", "),
-           Task::attend, Task::finish_split, Task::reset_counter, bit_width(attention.dtype) / 8,
-           attention.head_size, attention.value_size, attention.dtype == bfloat16,
-           is_half(attention.dtype) && attention.precision != Precision::portable,
-           attention.is_causal, attention.has(Part::length), has_mask, attention.has(Part::score),
-           attention.lse_stores > 0, attention.may_mask(), attention.has_dropout(),
-           has_cheap_mask ? 16 : 2);
+      attention.dtype == float64 ? "double" : "float", fmt::join(route_names, ", "), Task::attend,
+      Task::finish_split, Task::reset_counter, Task::redo, bit_width(attention.dtype) / 8,
+      attention.head_size, attention.value_size, attention.dtype == bfloat16,
+      is_half(attention.dtype) && attention.precision != Precision::portable, attention.is_causal,
+      attention.has(Part::length), has_mask, attention.has(Part::score), attention.lse_stores > 0,
+      attention.may_mask(), attention.has_dropout(), has_cheap_mask ? 16 : 2);
   print_order(text);
 }
 

@@ -10,7 +10,7 @@ namespace fusewise::gpu {
 
 /// What one launch of a kernel does.
 struct Task {
-  static constexpr std::int64_t attend = 0, finish_split = 1, reset_counter = 2;
+  static constexpr std::int64_t attend = 0, finish_split = 1, reset_counter = 2, redo = 3;
 };
 
 /// In the order of `RowRoute`.

@@ -19,6 +19,34 @@ struct alignas(1024) SharedMatrix {
   FW_INLINE const char* at(u32 row, u32 column) const { return bytes + offset_of(row, column); }
 };
 
+constexpr u64 infinity_bits = element_bytes == 8   ? 0x7FFULL << 52
+                              : element_bytes == 4 ? 0xFFU << 23
+                              : is_bfloat16        ? 0x7F80
+                                                   : 0x7C00;
+
+FW_INLINE bool is_finite(ElementBits bits) { return (bits & infinity_bits) != infinity_bits; }
+
+/// Takes an instruction for each word. A bfloat16 that is not finite is no finite float16 either.
+class Probe {
+ public:
+  FW_INLINE void add(uint4 vector) {
+    const u32 words[] = {vector.x, vector.y, vector.z, vector.w};
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (element_bytes == 2) {
+        asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(sums_[i]) : "r"(words[i]), "r"(0));
+      } else if (element_bytes == 4 || i % 2 == 1) {
+        sums_[i] = bit_cast<u32>(fma(bit_cast<float>(words[i]), 0.0F, bit_cast<float>(sums_[i])));
+      }
+    }
+  }
+
+  FW_INLINE bool suspects() const { return (sums_[0] | sums_[1] | sums_[2] | sums_[3]) != 0; }
+
+ private:
+  u32 sums_[4] = {};
+};
+
 template <int first, int... others>
 FW_INLINE char* address_of_first(const Arguments& arguments, Position at, Ids<first, others...>) {
   return address_at<first>(arguments, at);

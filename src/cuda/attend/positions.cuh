@@ -36,8 +36,9 @@ FW_INLINE bool any_varies_along(Ids<id...>, int axis) {
   return (varies_along<id>(axis) || ...);
 }
 
-/// An operand's `mode` is the axis that its vectors run along.
-template <int id>
+/// An operand's `mode` is the axis that its vectors run along. A step along that comes last, where
+/// a constant one costs nothing. One that `is_scattered` is better part of the narrow offset.
+template <int id, bool is_scattered = false>
 FW_INLINE char* address_at(const Arguments& arguments, Position at) {
   constexpr Operand operand = operands[id];
   const auto repeated = [](int i, u32 repeat) { return repeat == 1 ? i : int(i / repeat); };
@@ -53,6 +54,8 @@ FW_INLINE char* address_at(const Arguments& arguments, Position at) {
     if (varies_along<id>(axis) && !(axis == operand.mode && is_contiguous<id>))
       offset += along[axis] * Index(arguments.strides[id][axis]);
   }
+  if (is_scattered && is_contiguous<id>)
+    return Fragment<id, 1>::advance(arguments.addresses[id], offset + along[operand.mode]);
   char* const line = Fragment<id, 1>::advance(arguments.addresses[id], offset);
   return is_contiguous<id> ? Fragment<id, 1>::advance(line, along[operand.mode]) : line;
 }
@@ -93,7 +96,7 @@ class Vectors<Code, lanes, Ids<id...>> : Fragment<id, lanes>... {
 
   template <int own, bool is_ragged>
   FW_INLINE void load_one(const Arguments& arguments, Position at, int present) {
-    char* const address = address_at<own>(arguments, at);
+    char *const address = address_at < own, lanes == 1 > (arguments, at);
     const bool always_exists =
         operands[own].role == Role::index || !varies_along<own>(operands[own].mode);
     if (always_exists || present >= (is_ragged ? lanes : 1)) {

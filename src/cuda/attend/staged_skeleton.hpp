@@ -12,6 +12,9 @@ class StagedSkeleton : public Skeleton {
                  std::string_view source)
       : Skeleton(std::move(planned), name, source), attention_(attention) {
     slots_.fill({bit_width(attention.compute_dtype())});
+    // It matters only to the programs that take two keys at a time.
+    define("has_odd_keys", parts().keys() % 2 != 0 && (attention.has(kernel::Part::mask) ||
+                                                       attention.has(kernel::Part::score)));
   }
 
   const kernel::Attention& attention() const { return attention_; }

@@ -2,6 +2,7 @@
 
 #include "fuse/rules.hpp"
 #include "graph/view_chain.hpp"
+#include "ops/casts.hpp"
 
 namespace fusewise::fuse {
 namespace {
@@ -180,6 +181,25 @@ void finish(Partition& partition, Plan plan) {
   partition.attentions.push_back(std::move(plan));
 }
 
+/// Whether nothing needs more of an attention's output than its dtype holds, as in training.
+bool is_only_read_rounded(const Partition& partition, Handle vertex) {
+  const Dag& dag = partition.dag;
+  const DType dtype = dag.node(vertex).dtype;
+  for (Handle reader = vertex + 1; reader < dag.size(); ++reader) {
+    const std::span<const Handle> inputs = dag.request.graph.inputs(reader);
+    if (std::ranges::find(inputs, vertex) == inputs.end()) continue;
+    const Node& node = dag.node(reader);
+    const bool rounds = node.applies(ops::astype_definition) && node.dtype == dtype &&
+                        node.as<Node::Compute>()->options == ops::astype_options({});
+    const bool has_passed_writes_on =
+        partition.uses_of[reader].empty() && beneath_views(dag, reader) == vertex;
+    if (!rounds && !has_passed_writes_on && node.as<Node::AttentionLse>() == nullptr) return false;
+  }
+  return std::ranges::all_of(partition.stores, [&](const Partition::Store& store) {
+    return store.vertex != vertex || store.target.dtype == dtype;
+  });
+}
+
 class AttentionRules final : public Rules {
   /// It has an epilogue as a product does.
   Facts analyze(const Dag& dag, Handle vertex) const override {
@@ -203,7 +223,9 @@ class AttentionRules final : public Rules {
       }
     }
     if (plan.group == none) {
-      const Place target = partition.add_temporary(vertex, temporary_dtype(node), node.shape);
+      const bool is_narrow = is_half(node.dtype) && is_only_read_rounded(partition, vertex);
+      const Place target = partition.add_temporary(
+          vertex, is_narrow ? node.dtype : temporary_dtype(node), node.shape);
       int& written = partition.temporaries.back().written_at_level;
       written = std::max(written, level);
       if (!is_used) partition.temporaries.back().last_read_at_level = written;
@@ -247,7 +269,8 @@ class SideResultRules final : public PiecewiseRules {
 
   void write(Partition& partition, Handle vertex, const Place& target, int level) const override {
     const Dag& dag = partition.dag;
-    if (target.layout.shape != dag.node(vertex).shape ||
+    const Node& node = dag.node(vertex);
+    if (target.layout.shape != node.shape || (node.keeps_bits && target.dtype != node.dtype) ||
         (!target.is_temporary && dag.obstacles[vertex].must_store)) {
       return Rules::write(partition, vertex, target, level);
     }

@@ -30,16 +30,17 @@ std::optional<Layout> unpermuted(const View& view, const Shape& source, const La
 }
 
 class AffineViewRules final : public ViewRules {
-  /// A reshape beneath it then gets the target too, and need not be stored on its own.
+  /// A reshape beneath it then gets the target too, and need not be stored on its own. Nor need a
+  /// result of attention, whose kernels store with any strides.
   void write(Partition& partition, Handle vertex, const Place& target, int level) const override {
     const Node &node = partition.dag.node(vertex), &source = node_of(node.inputs[0]);
     const std::optional<Layout> layout =
-        target.is_temporary && source.as<Node::Reshape>() != nullptr
+        (target.is_temporary && source.as<Node::Reshape>() != nullptr) || has_heads(source)
             ? unpermuted(*node.as_view(), source.shape, target.layout)
             : std::nullopt;
     if (!layout) return Rules::write(partition, vertex, target, level);
     partition.request_write(partition.dag.input(vertex, 0),
-                            {true, target.position, target.dtype, *layout}, level);
+                            {target.is_temporary, target.position, target.dtype, *layout}, level);
   }
 
   bool fits(const Partition&, Handle, const Use&) const override { return true; }

@@ -68,7 +68,7 @@ def main() -> None:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     processes = ProcessPoolExecutor(options.workers, multiprocessing.get_context("spawn"))
     with processes if options.workers > 1 else ThreadPoolExecutor(1) as pool:
-        futures = [pool.submit(run, *trial, settings) for trial in trials]
+        futures = [pool.submit(run, name, dtype, settings) for name, dtype in trials]
         for done, ((name, dtype), future) in enumerate(zip(trials, futures, strict=True)):
             if error := future.exception():
                 total.mismatches.append(name)

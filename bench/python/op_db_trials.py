@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import math
 import random
 import warnings
 from collections import Counter
@@ -32,6 +33,7 @@ UNDEFINED = {
 }
 # They may give the position of any of several equal elements.
 UNSTABLE = {"argsort", "msort", "sort", "topk"}
+SPECIAL_VALUES = [math.nan, -math.inf, -7.5, -2, -1, -0.25, -0.0, 0, 0.5, 1, 3, math.inf]
 SAMPLES_PER_GRAPH = 16
 
 # The arguments and the keywords of a call.
@@ -173,7 +175,19 @@ class Trial:
         given = op.sample_inputs(device, dtype, requires_grad=has_gradients)
         samples = [((x.input, *x.args), x.kwargs) for x in given]
         random.Random(self._settings.seed).shuffle(samples)
-        return list(filter(self._is_comparable, samples[: self._settings.limit]))
+        chosen = samples[: self._settings.limit] + self._special_samples()
+        return list(filter(self._is_comparable, chosen))
+
+    def _special_samples(self) -> list[Sample]:
+        """PyTorch's samples for element-wise operators stay inside their domains."""
+        if not self._dtype.is_floating_point:
+            return []
+        x = torch.tensor(SPECIAL_VALUES, dtype=self._dtype, device=self._settings.device)
+        if isinstance(self._op, published.UnaryUfuncInfo):
+            return [((x,), self._op.sample_kwargs(x.device, x.dtype, x)[0])]
+        if isinstance(self._op, published.BinaryUfuncInfo):
+            return [((x[:, None], x), self._op.sample_kwargs(x.device, x.dtype, x)[0])]
+        return []
 
     def _is_comparable(self, sample: Sample) -> bool:
         """Whether eager mode gives it one answer, and uses an operator that the back end maps."""
@@ -198,10 +212,9 @@ class Trial:
 
     def _call(self, samples: list[Sample]) -> list[Any]:
         outputs = [self._op.op(*args, **keywords) for args, keywords in samples]
-        # A view reaches fusewise only if something reads it.
-        return (
-            pytree.tree_map_only(torch.Tensor, torch.clone, outputs) if self._is_view else outputs
-        )  # type: ignore[no-any-return]
+        if self._is_view:  # It reaches fusewise only if something reads it.
+            outputs = pytree.tree_map_only(torch.Tensor, torch.clone, outputs)
+        return outputs
 
     def _differences(self, compiler: Any, samples: list[Sample]) -> list[str | None]:
         expected = results_of(self._call, fresh(samples, widened=False))

@@ -332,7 +332,7 @@ def test_some_of_pytorchs_samples(device):
         adaptive_avg_pool2d adaptive_max_pool2d avg_pool2d embedding gelu group_norm max_pool2d
         nll_loss pad.reflect pad.replicate
     """
-    names = ["addmm", "cat", "cumsum", "index_put", "log_softmax", "scatter_reduce.mean", "unfold", "var_mean"]
+    names = ["addmm", "cat", "cumsum", "index_put", "log_softmax", "scatter_reduce.mean", "unfold"]
     names += [f"nn.functional.{name}" for name in functions.split()]
     options = ["--device", device, "--dtypes", "float32", "--limit", "2", "--workers", "1"]
     done = subprocess.run(

@@ -149,6 +149,8 @@ def floor_divide(call: Call, x: Scalar, y: Scalar) -> fw.Expr:
 
 @translates(aten.pow)
 def power(call: Call, x: Scalar, y: Scalar) -> fw.Expr:
+    if isinstance(y, bool):
+        raise NotImplementedError("tracing and eager mode differ on its dtype")
     x, y = operands(call, x, y)
     if is_literal(y, 0.5) or (is_literal(y, -0.5) and not is_complex(call.dtype)):
         return (fw.sqrt if y == 0.5 else fw.rsqrt)(x)  # They differ from pow at -0 and -inf.
@@ -242,5 +244,5 @@ def lerp(call: Call, start: fw.Expr, end: fw.Expr, weight: Scalar) -> fw.Expr:
     a, b, t = operands(call, start, end, weight)
     if isinstance(t, fw.Expr):
         is_near = abs(t) < 0.5
-        return fw.where(is_near, a, b) + fw.where(is_near, t, t - 1) * (b - a)
-    return a + t * (b - a) if abs(t) < 0.5 else b + (t - 1) * (b - a)
+        return fw.add(fw.where(is_near, a, b), fw.where(is_near, t, t - 1) * (b - a))
+    return fw.add(a, t * (b - a)) if abs(t) < 0.5 else fw.add(b, (t - 1) * (b - a))

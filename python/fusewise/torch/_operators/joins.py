@@ -79,7 +79,7 @@ def diagonal_scatter(
         return x
     moved = fw.moveaxis(x, (dim1, dim2), (-2, -1))
     rows, columns = positions(call, moved.shape[-2], 1), positions(call, moved.shape[-1])
-    values = fw.take(cast(source, call.dtype), rows + min(offset, 0), -1, mode="fill")
+    values = fw.take(cast(source, call.dtype), rows + min(offset, 0), -1, mode=fw.TakeMode.fill)
     return fw.moveaxis(fw.where(columns - rows == offset, values, moved), (-2, -1), (dim1, dim2))
 
 

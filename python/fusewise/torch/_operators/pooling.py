@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import fusewise as fw
@@ -30,7 +30,7 @@ class Slide(NamedTuple):
         return (self.size - 1) * self.dilation + 1
 
     @property
-    def count(self) -> int:
+    def windows(self) -> int:
         room = self.extent + 2 * self.padding - self.span
         if not self.ceil_mode:
             return room // self.step + 1
@@ -47,7 +47,7 @@ def _slides(
     ceil_mode: bool = False,
 ) -> list[Slide]:
     columns = [list(x) * (len(extents) // len(x)) for x in (size, step or size, padding, dilation)]
-    return [Slide(*row, ceil_mode) for row in zip(extents, *columns, strict=True)]
+    return [Slide._make((*row, ceil_mode)) for row in zip(extents, *columns, strict=True)]
 
 
 def _last(rank: int) -> tuple[int, ...]:
@@ -77,12 +77,12 @@ def _read(x: fw.Expr, places: fw.Expr) -> fw.Expr:
     """`places` has two axes for each pooled one. Past the end it reads 0."""
     rank = places.ndim // 2
     flat = fw.reshape(x, (*x.shape[:-rank], math.prod(x.shape[-rank:])))
-    return fw.take(flat, places, -1, mode="fill")
+    return fw.take(flat, places, -1, mode=fw.TakeMode.fill)
 
 
 def _windows(x: fw.Expr, slides: list[Slide], border: float) -> fw.Expr:
     widths = [(0, 0)] * (x.ndim - len(slides)) + [
-        (s.padding, max((s.count - 1) * s.step + s.span - s.padding - s.extent, 0)) for s in slides
+        (s.padding, max((s.windows - 1) * s.step + s.span - s.padding - s.extent, 0)) for s in slides
     ]
     _, sizes, steps, _, dilations, _ = zip(*slides, strict=True)
     return fw.sliding_window(fw.pad(x, widths, border), sizes, _last(len(slides)), steps, dilations)
@@ -97,8 +97,8 @@ def _windows_over_places(call: Call, slides: list[Slide]) -> fw.Expr:
         padded = grids[axis] + s.padding
         window = padded // s.step - grids[len(slides) + axis]
         found.append(window)
-        tests.append((window >= 0) & (window < s.count) & (padded - window * s.step < s.span))
-    return _places(found, [s.count for s in slides], tests)
+        tests.append((window >= 0) & (window < s.windows) & (padded - window * s.step < s.span))
+    return _places(found, [s.windows for s in slides], tests)
 
 
 def _overlaps(call: Call, counts: Sequence[int], extents: Sequence[int]) -> fw.Expr:
@@ -135,10 +135,8 @@ def _greatest_of_taps(
     # If all are -inf, it is the first that is no padding.
     firsts = [fw.maximum(i, i % s.dilation) for i, s in zip(starts, slides, strict=True)]
     origin = flat_position(starts, extents)
-    greatest, offset = (
-        extreme(windows.dtype, greatest=False),
-        flat_position(firsts, extents) - origin,
-    )
+    greatest: Any = extreme(windows.dtype, greatest=False)
+    offset = flat_position(firsts, extents) - origin
     for tap in itertools.product(*(range(s.size) for s in slides)):
         value = windows[(..., *tap)]
         wins = (value > greatest) | fw.isnan(value)
@@ -153,7 +151,7 @@ def max_pool(rank: int, call: Call, x: fw.Expr, *options: Any) -> tuple[fw.Expr,
     extents = x.shape[-rank:]
     slides = _slides(extents, *options)
     windows = _windows(x, slides, extreme(x.dtype, greatest=False))
-    grids = _grids(call, [s.count for s in slides], _bound(slides))
+    grids = _grids(call, [s.windows for s in slides], _bound(slides))
     starts = [i * s.step - s.padding for i, s in zip(grids, slides, strict=True)]
     if math.prod(windows.shape[-rank:]) <= _MOST_TAPS:
         return _greatest_of_taps(windows, starts, slides)
@@ -201,7 +199,7 @@ def _averaging(
         return slides, math.prod(s.size for s in slides)
     lengths = []
     for s, window in zip(
-        slides, _grids(call, [s.count for s in slides], _bound(slides)), strict=True
+        slides, _grids(call, [s.windows for s in slides], _bound(slides)), strict=True
     ):
         start, margin = window * s.step - s.padding, s.padding if counts_padding else 0
         lengths.append(fw.minimum(start + s.size, s.extent + margin) - fw.maximum(start, -margin))
@@ -212,7 +210,7 @@ def average_pool(rank: int, call: Call, x: fw.Expr, *options: Any) -> fw.Expr:
     if is_integer(x.dtype):
         raise NotImplementedError("it averages integers")
     slides, divisor = _averaging(call, x.shape[-rank:], *options)
-    return fw.sum(_windows(x, slides, 0), _last(rank)) / divisor
+    return fw.divide(fw.sum(_windows(x, slides, 0), _last(rank)), divisor)
 
 
 def _sum_of_shares(dy: fw.Expr, divisor: Any, readers: fw.Expr) -> fw.Expr:
@@ -242,7 +240,7 @@ def adaptive_average_pool(rank: int, call: Call, x: fw.Expr, shape: list[int]) -
     sizes = _adaptive_sizes(call, shape, extents)
     if isinstance(sizes, int):
         return average_pool(rank, call, x, [n // m for m, n in zip(shape, extents, strict=True)])
-    return fw.sum(_read(x, _overlaps(call, shape, extents)), _last(rank)) / sizes
+    return fw.divide(fw.sum(_read(x, _overlaps(call, shape, extents)), _last(rank)), sizes)
 
 
 def adaptive_average_pool_backward(rank: int, call: Call, dy: fw.Expr, x: fw.Expr) -> fw.Expr:
@@ -251,7 +249,7 @@ def adaptive_average_pool_backward(rank: int, call: Call, dy: fw.Expr, x: fw.Exp
     return _sum_of_shares(dy, sizes, _overlaps(call, extents, counts))
 
 
-for _name, _rule in {
+_RULES: dict[str, Callable[..., Any]] = {
     "max_pool{}d_with_indices": max_pool,
     "max_pool{}d_with_indices_backward": max_pool_backward,
     "adaptive_max_pool{}d": adaptive_max_pool,
@@ -260,6 +258,7 @@ for _name, _rule in {
     "avg_pool{}d_backward": average_pool_backward,
     "_adaptive_avg_pool{}d": adaptive_average_pool,
     "_adaptive_avg_pool{}d_backward": adaptive_average_pool_backward,
-}.items():
+}
+for _name, _rule in _RULES.items():
     for _rank in (2, 3):
         translates(getattr(aten, _name.format(_rank)))(functools.partial(_rule, _rank))

@@ -27,7 +27,8 @@ from fusewise.torch._operators.table import Call, aten, moves, translates
 # Takes the target, the values and fusewise's `reduce`.
 Put = Callable[..., fw.Expr]
 
-_REDUCTIONS = {"add": "add", "sum": "add", "mean": "add", "amax": "max", "amin": "min"}
+_ADD = fw.PutReduce.add
+_REDUCTIONS = dict.fromkeys(("add", "sum", "mean"), _ADD) | {"amax": fw.PutReduce.max, "amin": fw.PutReduce.min}
 
 
 def _reduce(
@@ -42,7 +43,7 @@ def _reduce(
     total = put(x, values, reduce=_REDUCTIONS[reduce])
     if reduce != "mean":
         return total
-    counts = put(filled(call, x.shape, include_self, fw.int32), 1, reduce="add")
+    counts = put(filled(call, x.shape, include_self, fw.int32), 1, reduce=_ADD)
     divisor = fw.maximum(counts, 1)
     return total // divisor if is_integer(x.dtype) else total / divisor
 
@@ -145,7 +146,7 @@ def index_put(
     # The values may have more leading axes of one element than the places have.
     values = fw.reshape(values, values.shape[::-1][: len(before + after) + index.ndim][::-1])
     flat = fw.reshape(moved, (*before, math.prod(extents), *after))
-    written = fw.put(flat, index, values, first, reduce="add" if accumulate else None)
+    written = fw.put(flat, index, values, first, reduce=_ADD if accumulate else None)
     return fw.moveaxis(fw.reshape(written, moved.shape), list(range(x.ndim)), order)
 
 
@@ -153,7 +154,7 @@ def index_put(
 def put_flat(
     _: Call, x: fw.Expr, index: fw.Expr, source: fw.Expr, accumulate: bool = False
 ) -> fw.Expr:
-    return fw.put(x, index, fw.reshape(source, index.shape), reduce="add" if accumulate else None)
+    return fw.put(x, index, fw.reshape(source, index.shape), reduce=_ADD if accumulate else None)
 
 
 @moves(aten.masked_scatter)
@@ -171,4 +172,4 @@ def embedding_backward(
         counts = fw.bincount(fw.reshape(indices, (indices.size,)), length=rows)
         dy = dy / fw.take(counts, indices)[..., None]
     kept = indices if padding < 0 else fw.where(indices == padding, rows, indices)
-    return fw.put(filled(call, (rows, dy.shape[-1]), 0), kept, dy, 0, mode="drop", reduce="add")
+    return fw.put(filled(call, (rows, dy.shape[-1]), 0), kept, dy, 0, fw.PutMode.drop, _ADD)

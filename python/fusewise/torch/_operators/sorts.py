@@ -34,9 +34,8 @@ def search(
 ) -> fw.Expr:
     dtype = common_dtype(call)
     values = cast(values, dtype) if isinstance(values, fw.Expr) else filled(call, (), values, dtype)
-    return fw.searchsorted(
-        cast(bounds, dtype), values, "right" if right else side or "left", sorter
-    )
+    which = fw.SearchSide.right if right or side == "right" else fw.SearchSide.left
+    return fw.searchsorted(cast(bounds, dtype), values, which, sorter)
 
 
 @moves(aten.bucketize)

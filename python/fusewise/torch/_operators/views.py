@@ -4,6 +4,7 @@ import itertools
 from typing import Any
 
 import fusewise as fw
+from fusewise.torch._examples import example_of
 from fusewise.torch._operators.operands import Dims, cast, sliced
 from fusewise.torch._operators.table import Call, aten, moves, prims
 
@@ -25,7 +26,8 @@ def same(_: Call, x: fw.Expr, **_layout: Any) -> fw.Expr:
 
 @moves(aten._to_copy.default, prims.convert_element_type.default)
 def convert(call: Call, x: fw.Expr, *_dtype: Any, **options: Any) -> fw.Expr:
-    if options.get("pin_memory") or x.device != call.device:
+    source, result = example_of(call.node.all_input_nodes[0]), example_of(call.node)
+    if options.get("pin_memory") or source.device != result.device:
         raise NotImplementedError("it copies to another kind of memory")
     return cast(x, call.dtype)
 

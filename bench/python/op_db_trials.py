@@ -34,6 +34,8 @@ UNDEFINED = {
 # They may give the position of any of several equal elements.
 UNSTABLE = {"argsort", "msort", "sort", "topk"}
 SPECIAL_VALUES = [math.nan, -math.inf, -7.5, -2, -1, -0.25, -0.0, 0, 0.5, 1, 3, math.inf]
+# At an infinity these casts are undefined, and these functions give NaN in place of their limit.
+FINITE_ONLY = {"byte", "char", "short", "int", "long", "i0", "nn.functional.mish", "nn.functional.silu"}
 SAMPLES_PER_GRAPH = 16
 
 # The arguments and the keywords of a call.
@@ -182,7 +184,8 @@ class Trial:
         """PyTorch's samples for element-wise operators stay inside their domains."""
         if not self._dtype.is_floating_point:
             return []
-        x = torch.tensor(SPECIAL_VALUES, dtype=self._dtype, device=self._settings.device)
+        values = [x for x in SPECIAL_VALUES if math.isfinite(x) or self._op.name not in FINITE_ONLY]
+        x = torch.tensor(values, dtype=self._dtype, device=self._settings.device)
         if isinstance(self._op, published.UnaryUfuncInfo):
             return [((x,), self._op.sample_kwargs(x.device, x.dtype, x)[0])]
         if isinstance(self._op, published.BinaryUfuncInfo):

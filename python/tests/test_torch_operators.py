@@ -125,7 +125,8 @@ def test_casts(tensor):
         return [
             x.long(),
             x.to(torch.int8),
-            x.abs().byte(),
+            x.byte(),
+            (x * 3).char(),
             x.half(),
             z.bool(),
             (x * 99).int().char(),

@@ -36,8 +36,8 @@ def cast(x: fw.Expr, dtype: fw.DType) -> fw.Expr:
         return x
     if is_complex(x.dtype) and not is_complex(dtype):
         x = x != 0 if dtype == fw.bool_ else fw.real(x)
-    if dtype == fw.uint8 and fw.isdtype(x.dtype, "real floating"):
-        x = fw.astype(x, fw.int64)  # In torch a negative float wraps.
+    if dtype.bit_width < 32 and is_integer(dtype) and fw.isdtype(x.dtype, "real floating"):
+        x = fw.astype(x, fw.int32)  # So it wraps, as in torch, and does not saturate.
     return fw.astype(x, dtype)
 
 

@@ -35,7 +35,16 @@ UNDEFINED = {
 UNSTABLE = {"argsort", "msort", "sort", "topk"}
 SPECIAL_VALUES = [math.nan, -math.inf, -7.5, -2, -1, -0.25, -0.0, 0, 0.5, 1, 3, math.inf]
 # At an infinity these casts are undefined, and these functions give NaN in place of their limit.
-FINITE_ONLY = {"byte", "char", "short", "int", "long", "i0", "nn.functional.mish", "nn.functional.silu"}
+FINITE_ONLY = {
+    "byte",
+    "char",
+    "short",
+    "int",
+    "long",
+    "i0",
+    "nn.functional.mish",
+    "nn.functional.silu",
+}
 SAMPLES_PER_GRAPH = 16
 
 # The arguments and the keywords of a call.

@@ -194,7 +194,7 @@ def test_an_index_out_of_range_raises(device, tensor, randn, name):
     torch.testing.assert_close(run(x, valid), function(x, valid))
     assert_all_in_fusewise(graphs)
     for index in (3, -4 if counts_from_the_end else -1):
-        with pytest.raises(IndexError):  # noqa: PT012 (On a GPU the wait raises it.)
+        with pytest.raises(IndexError, match=f"index {index} is out of range .* extent 3"):  # noqa: PT012 (On a GPU the wait raises it.)
             run(x, tensor([0, index]))
             fw.synchronize(device)
 

@@ -3,18 +3,19 @@
 from typing import Any
 
 import fusewise as fw
-from fusewise.torch._operators.operands import at_least_1d, non_negative
+from fusewise.torch._operators.operands import at_least_1d, from_start
 from fusewise.torch._operators.table import Call, aten, moves
 
 
 @moves(aten.embedding)
 def embedding(_: Call, table: fw.Expr, indices: fw.Expr, *_for_backward: Any) -> fw.Expr:
-    return fw.take(table, non_negative(indices), 0)
+    return fw.take(table, from_start(indices, table.shape[0]), 0)
 
 
 @moves(aten.index_select)
 def index_select(_: Call, x: fw.Expr, dim: int, index: fw.Expr) -> fw.Expr:
-    taken = fw.take(at_least_1d(x), non_negative(at_least_1d(index)), dim)
+    rows = at_least_1d(x)
+    taken = fw.take(rows, from_start(at_least_1d(index), rows.shape[dim]), dim)
     return taken if x.ndim else fw.reshape(taken, ())
 
 
@@ -27,7 +28,8 @@ def corner(x: fw.Expr, shape: tuple[int, ...], whole_axis: int | None = None) ->
 def gather(_: Call, x: fw.Expr, dim: int, index: fw.Expr, sparse_grad: bool = False) -> fw.Expr:
     if index.size == 0:
         return index
-    x, places = at_least_1d(x), non_negative(at_least_1d(index))
+    x = at_least_1d(x)
+    places = from_start(at_least_1d(index), x.shape[dim])
     taken = fw.take_along_axis(corner(x, places.shape, dim % x.ndim), places, dim)
     return fw.reshape(taken, index.shape)
 

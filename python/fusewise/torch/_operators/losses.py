@@ -3,7 +3,7 @@
 import enum
 
 import fusewise as fw
-from fusewise.torch._operators.operands import cast, filled, non_negative, positions
+from fusewise.torch._operators.operands import cast, filled, from_start, positions
 from fusewise.torch._operators.table import Call, aten, translates
 
 
@@ -18,7 +18,7 @@ def _labels(x: fw.Expr, target: fw.Expr, ignored: int) -> tuple[int, fw.Expr, fw
     axis = min(x.ndim - 1, 1)
     labels = fw.reshape(cast(target, fw.int64), (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
     counts = labels != ignored
-    return axis, fw.where(counts, labels, 0), counts
+    return axis, from_start(fw.where(counts, labels, 0), x.shape[axis]), counts
 
 
 @translates(aten.nll_loss_forward, aten.nll_loss2d_forward)
@@ -27,7 +27,7 @@ def nll_loss(
 ) -> tuple[fw.Expr, fw.Expr]:
     axis, labels, counts = _labels(x, target, ignored)
     weights = filled(call, (), 1) if weight is None else fw.take(weight, labels)
-    losses = fw.where(counts, -fw.take_along_axis(x, non_negative(labels), axis) * weights, 0)
+    losses = fw.where(counts, -fw.take_along_axis(x, labels, axis) * weights, 0)
     if reduction == Reduction.NONE and x.ndim > 1:
         return fw.squeeze(losses, axis), filled(call, (), 0)
     total, total_weight = fw.sum(losses), fw.sum(fw.where(counts, weights, 0))

@@ -9,6 +9,7 @@ from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dty
 from torch.fx import Node
 
 import fusewise as fw
+from fusewise import _core
 from fusewise.torch._examples import example_of
 from fusewise.torch._operators.table import DTYPES, Call
 
@@ -110,9 +111,9 @@ def flat_position(coordinates: Sequence[Any], extents: Sequence[int]) -> Any:
     return flat
 
 
-def non_negative(index: fw.Expr) -> fw.Expr:
-    """Makes a negative index out of range, as it is for all but subscripts in torch."""
-    return fw.astype(index, fw.uint64)
+def from_start(index: fw.Expr, extent: int) -> fw.Expr:
+    """Checks indices. In torch a negative one is out of range, unless it is a subscript."""
+    return _core._checked_from_start(index, extent)
 
 
 def sliced(x: fw.Expr, axis: int, key: slice | int) -> fw.Expr:

@@ -82,7 +82,8 @@ def _read(x: fw.Expr, places: fw.Expr) -> fw.Expr:
 
 def _windows(x: fw.Expr, slides: list[Slide], border: float) -> fw.Expr:
     widths = [(0, 0)] * (x.ndim - len(slides)) + [
-        (s.padding, max((s.windows - 1) * s.step + s.span - s.padding - s.extent, 0)) for s in slides
+        (s.padding, max((s.windows - 1) * s.step + s.span - s.padding - s.extent, 0))
+        for s in slides
     ]
     _, sizes, steps, _, dilations, _ = zip(*slides, strict=True)
     return fw.sliding_window(fw.pad(x, widths, border), sizes, _last(len(slides)), steps, dilations)

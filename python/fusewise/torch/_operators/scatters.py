@@ -2,7 +2,6 @@
 
 import functools
 import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -17,8 +16,8 @@ from fusewise.torch._operators.operands import (
     extreme,
     filled,
     flat_position,
+    from_start,
     is_integer,
-    non_negative,
     operand,
     sliced,
 )
@@ -28,7 +27,10 @@ from fusewise.torch._operators.table import Call, aten, moves, translates
 Put = Callable[..., fw.Expr]
 
 _ADD = fw.PutReduce.add
-_REDUCTIONS = dict.fromkeys(("add", "sum", "mean"), _ADD) | {"amax": fw.PutReduce.max, "amin": fw.PutReduce.min}
+_REDUCTIONS = dict.fromkeys(("add", "sum", "mean"), _ADD) | {
+    "amax": fw.PutReduce.max,
+    "amin": fw.PutReduce.min,
+}
 
 
 def _reduce(
@@ -68,7 +70,8 @@ def scatter(
 ) -> fw.Expr:
     if index.size == 0:
         return x
-    whole, places = at_least_1d(x), non_negative(at_least_1d(index))
+    whole = at_least_1d(x)
+    places = from_start(at_least_1d(index), whole.shape[dim])
     if isinstance(source, fw.Expr):
         values = corner(at_least_1d(cast(source, call.dtype)), places.shape)
     else:
@@ -96,7 +99,9 @@ def index_reduce(
     include_self: bool = True,
 ) -> fw.Expr:
     def put(target: fw.Expr, values: Any, **options: Any) -> fw.Expr:
-        return fw.put(target, non_negative(at_least_1d(index)), values, dim, **options)
+        return fw.put(
+            target, from_start(at_least_1d(index), target.shape[dim]), values, dim, **options
+        )
 
     return fw.reshape(_reduce(call, put, at_least_1d(x), source, reduce, include_self), x.shape)
 
@@ -108,14 +113,13 @@ def index_add(
     return index_reduce(call, x, dim, index, scaled(call, source, alpha), "add")
 
 
-def _flat_index(arrays: list[fw.Expr], extents: tuple[int, ...]) -> fw.Expr:
-    """One index for several axes, which is out of range if any of theirs is."""
+def _flat_index(arrays: list[fw.Expr], extents: tuple[int, ...]) -> Any:
+    """One index for several axes. Each is checked against its own."""
     if len(arrays) == 1:
         return arrays[0]
     pairs = [(cast(index, fw.int64), n) for index, n in zip(arrays, extents, strict=True)]
-    is_inside = functools.reduce(operator.and_, [(i >= -n) & (i < n) for i, n in pairs])
-    flat = flat_position([fw.where(i < 0, i + n, i) for i, n in pairs], extents)
-    return fw.where(is_inside, flat, math.prod(extents))
+    checked = [from_start(fw.where((i < 0) & (i >= -n), i + n, i), n) for i, n in pairs]
+    return flat_position(checked, extents)
 
 
 def _put_under_mask(

@@ -13,7 +13,6 @@ namespace fusewise::gpu {
 namespace {
 
 using kernel::Attention;
-using kernel::AttentionLoop;
 using kernel::Operand;
 using kernel::Part;
 

@@ -10,7 +10,7 @@ import multiprocessing
 import os
 import sys
 from collections import defaultdict
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 
 import torch
 
@@ -46,6 +46,14 @@ def run(name: str, dtype: str, settings: Settings) -> Tally:
     return tally
 
 
+def start_workers(count: int) -> Executor:
+    """A new process takes seconds to import the samples, so a single worker is a thread."""
+    if count == 1:
+        return ThreadPoolExecutor(1)
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"))
+
+
 def report(total: Tally, op_infos: int) -> None:
     reasons = defaultdict(set)
     for operator, reason in total.fallbacks:
@@ -65,9 +73,7 @@ def main() -> None:
     names = [x for x in OP_INFOS if any(fnmatch.fnmatchcase(x, p) for p in options.names)]
     trials = list(itertools.product(names, options.dtypes))
     total, sampled = Tally(), set()
-    os.environ.setdefault("OMP_NUM_THREADS", "1")
-    processes = ProcessPoolExecutor(options.workers, multiprocessing.get_context("spawn"))
-    with processes if options.workers > 1 else ThreadPoolExecutor(1) as pool:
+    with start_workers(options.workers) as pool:
         futures = [pool.submit(run, name, dtype, settings) for name, dtype in trials]
         for done, ((name, dtype), future) in enumerate(zip(trials, futures, strict=True)):
             if error := future.exception():

@@ -36,9 +36,10 @@ def assert_all_in_fusewise(graphs):
 
 
 def check(function, *args, exact=True):
-    """`function` returns a list. An exact float has eager's sign, even if it is 0."""
+    """Compares a list of results with eager mode's on the CPU. An exact 0 has the same sign."""
     graphs = []
-    actual, expected = compiled(function, graphs, dynamic=False)(*args), function(*args)
+    actual = [y.cpu() for y in compiled(function, graphs, dynamic=False)(*args)]
+    expected = function(*(x.cpu() for x in args))
     assert_all_in_fusewise(graphs)
     tolerance = {"rtol": 0, "atol": 0} if exact else {}
     torch.testing.assert_close(actual, expected, equal_nan=True, **tolerance)
@@ -259,6 +260,18 @@ def test_a_bias_scaled_by_zero_is_not_read(tensor, randn):
     check(lambda c, a: [torch.addmm(c, a, a, beta=0)], tensor([NAN, INF]), randn(2, 2), exact=False)
 
 
+def test_products_use_tf32_only_where_torch_would(device):
+    # TF32 keeps 10 bits of fraction, so it rounds these to 1.
+    a, identity = torch.full((64, 64), 1 + 2.0**-12, device=device), torch.eye(64, device=device)
+    before = torch.get_float32_matmul_precision()
+    try:
+        for setting, rounds in [("highest", False), ("high", device == "cuda")]:
+            torch.set_float32_matmul_precision(setting)
+            assert compiled(lambda a, b: a @ b, [])(a, identity).equal(a.round() if rounds else a)
+    finally:
+        torch.set_float32_matmul_precision(before)
+
+
 def test_integer_products(device):
     a = torch.randint(-128, 128, (32, 64), dtype=torch.int8, device=device)
     check(lambda a: [torch._int_mm(a, a.T)], a)
@@ -340,4 +353,5 @@ def test_some_of_pytorchs_samples(device):
         [sys.executable, runner, *names, *options], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert f" {2 * len(names)} agree, wholly in fusewise" in done.stdout
+    assert f"samples of {len(names)} OpInfos" in done.stdout
+    assert "Left to ATen" not in done.stdout

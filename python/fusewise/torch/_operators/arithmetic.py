@@ -67,7 +67,6 @@ _EXACT: dict[Any, Function] = {
 # Their operand keeps its dtype.
 _PROPERTIES: dict[Any, Function] = {
     aten.abs: fw.abs,
-    aten.angle: fw.angle,
     aten.isnan: fw.isnan,
     aten.isinf: fw.isinf,
 }
@@ -162,6 +161,13 @@ def sign(_: Call, x: fw.Expr) -> fw.Expr:
     if x.dtype == fw.bool_:
         return x
     return fw.sign(x) if is_complex(x.dtype) else fw.where(fw.isnan(x), 0, fw.sign(x))
+
+
+@translates(aten.angle)
+def argument(_: Call, x: fw.Expr) -> fw.Expr:
+    if not is_complex(x.dtype):
+        raise NotImplementedError("versions of torch differ on the angle of -0")
+    return fw.angle(x)
 
 
 @moves(aten.signbit)

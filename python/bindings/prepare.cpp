@@ -7,25 +7,9 @@
 namespace fusewise::python {
 namespace {
 
-Results call_on_parameters(const nb::callable& function, const nb::args& examples, const Out& out,
-                           const detail::Recording& recording) {
-  const auto call = [&] {
-    nb::list objects;
-    for (const Expr& parameter : recording.parameters())
-      objects.append(parameter_object(parameter, examples[objects.size()]));
-    return function(*objects);
-  };
-  return read_results(parking(call), out);
-}
-
-Explanation explain_function(const nb::callable& function, const nb::args& examples, const Out& out,
-                             Precision precision, Device target) {
-  const detail::Recording recording(load_arguments(examples));
-  const Results results = call_on_parameters(function, examples, out, recording);
-  const PrepareOptions options{.out = load_leaves<Tensor>(out), .precision = precision};
-  const WithoutGil unlocked;
-  return recording.explain(results.exprs, options, target);
-}
+struct PlanObject {
+  Traced traced;
+};
 
 PlanObject prepare_function(const nb::callable& function, const nb::args& examples, const Out& out,
                             Order order, Precision precision, bool own_scratch, bool adaptive) {
@@ -33,7 +17,14 @@ PlanObject prepare_function(const nb::callable& function, const nb::args& exampl
   const PrepareOptions options{load_leaves<Tensor>(out), order, precision, own_scratch, adaptive};
   const OnStream on_stream(device_of(arguments), {});
   detail::Recording recording(arguments);
-  Results results = call_on_parameters(function, examples, out, recording);
+  Results results =
+      read_results(parking([&] {
+                     nb::list objects;
+                     for (const Expr& parameter : recording.parameters())
+                       objects.append(parameter_object(parameter, examples[objects.size()]));
+                     return function(*objects);
+                   }),
+                   out);
   const auto compile = [&] {
     const WithoutGil unlocked;
     return recording.plan(std::move(results.exprs), options);
@@ -121,8 +112,6 @@ void bind_prepare(nb::module_& module) {
       .def_prop_ro("scratch_bytes",
                    [](const PlanObject& self) { return self.traced.plan.scratch_bytes(); });
 
-  module.def("_explain", &explain_function, "function"_a, "examples"_a, "out"_a, "precision"_a,
-             "target"_a);
   module.def("prepare", &prepare_function, "function"_a, "examples"_a, "out"_a = nb::none(),
              "order"_a = Order::row_major, "precision"_a = Precision::reproducible,
              "own_scratch"_a = true, "adaptive"_a = false,

@@ -11,10 +11,6 @@ struct Traced {
   Device device = detail::device_of(plan);
 };
 
-struct PlanObject {
-  Traced traced;
-};
-
 /// What the function is given in place of `example`, which is an array or a number.
 nb::object parameter_object(const Expr& parameter, nb::handle example);
 

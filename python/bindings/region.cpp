@@ -6,9 +6,51 @@
 namespace fusewise::python {
 namespace {
 
-/// A region's plan for one signature.
+/// A region's formula for one signature, with examples whose memory is never touched.
+struct Formula {
+  /// Calls `use` with a recording, the results over its parameters, and the options for its plan.
+  auto record(const auto& use) const {
+    const WithoutGil unlocked;
+    detail::Recording recording(examples);
+    const std::span parameters = recording.parameters();
+    return use(
+        recording,
+        detail::substitute(results, placeholders, {parameters.begin(), parameters.end()}),
+        PrepareOptions{.out = out, .precision = precision, .own_scratch = false, .adaptive = true});
+  }
+
+  Plan plan() const {
+    return record(
+        [&](detail::Recording& recording, std::vector<Expr> exprs, const PrepareOptions& options) {
+          return recording.plan(std::move(exprs), options, out.size() - assignments);
+        });
+  }
+
+  Explanation explain(Device target) const {
+    return record([&](const detail::Recording& recording, const std::vector<Expr>& exprs,
+                      const PrepareOptions& options) {
+      return recording.explain(exprs, options, out.size() - assignments, target);
+    });
+  }
+
+  std::vector<Expr> results;
+  /// One for each example.
+  std::vector<Expr> placeholders;
+  std::vector<Argument> examples;
+  std::vector<Tensor> out;
+  /// The first so many outputs are arguments too.
+  std::size_t assignments;
+  Precision precision;
+};
+
 struct Specialization {
-  PlanObject plan;
+  /// `allocator_of` takes a count of bytes.
+  Specialization(const Formula& formula, nb::list own_outputs, const nb::callable& allocator_of)
+      : plan(formula.plan()),
+        outputs(std::move(own_outputs)),
+        scratch(plan.scratch_bytes() > 0 ? allocator_of(plan.scratch_bytes()) : nb::none()) {}
+
+  Plan plan;
   /// For each output, a function that allocates it, or the position of the argument that it is.
   nb::list outputs;
   /// A function that allocates it, or None.
@@ -83,17 +125,33 @@ nb::list call_region(nb::pointer_and_handle<Region> self, const nb::args& object
       allocate_scratch.is_none() ? nb::none() : parking([&] { return allocate_scratch(); });
   if (!scratch.is_none()) options.scratch = operands.borrow(scratch);
 
-  const Traced& traced = plan.traced;
-  execute(traced.device, operands.library->current_stream(traced.device),
-          [&] { return traced.plan.run(operands.arguments, options); });
+  const Device device = detail::device_of(plan);
+  execute(device, operands.library->current_stream(device),
+          [&, &own = plan] { return own.run(operands.arguments, options); });
   return results;
 }
 
 }  // namespace
 
 void bind_region(nb::module_& module) {
+  nb::class_<Formula>(module, "_Formula")
+      .def(
+          "__init__",
+          [](Formula* self, std::vector<Expr> results, std::vector<Expr> placeholders,
+             const nb::tuple& examples, std::vector<Tensor> out, std::size_t assignments,
+             Precision precision) {
+            new (self) Formula{std::move(results),
+                               std::move(placeholders),
+                               load_arguments(nb::borrow<nb::args>(examples)),
+                               std::move(out),
+                               assignments,
+                               precision};
+          },
+          "results"_a, "placeholders"_a, "examples"_a, "out"_a, "assignments"_a, "precision"_a)
+      .def("explain", &Formula::explain, "target"_a);
   nb::class_<Specialization>(module, "_Specialization")
-      .def(nb::init<PlanObject, nb::list, nb::object>(), "plan"_a, "outputs"_a, "scratch"_a.none());
+      .def(nb::init<const Formula&, nb::list, const nb::callable&>(), "formula"_a, "outputs"_a,
+           "allocator_of"_a);
   nb::class_<Region>(module, "_Region").def(nb::init()).def("__call__", &call_region, "args"_a);
 }
 

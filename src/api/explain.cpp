@@ -81,10 +81,11 @@ Explanation explain_for(const kernel::Backend& backend, Device target, const One
 }
 
 Explanation detail::Recording::explain(const std::vector<Expr>& results,
-                                       const PrepareOptions& options, Device target) const {
-  return explain_call(
-      kernel::backend_of(target), target, results,
-      {"explain", options.out, options.order, options.precision, data_->examples, data_->trace.id});
+                                       const PrepareOptions& options, std::size_t new_outputs,
+                                       Device target) const {
+  return explain_call(kernel::backend_of(target), target, results,
+                      {"explain", options.out, options.order, options.precision, data_->examples,
+                       data_->trace.id, options.out.size() - new_outputs});
 }
 
 Explanation explain(const OneOrMore<Expr>& exprs, const EvalOptions& options,

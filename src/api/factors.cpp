@@ -5,8 +5,7 @@
 namespace fusewise {
 
 Expr as_factor(const Expr& x, DType dtype) {
-  const bool is_rounded = node_of(x).keeps_bits || traits(dtype).compute == dtype;
-  if (x.dtype() == dtype && is_rounded) return x;
+  if (x.dtype() == dtype && is_rounded(node_of(x))) return x;
   // Beneath any views, the rounding is part of the formula, in the formula's own shape.
   const Expr* formula = &x;
   while (node_of(*formula).as_view() != nullptr || node_of(*formula).as<Node::Reshape>() != nullptr)

@@ -72,6 +72,8 @@ struct detail::PreparedPlan {
   bool is_adaptive = false;
   /// Whether a run may bring outputs although the examples had none. `fuse` traces again instead.
   bool may_get_out = true;
+  /// So many of the last outputs are new at every run, although the caller allocates them.
+  std::size_t new_outputs = 0;
 
   Device device;
   std::vector<TensorSpec> results;
@@ -92,7 +94,7 @@ struct detail::PreparedPlan {
       updates.note_captured(input->original());
       input->follow_for(trace, is_private);
     }
-    may_get_out = !traced.allows_side_effects;
+    may_get_out = !traced.allows_side_effects && new_outputs == 0;
     is_repeatable = !traced.has_side_effects;
     aliasing = std::move(traced.aliasing);
   }
@@ -106,7 +108,8 @@ struct detail::PreparedPlan {
     for (const std::size_t update : made) roots.push_back(exprs[update]);
     roots.insert(roots.end(), exprs.begin() + updates.size(), exprs.end());
     return {roots,
-            {operation, out, order, precision, arguments, trace, !out.empty() || may_get_out},
+            {operation, out, order, precision, arguments, trace,
+             may_get_out ? roots.size() : out.size() - std::min(out.size(), new_outputs)},
             std::pmr::get_default_resource(),
             model};
   }
@@ -231,7 +234,8 @@ struct detail::PreparedPlan {
   }
 };
 
-Plan detail::Recording::plan(std::vector<Expr> results, const PrepareOptions& options) {
+Plan detail::Recording::plan(std::vector<Expr> results, const PrepareOptions& options,
+                             std::size_t new_outputs) {
   const std::vector<Argument>& examples = data_->examples;
   Trace& trace = data_->trace;
   auto prepared = std::make_shared<PreparedPlan>();
@@ -239,6 +243,7 @@ Plan detail::Recording::plan(std::vector<Expr> results, const PrepareOptions& op
   prepared->precision = options.precision;
   prepared->is_adaptive = options.adaptive;
   prepared->trace = trace.id;
+  prepared->new_outputs = new_outputs;
   for (const Argument& example : examples) prepared->parameters.push_back(signature_of(example));
   prepared->exprs = std::move(results);
   with_deep_stack([&] {

@@ -108,7 +108,7 @@ void Program::run(std::span<const Argument> arguments, std::span<const Tensor> o
     lock.unlock();
     if (!function || !function->suits(arguments, out)) {
       function = std::make_shared<exec::Function>(
-          data.exprs, exec::Call{"fuse", out, data.order, data.precision, arguments, 0, false});
+          data.exprs, exec::Call{"fuse", out, data.order, data.precision, arguments, 0, 0});
       const std::scoped_lock again(data.function_mutex);
       data.function = function;
     }

@@ -71,7 +71,7 @@ Capture::Capture(std::span<const Expr> exprs, const Call& made, Leaves& found,
       graph_(converted_for_outputs(exprs, made, memory)),
       tensor_numbers_(memory),
       neighbours_(memory) {
-  key.add(device.type, device.index, call.order, call.precision, call.may_have_out,
+  key.add(device.type, device.index, call.order, call.precision, call.callers_outputs,
           call.arguments.size(), call.out.size(), exprs.size(), graph_.size());
   add_graph(memory);
   add_layouts(memory);
@@ -168,22 +168,20 @@ Planned Capture::plan(const EqualScalars& equal) {
   Values{call.arguments, leaves}.for_each_tensor([&](const TensorData* data) {
     buffers.push_back(data != nullptr ? buffer_of(*data) : kernel::Buffer());
   });
-  const auto has_contiguous_rows = [&](std::size_t position) {
-    return buffers[first_input + position].layout.strides.back() == 1;
-  };
   const auto has_windows = [&](std::size_t position) {
     // The positions of scalars may lie past those of the tensors.
     return first_input + position < buffers.size() &&
            has_overlapping_windows(buffers[first_input + position].layout);
   };
-  const Graph graph = rewrite::run_passes(
-      with_host_numbers_as_scalars(take_abstract_graph(equal)), compared,
-      {backend.max_summed_row_bytes(), std::cref(has_contiguous_rows), std::cref(has_windows),
-       backend.max_loads_of_taps(), backend.sorts_can_sum()});
+  const Graph graph =
+      rewrite::run_passes(with_host_numbers_as_scalars(take_abstract_graph(equal)), compared,
+                          {.has_windows = std::cref(has_windows),
+                           .max_loads_of_taps = backend.max_loads_of_taps(),
+                           .sorts_can_sum = backend.sorts_can_sum()});
   assign_outputs(graph, call, buffers);
   const auto fuse = [&](const Graph& version) {
-    return fuse::fuse({version, buffers, call.out.size(), neighbours_, backend, call.precision,
-                       call.may_have_out});
+    return fuse::fuse({version, buffers, std::min(call.out.size(), call.callers_outputs),
+                       neighbours_, backend, call.precision, call.callers_outputs});
   };
   const std::optional<Graph> reducing = rewrite::reduce_in_epilogues(graph);
   std::optional<fuse::Fused> fused = reducing ? fuse(*reducing) : std::nullopt;

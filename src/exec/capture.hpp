@@ -17,8 +17,8 @@ struct Call {
   /// The values of the parameters, and the call of `prepare` that they belong to; 0 for none.
   std::span<const Argument> arguments = {};
   std::uint64_t trace = 0;
-  /// Whether some run of the plan may write to tensors of the caller's.
-  bool may_have_out = !out.empty();
+  /// So many outputs may be tensors of the caller's at some run. The rest are always new.
+  std::size_t callers_outputs = out.size();
 };
 
 /// The tensors and scalars that some expressions hold.

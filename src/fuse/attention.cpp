@@ -39,8 +39,8 @@ class AttentionBuilder {
       if (!add_part(input)) return;
     }
     // A failed check must leave the caller's tensors as they were.
-    if (kernel_.level == 0 && request_.checks_first && request_.backend.raises_faults_at_once() &&
-        has_checked_part_) {
+    if (kernel_.level == 0 && request_.callers_outputs > 0 &&
+        request_.backend.raises_faults_at_once() && has_checked_part_) {
       return builder_.must_store(plan_.vertex);
     }
     Shape& extents = kernel_.loop.extents = key_shape_;

@@ -241,15 +241,12 @@ Operand Builder::operand_of(Role role, const Place& place, Handle origin) const 
   const std::size_t buffer = place.is_temporary ? scratch_buffer : place.position;
   const BitAddress base =
       place.is_temporary ? 8 * scratch_.offsets[place.position] : request.buffers[buffer].address;
-  const auto neighbour =
-      std::ranges::lower_bound(request.neighbours, buffer, {}, &FixedDistance::buffer);
-  const bool has_neighbour = neighbour != request.neighbours.end() && neighbour->buffer == buffer;
   return {.role = role,
           .bits = traits(place.dtype).bits,
           .address = base + place.layout.offset * traits(place.dtype).bits,
           .strides = place.layout.strides,
           .buffer = buffer,
-          .anchor = has_neighbour ? neighbour->other : buffer,
+          .anchor = anchor_of(request, buffer),
           .origin = origin,
           .temporary = place.is_temporary ? static_cast<Handle>(place.position) : none};
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "fuse/fuse.hpp"
+#include "fuse/patterns.hpp"
 
 namespace fusewise::fuse {
 
@@ -81,6 +82,13 @@ class Dag {
   std::vector<Facts> facts_;
   bool has_windows_;
 };
+
+/// The buffer that kernels may reach another from.
+inline std::size_t anchor_of(const Request& request, std::size_t buffer) {
+  const auto found =
+      std::ranges::lower_bound(request.neighbours, buffer, {}, &FixedDistance::buffer);
+  return found != request.neighbours.end() && found->buffer == buffer ? found->other : buffer;
+}
 
 /// The layout of the same bits as elements of `to`, if they are contiguous along the last axis, and
 /// aligned when the layout's base is at `base`.

@@ -17,8 +17,9 @@ struct Request {
   std::span<const kernel::FixedDistance> neighbours;
   const kernel::Backend& backend;
   Precision precision = Precision::reproducible;
-  /// Whether to check indices before any output is written, if the back end can.
-  bool checks_first = false;
+  /// So many outputs may be the caller's at some run. Indices are checked before those are written,
+  /// if the back end can. The rest are always new, so they can be written early and read again.
+  std::size_t callers_outputs = 0;
   /// Whether to compute host scalars in the kernels, rather than pass them in.
   bool computes_scalars = false;
 };

@@ -8,11 +8,6 @@
 namespace fusewise::fuse {
 namespace {
 
-void for_each_operand(auto& kernel, const auto& visit) {
-  for (auto& operand : kernel.loop.operands) visit(operand);
-  for (auto& indexed : kernel.indexed) visit(indexed.memory);
-}
-
 /// What a kernel touches, and what must wait for it.
 struct Task {
   std::set<Handle> temporaries;
@@ -81,7 +76,8 @@ class Tasks {
         for (const Handle checker : checkers) require(checker, id);
         for (Handle other = 0; kernel.loop.scatters && other < id; ++other) require(other, id);
       }
-      if (kernel.loop.checks && request.checks_first && request.backend.raises_faults_at_once())
+      if (kernel.loop.checks && request.callers_outputs > 0 &&
+          request.backend.raises_faults_at_once())
         checkers.push_back(id);
     }
     for_each_intersection(writes, reads, [&](std::size_t write, std::size_t read) {
@@ -235,19 +231,18 @@ Arrangement arrange(const Sequence& sequence, const Tasks& tasks,
 
 }  // namespace
 
-bool order_for_memory(Sequence& sequence, std::span<const Temporary> temporaries,
+void order_for_memory(Sequence& sequence, std::span<const Temporary> temporaries,
                       const Request& request) {
   // The choice takes quadratic time at worst.
   constexpr std::int64_t min_saving = 16 << 20, max_kernels = 8192;
-  if (sequence.scratch_bytes < 2 * min_saving || std::ssize(sequence.kernels) > max_kernels)
-    return false;
+  if (sequence.scratch_bytes < 2 * min_saving || std::ssize(sequence.kernels) > max_kernels) return;
   const Tasks tasks(sequence, temporaries.size(), request);
   // Both are greedy, and either may need less.
   const std::array both{arrange(sequence, tasks, temporaries, /*looks_ahead=*/false),
                         arrange(sequence, tasks, temporaries, /*looks_ahead=*/true)};
   const auto& [order, levels, after] = both[both[1].scratch.bytes < both[0].scratch.bytes ? 1 : 0];
   const ScratchLayout before = lay_out_scratch(temporaries);
-  if (before.bytes - after.bytes < std::max(min_saving, before.bytes / 4)) return false;
+  if (before.bytes - after.bytes < std::max(min_saving, before.bytes / 4)) return;
 
   std::vector<Kernel> kernels;
   sequence.output_level = 0;
@@ -255,7 +250,7 @@ bool order_for_memory(Sequence& sequence, std::span<const Temporary> temporaries
     Kernel& kernel = kernels.emplace_back(std::move(sequence.kernels[pick.kernel]));
     kernel.level = levels[pick.kernel];
     for_each_operand(kernel, [&](Operand& operand) {
-      if (operand.temporary != none) {
+      if (operand.temporary != none && operand.buffer == scratch_buffer) {
         operand.address +=
             8 * (after.offsets[operand.temporary] - before.offsets[operand.temporary]);
       } else if (operand.is_written()) {
@@ -265,7 +260,6 @@ bool order_for_memory(Sequence& sequence, std::span<const Temporary> temporaries
   }
   sequence.kernels = std::move(kernels);
   sequence.workspace_offset = sequence.scratch_bytes = after.bytes;
-  return true;
 }
 
 }  // namespace fusewise::fuse

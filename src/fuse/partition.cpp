@@ -157,6 +157,28 @@ void Partition::add_store(Handle vertex, Handle group, Handle map, Place target,
   stores.push_back({vertex, group, target, find_use(vertex, group, map), result});
 }
 
+bool Partition::add_store_to_epilogue(Handle vertex, const Place& target, int level) {
+  const Shape& shape = dag.node(vertex).shape;
+  if (dag.facts(vertex).product == none || target.layout.shape != shape) return false;
+  for (const Handle id : uses_of[vertex]) {
+    const Use& use = uses[id];
+    Group& group = groups[use.group];
+    if (use.temporary != none || group.level != level || group.follows == none ||
+        group.has_rows() || group.run_axis != none || !has_room_for_output(group) ||
+        element_count(group.shape) != element_count(shape)) {
+      continue;
+    }
+    Place seen = target;
+    if (maps.locate(use.map, seen.layout) != none ||
+        self_overlap({0, 1, seen.layout.shape, seen.layout.strides}) != Overlap::no)
+      continue;
+    ++group.operands;
+    stores.push_back({vertex, use.group, seen, id, 0});
+    return true;
+  }
+  return false;
+}
+
 Place Partition::add_temporary(Handle vertex, DType dtype, const Shape& shape, Handle producer) {
   Temporary temporary{dtype, shape, producer == none ? dag.obstacles[vertex].level : 0,
                       std::numeric_limits<int>::max(), temporary_strides(vertex, shape)};
@@ -186,17 +208,6 @@ Strides Partition::temporary_strides(Handle vertex, const Shape& shape) const {
     return dense_strides_like({padded, order});
   }
   const auto is_reshaped = [&](Handle id) { return maps.count_reshapes(uses[id].map) > 0; };
-  if (has_heads(dag.node(vertex)) && std::ranges::any_of(uses_of[vertex], is_reshaped)) {
-    // Heads that are about to be merged lie within each position.
-    Strides order = row_major_strides(shape);
-    std::swap(order.end()[-3], order.end()[-2]);
-    const Layout merged{shape, dense_strides_like({shape, order})};
-    const auto suits = [&](Handle id) {
-      Layout own = merged;
-      return maps.locate(uses[id].map, own) == none;
-    };
-    if (std::ranges::all_of(uses_of[vertex], suits)) return merged.strides;
-  }
   // No other order suits every reshape.
   if (dag.facts(vertex).product != none || dag.node(vertex).shape != shape ||
       std::ranges::any_of(uses_of[vertex], is_reshaped)) {

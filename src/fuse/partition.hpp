@@ -4,6 +4,7 @@
 #include <map>
 
 #include "fuse/index_maps.hpp"
+#include "graph/build.hpp"
 
 namespace fusewise::fuse {
 
@@ -197,6 +198,8 @@ class Partition {
     side_writes_[vertex].push_back(write);
   }
   std::span<const SideWrite> side_writes(Handle vertex) const;
+  /// Has an epilogue of `level` that computes all of a vertex store it too, if there is one.
+  bool add_store_to_epilogue(Handle vertex, const Place& target, int level);
   /// Has a group compute the vertex and store it there.
   void add_store(Handle vertex, Handle group, Handle map, Place target, std::size_t result = 0);
   /// A group like `wanted` that has room, or else a new one.
@@ -253,14 +256,15 @@ class Partition {
   std::vector<Handle> last_in_component_;
 };
 
-/// Whether it is the output of attention or a gradient, with the axes (heads, length, features).
-inline bool has_heads(const Node& node) {
-  return node.as<Node::Attention>() != nullptr || node.as<Node::AttentionGradient>() != nullptr;
+void for_each_operand(auto& kernel, const auto& visit) {
+  for (auto& operand : kernel.loop.operands) visit(operand);
+  for (auto& indexed : kernel.indexed) visit(indexed.memory);
 }
 
 /// A temporary holds unrounded values, so that splitting changes no result.
 inline DType temporary_dtype(const Node& node) {
-  return node.keeps_bits ? node.dtype : traits(node.dtype).compute;
+  const bool is_exact = node.keeps_bits || (bit_width(node.dtype) >= 8 && is_rounded(node));
+  return is_exact ? node.dtype : traits(node.dtype).compute;
 }
 
 }  // namespace fusewise::fuse

@@ -28,6 +28,7 @@ void Rules::write(Partition& partition, Handle vertex, const Place& target, int 
   if (!target.is_temporary) level = std::max(level, obstacle.level);
   // A copy of a temporary needs no rows.
   const bool is_copy = obstacle.must_store && !target.is_temporary;
+  if (!obstacle.must_store && partition.add_store_to_epilogue(vertex, target, level)) return;
   partition.add_store(vertex,
                       is_copy ? partition.join_group({level, shape}, vertex)
                               : partition.group_for(level, shape, vertex),

@@ -34,6 +34,9 @@ std::vector<Expr> reduce_node(ops::Reducer reducer, std::vector<Expr> inputs, Ax
 
 Expr gather_node(const Expr& indices, const Expr& source, std::size_t axis, const Shape& shape);
 
+/// Whether a tensor of its dtype holds exactly the value that later operations see.
+bool is_rounded(const Node& node);
+
 /// `x` with the dtype `dtype`. Unlike `astype`, it leaves a 16-bit value unrounded.
 Expr promote_to(const Expr& x, DType dtype);
 

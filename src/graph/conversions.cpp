@@ -49,6 +49,19 @@ Expr astype(const Expr& x, DType dtype, CastOptions options) {
   return compute_node(cast, dtype, {x});
 }
 
+bool is_rounded(const Node& node) {
+  const auto is_plainly_rounded = [](const Node* own) {
+    while (!own->keeps_bits && (own->as_view() || own->as<Node::Reshape>()))
+      own = &node_of(own->inputs[0]);
+    return own->keeps_bits || traits(own->dtype).compute == own->dtype ||
+           own->applies(ops::astype_definition);
+  };
+  return is_plainly_rounded(&node) || (node.as<Node::Concat>() != nullptr &&
+                                       std::ranges::all_of(node.inputs, [&](const Expr& x) {
+                                         return is_plainly_rounded(&node_of(x));
+                                       }));
+}
+
 Expr promote_to(const Expr& x, DType dtype) {
   return compute_node({&ops::row(ops::Code::positive).definition, 0, {traits(dtype).compute}},
                       dtype, {x});

@@ -21,6 +21,9 @@ struct Beneath {
 };
 
 bool keeps_rows(const Node& node) {
+  if (node.as<Node::Reshape>() != nullptr)
+    return node.inputs[0].ndim() > 0 && !node.shape.empty() &&
+           node.inputs[0].shape().back() == node.shape.back();
   const View* view = node.as_view();
   if (view == nullptr) return node.as<Node::Compute>() != nullptr;
   const View::Source& last = view->sources[std::max<std::size_t>(node.inputs[0].ndim(), 1) - 1];
@@ -70,14 +73,14 @@ bool sums_large_columns(const Node& node, const Setting& setting) {
 
 }  // namespace
 
-Graph sum_columns_with_rows(Graph graph, const Setting& setting) {
+std::optional<Graph> sum_columns_with_rows(const Graph& graph, const Setting& setting) {
   std::vector<Handle> columns, rows;
   for (Handle vertex = 0; graph.has_any(kinds_of<Node::Reduce>) && vertex < graph.size();
        ++vertex) {
     if (sums_large_columns(graph.node(vertex), setting)) columns.push_back(vertex);
     if (reduces_rows(graph.node(vertex))) rows.push_back(vertex);
   }
-  if (columns.empty() || rows.empty()) return graph;
+  if (columns.empty() || rows.empty()) return {};
 
   const std::vector<Beneath> all = survey(graph, setting);
   const auto summed = [&](Handle reduction) { return graph.inputs(reduction)[0]; };
@@ -96,8 +99,10 @@ Graph sum_columns_with_rows(Graph graph, const Setting& setting) {
     return !shares;
   });
 
+  if (columns.empty()) return {};
+
   return apply_rule(
-      std::move(graph), kinds_of<Node::Reduce>,
+      copy_of(graph), kinds_of<Node::Reduce>,
       [&](const Expr& expr, Handle vertex) -> std::optional<Expr> {
         if (!std::ranges::binary_search(columns, vertex)) return {};
         const Node& node = node_of(expr);

@@ -86,6 +86,19 @@ std::optional<Expr> take_unconverted(const Node& gather) {
   return compute_node(*source.as<Node::Compute>(), source.dtype, {taken}, source.flags());
 }
 
+/// Narrow floats are widened after they are taken, so that only they need be stored.
+std::optional<Expr> take_narrow(const Node& gather) {
+  const Node* source = &node_of(gather.inputs[1]);
+  while (source->as_view() != nullptr || source->as<Node::Reshape>() != nullptr)
+    source = &node_of(source->inputs[0]);
+  if (!source->applies(ops::astype_definition) || source->dtype != float32) return {};
+  const Expr& narrow = source->inputs[0];
+  if (!is_half(narrow.dtype()) || !is_rounded(node_of(narrow))) return {};
+  const Expr taken = gather_node(gather.inputs[0], ViewChain(gather.inputs[1]).of(narrow),
+                                 gather.as<Node::Gather>()->axis, gather.shape);
+  return compute_node(*source->as<Node::Compute>(), float32, {taken}, source->flags());
+}
+
 }  // namespace
 
 Graph sink_gathers(Graph graph) {
@@ -94,7 +107,8 @@ Graph sink_gathers(Graph graph) {
                       const Node& node = node_of(expr);
                       if (std::optional<Expr> converted = take_unconverted(node)) return converted;
                       if (node.keeps_bits || expr.size() >= node.inputs[1].size()) return {};
-                      return Sinking(node).result();
+                      const std::optional<Expr> sunk = Sinking(node).result();
+                      return sunk ? sunk : take_narrow(node);
                     });
 }
 

@@ -64,8 +64,6 @@ Graph run_passes(Graph graph, std::pmr::vector<Expr>& compared, const Setting& s
   run("slice_products", slice_products);
   run("recompute_products", recompute_products);
   run("specialize_exp", specialize_exp);
-  run("sum_columns_with_rows",
-      [&](Graph own) { return sum_columns_with_rows(std::move(own), setting); });
   return graph;
 }
 

@@ -84,15 +84,16 @@ Graph merge_common_subexpressions(Graph graph, std::pmr::vector<Expr>& compared)
 /// `exp(x - max(x))` needs no test for overflow.
 Graph specialize_exp(Graph graph);
 
-/// Where both the rows and the columns of a large tensor are reduced, the kernel for the rows also
-/// takes the first steps of the columns' sums. The tensor is then read only once.
-Graph sum_columns_with_rows(Graph graph, const Setting& setting);
-
 /// All of those. With `FUSEWISE_PRINT_PASSES` set, it prints the graph after each that changes it.
 Graph run_passes(Graph graph, std::pmr::vector<Expr>& compared, const Setting& setting);
 
 /// If a large product is only reduced along its rows or columns, its epilogue reduces runs of them,
 /// and it never reaches memory. This follows the other passes, and is absent if it changes nothing.
 std::optional<Graph> reduce_in_epilogues(const Graph& graph);
+
+/// Where both the rows and the columns of a large tensor are reduced, the kernel for the rows also
+/// takes the first steps of the columns' sums. The tensor is then read only once. This follows the
+/// split into stages, and is absent if it changes nothing.
+std::optional<Graph> sum_columns_with_rows(const Graph& graph, const Setting& setting);
 
 }  // namespace fusewise::rewrite

@@ -116,10 +116,11 @@ class FUSEWISE_API Recording {
 
   /// What the plan would run on `target`, which need not be present.
   Explanation explain(const std::vector<Expr>& results, const PrepareOptions& options,
-                      Device target) const;
+                      std::size_t new_outputs, Device target) const;
 
   // Either of these ends it.
-  Plan plan(std::vector<Expr> results, const PrepareOptions& options);
+  /// The last `new_outputs` of `options.out` stand for tensors that each run has just allocated.
+  Plan plan(std::vector<Expr> results, const PrepareOptions& options, std::size_t new_outputs = 0);
   /// The results take the shapes and dtypes of any `options.out`.
   Closure close(std::vector<Expr> results, const PrepareOptions& options);
 

@@ -1,30 +1,21 @@
 """The layer and RMS norms, each pass of which is one operator."""
 
-import math
 from typing import Any
 
 import fusewise as fw
 from fusewise.torch._operators.table import Call, aten, translates
 
 
-def _rows(x: fw.Expr, normalized: list[int]) -> fw.Expr:
-    """A matrix in the dtype of the arithmetic, whose rows are normalised."""
-    outer = math.prod(x.shape[: x.ndim - len(normalized)])
-    return fw.astype(fw.reshape(x, (outer, math.prod(normalized))), fw.result_type(x, fw.float32))
+def _wide(x: fw.Expr) -> fw.Expr:
+    return fw.astype(x, fw.result_type(x, fw.float32))
 
 
-def _means(x: fw.Expr) -> fw.Expr:
-    return fw.mean(x, axis=1, keepdims=True)
+def _means(x: fw.Expr, normalized: list[int]) -> fw.Expr:
+    return fw.mean(x, axis=tuple(range(-len(normalized), 0)), keepdims=True)
 
 
-def _affine(y: fw.Expr, weight: fw.Expr | None, bias: fw.Expr | None = None) -> fw.Expr:
-    y = y if weight is None else y * fw.reshape(weight, -1)
-    return y if bias is None else y + fw.reshape(bias, -1)
-
-
-def _results(x: fw.Expr, normalized: list[int], y: fw.Expr, *statistics: fw.Expr) -> list[fw.Expr]:
-    kept = [*x.shape[: x.ndim - len(normalized)], *[1] * len(normalized)]
-    return [fw.reshape(y, x.shape), *(fw.reshape(each, kept) for each in statistics)]
+def _scaled(y: fw.Expr, weight: fw.Expr | None) -> fw.Expr:
+    return y if weight is None else y * weight
 
 
 @translates(aten.native_layer_norm)
@@ -36,23 +27,24 @@ def layer_norm(
     bias: fw.Expr | None,
     eps: float,
 ) -> list[fw.Expr]:
-    rows = _rows(x, normalized)
-    estimate = _means(rows)
-    centred = rows - estimate
+    x = _wide(x)
+    estimate = _means(x, normalized)
+    centred = x - estimate
     # The estimate's rounding error is all the deviation that a nearly constant row has.
-    error = _means(centred)
-    factor = fw.rsqrt(fw.maximum(_means(centred * centred) - error * error, 0) + eps)
-    y = _affine((centred - error) * factor, weight, bias)
-    return _results(x, normalized, y, estimate + error, factor)
+    error = _means(centred, normalized)
+    variance = fw.maximum(_means(centred * centred, normalized) - error * error, 0)
+    centre, factor = estimate + error, fw.rsqrt(variance + eps)
+    y = _scaled((x - centre) * factor, weight)
+    return [y if bias is None else y + bias, centre, factor]
 
 
 @translates(aten._fused_rms_norm)
 def rms_norm(
     _: Call, x: fw.Expr, normalized: list[int], weight: fw.Expr | None, eps: float | None
 ) -> list[fw.Expr]:
-    rows = _rows(x, normalized)
-    factor = fw.rsqrt(_means(rows * rows) + (fw.finfo(rows).eps if eps is None else eps))
-    return _results(x, normalized, _affine(rows * factor, weight), factor)
+    x = _wide(x)
+    factor = fw.rsqrt(_means(x * x, normalized) + (fw.finfo(x).eps if eps is None else eps))
+    return [_scaled(x * factor, weight), factor]
 
 
 def _gradients(
@@ -64,12 +56,12 @@ def _gradients(
     weight: fw.Expr | None,
 ) -> list[fw.Expr]:
     """By the input, the weight and the bias."""
-    g, y, factor = _rows(cotangent, normalized), _rows(x, normalized), fw.reshape(factor, (-1, 1))
-    y = (y if centre is None else y - fw.reshape(centre, (-1, 1))) * factor
-    by_y = _affine(g, weight)
-    by_x = (by_y if centre is None else by_y - _means(by_y)) - y * _means(by_y * y)
-    sums = (fw.reshape(fw.sum(terms, axis=0), normalized) for terms in (g * y, g))
-    return [fw.reshape(by_x * factor, x.shape), *sums]
+    g, y = _wide(cotangent), (_wide(x) if centre is None else _wide(x) - centre) * factor
+    by_y = _scaled(g, weight)
+    centred = by_y if centre is None else by_y - _means(by_y, normalized)
+    by_x = (centred - y * _means(by_y * y, normalized)) * factor
+    outer = tuple(range(x.ndim - len(normalized)))
+    return [by_x, fw.sum(g * y, axis=outer), fw.sum(g, axis=outer)]
 
 
 @translates(aten.native_layer_norm_backward)

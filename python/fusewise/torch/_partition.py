@@ -1,6 +1,8 @@
 """Divides a graph into regions, which fusewise runs, and the nodes between them."""
 
 import enum
+import itertools
+from collections import Counter
 from dataclasses import dataclass, field
 
 import torch
@@ -67,6 +69,26 @@ def _is_size_arithmetic(node: Node) -> bool:
     )
 
 
+def _narrow_places(graph: Graph) -> set[Node]:
+    """The products before which a region can best end: those with the fewest values under way."""
+    sources: dict[Node, Node] = {}
+    last_readers: dict[Node, Node] = {}
+    for node in graph.nodes:
+        sources[node] = sources[node.args[0]] if is_view(node) else node
+        if node.op == "call_function" and not is_view(node):
+            last_readers |= {sources[x]: node for x in node.all_input_nodes}
+    changes: Counter[Node] = Counter()
+    for node, reader in last_readers.items():
+        if node.op == "call_function":
+            changes[node] += byte_count(example_of(node))
+            changes[reader] -= byte_count(example_of(node))
+    totals = itertools.accumulate((changes[node] for node in graph.nodes), initial=0)
+    live = {
+        node: n for node, n in zip(graph.nodes, totals, strict=False) if node.target in PRODUCTS
+    }
+    return set(sorted(live, key=live.__getitem__)[: len(live) // 5 + 1])
+
+
 class Partition:
     """`steps` has the regions and the outside nodes, in an order in which they can run.
 
@@ -86,7 +108,8 @@ class Partition:
         self._sources: dict[Node, list[Node]] = {}
         self._unread = set(releasable)
         total = sum(byte_count(example_of(x)) for x in releasable)
-        self._max_consumed_bytes = max(total // 16, 32 << 20)
+        self._max_consumed_bytes = max(total // 8, 32 << 20)
+        self._narrows = _narrow_places(graph) if releasable else set()
         for node in graph.nodes:
             self._add(node)
 
@@ -141,8 +164,7 @@ class Partition:
         follows_all = node.op == "output" or _is_mutating(node)
         for region in list(self._open.values()):
             is_needed = follows_all or any(self._owners.get(x) is region for x in sources)
-            # A product stores its operands anyway, so ending before one loses little fusion.
-            is_full = node.target in PRODUCTS and region.consumed_bytes > self._max_consumed_bytes
+            is_full = node in self._narrows and region.consumed_bytes > self._max_consumed_bytes
             is_overwritten = not region.written.isdisjoint(sources)
             if (is_needed and region.device != device) or is_full or is_overwritten:
                 self.steps.append(self._open.pop(region.device))

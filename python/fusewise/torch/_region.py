@@ -97,33 +97,16 @@ class Region(_core._Region):
         self._ahead[signature] = self._plan(signature)
 
     def explain(self, target: fw.Device | None = None) -> fw.Explanation:
-        function, examples, out, _ = self._as_function(self.traced_signature())
-        return _core._explain(
-            function,
-            *examples,
-            out=out,
-            precision=self._precision,
-            target=target or device_of(self.device),
-        )
+        return self._translate(self.traced_signature())[0].explain(target or device_of(self.device))
 
     def _plan(self, signature: Signature) -> _core._Specialization:
-        function, examples, out, outputs = self._as_function(signature)
-        plan = fw.prepare(
-            function,
-            *examples,
-            out=out,
-            precision=self._precision,
-            own_scratch=False,
-            adaptive=True,
-        )
-        size = plan.scratch_bytes
-        scratch = _allocator(Layout((size,), (1,), 0), torch.uint8, self.device) if size else None
-        return _core._Specialization(plan, outputs, scratch)
+        def scratch_allocator(size: int) -> Callable[[], Any]:
+            return _allocator(Layout((size,), (1,), 0), torch.uint8, self.device)
 
-    def _as_function(
-        self, signature: Signature
-    ) -> tuple[Callable[..., list[fw.Expr]], list[Any], list[fw.Tensor], list[Any]]:
-        """The formula with examples of its arguments and outputs, and how to get each output."""
+        return _core._Specialization(*self._translate(signature), scratch_allocator)
+
+    def _translate(self, signature: Signature) -> tuple[_core._Formula, list[Any]]:
+        """The formula, and for each output an allocator or the position of an input."""
         given = dict(zip(self.inputs, signature, strict=True))
         examples = {
             node: 0.0 if layout is None else _example(position, layout, example_of(node))
@@ -147,7 +130,12 @@ class Region(_core._Region):
             out.append(_example(len(given) + len(out), layout, like))
             outputs.append(_allocator(layout, like.dtype, like.device))
 
-        def function(*parameters: fw.Expr) -> list[fw.Expr]:
-            return _core._substitute(results, list(placeholders.values()), parameters)
-
-        return function, list(examples.values()), out, outputs
+        formula = _core._Formula(
+            results,
+            list(placeholders.values()),
+            tuple(examples.values()),
+            out,
+            sum(map(is_assignment, self.outputs)),
+            self._precision,
+        )
+        return formula, outputs

@@ -2,7 +2,6 @@
 
 #include "fuse/rules.hpp"
 #include "graph/view_chain.hpp"
-#include "ops/casts.hpp"
 
 namespace fusewise::fuse {
 namespace {
@@ -18,16 +17,10 @@ Place provide_padded_copy(Partition& partition, Handle vertex, int level) {
                                 level);
 }
 
-Handle beneath_views(const Dag& dag, Handle vertex) {
-  while (dag.node(vertex).as_view() != nullptr || dag.node(vertex).as<Node::Reshape>() != nullptr)
-    vertex = dag.input(vertex, 0);
-  return vertex;
-}
-
 /// Queries, keys and values are often views of one product, whose kernel then stores all three.
 Place provide_copy(Partition& partition, Handle vertex, int level) {
   const Dag& dag = partition.dag;
-  const Handle source = beneath_views(dag, vertex);
+  const Handle source = beneath_views(dag.request.graph, vertex);
   const Shape& shape = dag.node(source).shape;
   const DType dtype = dag.node(vertex).dtype;
   const int bits = bit_width(dtype);
@@ -46,7 +39,7 @@ Place provide_copy(Partition& partition, Handle vertex, int level) {
 Place provide_words(Partition& partition, Handle vertex, int level) {
   const Dag& dag = partition.dag;
   const Shape& shape = dag.node(vertex).shape;
-  Place place = partition.provide_memory(beneath_views(dag, vertex), level);
+  Place place = partition.provide_memory(beneath_views(dag.request.graph, vertex), level);
   const std::optional<Layout> seen = ViewChain(dag.request.graph.expr(vertex)).of(place.layout);
   if (!seen || (shape.back() > 1 && seen->strides.back() != 1))
     return provide_padded_copy(partition, vertex, level);
@@ -181,25 +174,6 @@ void finish(Partition& partition, Plan plan) {
   partition.attentions.push_back(std::move(plan));
 }
 
-/// Whether nothing needs more of an attention's output than its dtype holds, as in training.
-bool is_only_read_rounded(const Partition& partition, Handle vertex) {
-  const Dag& dag = partition.dag;
-  const DType dtype = dag.node(vertex).dtype;
-  for (Handle reader = vertex + 1; reader < dag.size(); ++reader) {
-    const std::span<const Handle> inputs = dag.request.graph.inputs(reader);
-    if (std::ranges::find(inputs, vertex) == inputs.end()) continue;
-    const Node& node = dag.node(reader);
-    const bool rounds = node.applies(ops::astype_definition) && node.dtype == dtype &&
-                        node.as<Node::Compute>()->options == ops::astype_options({});
-    const bool has_passed_writes_on =
-        partition.uses_of[reader].empty() && beneath_views(dag, reader) == vertex;
-    if (!rounds && !has_passed_writes_on && node.as<Node::AttentionLse>() == nullptr) return false;
-  }
-  return std::ranges::all_of(partition.stores, [&](const Partition::Store& store) {
-    return store.vertex != vertex || store.target.dtype == dtype;
-  });
-}
-
 class AttentionRules final : public Rules {
   /// It has an epilogue as a product does.
   Facts analyze(const Dag& dag, Handle vertex) const override {
@@ -223,9 +197,7 @@ class AttentionRules final : public Rules {
       }
     }
     if (plan.group == none) {
-      const bool is_narrow = is_half(node.dtype) && is_only_read_rounded(partition, vertex);
-      const Place target = partition.add_temporary(
-          vertex, is_narrow ? node.dtype : temporary_dtype(node), node.shape);
+      const Place target = partition.add_temporary(vertex, temporary_dtype(node), node.shape);
       int& written = partition.temporaries.back().written_at_level;
       written = std::max(written, level);
       if (!is_used) partition.temporaries.back().last_read_at_level = written;

@@ -24,7 +24,7 @@ void store(Partition& partition, Handle vertex) {
 /// Where the call itself can raise a fault, it does so before it writes to the caller's tensors.
 void check_before_writing(Partition& partition, Handle vertex) {
   const Request& request = partition.dag.request;
-  if (!request.backend.raises_faults_at_once() || !request.checks_first) return;
+  if (!request.backend.raises_faults_at_once() || request.callers_outputs == 0) return;
   bool is_needed = false;
   for (const Handle id : partition.uses_of[vertex]) {
     Use& use = partition.uses[id];
@@ -42,6 +42,19 @@ class ComputeRules final : public Rules {
   Facts analyze(const Dag& dag, Handle vertex) const override {
     return dag.facts_over(vertex, dag.request.graph.inputs(vertex),
                           compute_of(dag, vertex).definition->cost);
+  }
+
+  /// A side result is converted by its own store.
+  void write(Partition& partition, Handle vertex, const Place& target, int level) const override {
+    const Node& node = partition.dag.node(vertex);
+    const Handle input = partition.dag.input(vertex, 0);
+    const bool is_exact = temporary_dtype(node) == temporary_dtype(partition.dag.node(input));
+    if (is_conversion(node) && (is_exact || (node.dtype == target.dtype && is_half(node.dtype))) &&
+        is_side_result(
+            partition.dag.node(beneath_conversions(partition.dag.request.graph, input)))) {
+      return partition.request_write(input, target, level);
+    }
+    Rules::write(partition, vertex, target, level);
   }
 
   /// A scatter has no rows. The work on their totals is better done before those are stored.

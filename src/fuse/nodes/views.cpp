@@ -16,27 +16,13 @@ class ViewRules : public Rules {
   }
 };
 
-/// The layout of a view's source in `target`, if the view only permutes its axes.
-std::optional<Layout> unpermuted(const View& view, const Shape& source, const Layout& target) {
-  if (target.shape != view.shape || element_count(view.shape) != element_count(source)) return {};
-  Layout layout{source, Strides::filled(source.size(), 0), target.offset};
-  for (std::size_t axis = 0; axis < source.size(); ++axis) {
-    const auto [start, step, followed] = view.sources[axis];
-    if (source[axis] == 1) continue;
-    if (step != 1 || view.shape[followed] != source[axis]) return {};
-    layout.strides[axis] = target.strides[followed];
-  }
-  return layout;
-}
-
 class AffineViewRules final : public ViewRules {
-  /// A reshape beneath it then gets the target too, and need not be stored on its own. Nor need a
-  /// result of attention, whose kernels store with any strides.
+  /// A reshape beneath it then gets the target too, and need not be stored on its own.
   void write(Partition& partition, Handle vertex, const Place& target, int level) const override {
     const Node &node = partition.dag.node(vertex), &source = node_of(node.inputs[0]);
     const std::optional<Layout> layout =
-        (target.is_temporary && source.as<Node::Reshape>() != nullptr) || has_heads(source)
-            ? unpermuted(*node.as_view(), source.shape, target.layout)
+        target.is_temporary && source.as<Node::Reshape>() != nullptr
+            ? layout_of_source(node, target.layout)
             : std::nullopt;
     if (!layout) return Rules::write(partition, vertex, target, level);
     partition.request_write(partition.dag.input(vertex, 0),
@@ -54,10 +40,8 @@ class AffineViewRules final : public ViewRules {
 class ReshapeRules final : public ViewRules {
   /// Reshaping the target instead works even where the source's strides would not allow it.
   void write(Partition& partition, Handle vertex, const Place& target, int level) const override {
-    const Node& node = partition.dag.node(vertex);
-    const std::optional<Layout> layout = target.layout.shape == node.shape
-                                             ? try_reshape(target.layout, node.inputs[0].shape())
-                                             : std::nullopt;
+    const std::optional<Layout> layout =
+        layout_of_source(partition.dag.node(vertex), target.layout);
     if (!layout) return Rules::write(partition, vertex, target, level);
     partition.request_write(partition.dag.input(vertex, 0),
                             {target.is_temporary, target.position, target.dtype, *layout}, level);

@@ -1,0 +1,303 @@
+#include "fuse/placement.hpp"
+
+#include <numeric>
+
+#include "fuse/rules.hpp"
+#include "ops/random.hpp"
+
+namespace fusewise::fuse {
+namespace {
+
+constexpr Handle several = -2;
+/// Simple operations that take less time than moving an element, or than a product's sum.
+constexpr int max_cheap_cost = 32;
+constexpr int too_costly = 1 << 16;
+
+constexpr int stages_per_product = 3;
+bool is_product_stage(int stage) { return stage % stages_per_product == stages_per_product - 1; }
+
+int stored_bits(const Node& node) { return bit_width(temporary_dtype(node)); }
+
+/// How many of its first inputs it reads many times over, and so from memory.
+std::size_t count_factors(const Node& node) {
+  if (node.as<Node::AttentionBackward>() != nullptr) return factor_parts.size() + 1;
+  if (node.as<Node::Attention>() != nullptr) return factor_parts.size();
+  return node.as<Node::Matmul>() != nullptr ? sides.size() : 0;
+}
+
+/// Whether only the kernel of its input can give it.
+bool is_tied_to_input(const Node& node) { return node.as<Node::Result>() || is_side_result(node); }
+
+/// Whether storing it could never be better than storing its inputs.
+bool is_never_stored(const Node& node) {
+  const bool widens =
+      is_conversion(node) && stored_bits(node) > stored_bits(node_of(node.inputs[0]));
+  return node.inputs.empty() || is_view(node) || widens || node.is_weak || node.is_host_scalar() ||
+         element_count(node.shape) == 0 || node.as<Node::Window>() || node.as<Node::Bitcast>() ||
+         node.as<Node::LastWriter>();
+}
+
+}  // namespace
+
+Placement::Placement(const Request& request)
+    : sites(static_cast<std::size_t>(request.graph.size())),
+      request_(request),
+      graph_(request.graph),
+      repeats_(sites.size()),
+      latest_(sites.size(), none),
+      readers_(sites.size(), none) {
+  for (Handle vertex = 0; vertex < graph_.size(); ++vertex) {
+    const Node& node = graph_.node(vertex);
+    for (const Handle input : graph_.inputs(vertex)) {
+      latest_[vertex] = std::max(latest_[vertex], latest_[input]);
+      if (!is_side_result(node))
+        readers_[input] = readers_[input] == none || readers_[input] == vertex ? vertex : several;
+    }
+    if (is_product(node)) latest_[vertex] = vertex;
+    for (const Handle input : graph_.inputs(vertex)) {
+      const Handle source = beneath_views(graph_, input);
+      constexpr std::int64_t min_repeats = 4;
+      sites[source].is_broadcast |=
+          graph_.expr(source).size() <= element_count(node.shape) / min_repeats &&
+          !is_product(node);
+    }
+    for (const Handle factor : graph_.inputs(vertex).first(count_factors(node)))
+      sites[beneath_views(graph_, factor)].is_factor = true;
+  }
+  find_pieces();
+  number_products();
+  // What an epilogue can take depends on the costs, which are at first taken with nothing stored.
+  for (Handle vertex = 0; vertex < graph_.size(); ++vertex) {
+    find_ready(vertex);
+    find_repeat(vertex);
+  }
+  for (Handle vertex = 0; vertex < graph_.size(); ++vertex) {
+    const Node& node = graph_.node(vertex);
+    if (is_product(node) || is_side_result(node)) end_epilogue(vertex);
+    find_repeat(vertex);
+  }
+  choose_stages();
+}
+
+/// Views and concats of products are written by the kernels of their inputs.
+void Placement::find_pieces() {
+  std::vector<Piece> pending;
+  for (std::size_t output = graph_.roots().size(); output-- > 0;)
+    pending.push_back(
+        {graph_.roots()[output], output, request_.buffers[output_buffer(output)].layout});
+  while (!pending.empty()) {
+    Piece piece = pending.back();
+    pending.pop_back();
+    const Node& node = graph_.node(piece.vertex);
+    const std::span inputs = graph_.inputs(piece.vertex);
+    const bool may_descend = latest_[piece.vertex] != none && piece.layout.shape == node.shape;
+    if (const auto* concat = node.as<Node::Concat>();
+        concat != nullptr && may_descend && readers_[piece.vertex] == none) {
+      for (const Handle part : inputs) {
+        piece.layout.shape = graph_.node(part).shape;
+        pending.push_back({part, piece.output, piece.layout});
+        piece.layout.offset +=
+            piece.layout.shape[concat->axis] * piece.layout.strides[concat->axis];
+      }
+    } else if (const auto source =
+                   may_descend ? layout_of_source(node, piece.layout) : std::nullopt) {
+      pending.push_back({inputs[0], piece.output, *source});
+    } else {
+      sites[piece.vertex].is_piece = true;
+      pieces.push_back(piece);
+    }
+  }
+}
+
+/// The caller's outputs may overlap inputs, so only the last stage writes them. It also takes the
+/// products that they come from, unless another product needs those.
+void Placement::number_products() {
+  std::vector<bool> feeds_product(sites.size()), feeds_caller(sites.size());
+  for (const Piece& piece : pieces)
+    feeds_caller[piece.vertex] = is_callers(piece) || feeds_caller[piece.vertex];
+  for (Handle vertex = graph_.size(); vertex-- > 0;) {
+    const bool is_own = is_product(graph_.node(vertex));
+    if (is_own) last_stage += stages_per_product;
+    for (const Handle input : graph_.inputs(vertex)) {
+      if (feeds_product[vertex] || is_own) feeds_product[input] = true;
+      if (feeds_caller[vertex]) feeds_caller[input] = true;
+    }
+  }
+  for (int stage = stages_per_product - 1, vertex = 0; vertex < graph_.size(); ++vertex) {
+    if (!is_product(graph_.node(vertex))) continue;
+    sites[vertex].ready = feeds_caller[vertex] && !feeds_product[vertex] ? last_stage : stage;
+    stage += stages_per_product;
+  }
+  joined_.resize(static_cast<std::size_t>(last_stage) + 1);
+  std::iota(joined_.begin(), joined_.end(), 0);
+}
+
+void Placement::find_ready(Handle vertex) {
+  const Node& node = graph_.node(vertex);
+  const std::span inputs = graph_.inputs(vertex);
+  Site& site = sites[vertex];
+  if (is_product(node)) {
+    site.suits_epilogue = site.is_pinned = true;
+    return;
+  }
+  for (const Handle input : inputs) site.ready = std::max(site.ready, sites[input].ready);
+  if (is_side_result(node)) site.suits_epilogue = site.is_pinned = true;
+  if (const auto* reduce = node.as<Node::Reduce>(); reduce != nullptr &&
+                                                    !reduce->axes[node.shape.size() - 1] &&
+                                                    site.ready % stages_per_product == 0) {
+    Handle summed = inputs[0];
+    while (is_never_stored(graph_.node(summed)) && graph_.inputs(summed).size() == 1)
+      summed = graph_.inputs(summed)[0];
+    if (sites[summed].is_factor && !sites[summed].is_repeated) {
+      sites[summed].is_pinned = true;
+      ++site.ready;
+    }
+  }
+  if (!is_product_stage(site.ready) || site.is_pinned) return;
+
+  const std::int64_t size = element_count(node.shape);
+  const auto allows = [&](Handle input) {
+    const Site& other = sites[input];
+    if (other.ready == 0)
+      return graph_.expr(input).size() < size || repeats_[input].cost <= max_cheap_cost;
+    return other.ready < site.ready || (other.suits_epilogue && graph_.expr(input).size() == size);
+  };
+  const bool follows_side_result =
+      is_side_result(graph_.node(beneath_conversions(graph_, inputs[0])));
+  site.suits_epilogue = follows_side_result ? is_conversion(node)
+                                            : (node.as<Node::Compute>() || is_view(node)) &&
+                                                  std::ranges::all_of(inputs, allows);
+  if (site.suits_epilogue) return join_twins(vertex);
+  // A product that reduces runs shares a stage with the rest of the reduction.
+  if (node.as<Node::ReduceRuns>() != nullptr) {
+    joined_[site.ready] = site.ready + 1;
+    site.is_pinned = true;
+  }
+  ++site.ready;
+}
+
+/// Two products with a common factor can be one kernel, if their epilogues meet.
+void Placement::join_twins(Handle vertex) {
+  const int stage = sites[vertex].ready;
+  for (const Handle input : graph_.inputs(vertex)) {
+    if (sites[input].ready != stage - stages_per_product || !sites[input].suits_epilogue) continue;
+    const Handle own = latest_[vertex], other = latest_[input];
+    if (!graph_.node(own).as<Node::Matmul>() || !graph_.node(other).as<Node::Matmul>()) continue;
+    const auto shares = [&](std::size_t side) {
+      return graph_.inputs(own)[side] == graph_.inputs(other)[side];
+    };
+    if (shares(0) || shares(1))
+      std::fill_n(&joined_[sites[input].ready], stages_per_product, stage);
+  }
+}
+
+/// It goes on to the last of the narrowest values that all of the product passes through.
+void Placement::end_epilogue(Handle product) {
+  Handle end = product;
+  for (Handle vertex = product; !sites[vertex].is_piece && !sites[vertex].is_factor;) {
+    vertex = readers_[vertex];
+    if (vertex < 0 || !sites[vertex].suits_epilogue || sites[vertex].ready != sites[product].ready)
+      break;
+    const Node& node = graph_.node(vertex);
+    if (!is_never_stored(node) && stored_bits(node) <= stored_bits(graph_.node(end))) end = vertex;
+  }
+  sites[end].is_pinned = true;
+}
+
+void Placement::find_repeat(Handle vertex) {
+  const Node& node = graph_.node(vertex);
+  const std::span inputs = graph_.inputs(vertex);
+  const std::int64_t size = element_count(node.shape);
+  Site& site = sites[vertex];
+  Repeat own;
+  if (const auto* compute = node.as<Node::Compute>()) {
+    // A random word is cheap only because its neighbours share it, and that takes time too.
+    own.cost = node.applies(ops::random_word_definition) ? too_costly : compute->definition->cost;
+  } else if (node.as<Node::Parameter>() != nullptr && !node.is_weak) {
+    own.loaded_bits = bit_width(node.dtype);
+  } else if (!is_never_stored(node) && !node.as<Node::Scatter>()) {
+    own.cost = too_costly;
+  }
+  // Unless a put is done in place, it is its last input.
+  for (const Handle input : node.as<Node::Scatter>() != nullptr ? inputs.last(1) : inputs) {
+    const Site& other = sites[input];
+    const Repeat& beneath = repeats_[input];
+    const Node& source = graph_.node(input);
+    const bool is_kept =
+        !other.is_repeated && (other.is_pinned || other.is_factor || other.is_piece);
+    if (other.is_repeated && !source.is_host_scalar())
+      own.depth = std::max(own.depth, beneath.depth + 1);
+    own.reduced = std::max(own.reduced, is_kept ? 0 : beneath.reduced);
+    if (node.as<Node::Reduce>() != nullptr)
+      own.reduced = std::max(own.reduced, element_count(source.shape));
+    if (element_count(source.shape) < size || source.is_host_scalar()) continue;
+    own.cost = std::min(own.cost + (is_kept ? 0 : beneath.cost), too_costly);
+    own.loaded_bits = std::min(
+        own.loaded_bits + (is_kept ? stored_bits(source) : beneath.loaded_bits), too_costly);
+    own.loads_result = own.loads_result || is_kept || beneath.loads_result;
+  }
+  repeats_[vertex] = own;
+
+  // A long chain would be computed by ever more stages.
+  constexpr int max_depth = 64;
+  const bool is_cheap = own.cost <= max_cheap_cost && own.loaded_bits <= stored_bits(node) &&
+                        own.depth < max_depth && !site.is_pinned && !site.is_broadcast;
+  const bool is_kept_anyway =
+      (site.is_factor || site.is_piece) && (own.loads_result || own.reduced >= size);
+  site.is_repeated = is_never_stored(node) ? !is_product(node) && !is_tied_to_input(node)
+                                           : is_cheap && !is_kept_anyway;
+  if (node.as<Node::Scatter>() == nullptr || own.depth >= max_depth) return;
+  // The formula of a put must not be stored whole, since few of its elements are new.
+  for (Handle step = std::ranges::max(inputs.first(3)) + 1; step <= vertex; ++step) {
+    const Node& part = graph_.node(step);
+    sites[step].is_repeated |=
+        part.as<Node::Compute>() || part.as<Node::Gather>() || step == vertex;
+  }
+}
+
+void Placement::choose_stages() {
+  for (int stage = last_stage; stage-- > 0;) joined_[stage] = joined_[joined_[stage]];
+  const auto need = [&](Handle vertex, int first, int last) {
+    Site& site = sites[vertex];
+    site.first_need = std::min(site.first_need, first);
+    site.last_need = std::max(site.last_need, last);
+  };
+  for (Piece& piece : pieces) {
+    Site& site = sites[piece.vertex];
+    piece.stage = is_callers(piece) ? last_stage : joined(site.ready);
+    if (is_callers(piece) || site.is_repeated) {
+      need(piece.vertex, piece.stage, piece.stage);
+    } else if (site.suits_epilogue) {
+      site.is_pinned = true;
+    }
+  }
+
+  for (Handle vertex = graph_.size(); vertex-- > 0;) {
+    Site& site = sites[vertex];
+    if (site.last_need < 0 && !site.is_piece) continue;
+    const bool is_early =
+        site.is_pinned || site.last_need < 0 || (site.is_factor && site.ready > 0);
+    site.stage = is_early && !site.is_repeated ? joined(site.ready) : site.first_need;
+    // A factor that is stored anyway is ready before its product's stage, which reads it in place.
+    const bool is_stored_anyway =
+        site.is_piece || site.is_stored() || repeats_[vertex].reduced >= graph_.expr(vertex).size();
+    if (site.is_factor && site.ready == 0 && !site.is_repeated && is_stored_anyway) {
+      while (site.stage > 0 && joined(site.stage) == site.first_need &&
+             is_product_stage(site.first_need))
+        --site.stage;
+    }
+    const int last = site.is_repeated ? site.last_need : site.stage;
+    for (const Handle input : graph_.inputs(vertex))
+      need(input, site.stage, is_tied_to_input(graph_.node(vertex)) ? 0 : last);
+  }
+  for (Handle vertex = 0; vertex < graph_.size(); ++vertex) {
+    if (is_tied_to_input(graph_.node(vertex)))
+      sites[vertex].stage = sites[graph_.inputs(vertex)[0]].stage;
+  }
+  for (Piece& piece : pieces) {
+    if (const Site& site = sites[piece.vertex]; !is_callers(piece) && !site.is_repeated)
+      piece.stage = site.stage;
+  }
+}
+
+}  // namespace fusewise::fuse

@@ -62,6 +62,12 @@ def _images(config: Any, batch: int, side: int) -> Inputs:
     }
 
 
+def _quiet(model: Any) -> Any:
+    """GPT-2 logs which loss it takes by default, and logging is a graph break."""
+    model.loss_type = model.loss_type or "ForCausalLM"
+    return model
+
+
 @dataclass(frozen=True)
 class Model:
     class_name: str
@@ -75,11 +81,11 @@ class Model:
 
     def with_random_weights(self, *, is_tiny: bool = False) -> Any:
         kind = getattr(transformers, self.class_name)
-        return kind(kind.config_class(**(self.published | (self.tiny if is_tiny else {}))))
+        return _quiet(kind(kind.config_class(**(self.published | (self.tiny if is_tiny else {})))))
 
     def with_published_weights(self) -> Any:
         kind = getattr(transformers, self.class_name)
-        return kind.from_pretrained(self.hub_name, dtype=torch.float32)
+        return _quiet(kind.from_pretrained(self.hub_name, dtype=torch.float32))
 
     def inputs(self, model: Any, size: str, *, with_labels: bool) -> Inputs:
         def placed(x: Any) -> Any:

@@ -23,7 +23,8 @@ def tiny(name, device, dtype=torch.float32):
 
 def results(run, model, inputs):
     outputs = run(**inputs)
-    gradients = torch.autograd.grad(outputs.loss, list(model.parameters()), allow_unused=True)
+    weights = [x for x in model.parameters() if x.requires_grad]
+    gradients = torch.autograd.grad(outputs.loss, weights, allow_unused=True)
     return [outputs.loss, outputs.logits, *(x for x in gradients if x is not None)]
 
 

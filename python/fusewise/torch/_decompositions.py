@@ -11,9 +11,17 @@ from fusewise.torch._operators.table import RULES, aten, overloads
 # Core ATen keeps these whole, or does not have them.
 _FURTHER = [
     aten._addmm_activation,
+    aten._batch_norm_no_update,
+    aten._batch_norm_with_update_functional,
+    aten._native_batch_norm_legit,
+    aten._native_batch_norm_legit_functional,
+    aten._native_batch_norm_legit_no_training,
+    aten.batch_norm_backward,
     aten.dist,
     aten.elu,
     aten.grid_sampler_2d,
+    aten.native_batch_norm,
+    aten.native_batch_norm_backward,
     aten.permute_copy,
     aten.unbind_copy,
     aten.upsample_bicubic2d,

@@ -53,13 +53,16 @@ def seconds_per_call(
     return statistics.median(time_batch(call, count, device) for _ in range(batches))
 
 
-def seconds_in_turns(calls: dict[str, Callable[[], Any]], device: str) -> dict[str, float]:
+def seconds_in_turns(
+    calls: dict[str, Callable[[], Any]], device: str, least_calls: int = 1
+) -> dict[str, float]:
     """Medians over rounds in which each call gets a batch. Matrix products heat a chip until its
     clock drops, so none may always go first.
     """
     on_gpu = device == "cuda"
     counts = {
-        name: calls_in_batch(call, device, 0.004 if on_gpu else 0.1) for name, call in calls.items()
+        name: max(calls_in_batch(call, device, 0.004 if on_gpu else 0.1), least_calls)
+        for name, call in calls.items()
     }
     seconds: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(7):

@@ -96,7 +96,7 @@ def time_case(case: Case, compiled: Any, turn: Any) -> Timing:
     with turn:
         for step in 3 * list(steps.values()):
             step()
-        seconds = seconds_in_turns(steps, case.device)
+        seconds = seconds_in_turns(steps, case.device, 5 if case.device == "cuda" else 1)
     expected = results.pop("eager")
     return Timing(
         f"{case.name}, {case.phase}",

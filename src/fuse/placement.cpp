@@ -9,8 +9,6 @@ namespace fusewise::fuse {
 namespace {
 
 constexpr Handle several = -2;
-/// Simple operations that take less time than moving an element, or than a product's sum.
-constexpr int max_cheap_cost = 32;
 constexpr int too_costly = 1 << 16;
 
 constexpr int stages_per_product = 3;
@@ -141,7 +139,8 @@ void Placement::find_ready(Handle vertex) {
     return;
   }
   for (const Handle input : inputs) site.ready = std::max(site.ready, sites[input].ready);
-  if (is_side_result(node)) site.suits_epilogue = site.is_pinned = true;
+  site.is_pinned = is_side_result(node);
+  site.suits_epilogue = node.as<Node::AttentionGradient>() != nullptr;
   if (const auto* reduce = node.as<Node::Reduce>(); reduce != nullptr &&
                                                     !reduce->axes[node.shape.size() - 1] &&
                                                     site.ready % stages_per_product == 0) {
@@ -158,15 +157,18 @@ void Placement::find_ready(Handle vertex) {
   const std::int64_t size = element_count(node.shape);
   const auto allows = [&](Handle input) {
     const Site& other = sites[input];
-    if (other.ready == 0)
-      return graph_.expr(input).size() < size || repeats_[input].cost <= max_cheap_cost;
+    if (other.ready == 0) return graph_.expr(input).size() < size || repeats_[input].is_cheap();
     return other.ready < site.ready || (other.suits_epilogue && graph_.expr(input).size() == size);
   };
-  const bool follows_side_result =
-      is_side_result(graph_.node(beneath_conversions(graph_, inputs[0])));
-  site.suits_epilogue = follows_side_result ? is_conversion(node)
-                                            : (node.as<Node::Compute>() || is_view(node)) &&
-                                                  std::ranges::all_of(inputs, allows);
+  // Attention's backward kernel has no epilogue, but stores with any dtype and strides.
+  const bool only_moves = is_conversion(node) || is_view(node) || node.as<Node::Concat>();
+  const auto is_moved = [&](Handle input) {
+    return sites[input].suits_epilogue && sites[input].ready == site.ready;
+  };
+  site.suits_epilogue =
+      graph_.node(latest_[vertex]).as<Node::AttentionBackward>() != nullptr
+          ? only_moves && std::ranges::all_of(inputs, is_moved)
+          : (node.as<Node::Compute>() || is_view(node)) && std::ranges::all_of(inputs, allows);
   if (site.suits_epilogue) return join_twins(vertex);
   // A product that reduces runs shares a stage with the rest of the reduction.
   if (node.as<Node::ReduceRuns>() != nullptr) {
@@ -211,8 +213,8 @@ void Placement::find_repeat(Handle vertex) {
   Site& site = sites[vertex];
   Repeat own;
   if (const auto* compute = node.as<Node::Compute>()) {
-    // A random word is cheap only because its neighbours share it, and that takes time too.
-    own.cost = node.applies(ops::random_word_definition) ? too_costly : compute->definition->cost;
+    own.cost = compute->definition->cost;
+    own.is_random = node.applies(ops::random_word_definition);
   } else if (node.as<Node::Parameter>() != nullptr && !node.is_weak) {
     own.loaded_bits = bit_width(node.dtype);
   } else if (!is_never_stored(node) && !node.as<Node::Scatter>()) {
@@ -234,13 +236,14 @@ void Placement::find_repeat(Handle vertex) {
     own.cost = std::min(own.cost + (is_kept ? 0 : beneath.cost), too_costly);
     own.loaded_bits = std::min(
         own.loaded_bits + (is_kept ? stored_bits(source) : beneath.loaded_bits), too_costly);
+    own.is_random = own.is_random || (beneath.is_random && other.ready == 0);
     own.loads_result = own.loads_result || is_kept || beneath.loads_result;
   }
   repeats_[vertex] = own;
 
   // A long chain would be computed by ever more stages.
   constexpr int max_depth = 64;
-  const bool is_cheap = own.cost <= max_cheap_cost && own.loaded_bits <= stored_bits(node) &&
+  const bool is_cheap = own.is_cheap() && own.loaded_bits <= stored_bits(node) &&
                         own.depth < max_depth && !site.is_pinned && !site.is_broadcast;
   const bool is_kept_anyway =
       (site.is_factor || site.is_piece) && (own.loads_result || own.reduced >= size);

@@ -56,8 +56,13 @@ class Placement {
     int depth = 0;
     /// Whether it loads a value that an earlier kernel of the plan stores.
     bool loads_result = false;
+    /// Whether it needs random words. Those take longer than their cost says.
+    bool is_random = false;
     /// The elements of the largest reduction since the last product.
     std::int64_t reduced = 0;
+
+    /// Whether it takes less time than moving an element, or than a product's sum.
+    bool is_cheap() const { return cost <= 32 && !is_random; }
   };
 
   void find_pieces();

@@ -40,8 +40,11 @@ std::vector<Strides> choose_strides(const Request& request, const Placement& pla
   for (Handle vertex = 0; vertex < graph.size(); ++vertex) {
     const Node& node = graph.node(vertex);
     const std::span inputs = graph.inputs(vertex);
-    const auto is_model = [&](Handle input) {
-      return graph.node(input).shape == node.shape && std::ranges::count(all[input], 0) == 0;
+    // The latest may be a product's sums, which lie in rows.
+    const auto rank_as_model = [&](Handle input) {
+      const bool fits =
+          graph.node(input).shape == node.shape && std::ranges::count(all[input], 0) == 0;
+      return fits ? placement.sites[input].ready : -1;
     };
     Layout layout{node.shape, row_major_strides(node.shape)};
     if (const auto* tensor = node.as<Node::Parameter>(); tensor != nullptr && !node.is_weak) {
@@ -50,9 +53,10 @@ std::vector<Strides> choose_strides(const Request& request, const Placement& pla
       layout = view->of(Layout{node.inputs[0].shape(), all[inputs[0]]});
     } else if (needed[vertex]) {
       layout.strides = *needed[vertex];
-    } else if (const auto model = std::ranges::find_if(inputs, is_model);
-               node.as<Node::Compute>() != nullptr && model != inputs.end()) {
-      layout.strides = dense_strides_like({node.shape, all[*model]});
+    } else if (node.as<Node::Compute>() != nullptr) {
+      if (const Handle model = std::ranges::max(inputs, {}, rank_as_model);
+          rank_as_model(model) >= 0)
+        layout.strides = dense_strides_like({node.shape, all[model]});
     }
     // A product is fastest with rows that start on 16-byte boundaries.
     if (const Placement::Site& site = placement.sites[vertex];

@@ -162,15 +162,35 @@ Expr view_of_parts(const Expr& x, const View& view) {
 
 Graph hoist_concats(Graph graph) {
   if (!graph.has_any(kinds_of<Node::Concat>)) return graph;
-  return apply_rule(std::move(graph), all_kinds, [](const Expr& expr) -> std::optional<Expr> {
-    const Node& node = node_of(expr);
-    if (node.as<Node::Concat>() != nullptr) return as_columns(node);
-    if (node.as<Node::Compute>() != nullptr) return compute_by_parts(node);
-    if (const View* view = node.as_view()) return view_by_parts(node_of(node.inputs[0]), *view);
-    if (node.as<Node::Reshape>() != nullptr)
-      return reshape_by_parts(node_of(node.inputs[0]), node.shape);
-    return reduce_by_parts(node);
-  });
+  // For each vertex, the longest chain of products beneath it. A residual sum meets a product of
+  // its own input, and cutting that would cut every later layer too.
+  std::vector<int> chains(static_cast<std::size_t>(graph.size()));
+  std::vector<std::array<int, ops::max_operands>> of_operands(chains.size());
+  for (Handle vertex = 0; vertex < graph.size(); ++vertex) {
+    const Node& node = graph.node(vertex);
+    for (std::size_t i = 0; const Handle input : graph.inputs(vertex)) {
+      chains[vertex] = std::max(chains[vertex], chains[input]);
+      if (node.as<Node::Compute>() != nullptr) of_operands[vertex][i++] = chains[input];
+    }
+    if (node.as<Node::Matmul>() || node.as_attention()) ++chains[vertex];
+  }
+  const auto has_latest_concat = [&](const Node& node, Handle vertex) {
+    return std::ranges::any_of(node.inputs, [&](const Expr& x) {
+      return node_of(x).as<Node::Concat>() != nullptr &&
+             of_operands[vertex][&x - node.inputs.data()] == chains[vertex];
+    });
+  };
+  return apply_rule(
+      std::move(graph), all_kinds, [&](const Expr& expr, Handle vertex) -> std::optional<Expr> {
+        const Node& node = node_of(expr);
+        if (node.as<Node::Concat>() != nullptr) return as_columns(node);
+        if (node.as<Node::Compute>() != nullptr)
+          return has_latest_concat(node, vertex) ? compute_by_parts(node) : std::nullopt;
+        if (const View* view = node.as_view()) return view_by_parts(node_of(node.inputs[0]), *view);
+        if (node.as<Node::Reshape>() != nullptr)
+          return reshape_by_parts(node_of(node.inputs[0]), node.shape);
+        return reduce_by_parts(node);
+      });
 }
 
 }  // namespace fusewise::rewrite

@@ -54,6 +54,7 @@ Graph run_passes(Graph graph, std::pmr::vector<Expr>& compared, const Setting& s
   run("unroll_short_reductions", unroll_short_reductions);
   run("unroll_short_products", unroll_short_products);
   run("compose_views", compose_views);
+  run("share_repeated_heads", share_repeated_heads);
   run("hoist_reshapes", hoist_reshapes);
   run("sink_gathers", sink_gathers);
   run("hoist_concats", hoist_concats);

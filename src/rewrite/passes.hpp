@@ -61,6 +61,8 @@ std::vector<Expr> one_axis_at_a_time(std::vector<Expr> tuple, const Node::Reduce
 Graph hoist_reshapes(Graph graph);
 /// Makes one view of a view of a view, and the same for reshapes.
 Graph compose_views(Graph graph);
+/// Attention reads the keys and values of grouped heads where they are, not copies for each head.
+Graph share_repeated_heads(Graph graph);
 /// `f(a @ b)[i]` becomes `f(a[i] @ b)`, if nothing needs the rest of the product.
 Graph slice_products(Graph graph);
 /// A huge product that is only reduced, sliced and indexed is never stored: each slice gets a

@@ -14,9 +14,9 @@ from torch.fx import GraphModule
 import fusewise as fw
 from fusewise.torch import _norms as _norms
 from fusewise.torch import _random
-from fusewise.torch._channels_last import use_channels_last
 from fusewise.torch._composites import keeping_composites
 from fusewise.torch._decompositions import decompositions
+from fusewise.torch._layouts import choose_layouts
 from fusewise.torch._lowering import Lowered, Pass, lower
 from fusewise.torch._progress import Progress
 
@@ -31,7 +31,7 @@ _TRACING_OPTIONS = {
 def _prepare(module: GraphModule) -> None:
     """Rewrites a graph for inference, or one that has both passes."""
     _random.draw_seeds_together(module.graph)
-    use_channels_last(module.graph)
+    choose_layouts(module.graph)
 
 
 def _split(joint: GraphModule, inputs: Any, **options: Any) -> Any:

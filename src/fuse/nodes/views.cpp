@@ -17,11 +17,14 @@ class ViewRules : public Rules {
 };
 
 class AffineViewRules final : public ViewRules {
-  /// A reshape beneath it then gets the target too, and need not be stored on its own.
+  /// A reshape beneath it then gets the target too, and need not be stored on its own. Nor need a
+  /// side result.
   void write(Partition& partition, Handle vertex, const Place& target, int level) const override {
     const Node &node = partition.dag.node(vertex), &source = node_of(node.inputs[0]);
     const std::optional<Layout> layout =
-        target.is_temporary && source.as<Node::Reshape>() != nullptr
+        (target.is_temporary && source.as<Node::Reshape>() != nullptr) ||
+                is_side_result(partition.dag.node(beneath_conversions(
+                    partition.dag.request.graph, partition.dag.input(vertex, 0))))
             ? layout_of_source(node, target.layout)
             : std::nullopt;
     if (!layout) return Rules::write(partition, vertex, target, level);

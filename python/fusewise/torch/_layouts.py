@@ -1,4 +1,4 @@
-"""Gives ATen's convolutions the layout that they are fastest with, and keeps it between them."""
+"""Gives the values inside a graph faster layouts than eager mode's. Its outputs keep those."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.fx.node import map_arg
 
 from fusewise.torch._examples import axis_order, concrete, example_of, is_dense, tensors_in
@@ -17,6 +18,16 @@ _CONVOLUTIONS = {aten.convolution.default: 2, aten.convolution_backward.default:
 
 def _strides(node: Node) -> list[list[int]]:
     return [concrete(x.stride()) for x in tensors_in(example_of(node))]
+
+
+def _is_against_its_rows(node: Node) -> bool:
+    """Whether it adds rows to a transposed sequence. The sum would stay transposed in each layer."""
+    if node.target is not aten.add.Tensor or example_of(node).dim() != 3:
+        return False
+    result, operands = example_of(node), tensors_in([example_of(x) for x in node.all_input_nodes])
+    return not statically_known_true(result.stride(-1) == 1) and any(
+        x.dim() > 1 and statically_known_true(x.stride(-1) == 1) for x in operands
+    )
 
 
 def _shows_layouts(graph: Graph) -> bool:
@@ -32,7 +43,7 @@ def _shows_layouts(graph: Graph) -> bool:
 
 
 class _Relayout:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, has_images: bool) -> None:
         self._graph = graph
         self._last_input = graph.find_nodes(op="placeholder")[-1]
         self._copies: dict[Node, Node] = {}
@@ -41,11 +52,15 @@ class _Relayout:
         for node in list(graph.nodes):
             if node.op == "output":
                 node.args = map_arg(node.args, self._restored)
-            elif node.target in _CONVOLUTIONS and example_of(node.args[0]).dim() == 4:
+            elif (
+                has_images and node.target in _CONVOLUTIONS and example_of(node.args[0]).dim() == 4
+            ):
                 for position in range(_CONVOLUTIONS[node.target]):
                     node.update_arg(position, self._channels_last(node.args[position]))
                 self._propagate(node)
-            elif any(x in self._changed for x in node.all_input_nodes):
+            elif _is_against_its_rows(node) or any(
+                x in self._changed for x in node.all_input_nodes
+            ):
                 self._propagate(node)
 
     def _propagate(self, node: Node) -> None:
@@ -55,6 +70,8 @@ class _Relayout:
         node.meta["val"] = node.target(
             *map_arg(node.args, example_of), **map_arg(node.kwargs, example_of)
         )
+        if _is_against_its_rows(node):
+            node.meta["val"] = example_of(node).contiguous()
         if _strides(node) != strides:
             self._changed[node] = example
 
@@ -87,11 +104,12 @@ class _Relayout:
         )
 
 
-def use_channels_last(graph: Graph) -> None:
+def choose_layouts(graph: Graph) -> None:
     found = graph.find_nodes(op="call_function", target=aten.convolution.default)
     # A lone convolution, as of a transformer's patches, would only gain a copy.
-    if sum(example_of(x).dim() == 4 for x in found) < 2 or _shows_layouts(graph):
+    has_images = sum(example_of(x).dim() == 4 for x in found) > 1
+    if not (has_images or any(map(_is_against_its_rows, graph.nodes))) or _shows_layouts(graph):
         return
     examples = [example_of(node) for node in graph.nodes]
     with detect_fake_mode(tensors_in(examples)), enable_python_dispatcher():
-        _Relayout(graph)
+        _Relayout(graph, has_images)

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fuse/fuse.hpp"
-#include "fuse/patterns.hpp"
+#include "graph/patterns.hpp"
 
 namespace fusewise::fuse {
 

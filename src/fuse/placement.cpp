@@ -16,13 +16,6 @@ bool is_product_stage(int stage) { return stage % stages_per_product == stages_p
 
 int stored_bits(const Node& node) { return bit_width(temporary_dtype(node)); }
 
-/// How many of its first inputs it reads many times over, and so from memory.
-std::size_t count_factors(const Node& node) {
-  if (node.as<Node::AttentionBackward>() != nullptr) return factor_parts.size() + 1;
-  if (node.as<Node::Attention>() != nullptr) return factor_parts.size();
-  return node.as<Node::Matmul>() != nullptr ? sides.size() : 0;
-}
-
 /// Whether only the kernel of its input can give it.
 bool is_tied_to_input(const Node& node) { return node.as<Node::Result>() || is_side_result(node); }
 
@@ -139,8 +132,7 @@ void Placement::find_ready(Handle vertex) {
     return;
   }
   for (const Handle input : inputs) site.ready = std::max(site.ready, sites[input].ready);
-  site.is_pinned = is_side_result(node);
-  site.suits_epilogue = node.as<Node::AttentionGradient>() != nullptr;
+  site.is_pinned = site.suits_epilogue = site.is_side_result = is_side_result(node);
   if (const auto* reduce = node.as<Node::Reduce>(); reduce != nullptr &&
                                                     !reduce->axes[node.shape.size() - 1] &&
                                                     site.ready % stages_per_product == 0) {
@@ -158,17 +150,16 @@ void Placement::find_ready(Handle vertex) {
   const auto allows = [&](Handle input) {
     const Site& other = sites[input];
     if (other.ready == 0) return graph_.expr(input).size() < size || repeats_[input].is_cheap();
-    return other.ready < site.ready || (other.suits_epilogue && graph_.expr(input).size() == size);
+    return other.ready < site.ready ||
+           (other.suits_epilogue && !other.is_side_result && graph_.expr(input).size() == size);
   };
-  // Attention's backward kernel has no epilogue, but stores with any dtype and strides.
-  const bool only_moves = is_conversion(node) || is_view(node) || node.as<Node::Concat>();
-  const auto is_moved = [&](Handle input) {
-    return sites[input].suits_epilogue && sites[input].ready == site.ready;
+  const auto is_own_side_result = [&](Handle input) {
+    return sites[input].is_side_result && sites[input].ready == site.ready;
   };
-  site.suits_epilogue =
-      graph_.node(latest_[vertex]).as<Node::AttentionBackward>() != nullptr
-          ? only_moves && std::ranges::all_of(inputs, is_moved)
-          : (node.as<Node::Compute>() || is_view(node)) && std::ranges::all_of(inputs, allows);
+  site.is_side_result = (is_conversion(node) || is_view(node) || node.as<Node::Concat>()) &&
+                        std::ranges::all_of(inputs, is_own_side_result);
+  site.suits_epilogue = site.is_side_result || ((node.as<Node::Compute>() || is_view(node)) &&
+                                                std::ranges::all_of(inputs, allows));
   if (site.suits_epilogue) return join_twins(vertex);
   // A product that reduces runs shares a stage with the rest of the reduction.
   if (node.as<Node::ReduceRuns>() != nullptr) {

@@ -37,6 +37,8 @@ class Placement {
     bool is_broadcast = false;
     /// Whether the epilogue of the product of its `ready` stage could compute it.
     bool suits_epilogue = false;
+    /// Whether it only converts or moves side results, whose stores take any dtype and strides.
+    bool is_side_result = false;
     /// Whether it is computed as soon as it is ready.
     bool is_pinned = false;
 

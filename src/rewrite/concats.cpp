@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <bitset>
 #include <set>
 
+#include "graph/patterns.hpp"
 #include "rewrite/passes.hpp"
 
 namespace fusewise::rewrite {
@@ -151,6 +153,31 @@ std::optional<Expr> as_columns(const Node& concat) {
   return concat_node(columns, axis);
 }
 
+/// For each vertex, the inputs whose cuts it may take over. The factor of a product is stored whole
+/// anyway. And a residual sum meets a product of its own input, so all later layers would be cut.
+std::vector<std::bitset<ops::max_operands>> find_cuttable_inputs(const Graph& graph) {
+  const auto size = static_cast<std::size_t>(graph.size());
+  std::vector<bool> is_factor(size);
+  for (Handle vertex = graph.size(); vertex-- > 0;) {
+    const Node& node = graph.node(vertex);
+    const bool is_whole_view =
+        is_factor[vertex] && is_view(node) && element_count(node.shape) >= node.inputs[0].size();
+    for (const Handle input : graph.inputs(vertex).first(is_whole_view ? 1 : count_factors(node)))
+      is_factor[input] = true;
+  }
+  // The longest chain of products at or beneath each.
+  std::vector<int> chains(size);
+  std::vector<std::bitset<ops::max_operands>> cuttable(size);
+  for (Handle vertex = 0; vertex < graph.size(); ++vertex) {
+    const std::span inputs = graph.inputs(vertex);
+    for (const Handle input : inputs) chains[vertex] = std::max(chains[vertex], chains[input]);
+    for (std::size_t i = 0; i < std::min(inputs.size(), cuttable[vertex].size()); ++i)
+      cuttable[vertex][i] = !is_factor[inputs[i]] && chains[inputs[i]] == chains[vertex];
+    if (is_product(graph.node(vertex))) ++chains[vertex];
+  }
+  return cuttable;
+}
+
 }  // namespace
 
 Expr view_of_parts(const Expr& x, const View& view) {
@@ -162,30 +189,19 @@ Expr view_of_parts(const Expr& x, const View& view) {
 
 Graph hoist_concats(Graph graph) {
   if (!graph.has_any(kinds_of<Node::Concat>)) return graph;
-  // For each vertex, the longest chain of products beneath it. A residual sum meets a product of
-  // its own input, and cutting that would cut every later layer too.
-  std::vector<int> chains(static_cast<std::size_t>(graph.size()));
-  std::vector<std::array<int, ops::max_operands>> of_operands(chains.size());
-  for (Handle vertex = 0; vertex < graph.size(); ++vertex) {
-    const Node& node = graph.node(vertex);
-    for (std::size_t i = 0; const Handle input : graph.inputs(vertex)) {
-      chains[vertex] = std::max(chains[vertex], chains[input]);
-      if (node.as<Node::Compute>() != nullptr) of_operands[vertex][i++] = chains[input];
-    }
-    if (node.as<Node::Matmul>() || node.as_attention()) ++chains[vertex];
-  }
-  const auto has_latest_concat = [&](const Node& node, Handle vertex) {
-    return std::ranges::any_of(node.inputs, [&](const Expr& x) {
-      return node_of(x).as<Node::Concat>() != nullptr &&
-             of_operands[vertex][&x - node.inputs.data()] == chains[vertex];
-    });
-  };
+  const std::vector<std::bitset<ops::max_operands>> cuttable = find_cuttable_inputs(graph);
   return apply_rule(
       std::move(graph), all_kinds, [&](const Expr& expr, Handle vertex) -> std::optional<Expr> {
         const Node& node = node_of(expr);
         if (node.as<Node::Concat>() != nullptr) return as_columns(node);
+        const auto follows_cuts = [&](const Expr& x) {
+          return cuttable[vertex][&x - node.inputs.data()] &&
+                 node_of(x).as<Node::Concat>() != nullptr;
+        };
         if (node.as<Node::Compute>() != nullptr)
-          return has_latest_concat(node, vertex) ? compute_by_parts(node) : std::nullopt;
+          return std::ranges::any_of(node.inputs, follows_cuts) ? compute_by_parts(node)
+                                                                : std::nullopt;
+        if (!cuttable[vertex][0]) return {};
         if (const View* view = node.as_view()) return view_by_parts(node_of(node.inputs[0]), *view);
         if (node.as<Node::Reshape>() != nullptr)
           return reshape_by_parts(node_of(node.inputs[0]), node.shape);

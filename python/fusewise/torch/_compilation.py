@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
 
 import fusewise as fw
@@ -19,6 +18,7 @@ from fusewise.torch._decompositions import decompositions
 from fusewise.torch._layouts import choose_layouts
 from fusewise.torch._lowering import Lowered, Pass, lower
 from fusewise.torch._progress import Progress
+from fusewise.torch._saving import split_passes
 
 _TRACING_OPTIONS = {
     # Both passes then compile side by side.
@@ -36,7 +36,7 @@ def _prepare(module: GraphModule) -> None:
 
 def _split(joint: GraphModule, inputs: Any, **options: Any) -> Any:
     _prepare(joint)
-    return min_cut_rematerialization_partition(joint, inputs, **options)
+    return split_passes(joint, inputs, **options)
 
 
 class Compilation:

@@ -21,7 +21,7 @@ def _strides(node: Node) -> list[list[int]]:
 
 
 def _is_against_its_rows(node: Node) -> bool:
-    """Whether it adds rows to a transposed sequence. The sum would stay transposed in each layer."""
+    """Whether it adds rows to a transposed sequence. The sum would stay so in each layer."""
     if node.target is not aten.add.Tensor or example_of(node).dim() != 3:
         return False
     result, operands = example_of(node), tensors_in([example_of(x) for x in node.all_input_nodes])

@@ -1,9 +1,9 @@
-#include "fuse/patterns.hpp"
+#include "graph/patterns.hpp"
 
 #include "ops/casts.hpp"
 #include "ops/catalogue.hpp"
 
-namespace fusewise::fuse {
+namespace fusewise {
 namespace {
 
 /// The layout of a view's source in `target`, if the view only permutes its axes.
@@ -43,4 +43,4 @@ std::optional<Layout> layout_of_source(const Node& node, const Layout& target) {
   return node.as_view() ? unpermuted(*node.as_view(), source, target) : try_reshape(target, source);
 }
 
-}  // namespace fusewise::fuse
+}  // namespace fusewise

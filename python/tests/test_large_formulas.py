@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fusewise as fw
-from support import assert_same
+from support import assert_same, host
 
 
 def normal(*shape, dtype="float32"):
@@ -90,6 +90,9 @@ def both_axes(x, gradient):
         ((3, 28001, 100), "float32"),
         ((4099, 2048), "float64"),
         ((2050, 8192), "float32"),
+        ((131, 4100), "float32"),
+        ((9001, 65), "float64"),
+        ((5, 333, 400), "float32"),
     ],
 )
 def test_rows_and_columns_are_summed_together(device, shape, dtype):
@@ -104,6 +107,34 @@ def test_rows_and_columns_may_be_summed_in_place(device):
     fw.eval(*both_axes(x, gradient), out=(gradient, *sums))
     for actual, truth in zip((gradient, *sums), both_axes(*arrays), strict=True):
         assert_same(actual, truth)
+
+
+@pytest.mark.parametrize("shape", [(1030, 768), (8192, 2048)])
+def test_rows_and_columns_are_read_once_on_the_cpu(shape):
+    x, gradient = fw.empty(shape), fw.empty(shape)
+    kernels = fw.explain(both_axes(x, gradient)).kernels
+    assert sum(kernel.bytes_read for kernel in kernels) < 1.2 * 2 * x.size * 4
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_norms_gradients_have_the_same_bits_together_and_alone(device, dtype):
+    rows = normal(1501, 384)
+    rows[700] *= 2.0**70  # Its squares overflow, so its batch takes the fallback.
+    arrays = rows, normal(384), normal(384), normal(1501, 384)[::-1]
+    x, w, b, g = (fw.eval(fw.asarray(a, device=device).astype(dtype)) for a in arrays)
+    normed = fw.eval(fw.layer_norm(x.astype("float32"), 384))
+    together = fw.eval(fw.vjp(fw.layer_norm(x, 384, w, b), (x, w, b), g))
+    alone = fw.vjp(fw.layer_norm(x, 384, w, b), x, g), fw.sum(normed * g, 0), fw.sum(g, 0)
+    for found, expected in zip(together, alone, strict=True):
+        assert_same(found, host(fw.eval(expected.astype(dtype))))
+
+
+def test_columns_are_summed_beside_other_work_on_their_rows(device):
+    x = fw.asarray(normal(1100, 512), device=device)
+    centred = x - fw.mean(x, -1, keepdims=True)
+    results = fw.cumulative_sum(centred, axis=-1), fw.argmax(x, -1), centred.sum(0), centred.T * 2
+    for found, result in zip(fw.eval(results), results, strict=True):
+        assert_same(found, host(fw.eval(result)))
 
 
 def test_rows_and_columns_are_read_once_on_a_gpu():

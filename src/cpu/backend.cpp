@@ -34,7 +34,9 @@ class CpuBackend final : public kernel::Backend {
   int max_loads_of_taps() const override { return 128; }
   kernel::Sharing sharing() const override { return {.max_operands = 10, .of_taps = false}; }
   bool sorts_can_sum() const override { return true; }
-  std::int64_t max_summed_row_bytes() const override { return 0; }
+  /// A run of such rows stays in L2.
+  std::int64_t max_summed_row_bytes() const override { return 64 << 10; }
+  std::int64_t min_summed_size() const override { return 1 << 19; }
   bool takes_outer_reduced(const kernel::Loop& /*loop*/) const override { return false; }
 
   std::unique_ptr<kernel::Schedule> schedule(kernel::Loop loop,

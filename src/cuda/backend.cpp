@@ -71,6 +71,8 @@ class CudaBackend final : public kernel::Backend {
   std::int64_t max_summed_row_bytes() const override {
     return chip_.shared_bytes >= 160 << 10 ? 32 << 10 : 0;
   }
+  /// Smaller tensors are still in the cache.
+  std::int64_t min_summed_size() const override { return 1 << 23; }
   bool takes_outer_reduced(const kernel::Loop& loop) const override { return suits_rows(loop); }
 
   std::unique_ptr<kernel::Schedule> schedule(kernel::Loop loop,

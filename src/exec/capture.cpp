@@ -179,7 +179,7 @@ Planned Capture::plan(const EqualScalars& equal) {
   const Graph graph = rewrite::run_passes(
       with_host_numbers_as_scalars(take_abstract_graph(equal)), compared,
       {backend.max_summed_row_bytes(), std::cref(has_contiguous_rows), std::cref(has_windows),
-       backend.max_loads_of_taps(), backend.sorts_can_sum()});
+       backend.max_loads_of_taps(), backend.sorts_can_sum(), backend.min_summed_size()});
   assign_outputs(graph, call, buffers);
   const auto fuse = [&](const Graph& version) {
     return fuse::fuse({version, buffers, call.out.size(), neighbours_, backend, call.precision,

@@ -87,6 +87,8 @@ class Backend {
   virtual bool sorts_can_sum() const = 0;
   /// The most that all the stores with `Operand::summed_rows` may take of one row. It may be 0.
   virtual std::int64_t max_summed_row_bytes() const = 0;
+  /// The fewest elements for which such stores are quicker than reading a tensor again.
+  virtual std::int64_t min_summed_size() const = 0;
   /// Whether to run a simplified row program that has `Loop::outer_reduced` axes as one kernel.
   virtual bool takes_outer_reduced(const Loop& loop) const = 0;
   virtual std::unique_ptr<Schedule> schedule(Loop loop, const Nest& nest) const = 0;

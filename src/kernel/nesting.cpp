@@ -147,8 +147,13 @@ bool Nesting::computes_reduction(const Version& version, std::size_t term) const
 
 void Nesting::find_readiness(Version& version, const Loop& loop, const PortMap& ports) {
   std::vector<bool> is_port_per_row;
+  std::vector<int> port_costs;
   for (const Operand& operand : loop.operands) {
     is_port_per_row.insert(is_port_per_row.end(), operand.fields, loop.is_per_row(operand));
+    // Every row reads the same weights, so those stay in the cache.
+    const bool is_shared =
+        std::ranges::count(operand.strides, 0) + 1 == std::ssize(operand.strides);
+    port_costs.insert(port_costs.end(), operand.fields, is_shared ? 1 : load_cost);
   }
   nest_.operand_ports = is_port_per_row.size();
 
@@ -162,6 +167,8 @@ void Nesting::find_readiness(Version& version, const Loop& loop, const PortMap& 
     const Term& term = terms[i];
     Timing& timing = timings[i];
     timing.cost = term.kind == Formula::Kind::compute ? term.compute.definition->cost : load_cost;
+    if (term.kind == Formula::Kind::load)
+      timing.cost = port_costs[ports.entries[term.position].port];
     for (const std::size_t input : term.used_inputs()) {
       timing.is_per_row = timing.is_per_row && timings[input].is_per_row;
       timing.ready = std::max(timing.ready, timings[input].ready);

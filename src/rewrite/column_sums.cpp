@@ -8,19 +8,32 @@
 namespace fusewise::rewrite {
 namespace {
 
-/// Smaller tensors are still in the cache when they are read again.
-constexpr std::int64_t min_size = 1 << 23;
-/// Enough runs to keep a chip busy, and rows that fill a warp.
-constexpr std::int64_t min_extent = 32, min_rows = 2048, min_row_length = 64;
+/// Several runs, and rows that fill a warp.
+constexpr std::int64_t min_extent = 32, min_row_length = 64;
+/// A longer row counts as this long, so that there are enough runs to keep a device busy.
+constexpr std::int64_t max_counted_length = 4096;
+/// A smaller tensor is in the cache. It gains only from a kernel that visits its rows again anyway.
+constexpr std::int64_t min_uncached_size = 1 << 23;
+
+struct Family {
+  /// Those that its rows read, as `Beneath` has them.
+  std::uint64_t tensors = 0;
+  /// The sums of its columns that read some of those.
+  int count = 0;
+  /// Whether a formula of its shape needs the totals of its rows.
+  bool has_second_pass = false;
+};
 
 struct Beneath {
   /// A bit for each large tensor that it reads along rows. Some share a bit, if there are many.
   std::uint64_t tensors = 0;
   /// Whether it reads a large tensor in some other way, or needs the totals of some columns.
   bool has_columns = false;
+  /// Whether it needs the totals of some rows.
+  bool has_rows = false;
 };
 
-bool keeps_rows(const Node& node) {
+bool keeps_rows(const Node& node, std::int64_t min_size) {
   const View* view = node.as_view();
   if (view == nullptr) return node.as<Node::Compute>() != nullptr;
   const View::Source& last = view->sources[std::max<std::size_t>(node.inputs[0].ndim(), 1) - 1];
@@ -38,15 +51,18 @@ std::vector<Beneath> survey(const Graph& graph, const Setting& setting) {
     const Node& node = graph.node(vertex);
     Beneath& own = all[vertex];
     if (const auto* tensor = node.as<Node::Parameter>();
-        tensor && element_count(node.shape) >= min_size) {
+        tensor && element_count(node.shape) >= setting.min_summed_size) {
       own = {std::rotl(std::uint64_t{1}, static_cast<int>(tensor->position)),
              !setting.has_contiguous_rows(tensor->position)};
     }
     for (const Handle input : graph.inputs(vertex)) {
       own.tensors |= all[input].tensors;
       own.has_columns = own.has_columns || all[input].has_columns;
+      own.has_rows = own.has_rows || all[input].has_rows;
     }
-    if (!node.inputs.empty() && own.tensors != 0 && !keeps_rows(node) && !reduces_rows(node))
+    own.has_rows = own.has_rows || reduces_rows(node);
+    if (!node.inputs.empty() && own.tensors != 0 && !keeps_rows(node, setting.min_summed_size) &&
+        !reduces_rows(node))
       own.has_columns = true;
   }
   return all;
@@ -63,8 +79,10 @@ bool sums_large_columns(const Node& node, const Setting& setting) {
     return false;
   }
   const Expr& x = node.inputs[0];
-  return x.size() >= min_size && x.size() / element_count(node.shape) >= min_extent &&
-         x.size() / x.shape().back() >= min_rows && x.shape().back() >= min_row_length &&
+  const std::int64_t length = x.shape().back();
+  return length >= min_row_length &&
+         x.size() / length * std::min(length, max_counted_length) >= setting.min_summed_size &&
+         x.size() / element_count(node.shape) >= min_extent &&
          row_bytes(x) <= setting.max_summed_row_bytes;
 }
 
@@ -81,16 +99,20 @@ Graph sum_columns_with_rows(Graph graph, const Setting& setting) {
 
   const std::vector<Beneath> all = survey(graph, setting);
   const auto summed = [&](Handle reduction) { return graph.inputs(reduction)[0]; };
-  // For each shape, the tensors that its rows read, and the column sums that read some of those.
-  std::map<Shape, std::pair<std::uint64_t, int>,
-           std::remove_const_t<decltype(std::ranges::lexicographical_compare)>>
+  std::map<Shape, Family, std::remove_const_t<decltype(std::ranges::lexicographical_compare)>>
       families;
   for (const Handle row : rows) {
-    if (!all[row].has_columns) families[graph.node(summed(row)).shape].first |= all[row].tensors;
+    if (!all[row].has_columns) families[graph.node(summed(row)).shape].tensors |= all[row].tensors;
+  }
+  for (Handle vertex = 0; vertex < graph.size(); ++vertex) {
+    const auto family = families.find(graph.node(vertex).shape);
+    if (family != families.end() && all[vertex].has_rows && !all[vertex].has_columns)
+      family->second.has_second_pass = true;
   }
   std::erase_if(columns, [&](Handle column) {
-    auto& [tensors, count] = families[graph.node(summed(column)).shape];
+    auto& [tensors, count, has_second_pass] = families[graph.node(summed(column)).shape];
     const bool shares =
+        (has_second_pass || graph.expr(summed(column)).size() >= min_uncached_size) &&
         !all[summed(column)].has_columns && (all[summed(column)].tensors & tensors) != 0;
     count += shares ? 1 : 0;
     return !shares;
@@ -104,7 +126,7 @@ Graph sum_columns_with_rows(Graph graph, const Setting& setting) {
         const Expr& x = node.inputs[0];
         // A longer run leaves less to store, but more totals wait for their siblings.
         const int run =
-            2 * families[x.shape()].second * row_bytes(x) <= setting.max_summed_row_bytes ? 16 : 8;
+            2 * families[x.shape()].count * row_bytes(x) <= setting.max_summed_row_bytes ? 16 : 8;
         const std::size_t axis = axis_list(node.as<Node::Reduce>()->axes)[0];
         Shape shape = x.shape();
         shape[axis] = ceil_divide(shape[axis], run);

@@ -31,6 +31,8 @@ struct Setting {
   /// The most loads that the taps of a window may be unrolled into.
   int max_loads_of_taps = 0;
   bool sorts_can_sum = false;
+  /// The fewest elements that `Node::PartialSums` pay for.
+  std::int64_t min_summed_size = 0;
 };
 
 Graph expand_composites(Graph graph, const Setting& setting = {});

@@ -203,7 +203,9 @@ TEST(PrepareDivisors, TakesOnlyThoseThatElementsShare) {
 
 TEST(SumColumnsWithRows, NeedsBothSumsAndRoomForARow) {
   const auto joins = [](std::initializer_list<Expr> exprs, std::int64_t room) {
-    const Setting setting{room, [](std::size_t) { return true; }};
+    const Setting setting{.max_summed_row_bytes = room,
+                          .has_contiguous_rows = [](std::size_t) { return true; },
+                          .min_summed_size = 1 << 23};
     return to_string(sum_columns_with_rows(Graph(exprs), setting)).find("partial_sums") !=
            std::string::npos;
   };

@@ -18,6 +18,8 @@ constexpr std::int64_t min_run_bytes = 8 * pages_in_flight * page_bytes;
 constexpr std::int64_t min_operand_bytes = 2 << 20;
 /// More operands keep memory busy by themselves, and their windows would crowd each other out.
 constexpr int max_streams = 4;
+/// They must stay in L2, beside as many that are in use.
+constexpr std::uint64_t max_pages_beyond = 64;
 
 /// The inner axes, as far as the operand's address rises from each to the next.
 Axes rising_axes(const kernel::Operand& operand) {
@@ -48,8 +50,18 @@ ReadAhead::ReadAhead(const kernel::Loop& loop) {
   pages_ = is_in_order ? 1 : pages_in_flight;
 }
 
+ReadAhead ReadAhead::beyond(std::int64_t bytes) const {
+  // Each distance needs a kernel of its own, so there are few.
+  const auto pages = std::bit_ceil(static_cast<std::uint64_t>(ceil_divide(bytes, page_bytes)));
+  if (is_empty() || pages * std::popcount(operands_) > max_pages_beyond) return *this;
+  ReadAhead result = *this;
+  result.pages_ = 1;
+  result.distance_ = static_cast<std::int32_t>(pages);
+  return result;
+}
+
 void ReadAhead::print(LlvmText& text, const Typed& address) const {
-  if (pages_ == 1) return text.prefetch(text.binary("add", address, page_bytes));
+  if (pages_ == 1) return text.prefetch(text.binary("add", address, distance_ * page_bytes));
   const int window_bytes = pages_ * page_bytes;
   const auto masked = [&](std::int64_t mask) { return text.binary("and", address, mask); };
   const Typed window = text.binary("add", masked(-window_bytes), window_bytes);

@@ -17,6 +17,10 @@ class ReadAhead {
   /// For a large loop that is walked in order, outermost axis first.
   explicit ReadAhead(const kernel::Loop& loop);
 
+  /// For a kernel that reads `bytes` of each operand again, from the cache. It fetches those that
+  /// follow, since memory would otherwise be idle.
+  ReadAhead beyond(std::int64_t bytes) const;
+
   bool is_empty() const { return operands_ == 0; }
   bool has(std::size_t operand) const {
     return operand < max_operands && (operands_ >> operand & 1) != 0;
@@ -30,6 +34,8 @@ class ReadAhead {
   std::uint32_t operands_ = 0;
   /// Of a window.
   std::int32_t pages_ = 0;
+  /// How many pages ahead it reads, if a window is one page.
+  std::int32_t distance_ = 1;
 };
 
 }  // namespace fusewise::host

@@ -20,6 +20,8 @@ constexpr std::int64_t min_batch_along = 32, max_tiles_of_batch = 8;
 constexpr std::int64_t tiles_of_reducing_batch = 4;
 /// Kept values stay in L2.
 constexpr std::int64_t max_kept_bytes = 1 << 20;
+/// Its summed rows wait in a buffer, which should stay near L1.
+constexpr std::int64_t max_summed_batch = 64;
 constexpr std::int64_t min_tasks_per_thread = 8;
 
 }  // namespace
@@ -71,8 +73,11 @@ Batching::Batching(const kernel::Loop& loop, const kernel::Nest& nest)
         std::max(tile_size / tile, std::min(std::max(min_batch_along, batch_size / padded), most));
     width = std::min(wanted_rows, neighbours);
   }
-  batch_count = loop.size() / length / neighbours * ceil_divide(neighbours, width);
-  if (const auto axis = plane_axis(loop); axis && width == neighbours) {
+  const std::int64_t run = loop.summed_rows();
+  if (run > 1 && width > run) width = std::min(width, max_summed_batch) / run * run;
+  stride = round_up(width, run);
+  batch_count = loop.size() / length / neighbours * ceil_divide(neighbours, stride);
+  if (const auto axis = plane_axis(loop); axis && width == neighbours && run == 1) {
     const std::int64_t extent = loop.extents[*axis];
     const std::int64_t most =
         std::clamp<std::int64_t>(std::min(wanted_rows / width, batch_count / tasks), 1, extent);
@@ -81,7 +86,7 @@ Batching::Batching(const kernel::Loop& loop, const kernel::Nest& nest)
   }
   pitch = round_up(rows() - width + round_up(width, max_lanes), max_lanes);
 
-  if (batch_count % threads != 0 && batch_count < tasks && length >= tasks * tile) {
+  if (run == 1 && batch_count % threads != 0 && batch_count < tasks && length >= tasks * tile) {
     part = power_at_least(ceil_divide(length, std::min(2 * tasks, max_parts)));
   } else {
     threads = static_cast<int>(std::min<std::int64_t>(threads, batch_count));
@@ -89,6 +94,10 @@ Batching::Batching(const kernel::Loop& loop, const kernel::Nest& nest)
   keeps_values = !nest.kept().empty() && part == 0 && rows() <= rows_that_keep;
   // Across rows, only a batch of all the neighbours goes through memory in order.
   if (is_large && (!is_across || width == neighbours)) read_ahead = ReadAhead(loop);
+  const kernel::Operand& leader = loop.leader();
+  later_read_ahead = is_across || part != 0 || nest.usual_count() < 2
+                         ? read_ahead
+                         : read_ahead.beyond(rows() * length * leader.moved_bits() / 8);
 }
 
 int Batching::most_lanes() const { return Lanes::most_in(columns()); }

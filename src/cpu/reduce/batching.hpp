@@ -32,6 +32,9 @@ struct Batching {
   std::int64_t planes = 1;
   /// The rows of a batch, with room for whole vectors of them.
   std::int64_t pitch = 0;
+  /// The neighbours that a thread takes at a time: a batch, or enough batches to end a run of the
+  /// rows that a store sums. `batch_count` counts these.
+  std::int64_t stride = 0;
   std::int64_t batch_count = 0;
   /// The elements of a row in a tile: a power of two, unless the tile holds the whole row.
   std::int64_t tile = 0;
@@ -40,7 +43,9 @@ struct Batching {
   std::int64_t part = 0;
   bool keeps_values = false;
   bool is_large;
+  /// For the first pass, and for the others.
   ReadAhead read_ahead;
+  ReadAhead later_read_ahead;
 };
 
 /// The most lanes in a vector of accumulators.

@@ -17,12 +17,13 @@ constexpr std::size_t max_instructions = 32;
 class ReducingPrinter {
  public:
   ReducingPrinter(LlvmText& text, const ir::Program& program, const Tree& tree,
-                  const Batching& batching, std::span<const kernel::Operand> operands,
-                  std::span<const Access> accesses)
+                  const Batching& batching, ReadAhead read_ahead,
+                  std::span<const kernel::Operand> operands, std::span<const Access> accesses)
       : text_(text),
         program_(program),
         tree_(tree),
         batching_(batching),
+        read_ahead_(read_ahead),
         is_across_(batching.is_across),
         operands_(operands),
         accesses_(accesses),
@@ -106,9 +107,9 @@ class ReducingPrinter {
     const int rows = short_length_ != 0 ? short_length_ : is_across_ ? chunk_ : 1;
     const Columns columns{column, is_across_ ? lanes_ : chunk_};
     for (int i = 0; i < rows; ++i) {
-      if (batching_.read_ahead.has(operand)) {
+      if (read_ahead_.has(operand)) {
         for (const Typed& line : access(operand, row_below(row, i, {})).lines(columns)) {
-          batching_.read_ahead.print(text_, line);
+          read_ahead_.print(text_, line);
         }
       } else if (is_across_ && batching_.is_large && short_length_ == 0) {
         // The processor cannot foresee the runs of the next chunk.
@@ -207,6 +208,7 @@ class ReducingPrinter {
   const ir::Program& program_;
   const Tree& tree_;
   const Batching& batching_;
+  ReadAhead read_ahead_;
   bool is_across_;
   std::span<const kernel::Operand> operands_;
   std::span<const Access> accesses_;
@@ -231,8 +233,9 @@ bool suits_reducing_kernel(const ir::Program& elements, const ir::Program& combi
   const auto is_accumulator = [&](const ir::Store& store) {
     return store.port >= nest.port_of(0) && store.port < nest.port_of(nest.first_row_value);
   };
-  return std::max(elements.instructions.size(), combining.instructions.size()) <=
-             max_instructions &&
+  // Each accumulator is one more store that it saves.
+  return elements.instructions.size() <= max_instructions * elements.stores.size() &&
+         combining.instructions.size() <= max_instructions &&
          std::ranges::all_of(elements.stores, is_accumulator) && elements.scatters.empty() &&
          elements.reports.empty() &&
          std::ranges::count(elements.instructions, ir::Primitive::fetch,
@@ -241,10 +244,11 @@ bool suits_reducing_kernel(const ir::Program& elements, const ir::Program& combi
 }
 
 void print_reducing_kernel(LlvmText& text, std::size_t number, const ir::Program& program,
-                           const Tree& tree, const Batching& batching,
+                           const Tree& tree, const Batching& batching, ReadAhead read_ahead,
                            std::span<const kernel::Operand> operands,
                            std::span<const Access> accesses, std::size_t scalar_words) {
-  ReducingPrinter(text, program, tree, batching, operands, accesses).print(scalar_words);
+  ReducingPrinter(text, program, tree, batching, read_ahead, operands, accesses)
+      .print(scalar_words);
   end_block_function(text, number);
 }
 

@@ -16,7 +16,7 @@ bool suits_reducing_kernel(const ir::Program& elements, const ir::Program& combi
 ///
 /// It loads whole chunks along rows and whole vectors across them, past the last column.
 void print_reducing_kernel(LlvmText& text, std::size_t number, const ir::Program& program,
-                           const Tree& tree, const Batching& batching,
+                           const Tree& tree, const Batching& batching, ReadAhead read_ahead,
                            std::span<const kernel::Operand> operands,
                            std::span<const Access> accesses, std::size_t scalar_words);
 

@@ -6,6 +6,7 @@
 #include "cpu/reduce/partials.hpp"
 #include "cpu/reduce/print_combine.hpp"
 #include "cpu/reduce/print_reducing_kernel.hpp"
+#include "cpu/runtime/runs.hpp"
 #include "cpu/runtime/target.hpp"
 
 namespace fusewise::host {
@@ -16,7 +17,12 @@ using kernel::Operand;
 /// Rows this short are quicker taken across, whatever that does to the loads.
 constexpr std::int64_t max_transposed_length = 4;
 
-kernel::Loop with_long_vectors(kernel::Loop loop) {
+kernel::Loop arranged(kernel::Loop loop) {
+  if (loop.summed_rows() > 1) {
+    // The rows of a run are then neighbours in a batch.
+    swap_axes(loop, 0, loop.inner() - 1);
+    return loop;
+  }
   const auto has_fields = [](const Operand& operand) { return operand.fields > 1; };
   if (!loop.is_across() && loop.extents.back() <= max_transposed_length &&
       loop.extents[loop.inner() - 1] > loop.extents.back() &&
@@ -29,9 +35,10 @@ kernel::Loop with_long_vectors(kernel::Loop loop) {
 }  // namespace
 
 RowSchedule::RowSchedule(kernel::Loop planned, kernel::Nest nest)
-    : Schedule(with_long_vectors(std::move(planned))),
+    : Schedule(arranged(std::move(planned))),
       nest_(std::move(nest)),
-      batching_(loop(), nest_) {
+      batching_(loop(), nest_),
+      sums_(loop(), batching_.stride) {
   choose_addressing();
   unrolling_ = {loop(), by_element_.accesses};
   lay_out_buffers();
@@ -53,7 +60,7 @@ void RowSchedule::choose_addressing() {
     addressing.accesses.push_back(access);
   };
 
-  for (const Operand& operand : loop().operands) {
+  for (const Operand& operand : sums_.operands()) {
     const auto step = [&](std::size_t axis) {
       const bool repeats = operand.repeat > 1 && axis == loop().reduced;
       return repeats ? 0 : operand.strides[axis] * operand.kernel_address_step();
@@ -95,12 +102,13 @@ void RowSchedule::lay_out_buffers() {
   for (const kernel::Slot& slot : nest_.slots) {
     const std::int64_t values = slot_offsets_.size() < nest_.first_kept ? batching_.pitch : kept;
     slot_offsets_.push_back(batch_bytes_);
-    batch_bytes_ += values * slot.bits / 8;
+    batch_bytes_ += round_up(values * slot.bits / 8, line_bytes);
   }
 
   const auto add_level = [&](std::int64_t capacity, std::int64_t span) {
     levels_.push_back({partials_bytes_, capacity, span});
-    partials_bytes_ += Partials::size_for(batching_, capacity) * bytes_of(nest_.accumulators());
+    partials_bytes_ += round_up(
+        Partials::size_for(batching_, capacity) * bytes_of(nest_.accumulators()), line_bytes);
   };
   // Along rows, a reducing kernel leaves a whole vector of even the shortest.
   add_level(std::max(batching_.tile, batching_.is_across ? 1 : max_lanes), batching_.tile);
@@ -123,9 +131,11 @@ kernel::Keeping RowSchedule::keeping() const {
 
 void RowSchedule::add_class(Key& key) const {
   key.add(batching_.is_across, batching_.keeps_values, batching_.is_large, batching_.read_ahead,
-          batching_.most_lanes(), unrolling_.longest(), Unrolling::short_length(batching_));
+          batching_.later_read_ahead, batching_.most_lanes(), unrolling_.longest(),
+          Unrolling::short_length(batching_));
+  sums_.add_class(key);
   for (std::size_t i = 0; i < loop().operands.size(); ++i) {
-    key.add(by_element_.accesses[i]);
+    key.add(by_element_.accesses[i], by_element_.steps[i] == 0);
     if (loop().is_per_row(loop().operands[i])) key.add(by_row_.accesses[i]);
   }
 }
@@ -146,6 +156,9 @@ std::string RowSchedule::describe() const {
 std::string RowSchedule::print(std::span<const ir::Program> programs,
                                std::size_t scalar_words) const {
   std::vector<Operand> operands = loop().operands;
+  for (Operand& operand : operands) {
+    if (operand.summed_rows > 1) operand.strides = {};  // It is in a buffer, as a slot is.
+  }
   for (const kernel::Slot& slot : nest_.slots)
     operands.push_back({.bits = slot.bits, .strides = {}});
 
@@ -163,8 +176,9 @@ std::string RowSchedule::print(std::span<const ir::Program> programs,
                  scalar_words, is_rare ? 1 : most_lanes);
   };
   for (std::size_t pass = 0; pass < nest_.regions.size(); ++pass) {
+    const ReadAhead read_ahead = pass == 0 ? batching_.read_ahead : batching_.later_read_ahead;
     print_if_needed(kernel::row_program(pass), by_row_);
-    print_if_needed(kernel::element_program(pass), by_element_, batching_.read_ahead);
+    print_if_needed(kernel::element_program(pass), by_element_, read_ahead);
     const std::span<const kernel::Slot> accumulators = nest_.accumulators_of(pass);
     if (accumulators.empty()) continue;
     const ir::Program& elements = programs[kernel::element_program(pass)];
@@ -182,13 +196,14 @@ std::string RowSchedule::print(std::span<const ir::Program> programs,
       print_reducing_kernel(
           text, number_of(reducing_kernel, nest_, pass), elements,
           {combining, accumulators, unrolling_.radix(accumulators), is_along && is_ordered},
-          batching_, operands, by_element_.accesses, scalar_words);
+          batching_, read_ahead, operands, by_element_.accesses, scalar_words);
     }
   }
   for (std::size_t number = kernel::row_program(nest_.regions.size()); number < programs.size();
        ++number) {
     print_if_needed(number, by_row_);
   }
+  sums_.print(text, first_sum());
   return text.finish();
 }
 

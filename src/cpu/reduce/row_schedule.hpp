@@ -3,6 +3,7 @@
 #include "cpu/codegen/access.hpp"
 #include "cpu/codegen/jit.hpp"
 #include "cpu/reduce/batching.hpp"
+#include "cpu/reduce/summed_stores.hpp"
 #include "cpu/reduce/unrolling.hpp"
 #include "kernel/backend.hpp"
 
@@ -32,6 +33,9 @@ class RowSchedule final : public kernel::Schedule {
     return kernel::deciding_program(nest.regions.size()) + 1 + extra_count * pass + extra;
   }
 
+  /// Those of `SummedStores` follow.
+  std::size_t first_sum() const { return number_of(by_many, nest_, nest_.regions.size()); }
+
   /// How one kind of kernel addresses the operands, and then the slots.
   struct Addressing {
     std::vector<Access> accesses;
@@ -44,6 +48,7 @@ class RowSchedule final : public kernel::Schedule {
 
   kernel::Nest nest_;
   Batching batching_;
+  SummedStores sums_;
   Addressing by_element_;
   Addressing by_row_;
   /// For the element programs, from one plane of a batch to the next.

@@ -23,10 +23,12 @@ class RowSchedule::Worker {
         loop_(schedule.loop()),
         batching_(schedule.batching_),
         nest_(schedule.nest_),
+        sums_(schedule.sums_),
         code_(code),
         words_(words),
         batch_buffer_(batch_buffer) {
-    if (batching_.is_large) streaming_ = streaming_stores(loop_, words, batching_.columns());
+    if (batching_.is_large)
+      streaming_ = streaming_stores(loop_, words, batching_.columns()) & ~sums_.operand_bits();
   }
 
   ~Worker() {
@@ -48,6 +50,25 @@ class RowSchedule::Worker {
   void run(std::int64_t batch) {
     poll_interrupts();
     move_to(batch);
+    sums_.run() > 1 ? run_summed(batch) : run_passes(batch);
+  }
+
+ private:
+  /// Takes whole runs of rows in batches, and stores their sums.
+  void run_summed(std::int64_t batch) {
+    const std::uintptr_t buffer = partials_ + schedule_.partials_bytes_;
+    const std::int64_t rows = width_;
+    targets_ = starts_;
+    sums_.point_at(buffer, starts_);
+    for (std::int64_t done = 0; done < rows; done += width_) {
+      width_ = std::min(batching_.width, rows - done);
+      run_passes(batch);
+      advance(starts_, sums_.operands(), batching_.batch_axis, width_);
+    }
+    sums_.store(code_, schedule_.first_sum(), buffer, rows, targets_);
+  }
+
+  void run_passes(std::int64_t batch) {
     bool falls_back = false;
     for (pass_ = 0;; ++pass_) {
       if (!falls_back && nest_.fallback && pass_ == nest_.fallback->deciding_pass && decide()) {
@@ -68,7 +89,6 @@ class RowSchedule::Worker {
     run_row_program(kernel::last_row_program(nest_.regions.size(), falls_back));
   }
 
- private:
   Reducer reducer_of_pass() const {
     return {nest_.accumulators_of(pass_), code_.function(kernel::combining_program(pass_)),
             code_.function(number_of(by_many, nest_, pass_)),
@@ -90,11 +110,16 @@ class RowSchedule::Worker {
         const std::int64_t count = ceil_divide(loop_.extents[axis], size);
         const std::int64_t position = batch % count * size;
         batch /= count;
-        advance(starts_, loop_.operands, axis, position);
+        for (std::size_t i = 0; i < starts_.size(); ++i) {
+          const Operand& operand = loop_.operands[i];
+          const bool is_summed = operand.summed_rows > 1 && axis == batching_.batch_axis;
+          starts_[i] += (is_summed ? position / sums_.run() : position) * operand.strides[axis] *
+                        operand.kernel_address_step();
+        }
         return std::min(size, loop_.extents[axis] - position);
       };
       if (axis == batching_.batch_axis) {
-        width_ = take(batching_.width);
+        width_ = take(batching_.stride);
       } else if (axis == plane_axis(loop_)) {
         planes_ = take(batching_.planes);
       } else {
@@ -106,7 +131,7 @@ class RowSchedule::Worker {
   /// Points the kernels at the batch's elements from `first` on.
   void point_at(std::int64_t first) {
     for (std::size_t i = 0; i < starts_.size(); ++i) {
-      const Operand& operand = loop_.operands[i];
+      const Operand& operand = sums_.operands()[i];
       const std::int64_t strides = operand.repeat > 1 ? first / operand.repeat : first;
       addresses_[i] =
           starts_[i] + strides * operand.strides[loop_.row_axis()] * operand.kernel_address_step();
@@ -270,6 +295,7 @@ class RowSchedule::Worker {
   const kernel::Loop& loop_;
   const Batching& batching_;
   const kernel::Nest& nest_;
+  const SummedStores& sums_;
   const MachineCode& code_;
   std::span<const std::uint64_t> words_;
   std::uintptr_t batch_buffer_;
@@ -278,6 +304,8 @@ class RowSchedule::Worker {
   Arena<2048> arena_;
   /// Each operand's address at the start of the batch.
   std::pmr::vector<std::uint64_t> starts_{loop_.operands.size(), &arena_};
+  /// The same, while the summed stores point at their buffer.
+  std::pmr::vector<std::uint64_t> targets_{&arena_};
   std::pmr::vector<std::uint64_t> addresses_{starts_.size() + nest_.slots.size(), &arena_};
   std::pmr::vector<std::int64_t> element_steps_{schedule_.by_element_.steps.begin(),
                                                 schedule_.by_element_.steps.end(), &arena_};
@@ -301,7 +329,8 @@ void RowSchedule::launch(const kernel::Code& code, std::span<const std::uint64_t
     return;
   }
   const auto work = [&](std::int64_t begin, std::int64_t end) {
-    const std::uintptr_t buffer = ThreadBuffer::of_task(batch_bytes_ + partials_bytes_);
+    const std::uintptr_t buffer =
+        ThreadBuffer::of_task(batch_bytes_ + partials_bytes_ + sums_.buffer_bytes());
     Worker worker(*this, machine_code, words, buffer);
     worker.clear_padding();
     worker.use_partials_at(buffer + batch_bytes_);

@@ -74,11 +74,11 @@ std::tuple<ClosureObject, nb::list, detail::Aliasing> record(const nb::callable&
         "fuse: the function stores an expression, which a graph that torch traces cannot repeat. "
         "Return it instead.");
   }
-  detail::Aliasing aliasing = recording.take_aliasing();
+  const detail::Aliasing aliasing = recording.take_aliasing();
   return {{recording.close(std::move(exprs), {load_leaves<Tensor>(out), order, precision}),
            std::move(structure)},
           captured,
-          std::move(aliasing)};
+          aliasing};
 }
 
 }  // namespace

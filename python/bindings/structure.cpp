@@ -51,7 +51,8 @@ std::string Structure::describe() const {
   std::vector<std::pair<std::string, int>> runs;
   for (const Structure& item : items_) {
     std::string text = item.describe();
-    if (keys_.is_valid()) text = nb::repr(keys_[&item - items_.data()]).c_str() + (": " + text);
+    if (keys_.is_valid())
+      text.insert(0, ": ").insert(0, nb::repr(keys_[&item - items_.data()]).c_str());
     if (runs.empty() || runs.back().first != text) runs.emplace_back(std::move(text), 0);
     ++runs.back().second;
   }

@@ -53,10 +53,9 @@ def _without_dicts(value: Any) -> tuple[Any, Any]:
     """A node of a graph cannot give a dict. So it gives a list, and the keys are a constant."""
     if not isinstance(value, list | tuple | dict):
         return value, None
-    is_dict = isinstance(value, dict)
-    pairs = [_without_dicts(item) for item in (value.values() if is_dict else value)]
+    pairs = [*map(_without_dicts, value.values() if isinstance(value, dict) else value)]
     items, inner = [item for item, _ in pairs], tuple(keys for _, keys in pairs)
-    if is_dict:
+    if isinstance(value, dict):
         return items, (tuple(value), inner)
     return (_like(value, items), (None, inner)) if any(inner) else (value, None)
 

@@ -93,3 +93,19 @@ def test_a_product_whose_elements_all_reach_the_loss_pays_nothing(target):
     ]:
         kernels = fw.explain(fw.grad(losses.sum(), (x, w)), target=target).kernels
         assert any("isfinite" in kernel.formula for kernel in kernels) == pays
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_mask_of_any_shape(device, seed):
+    rng = np.random.default_rng(seed)
+    m, k, n = rng.choice([1, 2, 7, 300], 3)
+    x, w = small_integers(m, k, seed=0), small_integers(k, n, seed=1)
+    kept = rng.random((m, n)) < rng.choice([0.002, 0.5])
+    bad_rows, bad_columns = rng.random(m) < 0.3, rng.random(n) < 0.3
+    by_x, by_w = kept @ w.T, x.T @ kept
+    by_x[kept[:, bad_columns].any(1)], by_w[:, kept[bad_rows].any(0)] = np.nan, np.nan
+    x[bad_rows], w[:, bad_columns] = np.nan, np.nan
+    x, w, kept = (fw.asarray(each, device=device) for each in (x, w, kept))
+    found = fw.eval(fw.vjp(fw.where(kept, x @ w, 0), (x, w), 1))
+    for gradient, expected in zip(found, (by_x, by_w), strict=True):
+        np.testing.assert_array_equal(host(gradient), expected)

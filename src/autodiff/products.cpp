@@ -50,7 +50,7 @@ class Factor {
   std::optional<Expr> reaches(const Expr& g) {
     if (!is_spoilt_) return std::nullopt;
     const std::int64_t across = axis_ == -1 ? -2 : -1;
-    const Expr found = where_rarely(
+    Expr found = where_rarely(
         is_needed_, any(if_needed(is_needed_, *is_spoilt_ & (g != 0)), across, {.keepdims = true}),
         false);
     // The next block's search waits for this one. In one kernel, they would need all blocks at

@@ -23,7 +23,9 @@ std::optional<Kernels> fuse_stage(const Request& request) {
     return inputs[position].layout.strides.back() == 1;
   };
   const std::optional<Graph> summing = rewrite::sum_columns_with_rows(
-      request.graph, {request.backend.max_summed_row_bytes(), std::cref(has_contiguous_rows)});
+      request.graph, {.max_summed_row_bytes = request.backend.max_summed_row_bytes(),
+                      .has_contiguous_rows = std::cref(has_contiguous_rows),
+                      .min_summed_size = request.backend.min_summed_size()});
   return find_kernels(request_for(summing ? *summing : request.graph, request.buffers, request));
 }
 

@@ -272,13 +272,13 @@ void Placement::choose_stages() {
     const bool is_early =
         site.is_pinned || site.last_need < 0 || (site.is_factor && site.ready > 0);
     site.stage = is_early && !site.is_repeated ? joined(site.ready) : site.first_need;
-    // A factor that is stored anyway is ready before its product's stage, which reads it in place.
+    // What is stored anyway is so before its product's stage, which then only loads it.
     const bool is_stored_anyway =
-        site.is_piece || site.is_stored() || repeats_[vertex].reduced >= graph_.expr(vertex).size();
-    if (site.is_factor && site.ready == 0 && !site.is_repeated && is_stored_anyway) {
-      while (site.stage > 0 && joined(site.stage) == site.first_need &&
-             is_product_stage(site.first_need))
-        --site.stage;
+        site.is_piece || site.is_stored() ||
+        (site.is_factor && repeats_[vertex].reduced >= graph_.expr(vertex).size());
+    if (is_stored_anyway && !site.is_repeated && is_product_stage(site.stage)) {
+      const int product = site.stage;
+      while (joined(site.stage) == product && joined(site.ready) < product) --site.stage;
     }
     const int last = site.is_repeated ? site.last_need : site.stage;
     for (const Handle input : graph_.inputs(vertex))

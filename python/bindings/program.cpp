@@ -145,6 +145,7 @@ void bind_program(nb::module_& module) {
   module.def("_raise_fault", &detail::raise_fault, "device"_a);
   module.def("_placeholder", &detail::placeholder, "shape"_a, "dtype"_a, "device"_a.none());
   module.def("_substitute", &detail::substitute, "exprs"_a, "old_values"_a, "new_values"_a);
+  module.def("_stored", &detail::stored, "x"_a);
   module.def("_attention_statistics", &detail::attention_statistics, "output"_a);
   module.def("_checked_from_start", &detail::checked_from_start, "indices"_a, "extent"_a);
   module.def(

@@ -7,6 +7,7 @@
 #include "api/program.hpp"
 #include "autodiff/joint_graph.hpp"
 #include "core/dtype_traits.hpp"
+#include "graph/build.hpp"
 
 namespace fusewise::detail {
 
@@ -23,6 +24,8 @@ std::vector<Expr> substitute(const std::vector<Expr>& exprs, const std::vector<E
     throw ValueError("substitute: each old value needs one new value.");
   return autodiff::substitute(exprs, old_values, new_values, false);
 }
+
+Expr stored(const Expr& x) { return barrier_node(x); }
 
 std::vector<Expr> attention_statistics(const Expr& output) {
   if (node_of(output).as<Node::Attention>() == nullptr)

@@ -56,6 +56,7 @@ Placement::Placement(const Request& request)
       sites[beneath_views(graph_, factor)].is_factor = true;
   }
   find_pieces();
+  find_score_formulas();
   number_products();
   // What an epilogue can take depends on the costs, which are at first taken with nothing stored.
   for (Handle vertex = 0; vertex < graph_.size(); ++vertex) {
@@ -100,6 +101,30 @@ void Placement::find_pieces() {
   }
 }
 
+/// Storing one would take many times the memory of attention's operands, and would check indices
+/// that the mask hides.
+void Placement::find_score_formulas() {
+  // For each vertex, the fewest scores of a head that any attention has which reads it.
+  std::vector<std::int64_t> scores(sites.size(), max_size);
+  for (Handle vertex = graph_.size(); vertex-- > 0;) {
+    const Node& node = graph_.node(vertex);
+    const bool is_formula = node.as<Node::Compute>() || node.as<Node::Gather>() || is_view(node);
+    sites[vertex].is_over_scores = is_formula && element_count(node.shape) >= scores[vertex];
+    if (!sites[vertex].is_over_scores && node.as_attention() == nullptr) continue;
+    const std::int64_t count = node.as_attention() != nullptr
+                                   ? node.shape.end()[-2] * node.inputs[1].shape().end()[-2]
+                                   : scores[vertex];
+    const std::span inputs = graph_.inputs(vertex);
+    for (const Handle input :
+         node.as<Node::Gather>() ? inputs.first(1) : inputs.subspan(count_factors(node))) {
+      const Shape& shape = graph_.node(input).shape;
+      const bool has_keys = node.as_attention() == nullptr ||
+                            (!shape.empty() && shape.back() == node.inputs[1].shape().end()[-2]);
+      if (has_keys) scores[input] = std::min(scores[input], count);
+    }
+  }
+}
+
 /// The caller's outputs may overlap inputs, so only the last stage writes them. It also takes the
 /// products that they come from, unless another product needs those.
 void Placement::number_products() {
@@ -132,7 +157,11 @@ void Placement::find_ready(Handle vertex) {
     return;
   }
   for (const Handle input : inputs) site.ready = std::max(site.ready, sites[input].ready);
-  site.is_pinned = site.suits_epilogue = site.is_side_result = is_side_result(node);
+  site.suits_epilogue = site.is_last_store = is_side_result(node);
+  const bool reads_runs =
+      std::ranges::any_of(inputs, [&](Handle input) { return sites[input].is_of_runs; });
+  site.is_of_runs = node.as<Node::ReduceRuns>() || (reads_runs && !node.as<Node::Reduce>());
+  site.is_pinned = site.is_last_store || (reads_runs && node.as<Node::Reduce>());
   if (const auto* reduce = node.as<Node::Reduce>(); reduce != nullptr &&
                                                     !reduce->axes[node.shape.size() - 1] &&
                                                     site.ready % stages_per_product == 0) {
@@ -151,21 +180,20 @@ void Placement::find_ready(Handle vertex) {
     const Site& other = sites[input];
     if (other.ready == 0) return graph_.expr(input).size() < size || repeats_[input].is_cheap();
     return other.ready < site.ready ||
-           (other.suits_epilogue && !other.is_side_result && graph_.expr(input).size() == size);
+           (other.suits_epilogue && !other.is_last_store && graph_.expr(input).size() == size);
   };
-  const auto is_own_side_result = [&](Handle input) {
-    return sites[input].is_side_result && sites[input].ready == site.ready;
+  const auto is_own_store = [&](Handle input) {
+    return sites[input].is_last_store && sites[input].ready == site.ready;
   };
-  site.is_side_result = (is_conversion(node) || is_view(node) || node.as<Node::Concat>()) &&
-                        std::ranges::all_of(inputs, is_own_side_result);
-  site.suits_epilogue = site.is_side_result || ((node.as<Node::Compute>() || is_view(node)) &&
-                                                std::ranges::all_of(inputs, allows));
+  site.is_last_store = (is_conversion(node) || is_view(node) || node.as<Node::Concat>()) &&
+                       std::ranges::all_of(inputs, is_own_store);
+  site.suits_epilogue = site.is_last_store || ((node.as<Node::Compute>() || is_view(node)) &&
+                                               std::ranges::all_of(inputs, allows));
+  if (node.as<Node::Barrier>() != nullptr)
+    site.suits_epilogue = site.is_last_store = sites[inputs[0]].suits_epilogue;
   if (site.suits_epilogue) return join_twins(vertex);
   // A product that reduces runs shares a stage with the rest of the reduction.
-  if (node.as<Node::ReduceRuns>() != nullptr) {
-    joined_[site.ready] = site.ready + 1;
-    site.is_pinned = true;
-  }
+  if (node.as<Node::ReduceRuns>() != nullptr) joined_[site.ready] = site.ready + 1;
   ++site.ready;
 }
 
@@ -239,7 +267,9 @@ void Placement::find_repeat(Handle vertex) {
   const bool is_kept_anyway =
       (site.is_factor || site.is_piece) && (own.loads_result || own.reduced >= size);
   site.is_repeated = is_never_stored(node) ? !is_product(node) && !is_tied_to_input(node)
-                                           : is_cheap && !is_kept_anyway;
+                                           : (is_cheap && !is_kept_anyway) ||
+                                                 (site.is_over_scores && !site.is_pinned &&
+                                                  !is_kept_anyway && own.depth < max_depth);
   if (node.as<Node::Scatter>() == nullptr || own.depth >= max_depth) return;
   // The formula of a put must not be stored whole, since few of its elements are new.
   for (Handle step = std::ranges::max(inputs.first(3)) + 1; step <= vertex; ++step) {
@@ -269,8 +299,8 @@ void Placement::choose_stages() {
   for (Handle vertex = graph_.size(); vertex-- > 0;) {
     Site& site = sites[vertex];
     if (site.last_need < 0 && !site.is_piece) continue;
-    const bool is_early =
-        site.is_pinned || site.last_need < 0 || (site.is_factor && site.ready > 0);
+    const bool is_early = graph_.node(vertex).as<Node::ReduceRuns>() || site.is_pinned ||
+                          site.last_need < 0 || (site.is_factor && site.ready > 0);
     site.stage = is_early && !site.is_repeated ? joined(site.ready) : site.first_need;
     // What is stored anyway is so before its product's stage, which then only loads it.
     const bool is_stored_anyway =

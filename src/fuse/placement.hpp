@@ -37,8 +37,13 @@ class Placement {
     bool is_broadcast = false;
     /// Whether the epilogue of the product of its `ready` stage could compute it.
     bool suits_epilogue = false;
-    /// Whether it only converts or moves side results, whose stores take any dtype and strides.
-    bool is_side_result = false;
+    /// Whether its product's kernel can store it, with any dtype and strides, but not go on from
+    /// it.
+    bool is_last_store = false;
+    /// Whether it is a step between the runs that an epilogue reduces and their total.
+    bool is_of_runs = false;
+    /// Whether attention reads it for each query and key.
+    bool is_over_scores = false;
     /// Whether it is computed as soon as it is ready.
     bool is_pinned = false;
 
@@ -68,6 +73,7 @@ class Placement {
   };
 
   void find_pieces();
+  void find_score_formulas();
   void number_products();
   void find_ready(Handle vertex);
   void join_twins(Handle vertex);

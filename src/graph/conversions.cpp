@@ -51,7 +51,8 @@ Expr astype(const Expr& x, DType dtype, CastOptions options) {
 
 bool is_rounded(const Node& node) {
   const auto is_plainly_rounded = [](const Node* own) {
-    while (!own->keeps_bits && (own->as_view() || own->as<Node::Reshape>()))
+    while (!own->keeps_bits &&
+           (own->as_view() || own->as<Node::Reshape>() || own->as<Node::Barrier>()))
       own = &node_of(own->inputs[0]);
     return own->keeps_bits || traits(own->dtype).compute == own->dtype ||
            own->applies(ops::astype_definition);

@@ -142,6 +142,8 @@ FUSEWISE_API Expr placeholder(const Shape& shape, DType dtype, std::optional<Dev
 FUSEWISE_API std::vector<Expr> substitute(const std::vector<Expr>& exprs,
                                           const std::vector<Expr>& old_values,
                                           const std::vector<Expr>& new_values);
+/// `x`, which is stored whole before anything reads it.
+FUSEWISE_API Expr stored(const Expr& x);
 /// What the gradients of an attention read of its forward pass, beside its output.
 FUSEWISE_API std::vector<Expr> attention_statistics(const Expr& output);
 /// `indices` as int64, with an `IndexError` for one that is negative, or `extent` or more.

@@ -4,17 +4,20 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx import Graph
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
 import fusewise as fw
 from fusewise import _core
-from fusewise.torch._examples import axis_order, concrete
+from fusewise.torch._examples import axis_order, concrete, example_of, tensors_in
 from fusewise.torch._library import define
 from fusewise.torch._operators.table import Call, aten, translates
+from fusewise.torch._partition import is_view
 from fusewise.torch._random import new_seed
 
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _MAX_HEAD_SIZE = 256
+_LOOK_UPS = (aten.embedding.default, aten.index.Tensor, aten.index_select.default)
 _OPERANDS = "Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor? seed"
 _OPTIONS = "float dropout, bool causal, float? scale"
 
@@ -95,6 +98,21 @@ def _(_call: Call, *args: Any) -> list[fw.Expr]:
     gradients = fw.vjp(output, stand_ins[:count], stand_ins[-1])
     results = [output, *_core._attention_statistics(output)]
     return _core._substitute(gradients, results + stand_ins, saved + given)
+
+
+def store_looked_up_biases(graph: Graph) -> None:
+    """Otherwise each layer's kernel would look a bias up again, for each entry of the batch."""
+    readers = [x for x in graph.nodes if x.target in (_attention, _attention_backward)]
+    pending, seen = [x.args[3] for x in readers if x.args[3] is not None], set()
+    while pending:
+        node = pending.pop()
+        if node in seen or not any(x.is_floating_point() for x in tensors_in(example_of(node))):
+            continue
+        seen.add(node)
+        if node.target in _LOOK_UPS:
+            node.meta["is_stored"] = True
+        elif is_view(node) or torch.Tag.pointwise in getattr(node.target, "tags", ()):
+            pending += node.all_input_nodes
 
 
 def _eager_result(*args: Any, **kwargs: Any) -> Tensor:

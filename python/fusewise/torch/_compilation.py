@@ -13,6 +13,7 @@ from torch.fx import GraphModule
 import fusewise as fw
 from fusewise.torch import _norms as _norms
 from fusewise.torch import _random
+from fusewise.torch._attention import store_looked_up_biases
 from fusewise.torch._composites import keeping_composites
 from fusewise.torch._decompositions import decompositions
 from fusewise.torch._layouts import choose_layouts
@@ -31,6 +32,7 @@ _TRACING_OPTIONS = {
 def _prepare(module: GraphModule) -> None:
     """Rewrites a graph for inference, or one that has both passes."""
     _random.draw_seeds_together(module.graph)
+    store_looked_up_biases(module.graph)
     choose_layouts(module.graph)
 
 

@@ -44,7 +44,8 @@ class Step:
             return SIZE_QUERIES.get(node.target, node.target)(*args, **kwargs)
         results = self._rule.translate(self._call, *args, **kwargs)
         if not self._is_sequence:
-            return self._as_stored(results, self._dtypes[0])
+            result = self._as_stored(results, self._dtypes[0])
+            return _core._stored(result) if "is_stored" in node.meta else result
         return [self._as_stored(*pair) for pair in zip(results, self._dtypes, strict=True)]
 
     def _as_stored(self, x: Any, dtype: fw.DType | None) -> fw.Expr | None:

@@ -168,17 +168,46 @@ def first_call_table(cases: list[Case]) -> str:
     return report.markdown(["", "fusewise s", "Inductor s", "over Inductor"], lines)
 
 
+def published_errors(name: str, device: str) -> list[str]:
+    """Of a model with its published weights, in float32, against eager mode in float64."""
+    torch.manual_seed(0)
+    model = MODELS[name].with_published_weights().to(device).eval()
+    inputs = MODELS[name].inputs(model, "cpu", with_labels=True)
+    outputs = []
+    explanation = fw.torch.explain(lambda: outputs.append(model(**inputs)))
+
+    def results(output: Any) -> tuple[Any, Any]:
+        weights = [x for x in model.parameters() if x.requires_grad]
+        gradients = torch.autograd.grad(output.loss, weights, materialize_grads=True)
+        return output.logits.detach(), torch.cat([x.flatten() for x in gradients])
+
+    found = results(outputs.pop()), results(model(**inputs))
+    wide = {key: x.double() if _is_float(x) else x for key, x in inputs.items()}
+    exact = results(model.double()(**wide))
+    errors = [(each[i] - exact[i]).norm() / exact[i].norm() for i in range(2) for each in found]
+    return [name, *(f"{error:.1e}" for error in errors), " ".join(explanation.fallbacks)]
+
+
+def _is_float(x: Any) -> bool:
+    return isinstance(x, torch.Tensor) and bool(x.is_floating_point())
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=("cpu", "cuda"), default=best_device())
     parser.add_argument("--models", nargs="+", choices=ALL_MODELS, default=list(MODELS))
     parser.add_argument("--phases", nargs="+", choices=PHASES, default=PHASES)
     parser.add_argument("--first-calls", action="store_true", help="time cold first calls instead")
+    parser.add_argument("--published", action="store_true", help="check published weights instead")
     parser.add_argument("--jobs", type=int, default=1, help="how many cases compile at once")
     arguments = parser.parse_args()
     device = arguments.device
     cases = [Case(name, phase, device) for name in arguments.models for phase in arguments.phases]
     print(f"{fw.device_name(device)}; PyTorch {torch.__version__}")
+    if arguments.published:
+        headers = ["", "logits' error", "eager's", "gradients' error", "eager's", "in ATen"]
+        print(report.markdown(headers, [published_errors(x, device) for x in arguments.models]))
+        return 0
     if arguments.first_calls:
         print(first_call_table(cases))
         return 0

@@ -71,6 +71,7 @@ struct Operands {
     constexpr std::uintptr_t max_alignment = 64;
     key.push_back(
         static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(tensor.data()) % max_alignment));
+    key.push_back(static_cast<std::int64_t>(tensor.dtype()));
     key.insert(key.end(), tensor.shape().begin(), tensor.shape().end());
     key.insert(key.end(), tensor.strides().begin(), tensor.strides().end());
     arguments.emplace_back(tensor);
@@ -85,7 +86,7 @@ struct Operands {
     return library->borrow_new(object);
   }
 
-  /// torch has already checked the dtypes, devices and ranks.
+  /// torch has already checked the devices and ranks.
   std::vector<std::int64_t> key;
   std::vector<Argument> arguments;
   const Library* library = nullptr;

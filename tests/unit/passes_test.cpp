@@ -206,8 +206,8 @@ TEST(SumColumnsWithRows, NeedsBothSumsAndRoomForARow) {
     const Setting setting{.max_summed_row_bytes = room,
                           .has_contiguous_rows = [](std::size_t) { return true; },
                           .min_summed_size = 1 << 23};
-    return to_string(sum_columns_with_rows(Graph(exprs), setting)).find("partial_sums") !=
-           std::string::npos;
+    const std::optional<Graph> joined = sum_columns_with_rows(Graph(exprs), setting);
+    return joined && to_string(*joined).find("partial_sums") != std::string::npos;
   };
   const Expr x = input(0, {8192, 2048});
   EXPECT_TRUE(joins({sum(x, 0), sum(x, 1)}, 32 << 10));

@@ -23,10 +23,14 @@ _MODES = {
 def compile_graph(
     module: GraphModule, inputs: Sequence[Any], mode: str, options: dict[str, Any]
 ) -> tuple[Compilation, Callable[..., Any]]:
+    # torch refuses a mode beside options.
+    mode = options.get("mode", mode)
     if mode not in _MODES:
         raise ValueError(f"torch.compile: fusewise has no mode {mode!r}. It has {list(_MODES)}.")
-    if unknown := sorted(options.keys() - {"precision"}):
-        raise ValueError(f"torch.compile: fusewise's only option is 'precision', not {unknown}.")
+    if unknown := sorted(options.keys() - {"mode", "precision"}):
+        raise ValueError(
+            f"torch.compile: fusewise's options are 'precision' and 'mode', not {unknown}."
+        )
     precision = fw.Precision(options.get("precision", fw.Precision.reproducible))
     compilation = Compilation(module, inputs, precision, replays=_MODES[mode])
     if not compilation.writes_inputs:

@@ -21,13 +21,6 @@ from fusewise.torch._lowering import Lowered, Pass, lower
 from fusewise.torch._progress import Progress
 from fusewise.torch._saving import split_passes
 
-_TRACING_OPTIONS = {
-    # Both passes then compile side by side.
-    "force_non_lazy_backward_lowering": True,
-    # No kernel overwrites a saved tensor, so `retain_graph` is always allowed.
-    "donated_buffer": False,
-}
-
 
 def _prepare(module: GraphModule) -> None:
     """Rewrites a graph for inference, or one that has both passes."""
@@ -76,7 +69,9 @@ class Compilation:
             decompositions=decompositions() | _random.DECOMPOSITIONS,
             keep_inference_input_mutations=True,
         )
-        with keeping_composites(), torch._functorch.config.patch(_TRACING_OPTIONS):
+        # Both passes compile side by side.
+        at_once = torch._functorch.config.patch(force_non_lazy_backward_lowering=True)
+        with keeping_composites(), at_once:
             run: Callable[..., Any] = compile_module(module, inputs)
         return run
 
@@ -84,8 +79,10 @@ class Compilation:
         if which is Pass.INFERENCE:
             _prepare(module)
         if which is not Pass.BACKWARD:
-            facts = torch._guards.TracingContext.get().fw_metadata.input_info
-            self.writes_inputs = any(x.mutates_data for x in facts)
+            facts = torch._guards.TracingContext.get().fw_metadata
+            self.writes_inputs = any(x.mutates_data for x in facts.input_info)
+            # No kernel overwrites a saved tensor, so `retain_graph` is always allowed.
+            facts.bw_donated_idxs = []
         lowered = lower(module, which, self._precision)
         if self._precision == fw.Precision.portable and lowered.fallbacks:
             listed = "; ".join(f"{name} ({why})" for name, why in lowered.fallbacks.items())

@@ -21,8 +21,9 @@ _SPACING = 1 << 42
 
 
 class Layout(NamedTuple):
-    """All that a plan depends on in a tensor, beside its dtype and device."""
+    """All that a plan depends on in a tensor, beside its device."""
 
+    dtype: torch.dtype
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     misalignment: int
@@ -36,7 +37,7 @@ def _signature_of(values: Sequence[Any], address_of: Callable[[torch.Tensor], in
     def describe(x: Any) -> Layout | int | None:
         if isinstance(x, torch.Tensor):
             shape, strides = concrete(x.shape), concrete(x.stride())
-            return Layout(tuple(shape), tuple(strides), address_of(x) % _ALIGNMENT)
+            return Layout(x.dtype, tuple(shape), tuple(strides), address_of(x) % _ALIGNMENT)
         return None if isinstance(x, float | torch.SymFloat) else concrete(x)
 
     return tuple(map(describe, values))
@@ -44,7 +45,7 @@ def _signature_of(values: Sequence[Any], address_of: Callable[[torch.Tensor], in
 
 def _example(position: int, layout: Layout, like: torch.Tensor) -> fw.Tensor:
     address = (position + 1) * _SPACING + layout.misalignment
-    dtype, device = DTYPES[like.dtype], device_of(like.device)
+    dtype, device = DTYPES[layout.dtype], device_of(like.device)
     return fw.wrap(address, layout.shape, dtype, device, strides=layout.strides)
 
 
@@ -57,12 +58,12 @@ def _placeholder_for(example: fw.Tensor | float) -> fw.Expr:
 def _output_layout(shape: tuple[int, ...], like: torch.Tensor) -> Layout:
     """Eager mode's strides, which for an axis of one element follow no rule."""
     if list(shape) == concrete(like.shape) and is_dense(like):
-        return Layout(shape, tuple(concrete(like.stride())), 0)
-    return Layout(shape, tuple(dense_strides(list(shape), axis_order(like))), 0)
+        return Layout(like.dtype, shape, tuple(concrete(like.stride())), 0)
+    return Layout(like.dtype, shape, tuple(dense_strides(list(shape), axis_order(like))), 0)
 
 
-def _allocator(layout: Layout, dtype: torch.dtype, device: torch.device) -> Callable[[], Any]:
-    shape, strides, _ = layout
+def _allocator(layout: Layout, device: torch.device) -> Callable[[], Any]:
+    dtype, shape, strides, _ = layout
     return functools.partial(torch.empty_strided, shape, strides, dtype=dtype, device=device)
 
 
@@ -101,7 +102,7 @@ class Region(_core._Region):
 
     def _plan(self, signature: Signature) -> _core._Specialization:
         def scratch_allocator(size: int) -> Callable[[], Any]:
-            return _allocator(Layout((size,), (1,), 0), torch.uint8, self.device)
+            return _allocator(Layout(torch.uint8, (size,), (1,), 0), self.device)
 
         return _core._Specialization(*self._translate(signature), scratch_allocator)
 
@@ -114,7 +115,11 @@ class Region(_core._Region):
             if not isinstance(layout, int)
         }
         placeholders = {node: _placeholder_for(example) for node, example in examples.items()}
-        values: dict[Node, Any] = given | placeholders
+        values: dict[Node, Any] = {**given, **placeholders}
+        # Some of ATen's kernels give another dtype than their fake tensors have.
+        for node, layout in given.items():
+            if isinstance(layout, Layout) and layout.dtype != example_of(node).dtype:
+                values[node] = fw.astype(values[node], DTYPES[example_of(node).dtype])
         run_steps(self._steps, values)
         results = [values[node] for node in self.outputs]
 
@@ -128,7 +133,7 @@ class Region(_core._Region):
             like = example_of(node)
             layout = _output_layout(result.shape, like)
             out.append(_example(len(given) + len(out), layout, like))
-            outputs.append(_allocator(layout, like.dtype, like.device))
+            outputs.append(_allocator(layout, like.device))
 
         formula = _core._Formula(
             results,

@@ -1,0 +1,119 @@
+"""Graphs with many products, which are planned in stages."""
+
+import random
+
+import numpy as np
+import pytest
+
+import fusewise as fw
+from support import host
+
+BATCH, LENGTH, HEADS, WIDTH = 2, 24, 2, 32
+
+
+def normal(shape, seed, dtype, device):
+    return fw.eval(fw.random.normal(shape, seed=seed, stddev=0.3, dtype=dtype, device=device))
+
+
+def split_heads(x):
+    return fw.permute_dims(x.reshape(BATCH, LENGTH, HEADS, -1), (0, 2, 1, 3))
+
+
+def attend(q, k, v):
+    output = fw.attention(*map(split_heads, (q, k, v)), causal=True)
+    return fw.permute_dims(output, (0, 2, 1, 3)).reshape(q.shape)
+
+
+def flat(x):
+    return x.reshape(-1, WIDTH)
+
+
+# Each takes three values of one shape and a square matrix, and gives one more value.
+STEPS = [
+    lambda a, b, c, w: (flat(a) @ w).reshape(a.shape),
+    lambda a, b, c, w: a @ w.T + w[0],
+    lambda a, b, c, w: fw.silu(a @ w) * (a @ w.T),
+    lambda a, b, c, w: a @ (flat(b).T @ flat(c) * 0.1),
+    lambda a, b, c, w: attend(a, b, c),
+    lambda a, b, c, w: a + b,
+    lambda a, b, c, w: fw.tanh(a) * b - c,
+    lambda a, b, c, w: fw.layer_norm(a, WIDTH, w[1]),
+    lambda a, b, c, w: fw.softmax(a.astype("float32")),
+    lambda a, b, c, w: a - fw.mean(b, axis=(0, 1)),
+    lambda a, b, c, w: fw.concat([-a[..., 16:], a[..., :16]], axis=-1) * b,
+    lambda a, b, c, w: fw.concat([a[:, :5] @ w, b[:, 5:]], axis=1),
+    lambda a, b, c, w: fw.take(a, fw.argmax(b[0], axis=-1) % LENGTH, axis=1),
+    lambda a, b, c, w: fw.put(a, fw.argmax(b[0, :1], axis=-1) % LENGTH, c[:, :1], axis=1),
+    lambda a, b, c, w: fw.cumulative_sum(a, axis=1) * 0.2,
+    lambda a, b, c, w: fw.sort(a, axis=-1),
+    lambda a, b, c, w: fw.random.dropout(a, 0.25, seed=3),
+    lambda a, b, c, w: fw.flip(a, axis=1),
+]
+
+
+def run_program(seed, inputs, weight, finish):
+    """Returns some of its values. `finish` is applied to each."""
+    generator = random.Random(seed)
+    values = list(inputs)
+    for _ in range(14):
+        step = generator.choice(STEPS[:5] if generator.random() < 0.3 else STEPS)
+        operands = generator.choices(values[-4:], k=3)
+        values.append(finish(step(*operands, weight).astype(weight.dtype)))
+    return [values[-1], *generator.sample(values[2:], 3)]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_programs_have_the_bits_of_their_steps(device, seed):
+    dtype = "bfloat16" if seed % 2 else "float32"
+    inputs = [normal((BATCH, LENGTH, WIDTH), i, dtype, device) for i in range(2)]
+    weight = normal((WIDTH, WIDTH), 2, dtype, device)
+    expected = [host(x.astype("float32")) for x in run_program(seed, inputs, weight, fw.eval)]
+    lazy = run_program(seed, inputs, weight, lambda x: x)
+    # In place, the caller's outputs overwrite what earlier stages read.
+    out = [*inputs, *(fw.empty_like(inputs[0]) for _ in range(2))] if seed % 3 == 0 else None
+    for found, wanted in zip(fw.eval(lazy, out=out), expected, strict=True):
+        np.testing.assert_array_equal(host(found.astype("float32")), wanted)
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda:0"])
+def test_a_layer_of_a_transformer_stores_each_value_once(target):
+    def linear(x, columns):
+        weight = fw.empty((columns, x.shape[-1]), dtype="bfloat16")
+        return (x.reshape(-1, x.shape[-1]) @ weight.T).reshape(8, 512, -1).astype("bfloat16")
+
+    def normalized(x):
+        return fw.rms_norm(x, 256).astype("bfloat16")
+
+    def explain(layers):
+        x, saved = fw.empty((8, 512, 256), dtype="bfloat16"), []
+        for _ in range(layers):
+            heads = fw.permute_dims(
+                linear(normalized(x), 768).reshape(8, 512, 3, 4, 64), (2, 0, 3, 1, 4)
+            )
+            attended = fw.permute_dims(fw.attention(*heads, causal=True), (0, 2, 1, 3))
+            x = (x + linear(attended.reshape(x.shape), 256)).astype("bfloat16")
+            saved.append(linear(normalized(x), 1024))
+            x = (x + linear(fw.gelu(saved[-1]), 256)).astype("bfloat16")
+        return fw.explain(x, *saved, target=target)
+
+    few, many = explain(2), explain(9)
+    # Two norms, four products and attention.
+    assert len(many.kernels) == 9 * 7
+    assert sum(k.bytes_written for k in many.kernels) == 9 * 8 * 512 * 2 * (
+        5 * 256 + 768 + 2 * 1024
+    )
+    assert many.scratch_bytes <= 1.25 * few.scratch_bytes
+
+
+def test_repeated_heads_are_read_where_they_are(device):
+    q = normal((2, 6, 40, 16), 1, "float32", device)
+    k, v = (normal((2, 2, 300, 16), seed, "float32", device) for seed in (2, 3))
+
+    def repeated(x):
+        return fw.broadcast_to((x * 1)[:, :, None], (2, 2, 3, 300, 16)).reshape(2, 6, 300, 16)
+
+    y = fw.attention(q, repeated(k), repeated(v))
+    assert sum(kernel.bytes_written for kernel in fw.explain(y).kernels) < 4 * (q.size + 3 * k.size)
+    np.testing.assert_array_equal(
+        host(y), host(fw.attention(q, *fw.eval(repeated(k), repeated(v))))
+    )

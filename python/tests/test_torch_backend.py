@@ -383,3 +383,32 @@ def test_distributed_data_parallel(tmp_path):
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     ranks = [subprocess.Popen([sys.executable, script, rank], env=environment) for rank in "01"]
     assert [rank.wait(timeout=200) for rank in ranks] == [0, 0]
+
+
+def test_writes_to_inputs_that_the_graph_reads_elsewhere(device):
+    def step(cache, count, row):
+        before = cache.flip(0)
+        cache.index_copy_(0, count + torch.arange(1, device=device), row)
+        count.add_(1)
+        cache[:, 1:] = cache[:, :-1].clone()
+        return before, cache.sum(0)
+
+    def run(function):
+        cache, count = torch.arange(12.0, device=device).view(4, 3), torch.tensor(1, device=device)
+        return (
+            [function(cache, count, -torch.ones(1, 3, device=device)) for _ in "ab"],
+            cache,
+            count,
+        )
+
+    torch.testing.assert_close(run(compiled(step)), run(step), rtol=0, atol=0)
+
+
+def test_attention_over_a_view_that_has_been_written(device):
+    def attend(q, cache):
+        first = cache[:1]
+        cache.mul_(2)
+        return F.scaled_dot_product_attention(q, first, first)
+
+    q, cache = torch.randn(1, 2, 3, 8, device=device), torch.randn(2, 2, 5, 8, device=device)
+    torch.testing.assert_close(compiled(attend)(q, cache.clone()), attend(q, cache))

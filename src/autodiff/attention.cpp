@@ -122,7 +122,7 @@ void differentiate(Backward& step, const Node::Attention& attention, const Benea
   };
   for (std::size_t i = 0; i < kernel::factor_parts.size(); ++i) {
     const Shape& shape = node_of(backward).inputs[i].shape();
-    Expr gradient = gradient_node(i, shape, shape == all[i].shape());
+    Expr gradient = gradient_node(i, shape, /*is_rounded=*/false);
     if (shape != all[i].shape()) {
       const Shape apart =
           followed_by(without_last(shape, 3), {key_heads, parts, inputs.keys(), shape.back()});

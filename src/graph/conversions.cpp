@@ -3,6 +3,7 @@
 #include "core/fail.hpp"
 #include "core/scalar_bits.hpp"
 #include "graph/build.hpp"
+#include "graph/patterns.hpp"
 #include "graph/promotion.hpp"
 #include "ops/casts.hpp"
 #include "ops/catalogue.hpp"
@@ -50,17 +51,19 @@ Expr astype(const Expr& x, DType dtype, CastOptions options) {
 }
 
 bool is_rounded(const Node& node) {
-  const auto is_plainly_rounded = [](const Node* own) {
-    while (!own->keeps_bits &&
-           (own->as_view() || own->as<Node::Reshape>() || own->as<Node::Barrier>()))
+  const auto moved = [](const Node* own) -> const Node& {
+    while (!own->keeps_bits && (is_view(*own) || own->as<Node::Barrier>()))
       own = &node_of(own->inputs[0]);
-    return own->keeps_bits || traits(own->dtype).compute == own->dtype ||
-           own->applies(ops::astype_definition);
+    return *own;
   };
-  return is_plainly_rounded(&node) || (node.as<Node::Concat>() != nullptr &&
-                                       std::ranges::all_of(node.inputs, [&](const Expr& x) {
-                                         return is_plainly_rounded(&node_of(x));
-                                       }));
+  const auto rounds = [](const Node& own) {
+    return own.keeps_bits || traits(own.dtype).compute == own.dtype ||
+           own.applies(ops::astype_definition);
+  };
+  const Node& source = moved(&node);
+  const auto part_rounds = [&](const Expr& part) { return rounds(moved(&node_of(part))); };
+  return rounds(source) ||
+         (source.as<Node::Concat>() != nullptr && std::ranges::all_of(source.inputs, part_rounds));
 }
 
 Expr promote_to(const Expr& x, DType dtype) {

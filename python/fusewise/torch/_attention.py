@@ -117,9 +117,18 @@ def store_looked_up_biases(graph: Graph) -> None:
 
 def _eager_result(*args: Any, **kwargs: Any) -> Tensor:
     """It checks the arguments, and has the strides that the program may rely on."""
+
+    # Using an operand may bring it up to date with a write, and the graph must not miss that.
+    def stand_in(x: Any) -> Any:
+        if not isinstance(x, Tensor):
+            return x
+        return torch.empty_strided(
+            x.shape, x.stride(), dtype=x.dtype, device=x.device, requires_grad=x.requires_grad
+        )
+
     with disable_proxy_modes_tracing():
         return aten.scaled_dot_product_attention.default._op_dk(
-            torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs
+            torch._C.DispatchKey.CompositeImplicitAutograd, *map(stand_in, args), **kwargs
         )
 
 

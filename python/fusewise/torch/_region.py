@@ -75,7 +75,9 @@ class Region(_core._Region):
     ) -> None:
         super().__init__()
         self.__name__ = "region"
-        self.inputs, self.nodes, self.outputs = inputs, nodes, outputs
+        self.inputs, self.nodes = inputs, nodes
+        # A plan takes the outputs that are not new first.
+        self.outputs = sorted(outputs, key=is_assignment, reverse=True)
         self.device: torch.device = example_of(outputs[0]).device
         self._steps = [Step(node, precision) for node in nodes]
         self._precision = precision

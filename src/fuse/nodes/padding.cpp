@@ -262,8 +262,11 @@ Place provide_source(Partition& partition, Handle vertex, int level) {
   const Dag& dag = partition.dag;
   const Node& node = dag.node(vertex);
   const auto* window = node.as<Node::Window>();
-  if (dag.find_stored(vertex) || (node.as_view() == nullptr && window == nullptr))
-    return partition.provide_memory(vertex, level);
+  if (dag.find_stored(vertex)) return partition.provide_memory(vertex, level);
+  if (node.as_view() == nullptr && window == nullptr) {
+    const Layout layout{node.shape, partition.temporary_strides(vertex, node.shape)};
+    return partition.provide_copy(vertex, temporary_dtype(node), node.shape, layout, level);
+  }
   const Node& source = dag.node(dag.input(vertex, 0));
   constexpr std::int64_t max_waste = 16;
   if (source.as<Node::Window>() == nullptr &&

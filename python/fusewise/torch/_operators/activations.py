@@ -5,9 +5,9 @@ from typing import Any
 import fusewise as fw
 from fusewise.torch._operators.arithmetic import in_result_dtype
 from fusewise.torch._operators.operands import Scalar, at_least_1d, cast, operand, operands
-from fusewise.torch._operators.table import Call, aten, moves, translates
+from fusewise.torch._operators.table import Call, aten, translates
 
-moves(aten.relu)(in_result_dtype(fw.relu))
+translates(aten.relu)(in_result_dtype(fw.relu))
 translates(aten.sigmoid)(in_result_dtype(fw.sigmoid))
 translates(aten.silu)(in_result_dtype(fw.silu))
 translates(aten.mish)(in_result_dtype(fw.mish))
@@ -33,7 +33,7 @@ def leaky_relu(_: Call, x: fw.Expr, slope: Scalar = 0.01) -> fw.Expr:
     return fw.leaky_relu(x, slope)
 
 
-@moves(aten.threshold_backward)
+@translates(aten.threshold_backward)
 def threshold_backward(call: Call, dy: fw.Expr, x: fw.Expr, threshold: Scalar) -> fw.Expr:
     dy, x, zero = operands(call, dy, x, 0)
     return fw.where(x <= operand(threshold, call.dtype), zero, dy)

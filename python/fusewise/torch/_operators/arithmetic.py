@@ -201,7 +201,7 @@ def polar(call: Call, radius: fw.Expr, angle: fw.Expr) -> fw.Expr:
     return make_complex(call, radius * fw.cos(angle), radius * fw.sin(angle))
 
 
-@moves(aten.where.self)
+@translates(aten.where.self)
 def where(call: Call, condition: fw.Expr, x: fw.Expr, y: fw.Expr) -> fw.Expr:
     return fw.where(cast(condition, fw.bool_), cast(x, call.dtype), cast(y, call.dtype))
 

@@ -412,3 +412,18 @@ def test_attention_over_a_view_that_has_been_written(device):
 
     q, cache = torch.randn(1, 2, 3, 8, device=device), torch.randn(2, 2, 5, 8, device=device)
     torch.testing.assert_close(compiled(attend)(q, cache.clone()), attend(q, cache))
+
+
+@pytest.mark.parametrize("is_training", [True, False])
+def test_batch_norm_with_channels_last(device, is_training):
+    x = torch.randn(6, 5, 9, 11, device=device).contiguous(memory_format=torch.channels_last) + 50
+    x[0, 1, 0, 0] = 1e3
+    weight, bias, mean, variance = torch.rand(4, 5, device=device) + 0.5
+
+    def normalize(x, weight, bias):
+        running = mean.to(x.dtype).clone(), variance.to(x.dtype).clone()
+        return F.batch_norm(x, *running, weight, bias, is_training)
+
+    found = with_gradients(compiled(normalize), x, weight, bias)
+    expected = with_gradients(normalize, x.double(), weight.double(), bias.double())
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=2e-3, check_dtype=False)

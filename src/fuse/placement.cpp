@@ -9,6 +9,8 @@ namespace fusewise::fuse {
 namespace {
 
 constexpr Handle several = -2;
+/// Simple operations that take less time than moving an element, and than a kernel of their own.
+constexpr int max_repeated_cost = 32, max_epilogue_cost = 96;
 constexpr int too_costly = 1 << 16;
 
 constexpr int stages_per_product = 3;
@@ -178,7 +180,8 @@ void Placement::find_ready(Handle vertex) {
   const std::int64_t size = element_count(node.shape);
   const auto allows = [&](Handle input) {
     const Site& other = sites[input];
-    if (other.ready == 0) return graph_.expr(input).size() < size || repeats_[input].is_cheap();
+    if (other.ready == 0)
+      return graph_.expr(input).size() < size || repeats_[input].costs_at_most(max_epilogue_cost);
     return other.ready < site.ready ||
            (other.suits_epilogue && !other.is_last_store && graph_.expr(input).size() == size);
   };
@@ -262,8 +265,9 @@ void Placement::find_repeat(Handle vertex) {
 
   // A long chain would be computed by ever more stages.
   constexpr int max_depth = 64;
-  const bool is_cheap = own.is_cheap() && own.loaded_bits <= stored_bits(node) &&
-                        own.depth < max_depth && !site.is_pinned && !site.is_broadcast;
+  const bool is_cheap = own.costs_at_most(max_repeated_cost) &&
+                        own.loaded_bits <= stored_bits(node) && own.depth < max_depth &&
+                        !site.is_pinned && !site.is_broadcast;
   const bool is_kept_anyway =
       (site.is_factor || site.is_piece) && (own.loads_result || own.reduced >= size);
   site.is_repeated = is_never_stored(node) ? !is_product(node) && !is_tied_to_input(node)

@@ -68,8 +68,7 @@ class Placement {
     /// The elements of the largest reduction since the last product.
     std::int64_t reduced = 0;
 
-    /// Whether it takes less time than moving an element, or than a product's sum.
-    bool is_cheap() const { return cost <= 32 && !is_random; }
+    bool costs_at_most(int limit) const { return cost <= limit && !is_random; }
   };
 
   void find_pieces();

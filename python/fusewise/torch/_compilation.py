@@ -11,7 +11,6 @@ from torch._dynamo.backends.common import aot_autograd
 from torch.fx import GraphModule
 
 import fusewise as fw
-from fusewise.torch import _norms as _norms
 from fusewise.torch import _random
 from fusewise.torch._attention import store_looked_up_biases
 from fusewise.torch._composites import keeping_composites

@@ -21,7 +21,6 @@ _FURTHER = [
     aten.elu,
     aten.grid_sampler_2d,
     aten.native_batch_norm,
-    aten.native_batch_norm_backward,
     aten.permute_copy,
     aten.unbind_copy,
     aten.upsample_bicubic2d,

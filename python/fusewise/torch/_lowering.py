@@ -68,6 +68,15 @@ class _Needs:
         )
 
 
+def _gather_assignments(graph: Graph) -> None:
+    """A step that only updates an input moves next to its assignment, so the two are one kernel."""
+    for node in graph.find_nodes(op="call_function", target=aten.copy_.default):
+        target, value = node.args[:2]
+        node.replace_all_uses_with(target)
+        if isinstance(value, Node) and len(value.users) == 1 and value.all_input_nodes == [target]:
+            node.prepend(value)
+
+
 def lower(module: GraphModule, which: Pass, precision: fw.Precision) -> Lowered:
     graph = module.graph
     # A backward pass owns what was saved for it, but for the inputs of the forward pass.
@@ -76,8 +85,7 @@ def lower(module: GraphModule, which: Pass, precision: fw.Precision) -> Lowered:
         for node in graph.find_nodes(op="placeholder")
         if which is Pass.BACKWARD and not node.name.startswith("primals")
     }
-    for node in graph.find_nodes(op="call_function", target=aten.copy_.default):
-        node.replace_all_uses_with(node.args[0])
+    _gather_assignments(graph)
     partition = Partition(graph, precision, releasable)
     regions = _Needs(partition, graph, precision).regions
 

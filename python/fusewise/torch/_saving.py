@@ -17,6 +17,7 @@ _READERS = [
     aten._log_softmax_backward_data,
     aten._softmax_backward_data,
     aten._fused_rms_norm_backward,
+    aten.native_batch_norm_backward,
     aten.native_layer_norm_backward,
 ]
 

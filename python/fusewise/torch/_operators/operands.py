@@ -93,6 +93,11 @@ def at_least_1d(x: fw.Expr) -> fw.Expr:
     return x if x.ndim else fw.reshape(x, (1,))
 
 
+def widened(x: fw.Expr) -> fw.Expr:
+    """In the dtype of its arithmetic."""
+    return fw.astype(x, fw.result_type(x, fw.float32))
+
+
 def axes_of(x: fw.Expr, dim: Dims) -> tuple[int, ...] | None:
     """The axes of a reduction. In torch an empty list means all."""
     dims = (dim,) if isinstance(dim, int) else tuple(dim or ())

@@ -93,7 +93,7 @@ def _mean_beside(_: Call, x: fw.Expr, dim: Dims = None, keepdim: bool = False, *
 
 translates(aten.var.correction)(_spread(fw.var))
 translates(aten.std.correction)(_spread(fw.std))
-translates(aten.var_mean.correction)(_pair(_spread(fw.var), _mean_beside))
+plain_var_mean = _pair(_spread(fw.var), _mean_beside)
 translates(aten.std_mean.correction)(_pair(_spread(fw.std), _mean_beside))
 
 

@@ -3,11 +3,8 @@
 from typing import Any
 
 import fusewise as fw
+from fusewise.torch._operators.operands import widened
 from fusewise.torch._operators.table import Call, aten, translates
-
-
-def _wide(x: fw.Expr) -> fw.Expr:
-    return fw.astype(x, fw.result_type(x, fw.float32))
 
 
 def _means(x: fw.Expr, normalized: list[int]) -> fw.Expr:
@@ -27,7 +24,7 @@ def layer_norm(
     bias: fw.Expr | None,
     eps: float,
 ) -> list[fw.Expr]:
-    x = _wide(x)
+    x = widened(x)
     estimate = _means(x, normalized)
     centred = x - estimate
     # The estimate's rounding error is all the deviation that a nearly constant row has.
@@ -42,7 +39,7 @@ def layer_norm(
 def rms_norm(
     _: Call, x: fw.Expr, normalized: list[int], weight: fw.Expr | None, eps: float | None
 ) -> list[fw.Expr]:
-    x = _wide(x)
+    x = widened(x)
     factor = fw.rsqrt(_means(x * x, normalized) + (fw.finfo(x).eps if eps is None else eps))
     return [_scaled(x * factor, weight), factor]
 
@@ -56,7 +53,7 @@ def _gradients(
     weight: fw.Expr | None,
 ) -> list[fw.Expr]:
     """By the input, the weight and the bias."""
-    g, y = _wide(cotangent), (_wide(x) if centre is None else _wide(x) - centre) * factor
+    g, y = widened(cotangent), (widened(x) if centre is None else widened(x) - centre) * factor
     by_y = _scaled(g, weight)
     centred = by_y if centre is None else by_y - _means(by_y, normalized)
     by_x = (centred - y * _means(by_y * y, normalized)) * factor

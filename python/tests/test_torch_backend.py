@@ -427,3 +427,51 @@ def test_batch_norm_with_channels_last(device, is_training):
     found = with_gradients(compiled(normalize), x, weight, bias)
     expected = with_gradients(normalize, x.double(), weight.double(), bias.double())
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=2e-3, check_dtype=False)
+
+
+def test_control_flow_has_regions_of_its_own(device):
+    def attend(q):
+        return F.dropout(F.scaled_dot_product_attention(q, q, q), 1e-12) + q
+
+    nested = torch.compiler.nested_compile_region(attend)
+
+    def both(q):
+        return nested(torch.cond(q.sum() > -1e9, attend, torch.cos, (q,)))
+
+    q = torch.randn(1, 2, 4, 8, device=device)
+    torch.testing.assert_close(compiled(both)(q), attend(attend(q)))
+    assert fw.torch.explain(both, q).fallbacks == []
+
+
+def test_what_a_backward_pass_saves_may_be_overwritten(device):
+    def overwrite(q, targets):
+        mask = torch.ones(5, 5, dtype=torch.bool, device=device)
+        logits = F.scaled_dot_product_attention(q, q, q, mask)[0, 0] * 2
+        loss = F.cross_entropy(logits, targets)
+        mask[:, 0], logits[:, 0] = False, -9
+        return loss + logits
+
+    check_both_passes(
+        overwrite, torch.randn(1, 1, 5, 8, device=device), torch.arange(5, device=device)
+    )
+
+
+def test_cross_entropy_of_chosen_rows_and_under_torch_func(device):
+    x, targets = torch.randn(6, 4, device=device), torch.arange(6, device=device) % 4
+    for function in (
+        lambda x, t: F.cross_entropy(x[t > 0], t[t > 0]),
+        torch.func.grad(F.cross_entropy),
+    ):
+        torch.testing.assert_close(compiled(function)(x, targets), function(x, targets))
+
+
+def test_a_row_of_a_cache_is_written_in_place(device):
+    def write(keys, values, place, row):
+        keys.index_copy_(1, place, row)
+        values[:, 5:6] = row
+
+    keys, values = torch.zeros(2, 3, 4096, 8, device=device).bfloat16().unbind()
+    keys, place, row = keys.clone(), torch.tensor([5], device=device), torch.ones_like(keys[:, :1])
+    explanation = fw.torch.explain(write, keys, values, place, row)
+    assert sum(kernel.bytes_read for kernel in explanation.kernels) < keys.nbytes / 4
+    assert keys.sum() == keys[:, 5].sum() == values.sum() == values[:, 5].sum() == 24

@@ -164,17 +164,7 @@ void Placement::find_ready(Handle vertex) {
       std::ranges::any_of(inputs, [&](Handle input) { return sites[input].is_of_runs; });
   site.is_of_runs = node.as<Node::ReduceRuns>() || (reads_runs && !node.as<Node::Reduce>());
   site.is_pinned = site.is_last_store || (reads_runs && node.as<Node::Reduce>());
-  if (const auto* reduce = node.as<Node::Reduce>(); reduce != nullptr &&
-                                                    !reduce->axes[node.shape.size() - 1] &&
-                                                    site.ready % stages_per_product == 0) {
-    Handle summed = inputs[0];
-    while (is_never_stored(graph_.node(summed)) && graph_.inputs(summed).size() == 1)
-      summed = graph_.inputs(summed)[0];
-    if (sites[summed].is_factor && !sites[summed].is_repeated) {
-      sites[summed].is_pinned = true;
-      ++site.ready;
-    }
-  }
+  if (site.ready % stages_per_product == 0) put_off_column_sum(vertex);
   if (!is_product_stage(site.ready) || site.is_pinned) return;
 
   const std::int64_t size = element_count(node.shape);
@@ -198,6 +188,19 @@ void Placement::find_ready(Handle vertex) {
   // A product that reduces runs shares a stage with the rest of the reduction.
   if (node.as<Node::ReduceRuns>() != nullptr) joined_[site.ready] = site.ready + 1;
   ++site.ready;
+}
+
+/// The columns of a factor are summed once that is stored, so that its own kernel can keep to rows.
+void Placement::put_off_column_sum(Handle vertex) {
+  const Node& node = graph_.node(vertex);
+  const auto* reduce = node.as<Node::Reduce>();
+  if (reduce == nullptr || reduce->axes[node.shape.size() - 1]) return;
+  Handle summed = graph_.inputs(vertex)[0];
+  while (is_never_stored(graph_.node(summed)) && graph_.inputs(summed).size() == 1)
+    summed = graph_.inputs(summed)[0];
+  if (!sites[summed].is_factor || sites[summed].is_repeated) return;
+  sites[summed].is_pinned = true;
+  ++sites[vertex].ready;
 }
 
 /// Two products with a common factor can be one kernel, if their epilogues meet.
@@ -266,21 +269,24 @@ void Placement::find_repeat(Handle vertex) {
   // A long chain would be computed by ever more stages.
   constexpr int max_depth = 64;
   const bool is_cheap = own.costs_at_most(max_repeated_cost) &&
-                        own.loaded_bits <= stored_bits(node) && own.depth < max_depth &&
-                        !site.is_pinned && !site.is_broadcast;
+                        own.loaded_bits <= stored_bits(node) && !site.is_broadcast;
   const bool is_kept_anyway =
       (site.is_factor || site.is_piece) && (own.loads_result || own.reduced >= size);
+  const bool may_repeat = own.depth < max_depth && !site.is_pinned && !is_kept_anyway;
   site.is_repeated = is_never_stored(node) ? !is_product(node) && !is_tied_to_input(node)
-                                           : (is_cheap && !is_kept_anyway) ||
-                                                 (site.is_over_scores && !site.is_pinned &&
-                                                  !is_kept_anyway && own.depth < max_depth);
-  if (node.as<Node::Scatter>() == nullptr || own.depth >= max_depth) return;
-  // The formula of a put must not be stored whole, since few of its elements are new.
-  for (Handle step = std::ranges::max(inputs.first(3)) + 1; step <= vertex; ++step) {
-    const Node& part = graph_.node(step);
-    sites[step].is_repeated |=
-        part.as<Node::Compute>() || part.as<Node::Gather>() || step == vertex;
-  }
+                                           : may_repeat && (is_cheap || site.is_over_scores);
+  if (node.as<Node::Scatter>() != nullptr && own.depth < max_depth) repeat_put(vertex, vertex);
+}
+
+/// The formula of a put must not be stored whole, since few of its elements are new.
+void Placement::repeat_put(Handle put, Handle step) {
+  const Node& node = graph_.node(step);
+  const bool is_operand = step <= std::ranges::max(graph_.inputs(put).first(3));
+  if (is_operand ||
+      !(step == put || node.as<Node::Compute>() || node.as<Node::Gather>() || is_view(node)))
+    return;
+  sites[step].is_repeated = true;
+  for (const Handle input : graph_.inputs(step)) repeat_put(put, input);
 }
 
 void Placement::choose_stages() {

@@ -75,9 +75,11 @@ class Placement {
   void find_score_formulas();
   void number_products();
   void find_ready(Handle vertex);
+  void put_off_column_sum(Handle vertex);
   void join_twins(Handle vertex);
   void end_epilogue(Handle product);
   void find_repeat(Handle vertex);
+  void repeat_put(Handle put, Handle step);
   void choose_stages();
 
   bool is_callers(const Piece& piece) const { return piece.output < request_.callers_outputs; }

@@ -193,11 +193,11 @@ class Splitter {
 
   /// A tensor of `dtype` that holds the value of `node`.
   static Expr load(Node::Parameter parameter, const Node& node, DType dtype) {
-    const Expr tensor = make_node(parameter, dtype, node.shape, {},
-                                  {.keeps_bits = true,
-                                   .is_untyped = false,
-                                   .device = node.device.value_or(cpu()),
-                                   .is_movable = node.is_movable});
+    Expr tensor = make_node(parameter, dtype, node.shape, {},
+                            {.keeps_bits = true,
+                             .is_untyped = false,
+                             .device = node.device.value_or(cpu()),
+                             .is_movable = node.is_movable});
     if (dtype == node.dtype) return tensor;
     return is_half(node.dtype) ? promote_to(tensor, node.dtype) : astype(tensor, node.dtype);
   }

@@ -14,6 +14,7 @@ from fusewise.torch._library import define
 from fusewise.torch._operators.table import Call, aten, translates
 from fusewise.torch._partition import is_view
 from fusewise.torch._random import new_seed
+from fusewise.torch._snapshots import snapshots
 
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _MAX_HEAD_SIZE = 256
@@ -43,7 +44,7 @@ class _Attention(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, *args: Any) -> Tensor:
         results = _attention(*args)
-        context.save_for_backward(*args[:5], *results)
+        context.save_for_backward(*snapshots(*args[:5], results[0]), *results[1:])
         context.options = args[5:-1]
         return results[0]
 
@@ -97,7 +98,7 @@ def _(_call: Call, *args: Any) -> list[fw.Expr]:
     output = _attend(q, k, v, mask, seed, dropout, causal, scale)  # type: ignore[arg-type]
     gradients = fw.vjp(output, stand_ins[:count], stand_ins[-1])
     results = [output, *_core._attention_statistics(output)]
-    return _core._substitute(gradients, results + stand_ins, saved + given)
+    return list(_core._substitute(gradients, results + stand_ins, saved + given))
 
 
 def store_looked_up_biases(graph: Graph) -> None:

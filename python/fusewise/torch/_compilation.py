@@ -19,12 +19,16 @@ from fusewise.torch._layouts import choose_layouts
 from fusewise.torch._lowering import Lowered, Pass, lower
 from fusewise.torch._progress import Progress
 from fusewise.torch._saving import split_passes
+from fusewise.torch._snapshots import remove_snapshots
 
 
 def _prepare(module: GraphModule) -> None:
     """Rewrites a graph for inference, or one that has both passes."""
-    _random.draw_seeds_together(module.graph)
-    store_looked_up_biases(module.graph)
+    for part in module.modules():
+        if isinstance(part, GraphModule):
+            remove_snapshots(part.graph)
+            _random.draw_seeds_together(part.graph)
+            store_looked_up_biases(part.graph)
     choose_layouts(module.graph)
 
 

@@ -6,9 +6,11 @@ from typing import Any
 from unittest import mock
 
 import torch
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from fusewise.torch._attention import scaled_dot_product_attention
 from fusewise.torch._cross_entropy import cross_entropy_loss
+from fusewise.torch._examples import tensors_in
 from fusewise.torch._operators.table import aten
 
 _KEY = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -20,10 +22,19 @@ _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
 }
 
 
+def _is_ordinary(args: tuple[Any, ...]) -> bool:
+    """Whether no size depends on the data, and nothing but reverse mode differentiates the call."""
+    return not (
+        torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+        or free_unbacked_symbols(tensors_in(args))
+    )
+
+
 @contextlib.contextmanager
 def _replaced(operator: Any, replacement: Callable[..., Any]) -> Iterator[None]:
     def kernel(*args: Any, **kwargs: Any) -> Any:
-        result = replacement(*args, **kwargs)
+        result = replacement(*args, **kwargs) if _is_ordinary(args) else NotImplemented
         return operator._op_dk(_KEY, *args, **kwargs) if result is NotImplemented else result
 
     try:

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fusewise.torch._snapshots import snapshots
+
 _NONE, _MEAN = 0, 1
 
 
@@ -16,7 +18,7 @@ class _CrossEntropy(torch.autograd.Function):  # type: ignore[misc]
         x = logits.to(torch.promote_types(logits.dtype, torch.float32))
         greatest = x.amax(1, keepdim=True)
         total = (x - greatest).exp().sum(1, keepdim=True)
-        context.save_for_backward(logits, targets, greatest, total)
+        context.save_for_backward(*snapshots(logits), targets, greatest, total)
         return total.log() - (logits.gather(1, targets) - greatest)
 
     @staticmethod

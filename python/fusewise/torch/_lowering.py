@@ -9,7 +9,7 @@ from torch.fx.graph import _BoxedCodeGen
 
 import fusewise as fw
 from fusewise.torch._operators.table import aten
-from fusewise.torch._partition import Kind, Members, Partition, is_assignment
+from fusewise.torch._partition import Kind, Members, Partition, is_assignment, runs_subgraphs
 from fusewise.torch._region import Region
 
 
@@ -78,6 +78,30 @@ def _gather_assignments(graph: Graph) -> None:
 
 
 def lower(module: GraphModule, which: Pass, precision: fw.Precision) -> Lowered:
+    lowered = _lower_with_subgraphs(module, which, precision)
+    lowered.module.graph.set_codegen(_BoxedCodeGen())
+    lowered.module.recompile()
+    return lowered
+
+
+def _lower_with_subgraphs(module: GraphModule, which: Pass, precision: fw.Precision) -> Lowered:
+    lowered = _lower_one(module, which, precision)
+    names = {
+        argument.target: None
+        for node in module.graph.nodes
+        if runs_subgraphs(node)
+        for argument in node.all_input_nodes
+        if argument.op == "get_attr" and isinstance(getattr(module, argument.target), GraphModule)
+    }
+    for name in names:
+        inner = _lower_with_subgraphs(getattr(module, name), Pass.INFERENCE, precision)
+        setattr(lowered.module, name, inner.module)
+        lowered.regions += inner.regions
+        lowered.fallbacks |= inner.fallbacks
+    return lowered
+
+
+def _lower_one(module: GraphModule, which: Pass, precision: fw.Precision) -> Lowered:
     graph = module.graph
     # A backward pass owns what was saved for it, but for the inputs of the forward pass.
     releasable = {
@@ -90,7 +114,6 @@ def lower(module: GraphModule, which: Pass, precision: fw.Precision) -> Lowered:
     regions = _Needs(partition, graph, precision).regions
 
     outer = Graph()
-    outer.set_codegen(_BoxedCodeGen())
     copies: dict[Node, Node] = {}
 
     def copy_of(node: Node) -> Node:

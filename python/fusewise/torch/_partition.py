@@ -45,6 +45,18 @@ def is_assignment(node: Node) -> bool:
     return node.target is aten.copy_.default
 
 
+def runs_subgraphs(node: Node) -> bool:
+    """Whether it is control flow, whose branches and bodies are lowered in turn."""
+    return isinstance(node.target, torch._ops.HigherOrderOperator) and node.target.name() in (
+        "cond",
+        "invoke_subgraph",
+        "map_impl",
+        "scan",
+        "while_loop",
+        "while_loop_stack_output",
+    )
+
+
 def _is_mutating(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
 
@@ -53,9 +65,9 @@ def _has_arithmetic(node: Node) -> bool:
     """Whether it could give other bits than fusewise would. A fused function is fusewise's own."""
     results = tensors_in(example_of(node))
     if node.target is aten._to_copy.default:
-        return example_of(node.args[0]).dtype != results[0].dtype
+        return bool(example_of(node.args[0]).dtype != results[0].dtype)
     is_ours = "is_seeds" in node.meta or str(node.target) == "fusewise.run.default"
-    return bool(results) and not is_view(node) and not is_ours
+    return bool(results) and not (is_view(node) or is_ours or runs_subgraphs(node))
 
 
 def _is_size_arithmetic(node: Node) -> bool:

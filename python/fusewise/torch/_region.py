@@ -111,7 +111,7 @@ class Region(_core._Region):
     def _translate(self, signature: Signature) -> tuple[_core._Formula, list[Any]]:
         """The formula, and for each output an allocator or the position of an input."""
         given = dict(zip(self.inputs, signature, strict=True))
-        examples = {
+        examples: dict[Node, Any] = {
             node: 0.0 if layout is None else _example(position, layout, example_of(node))
             for position, (node, layout) in enumerate(given.items())
             if not isinstance(layout, int)

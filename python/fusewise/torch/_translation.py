@@ -48,7 +48,7 @@ class Step:
             return _core._stored(result) if "is_stored" in node.meta else result
         return [self._as_stored(*pair) for pair in zip(results, self._dtypes, strict=True)]
 
-    def _as_stored(self, x: Any, dtype: fw.DType | None) -> fw.Expr | None:
+    def _as_stored(self, x: Any, dtype: fw.DType | None) -> Any:
         """Each result is rounded as in eager mode, so no bit depends on what is fused or saved."""
         if dtype is None:
             return None

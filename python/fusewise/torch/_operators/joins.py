@@ -37,6 +37,15 @@ moves(aten.tril)(lambda _, x, diagonal=0: fw.tril(x, diagonal))
 moves(aten.triu)(lambda _, x, diagonal=0: fw.triu(x, diagonal))
 
 
+def _updates_little_of_an_input(call: Call, x: fw.Expr, source: fw.Expr) -> bool:
+    """Then a `put` is best, since in place it writes only the new elements."""
+    target = call.node.args[0]
+    is_assigned = any(
+        y.target is aten.copy_.default and y.args[0] is target for y in call.node.users
+    )
+    return is_assigned and 8 * source.size <= x.size
+
+
 @moves(aten.slice_scatter)
 def slice_scatter(
     call: Call,
@@ -52,6 +61,8 @@ def slice_scatter(
     if not places:
         return x
     source = cast(source, call.dtype)
+    if _updates_little_of_an_input(call, x, source):
+        return fw.put(x, fw.arange(places.start, places.stop, step), source, dim)
     if step == 1:
         before, after = slice(places.start), slice(places.stop, None)
         return fw.concat([sliced(x, dim, before), source, sliced(x, dim, after)], dim)
@@ -67,7 +78,10 @@ def slice_scatter(
 @moves(aten.select_scatter)
 def select_scatter(call: Call, x: fw.Expr, source: fw.Expr, dim: int, index: int) -> fw.Expr:
     dim %= x.ndim
-    is_written = positions(call, x.shape[dim], x.ndim - dim - 1) == range(x.shape[dim])[index]
+    place = range(x.shape[dim])[index]
+    if _updates_little_of_an_input(call, x, source):
+        return slice_scatter(call, x, fw.expand_dims(source, dim), dim, place, place + 1)
+    is_written = positions(call, x.shape[dim], x.ndim - dim - 1) == place
     return fw.where(is_written, fw.expand_dims(cast(source, call.dtype), dim), x)
 
 

@@ -36,6 +36,7 @@ _REDUCTIONS = dict.fromkeys(("add", "sum", "mean"), _ADD) | {
 def _reduce(
     call: Call, put: Put, x: fw.Expr, values: Any, reduce: str | None, include_self: bool = True
 ) -> fw.Expr:
+    """Its result is rounded. A plain put needs no rounding, and so can be done in place."""
     if reduce is None:
         return put(x, values)
     if reduce not in _REDUCTIONS:
@@ -44,10 +45,10 @@ def _reduce(
         x = put(x, extreme(x.dtype, reduce == "amin") if reduce in ("amax", "amin") else False)
     total = put(x, values, reduce=_REDUCTIONS[reduce])
     if reduce != "mean":
-        return total
+        return fw.astype(total, x.dtype)
     counts = put(filled(call, x.shape, include_self, fw.int32), 1, reduce=_ADD)
     divisor = fw.maximum(counts, 1)
-    return total // divisor if is_integer(x.dtype) else total / divisor
+    return total // divisor if is_integer(x.dtype) else fw.astype(total / divisor, x.dtype)
 
 
 def _with_corner(call: Call, x: fw.Expr, part: fw.Expr) -> fw.Expr:
@@ -58,7 +59,7 @@ def _with_corner(call: Call, x: fw.Expr, part: fw.Expr) -> fw.Expr:
     return part
 
 
-@translates(aten.scatter, aten.scatter_reduce)
+@moves(aten.scatter, aten.scatter_reduce)
 def scatter(
     call: Call,
     x: fw.Expr,
@@ -88,7 +89,7 @@ def scatter(
 translates(aten.scatter_add)(functools.partial(scatter, reduce="add"))
 
 
-@translates(aten.index_reduce, aten.index_copy)
+@moves(aten.index_reduce, aten.index_copy)
 def index_reduce(
     call: Call,
     x: fw.Expr,
@@ -133,7 +134,7 @@ def _put_under_mask(
     return fw.where(is_written, add(call, x, values) if accumulate else values, x)
 
 
-@translates(aten.index_put.default, aten._unsafe_index_put)
+@moves(aten.index_put.default, aten._unsafe_index_put)
 def index_put(
     call: Call, x: fw.Expr, indices: list[fw.Expr | None], values: fw.Expr, accumulate: bool = False
 ) -> fw.Expr:
@@ -141,7 +142,7 @@ def index_put(
     values = cast(values, call.dtype)
     given = [index for index in indices if index is not None]
     if len(given) == 1 and is_mask(given[0]):
-        return _put_under_mask(call, x, first, given[0], values, accumulate)
+        return fw.astype(_put_under_mask(call, x, first, given[0], values, accumulate), x.dtype)
 
     arrays, moved = integer_indices(indices), fw.permute_dims(x, order)
     before, extents = moved.shape[:first], moved.shape[first : first + len(arrays)]
@@ -150,7 +151,11 @@ def index_put(
     # The values may have more leading axes of one element than the places have.
     values = fw.reshape(values, values.shape[::-1][: len(before + after) + index.ndim][::-1])
     flat = fw.reshape(moved, (*before, math.prod(extents), *after))
-    written = fw.put(flat, index, values, first, reduce=_ADD if accumulate else None)
+
+    def put(target: fw.Expr, values: Any, **options: Any) -> fw.Expr:
+        return fw.put(target, index, values, first, **options)
+
+    written = _reduce(call, put, flat, values, "add" if accumulate else None)
     return fw.moveaxis(fw.reshape(written, moved.shape), list(range(x.ndim)), order)
 
 

@@ -93,6 +93,7 @@ def time_case(case: Case, compiled: Any, turn: Any) -> Timing:
                 torch.cuda.empty_cache()
     finally:
         compiled.wait()
+    del steps["eager"]
     with turn:
         for step in 3 * list(steps.values()):
             step()
@@ -143,14 +144,14 @@ def timing_table(timings: list[Timing]) -> str:
     lines = [
         [
             x.name,
-            *(f"{x.milliseconds[name]:.2f}" for name in (*BACKENDS, "eager")),
+            *(f"{x.milliseconds[name]:.2f}" for name in BACKENDS),
             f"{ratio:.2f}x",
             *(f"{x.errors[name]:.1e}" for name in BACKENDS),
             *(f"{x.gigabytes[name]:.2f}" if x.gigabytes else "" for name in BACKENDS),
         ]
         for x, ratio in zip(timings, ratios, strict=True)
     ]
-    headers = ["", "fusewise ms", "Inductor ms", "eager ms", "over Inductor"]
+    headers = ["", "fusewise ms", "Inductor ms", "over Inductor"]
     headers += ["error", "Inductor's", "GB", "Inductor's"]
     mean = statistics.geometric_mean(ratios)
     return (

@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "core/fork_safe_mutex.hpp"
 #include "core/lru_cache.hpp"
 #include "core/stack.hpp"
 
@@ -16,10 +17,19 @@ LruCache<Code>& cache() {
 
 std::atomic<std::int64_t> compiled = 0;
 
-// No lock is held while compiling, so two threads may compile the same kernel.
 void remember(const Key& key, const std::shared_ptr<const Code>& code) {
   ++compiled;
   cache().insert(key, code);
+}
+
+/// Plans that compile side by side, as a model's regions do, share many of their kernels.
+std::shared_ptr<const Code> compile_once(const Key& key, const std::string& source,
+                                         const Backend& backend) {
+  static auto& locks = *new std::array<ResetByFork, 512>;
+  const std::scoped_lock lock(locks[std::hash<std::string_view>()(key.bytes()) % locks.size()]);
+  std::shared_ptr<const Code> code = cache().find(key);
+  if (!code) remember(key, code = backend.compile(source));
+  return code;
 }
 
 }  // namespace
@@ -38,8 +48,8 @@ std::vector<std::shared_ptr<const Code>> CodeBatch::finish(const Backend& backen
   std::atomic<std::size_t> next = 0;
   const auto compile_some = [&] {
     for (std::size_t i = next++; i < misses_.size(); i = next++) {
-      const std::shared_ptr<const Code> code = backend.compile(misses_[i].source);
-      remember(misses_[i].key, code);
+      const std::shared_ptr<const Code> code =
+          compile_once(misses_[i].key, misses_[i].source, backend);
       for (const std::size_t position : misses_[i].positions) codes_[position] = code;
     }
   };

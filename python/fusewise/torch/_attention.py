@@ -101,16 +101,15 @@ def _(_call: Call, *args: Any) -> list[fw.Expr]:
     return list(_core._substitute(gradients, results + stand_ins, saved + given))
 
 
-def store_looked_up_biases(graph: Graph) -> None:
-    """Otherwise each layer's kernel would look a bias up again, for each entry of the batch."""
+def store_masks_and_biases(graph: Graph) -> None:
+    """Otherwise each layer's kernel would compute a mask, or look a bias up, for each head anew."""
     readers = [x for x in graph.nodes if x.target in (_attention, _attention_backward)]
     pending, seen = [x.args[3] for x in readers if x.args[3] is not None], set()
-    if __import__("os").environ.get("STOREMASK"):  # TEMPORARY
-        for m in pending:
-            while is_view(m):
-                m = m.args[0]
-            if example_of(m).dtype == torch.bool and m.op != "placeholder":
-                m.meta["is_stored"] = True
+    for mask in pending:
+        while is_view(mask):
+            mask = mask.args[0]
+        if example_of(mask).dtype == torch.bool and mask.op != "placeholder":
+            mask.meta["is_stored"] = True
     while pending:
         node = pending.pop()
         if node in seen or not any(x.is_floating_point() for x in tensors_in(example_of(node))):

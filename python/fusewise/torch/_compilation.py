@@ -12,7 +12,7 @@ from torch.fx import GraphModule
 
 import fusewise as fw
 from fusewise.torch import _random
-from fusewise.torch._attention import store_looked_up_biases
+from fusewise.torch._attention import store_masks_and_biases
 from fusewise.torch._composites import keeping_composites
 from fusewise.torch._decompositions import decompositions
 from fusewise.torch._layouts import choose_layouts
@@ -28,7 +28,7 @@ def _prepare(module: GraphModule) -> None:
         if isinstance(part, GraphModule):
             remove_snapshots(part.graph)
             _random.draw_seeds_together(part.graph)
-            store_looked_up_biases(part.graph)
+            store_masks_and_biases(part.graph)
     choose_layouts(module.graph)
 
 

@@ -186,7 +186,6 @@ TEST_F(Safetensors, RefusesWhatNoTensorCanBe) {
 
 TEST_F(Safetensors, RefusesOffsetsThatDoNotTileTheDataBeforeAllocating) {
   const MemoryLimit nothing_more(cpu(), 0);
-  // One of b and c is misaligned, so a sound file needs memory.
   const auto load_with = [&](const std::string& shape, const std::string& offsets) {
     load_entries({entry("a", "U8", "[1]", "[0,1]"), entry("b", "I16", "[1]", "[1,3]"),
                   entry("c", "I16", "[1]", "[4,6]"), entry("d", "U8", shape, offsets)},

@@ -131,7 +131,7 @@ TEST(Wrapping, RefusesWhatCannotBeATensorAndLeavesItToTheCaller) {
   alignas(8) std::array<char, 16> memory{};
   int deletions = 0;
   const auto deleter = [&] { ++deletions; };
-  EXPECT_ERROR(wrap(&memory[1], {2}, float32, cpu(), {.deleter = deleter}), ValueError,
+  EXPECT_ERROR(wrap(&memory[1], {2}, float32, cuda(0), {.deleter = deleter}), ValueError,
                "aligned to 4");
   EXPECT_ERROR(wrap(static_cast<void*>(nullptr), {2}, float32), ValueError, "null");
   EXPECT_ERROR(wrap(memory.data(), {2, 2}, int8, cpu(), {.strides = Strides{1}}), ValueError,

@@ -49,8 +49,8 @@ def obstacle_to_sharing(array: NDArray[Any]) -> str | None:
         return "ml_dtypes gives each 4-bit element a whole byte"
     if not array.dtype.isnative:
         return "its bytes are in the other order"
-    if not array.flags.aligned or any(stride % array.itemsize for stride in array.strides):
-        return "its elements are not aligned to their size"
+    if any(stride % array.itemsize for stride in array.strides):
+        return "its strides are not whole elements"
     return None
 
 

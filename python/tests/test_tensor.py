@@ -99,6 +99,34 @@ def test_arrays_that_cannot_be_shared_are_copied_only_by_asarray():
         fw.asarray([object()])
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64"])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda x: fw.gelu(fw.tile(x, (40, 1))),
+        lambda x: x.T + 1,
+        lambda x: x @ x.T,
+        lambda x: x[:1] @ x.T,
+        lambda x: fw.attention(x, x, x, causal=True),
+        lambda x: fw.attention(x[:1], x, x),
+        lambda x: fw.sort(x),
+        lambda x: fw.cumulative_sum(x, axis=0) / x.sum(axis=1, keepdims=True),
+        lambda x: fw.take_along_axis(x, fw.argsort(x), axis=1),
+    ],
+)
+def test_the_cpu_reads_and_writes_at_any_address(dtype, formula):
+    def at_odd_address(array):
+        memory = np.empty(array.nbytes + 3, np.uint8)[3:].view(array.dtype).reshape(array.shape)
+        memory[...] = array
+        return fw.asarray(memory, copy=False)
+
+    x = fw.eval(fw.random.normal((256, 128), seed=1, dtype=dtype))
+    expected = host(formula(x))
+    out = at_odd_address(np.zeros_like(expected))
+    fw.eval(formula(at_odd_address(host(x))), out=out)
+    assert_same(out, expected)
+
+
 def test_asarray_of_python_values():
     assert_same(fw.asarray([[1, 2], [3, 4]]), np.array([[1, 2], [3, 4]]))
     assert_same(fw.asarray(2.5, dtype=fw.float16), np.array(2.5, np.float16))

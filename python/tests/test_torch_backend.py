@@ -43,6 +43,12 @@ def check_both_passes(function, *inputs):
     assert found[0].stride() == expected[0].stride()
 
 
+def test_weights_may_lie_at_any_address_as_in_a_mapped_checkpoint():
+    weight = torch.frombuffer(bytearray(4 * 64 * 48 + 3), dtype=torch.float32, offset=3)
+    weight = weight.view(64, 48).normal_()
+    check_both_passes(lambda x, w: F.gelu(x @ w), torch.randn(20, 64), weight)
+
+
 def test_it_needs_no_import_and_no_compiler():
     done = run_script(
         """

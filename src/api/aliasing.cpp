@@ -6,6 +6,11 @@
 namespace fusewise {
 namespace {
 
+/// For one dtype. Elements that straddle others are other values, as after a bitcast.
+bool share_elements(const Footprint& a, const Footprint& b) {
+  return (a.first_element - b.first_element) % a.element_bits == 0 && overlap(a, b) != Overlap::no;
+}
+
 Footprint footprint_of(const Tensor& leaf, std::span<const Copy> copies) {
   if (copies.empty()) return leaf.internals().footprint();
   const Placement& source = copies.back().source;
@@ -102,7 +107,7 @@ std::vector<Alias> find_aliases(std::span<const Tensor* const> inputs,
     const Tensor &input = *inputs[i], &leaf = *leaves[candidates[j].leaf];
     if ((&leaf == &input && copies.empty()) ||
         (leaf.dtype() == input.dtype() && leaf.device() == input.device() &&
-         overlap(footprint_of(input, {}), footprint_of(leaf, copies)) != Overlap::no)) {
+         share_elements(footprint_of(input, {}), footprint_of(leaf, copies)))) {
       aliases.push_back({i, candidates[j].leaf, copies});
     }
   }

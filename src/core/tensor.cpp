@@ -24,11 +24,12 @@ void check_strides(const Shape& shape, const Strides& strides, DType dtype) {
   }
 }
 
-void check_pointer(const void* data, DType dtype) {
+void check_pointer(const void* data, DType dtype, Device device) {
   if (data == nullptr) fail<ValueError>("wrap: the pointer is null, but the tensor has elements.");
   const auto alignment = static_cast<std::uintptr_t>(ceil_divide(bit_width(real_dtype(dtype)), 8));
-  if (reinterpret_cast<std::uintptr_t>(data) % alignment != 0) {
-    fail<ValueError>("wrap: {} needs an address aligned to {} bytes, and {} is not. Copy the data.",
+  // Mapped checkpoints put tensors at any address, which only the CPU can load from.
+  if (device != cpu() && reinterpret_cast<std::uintptr_t>(data) % alignment != 0) {
+    fail<ValueError>("wrap: {} on a GPU needs an address aligned to {} bytes, and {} is not.",
                      to_string(dtype), alignment, data);
   }
 }
@@ -38,7 +39,7 @@ Tensor wrap_memory(void* data, const Shape& shape, DType dtype, Device device,
   check_shape("wrap", shape);
   const Strides strides = options.strides ? *options.strides : row_major_strides(shape);
   check_strides(shape, strides, dtype);
-  if (element_count(shape) != 0) check_pointer(data, dtype);
+  if (element_count(shape) != 0) check_pointer(data, dtype, device);
 
   Runtime& runtime = runtime_of(device);
   Memory memory{.base = static_cast<std::byte*>(data), .owner = std::move(options.owner)};

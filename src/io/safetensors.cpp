@@ -113,11 +113,6 @@ struct Contents {
   std::int64_t data_offset = 0;
 };
 
-/// The format promises no alignment, and a misaligned tensor must be copied.
-bool can_map(const io::SafetensorsEntry& entry, std::int64_t offset) {
-  return entry.begin != entry.end && offset % (bit_width(real_dtype(entry.dtype)) / 8) == 0;
-}
-
 /// With its length before it, and spaces after it that align the data.
 std::string framed(std::string text) {
   text.resize(round_up(sizeof(Length) + text.size(), data_alignment) - sizeof(Length), ' ');
@@ -143,7 +138,7 @@ std::map<std::string, Tensor> load_safetensors(const std::filesystem::path& path
   std::vector<io::InputFile::Placement> unread;
   for (const auto& [name, entry] : contents.header.entries) {
     const std::int64_t offset = contents.data_offset + entry.begin;
-    const bool is_mapped = mapping && can_map(entry, offset);
+    const bool is_mapped = mapping && entry.begin != entry.end;
     const Tensor tensor =
         is_mapped
             ? wrap(mapping.get() + offset, entry.shape, entry.dtype, cpu(), {.owner = mapping})

@@ -16,7 +16,7 @@ struct Upload {
   Upload(const Case& test, Device device) {
     const auto place = [&](const Placement& placement) {
       if (!memory.contains(placement.buffer)) {
-        memory.emplace(placement.buffer, from_vector(*placement.buffer, {}, device));
+        memory.emplace(placement.buffer, upload_bytes(*placement.buffer, device));
       }
       return placement.in(memory.at(placement.buffer));
     };

@@ -56,6 +56,13 @@ Tensor Placement::in(const Tensor& memory) const {
       wrap(first, pairs, dtype, memory.device(), {.strides = pair_strides, .owner = owner}), -1, 1);
 }
 
+Tensor upload_bytes(const Bytes& bytes, Device device) {
+  const Tensor aligned = from_vector(bytes, {}, device);
+  if (device != cpu() || bytes.size() % 3 != 0) return aligned;
+  const Tensor padded = empty({aligned.size() + 3}, uint8);
+  return eval(aligned, {.out = padded(Slice{3})});
+}
+
 Placement dense(DType dtype, const Shape& shape) {
   Placement placement{std::make_shared<Bytes>(), dtype, shape, shape};
   std::exclusive_scan(std::reverse_iterator(shape.end()), std::reverse_iterator(shape.begin()),

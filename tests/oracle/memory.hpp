@@ -30,6 +30,9 @@ struct Placement {
   Tensor in(const Tensor& memory) const;
 };
 
+/// On the CPU, some sizes start at an odd address.
+Tensor upload_bytes(const Bytes& bytes, Device device);
+
 /// Row-major, in a new buffer.
 Placement dense(DType dtype, const Shape& shape);
 

@@ -1,6 +1,7 @@
 #include "cpu/map/lookup_table.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 
 namespace fusewise::host {
@@ -20,10 +21,14 @@ void look_up(const std::uint64_t* addresses, const std::uint64_t* scalars,
              std::uint64_t /*streaming*/, PrefetchQueue* /*queue*/) {
   const auto* table = reinterpret_cast<const Output*>(scalars[0]);
   for (std::int64_t row = 0; row < rows; ++row) {
-    const auto* from = reinterpret_cast<const Input*>(addresses[0] + row * steps[0]);
-    auto* to = reinterpret_cast<Output*>(addresses[1] + row * steps[1]);
+    const auto* from = reinterpret_cast<const std::byte*>(addresses[0] + row * steps[0]);
+    auto* to = reinterpret_cast<std::byte*>(addresses[1] + row * steps[1]);
 #pragma GCC unroll 8
-    for (std::int64_t column = 0; column < columns; ++column) to[column] = table[from[column]];
+    for (std::int64_t column = 0; column < columns; ++column) {
+      Input input;
+      std::memcpy(&input, from + column * sizeof(Input), sizeof(Input));
+      std::memcpy(to + column * sizeof(Output), &table[input], sizeof(Output));
+    }
   }
 }
 

@@ -1,8 +1,6 @@
 #include "cpu/runtime/threads.hpp"
 
-#include <oneapi/tbb/parallel_for.h>
-#include <oneapi/tbb/task_arena.h>
-#include <pthread.h>
+#include <oneapi/tbb/info.h>
 
 #include <algorithm>
 #include <charconv>
@@ -13,6 +11,7 @@
 #include "core/float_mode.hpp"
 #include "core/interrupts.hpp"
 #include "cpu/runtime/cpu_quota.hpp"
+#include "cpu/runtime/team.hpp"
 
 namespace fusewise::host {
 namespace {
@@ -33,14 +32,6 @@ int read_thread_count() {
   return std::min(count, cores);
 }
 
-/// A forked child has none of TBB's threads, and one of them may have been holding a lock.
-bool has_lost_threads = false;
-
-tbb::task_arena& new_arena() {
-  pthread_atfork(nullptr, nullptr, [] { has_lost_threads = true; });
-  return *new tbb::task_arena(thread_count());
-}
-
 }  // namespace
 
 int thread_count() {
@@ -56,19 +47,13 @@ int choose_threads(const kernel::Loop& loop, std::int64_t slow_operands) {
 
 void run_in_parallel(std::int64_t count, int threads,
                      const std::function<void(std::int64_t, std::int64_t)>& work) {
-  static auto& arena = new_arena();
-  // One share for each thread, and the same one at each call, so that it is still in its cache.
   const Interruptible* const caller = Interruptible::current();
   const auto run_share = [&](int share) {
     const Interruptible::Helper helper(caller);
     const DefaultFloatMode mode;
     work(count * share / threads, count * (share + 1) / threads);
   };
-  if (has_lost_threads) {
-    for (int share = 0; share < threads; ++share) run_share(share);
-    return;
-  }
-  arena.execute([&] { tbb::parallel_for(0, threads, run_share, tbb::static_partitioner()); });
+  run_shares(threads, std::cref(run_share));
 }
 
 }  // namespace fusewise::host

@@ -163,6 +163,29 @@ TEST_P(ScaledMatmul, ScalesEachBlockOfK) {
   EXPECT_TRUE(same_bits(eval(matrix_transpose(product), portable), matrix_transpose(expected)));
 }
 
+TEST_P(ScaledMatmul, TakesAFewRowsThroughLongLinesOfWeights) {
+  constexpr std::array<std::int64_t, 4> lengths{127, 576, 4096 + 256, 8192 + 131};
+  const std::int64_t rows = dice_.between(1, 8), columns = dice_.between(20, 70);
+  const std::int64_t k = lengths.at(seed() % 4), blocks = (k + 127) / 128;
+  const DType narrow = seed() % 3 == 0 ? uint4 : int4;
+  const Tensor a = draw({rows, k}), a_scales = draw({rows, blocks}, float32);
+  const Tensor b_scales = draw({blocks, columns}, float32);
+  for (const DType stored : {dtype(), dtype() == int8 ? narrow : float8_e5m2}) {
+    const Tensor weights = draw({columns, k + k % 2}, stored);
+    const auto as_factor = [&](const Tensor& all) {
+      return slice(matrix_transpose(all), 0, {0, k});
+    };
+    const Expr product = scaled_matmul(upload(a), as_factor(weights.to(device())), upload(a_scales),
+                                       upload(b_scales));
+    const Tensor b = eval(astype(as_factor(weights), stored == narrow ? int8 : stored));
+    const Tensor expected = multiply_in_order(a, b, a_scales, b_scales);
+    EXPECT_TRUE(same_bits(eval(product, portable), expected)) << explain(product, portable);
+    if (dtype() != int8) continue;
+    EXPECT_TRUE(same_bits(eval(matmul(upload(a), as_factor(weights.to(device())))),
+                          multiply_in_order(a, b)));
+  }
+}
+
 TEST_P(ScaledMatmul, OfExactDataIsTheProductOfTheScaledMatrices) {
   const std::int64_t rows = extent(100), columns = extent(100), k = 384;
   const auto small = [&](const Shape& shape, DType type) {

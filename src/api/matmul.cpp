@@ -171,9 +171,14 @@ Expr scaled_matmul(const Expr& a, const Expr& b, const Expr& a_scales, const Exp
                      to_string(b.shape()));
   }
   check_operands(a, b, {});
-  if (!(is_float8(a.dtype()) && is_float8(b.dtype())) && (a.dtype() != int8 || b.dtype() != int8)) {
-    fail<TypeError>("scaled_matmul: takes two 8-bit floats, or int8 with int8, not {} with {}.",
-                    to_string(a.dtype()), to_string(b.dtype()));
+  const auto is_narrow_integer = [](const Expr& x) {
+    return x.dtype() == int8 || bit_width(x.dtype()) == 4;
+  };
+  if (!(is_float8(a.dtype()) && is_float8(b.dtype())) &&
+      !(is_narrow_integer(a) && is_narrow_integer(b))) {
+    fail<TypeError>(
+        "scaled_matmul: takes two 8-bit floats, or two of int8, int4 and uint4, not {} with {}.",
+        to_string(a.dtype()), to_string(b.dtype()));
   }
   const Typed operands = promote_operands(a, b);
   const Expr product = make_node(Node::Matmul{}, float32, product_shape(a, b),

@@ -86,6 +86,11 @@ void LlvmText::prefetch(const Typed& address) {
   call("void", "prefetch", {pointer, {"i32", "0"}, {"i32", "2"}, {"i32", "1"}});
 }
 
+void LlvmText::prefetch_to_l1(const Typed& address) {
+  const Typed pointer = cast("inttoptr", address, "ptr");
+  call("void", "prefetch", {pointer, {"i32", "0"}, {"i32", "3"}, {"i32", "1"}});
+}
+
 void LlvmText::branch_rarely(const Typed& condition, std::string_view rare,
                              std::string_view usual) {
   declare("!1 = !{!\"branch_weights\", i32 1, i32 1000}");

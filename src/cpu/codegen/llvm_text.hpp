@@ -73,6 +73,7 @@ class LlvmText {
 
   /// For a read of data, into L2.
   void prefetch(const Typed& address);
+  void prefetch_to_l1(const Typed& address);
   void branch_rarely(const Typed& condition, std::string_view rare, std::string_view usual);
 
   /// A mask of `size` bits, whose bit i says whether `lane_of(i)` is below `count`.

@@ -46,7 +46,7 @@ ReadAhead::ReadAhead(const kernel::Loop& loop) {
   if (is_empty()) return;
   // Beside any other traffic, a Zen core is quicker with each run in order. A Zen 5 always is.
   const bool is_alone = std::has_single_bit(operands_) && !loop.stores_any(/*per_row=*/false);
-  const bool is_in_order = target().name == "znver5" || (target().is_zen() && !is_alone);
+  const bool is_in_order = target().likes_one_stream() || (target().is_zen() && !is_alone);
   pages_ = is_in_order ? 1 : pages_in_flight;
 }
 

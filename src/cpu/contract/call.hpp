@@ -35,7 +35,8 @@ struct Call {
   std::uintptr_t totals = 0;
   std::uintptr_t results = 0;
   std::int64_t pitch = 0;
-  /// A float32 for each row, and for each column.
+  /// A float32 for each row, and for each column. Those of later chunks follow: the left ones at
+  /// once, and the right ones `pitch` bytes apart.
   std::uintptr_t left_scales = 0;
   std::uintptr_t right_scales = 0;
 

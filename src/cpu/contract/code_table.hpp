@@ -23,4 +23,22 @@ class CodeTable {
   std::vector<std::pair<std::size_t, Typed>> tables_;
 };
 
+/// The int8 that a program stores for each code of its one 4-bit operand. AVX2 looks up every
+/// byte of a register at once.
+class ByteTable {
+ public:
+  static bool is_available();
+
+  ByteTable(LlvmText& text, const ir::Program& program, std::span<const Typed> scalars,
+            std::size_t port);
+
+  /// Each lane of `codes` has eight. The results have the bytes of its first four, and of its last.
+  std::vector<Typed> look_up(const Typed& codes, int lanes) const;
+
+ private:
+  LlvmText& text_;
+  /// It repeats in each 128 bits of a register.
+  Typed table_;
+};
+
 }  // namespace fusewise::host

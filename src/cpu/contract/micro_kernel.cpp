@@ -57,15 +57,21 @@ MicroKernel::MicroKernel(const kernel::Arithmetic& sums)
       k_block(choose_k_block(*this)) {}
 
 MicroKernel MicroKernel::of_few_rows(const kernel::Arithmetic& sums, std::int64_t rows,
-                                     bool transposes) {
+                                     int transposed_bits) {
+  const bool transposes = transposed_bits != 0;
   MicroKernel micro(sums);
-  micro.kind = sums.dtype() == int8 ? Kind::int16_pairs : Kind::fma;
+  micro.kind = sums.dtype() != int8                  ? Kind::fma
+               : transposes && target().has_int8_dot ? Kind::int8_quads
+                                                     : Kind::int16_pairs;
   micro.rows = static_cast<int>(std::bit_ceil(static_cast<unsigned>(rows)));
   // More chains hide an FMA's latency, but a transposed column is one more stream from memory.
   if (!transposes && micro.rows <= 2) micro.columns *= 2;
-  // Transposing takes a while to get going, which a short chunk would not repay.
-  constexpr int long_block = 4096;
-  micro.k_block = transposes && !sums.is_scaled ? long_block : sums.chunk_length();
+  // Transposing takes a while to get going, which a short chunk would not repay. But a block of
+  // the next columns is prefetched meanwhile, and must fit in L2.
+  constexpr int max_column_bits = 8 * 4096, max_row_bits = 8 * 16384;
+  micro.k_block = transposes ? std::min(max_column_bits / transposed_bits,
+                                        max_row_bits / micro.planes().front())
+                             : sums.chunk_length();
   return micro;
 }
 
@@ -118,7 +124,10 @@ std::int64_t MicroKernel::plane_offset(std::size_t plane) const {
   return bytes;
 }
 
-std::int64_t MicroKernel::left_pitch() const { return packed_bytes(k_block) + line_bytes; }
+std::int64_t MicroKernel::left_pitch() const {
+  const int excess_bytes = kind == Kind::int8_quads ? chunks_in_block() * word_bytes() : 0;
+  return packed_bytes(k_block) + std::max<std::int64_t>(excess_bytes, line_bytes);
+}
 
 std::string_view name_of(Kind kind) {
   if (kind == Kind::fma) return "FMA";
@@ -159,8 +168,27 @@ std::vector<Typed> print_right_words(LlvmText& text, const MicroKernel& micro, D
       }
     }
   }
-  if (micro.kind == Kind::int8_quads) words[0] = text.binary("xor", words[0], constant(0x80808080));
+  if (micro.group() == 4) return print_words_of_quads(text, micro, words[0]);
   for (Typed& word : words) word = text.cast("bitcast", word, micro.vector());
+  return words;
+}
+
+std::vector<Typed> print_words_of_quads(LlvmText& text, const MicroKernel& micro,
+                                        const Typed& quads) {
+  if (micro.kind == Kind::amx) return {quads};
+  if (micro.kind == Kind::int8_quads)
+    return {text.binary("xor", quads, uniform_vector(micro.columns, "i32", 0x80808080))};
+  const int lanes = micro.columns;
+  const Typed bytes = text.cast("bitcast", quads, vector_type(4 * lanes, "i8"));
+  std::vector<Typed> words;
+  for (const int first : {0, 2}) {
+    const Typed doubled = text.shuffle(bytes, bytes, "i8", 4 * lanes,
+                                       [&](int i) { return i / 4 * 4 + first + i % 4 / 2; });
+    const Typed pairs =
+        text.binary("ashr", text.cast("bitcast", doubled, vector_type(2 * lanes, "i16")),
+                    uniform_vector(2 * lanes, "i16", 8));
+    words.push_back(text.cast("bitcast", pairs, micro.vector()));
+  }
   return words;
 }
 

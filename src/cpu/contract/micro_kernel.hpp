@@ -17,8 +17,8 @@ struct MicroKernel {
   enum class Kind : std::uint8_t {
     fma,
     int16_pairs,
-    /// The instruction takes one side unsigned, so the right one is packed with 128 added. A word
-    /// at the end of each left row takes that away again.
+    /// The instruction takes one side unsigned, so the right one is packed with 128 added. At the
+    /// end of each left row, a word for each chunk takes that excess away again.
     int8_quads,
     /// The instruction gives the bits of two FMAs, but flushes subnormals. So blocks that have tiny
     /// values take `careful_bfloat16_pairs`, which runs the FMAs themselves.
@@ -34,7 +34,7 @@ struct MicroKernel {
   explicit MicroKernel(const kernel::Arithmetic& sums);
   /// For so few rows that the right matrix is better multiplied as it is read.
   static MicroKernel of_few_rows(const kernel::Arithmetic& sums, std::int64_t rows,
-                                 bool transposes);
+                                 int transposed_bits);
   static int max_few_rows(const kernel::Arithmetic& sums);
   /// Whether it would flush subnormals, and the kernel that takes the same packed matrices then.
   bool flushes() const;
@@ -54,12 +54,13 @@ struct MicroKernel {
   int k_multiple() const;
   /// Of so many elements, in all the planes.
   std::int64_t packed_bytes(std::int64_t elements) const;
-  /// Where a plane starts in a left row. After the last one comes a spare cache line.
+  /// Where a plane starts in a left row. After the last one come spare cache lines.
   std::int64_t plane_offset(std::size_t plane) const;
   std::int64_t left_pitch() const;
 
   /// Whether one call sums several chunks, and adds each to the totals itself.
-  bool spans_chunks() const { return k_block > arithmetic.chunk_length(); }
+  bool spans_chunks() const { return chunks_in_block() > 1; }
+  int chunks_in_block() const { return std::max(k_block / arithmetic.chunk_length(), 1); }
 
   /// A last tile may be shorter than `rows`, by multiples of this.
   int row_unit() const { return kind == Kind::amx ? rows / 2 : rows % 3 == 0 ? rows / 3 : rows; }
@@ -89,5 +90,8 @@ std::vector<Typed> print_planes(LlvmText& text, const MicroKernel& micro, DType 
 /// One group of a right panel, from the bits of its elements.
 std::vector<Typed> print_right_words(LlvmText& text, const MicroKernel& micro, DType dtype,
                                      std::span<const Typed> elements);
+/// The groups that hold four int8 along K, from an i32 that has them in each lane.
+std::vector<Typed> print_words_of_quads(LlvmText& text, const MicroKernel& micro,
+                                        const Typed& quads);
 
 }  // namespace fusewise::host

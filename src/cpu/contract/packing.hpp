@@ -18,7 +18,7 @@ void print_right_packing(LlvmText& text, std::size_t number, const MicroKernel& 
 void print_few_rows(LlvmText& text, std::size_t number, const MicroKernel& micro,
                     const FactorCode& factor);
 
-/// Whether its packed matrices need a survey. That of `int8_quads` sets the last word of each left
+/// Whether its packed matrices need a survey. That of `int8_quads` sets the excess of each left
 /// row. That of a kernel that `flushes` looks for tiny values on both sides.
 bool needs_survey(const MicroKernel& micro, kernel::Side side);
 /// It covers `lines` runs of `k` bytes, which start `panel_bytes` apart from `left` on.

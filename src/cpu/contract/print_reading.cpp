@@ -45,6 +45,10 @@ class ReadingPrinter {
       if (reading_.transposed_bits == 4 && CodeTable::is_available() && lanes_ % 16 == 0)
         transposed_.back().table.emplace(text, stage_prologue_, scalars_, source.position);
     }
+    if (!consumer.take_quads || reading_.sources.size() != 1 || !reading_.transposes()) return;
+    if (reading_.transposed_bits == 4 && ByteTable::is_available() && prologue_.reports.empty())
+      byte_table_.emplace(text, prologue_, scalars_, reading_.sources[0].position);
+    takes_quads_ = byte_table_ || factor.is_plain;
   }
 
   void print() {
@@ -194,9 +198,14 @@ class ReadingPrinter {
     for (const auto& [source, transposer, table] : transposed_) {
       const Typed step = start_of_stage(first);
       const Typed start = in_bytes(source, address_of(source, lane_, step));
-      const Typed done = in_bytes(source, distance(steps_along_, source, step, 1));
+      const auto bytes_of = [&](const Typed& steps) {
+        const Typed bits = text_.binary("mul", steps, reading_.transposed_bits);
+        return text_.binary("ashr", text_.binary("add", bits, 7), 3);
+      };
       const bool has_streams = consumer_.reads_whole_lines;
-      const Typed ahead = has_streams ? transposer.stream_distance(done) : bytes_ahead(source);
+      const Typed ahead =
+          has_streams ? transposer.stream_distance(bytes_of(step), bytes_of(steps_along_.count))
+                      : bytes_ahead(source);
       stages.push_back({first, start, text_.offset(start, ahead), has_streams});
     }
     return stages;
@@ -299,9 +308,44 @@ class ReadingPrinter {
                      text_.cast("bitcast", ports.back(), integer_type(lanes_)));
   }
 
+  /// One round of the stage at `first`, from its own step `step`, which is the call's `position`.
+  void print_elements(const Typed& first, const Typed& step, const Typed& position,
+                      std::vector<Typed>& ports, const std::vector<Typed>& steady,
+                      Carried& carried) {
+    const bool is_whole = !reading_.transposes();
+    std::vector<Typed> elements;
+    for (int i = 0; i < unrolling(); ++i) {
+      std::vector<Typed> known = steady;
+      for (auto& [source, transposer, table] : transposed_) {
+        const Typed loaded = transposer.load(first, step, i);
+        ports[source.position] = transposer.isolate(loaded);
+        if (table) table->look_up(loaded, lanes_, known);
+      }
+      for (const Source& source : reading_.sources) {
+        if (source.is_steady || source.is_transposed) continue;
+        ports[source.position] = load(source, text_.binary("add", position, i), is_whole);
+      }
+      elements.push_back(print_element(ports, is_whole, stage_prologue_, known));
+      if (std::ssize(elements) < group_) continue;
+      consumer_.take(lane_, text_.binary("add", position, i + 1 - group_), elements, carried);
+      elements.clear();
+    }
+  }
+
+  /// The same for integers that can stay side by side in their words.
+  void print_quads(const Typed& first, const Typed& step, const Typed& position, Carried& carried) {
+    for (int i = 0; i < unrolling();) {
+      const Typed words = transposed_[0].transposer.load(first, step, i);
+      for (const Typed& quads :
+           byte_table_ ? byte_table_->look_up(words, lanes_) : Carried{words}) {
+        consumer_.take_quads(text_.binary("add", position, i), quads, carried);
+        i += 4;
+      }
+    }
+  }
+
   Typed print_stage(const Typed& first, const Typed& done, std::vector<Typed> ports,
                     Carried& carried) {
-    const bool is_whole = !reading_.transposes();
     const Typed start = start_of_stage(first);
     Typed runs{"i1", "true"};
     if (guard_) {
@@ -316,23 +360,8 @@ class ReadingPrinter {
     const auto print_steps = [&](const Typed& step, Carried& own) {
       transpose(next, text_.binary("udiv", step, unrolling()), reading_.stage / unrolling());
       const Typed position = text_.binary("add", start, step);
-      std::vector<Typed> elements;
-      for (int i = 0; i < unrolling(); ++i) {
-        std::vector<Typed> known = steady;
-        for (auto& [source, transposer, table] : transposed_) {
-          const Typed loaded = transposer.load(first, step, i);
-          ports[source.position] = transposer.isolate(loaded);
-          if (table) table->look_up(loaded, lanes_, known);
-        }
-        for (const Source& source : reading_.sources) {
-          if (source.is_steady || source.is_transposed) continue;
-          ports[source.position] = load(source, text_.binary("add", position, i), is_whole);
-        }
-        elements.push_back(print_element(ports, is_whole, stage_prologue_, known));
-        if (std::ssize(elements) < group_) continue;
-        consumer_.take(lane_, text_.binary("add", position, i + 1 - group_), elements, own);
-        elements.clear();
-      }
+      takes_quads_ ? print_quads(first, step, position, own)
+                   : print_elements(first, step, position, ports, steady, own);
       consumer_.reach(lane_, text_.binary("add", position, unrolling()), own);
     };
     const Typed begin = text_.select(runs, text_.binary("sub", first, start), i64(reading_.stage));
@@ -377,6 +406,8 @@ class ReadingPrinter {
   Axis steps_along_ = load_axis(offsetof(Call, first_k), offsetof(Call, k), offsetof(Call, k_ahead),
                                 offsetof(Call, k_steps));
   std::vector<Transposed> transposed_;
+  std::optional<ByteTable> byte_table_;
+  bool takes_quads_ = false;
   /// The vector's first lane, and how many of its lanes are in bounds.
   Typed lane_;
   Typed count_;

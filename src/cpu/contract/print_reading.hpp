@@ -15,6 +15,8 @@ struct FactorCode {
   DType dtype;
   std::size_t scalar_words;
   std::optional<Shortcut> shortcut = {};
+  /// Whether its prologue is only a load.
+  bool is_plain = false;
 };
 
 /// What becomes of a factor's elements. Positions count from the call's first.
@@ -26,7 +28,10 @@ struct Consumer {
   int k_multiple;
 
   /// Gets the elements' bits, as integers of at least 32 bits.
-  std::function<void(const Typed& lane, const Typed& step, std::span<const Typed>, Carried&)> take;
+  std::function<void(const Typed& lane, const Typed& step, std::span<const Typed>, Carried&)> take =
+      {};
+  /// If present, it may get four steps of int8 instead, as the bytes of an i32.
+  std::function<void(const Typed& step, const Typed& quads, Carried&)> take_quads = {};
   /// Before and after all the steps of a vector.
   std::function<Carried(const Typed& lane)> start = [](const Typed&) { return Carried{}; };
   std::function<void(const Typed& lane, const Carried&)> finish = [](const auto&...) {};

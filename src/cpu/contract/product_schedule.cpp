@@ -24,7 +24,7 @@ ProductSchedule::ProductSchedule(kernel::Loop planned, kernel::Product product)
 }
 
 void ProductSchedule::add_class(Key& key) const {
-  key.add(tiling_.left_side, tiling_.has_few_rows, tiling_.micro.rows);
+  key.add(tiling_.left_side, tiling_.has_few_rows, tiling_.micro.rows, tiling_.micro.k_block);
   tiling_.left.add_to(key);
   for (const Reading& right : tiling_.rights) right.add_to(key);
   epilogue_.add_class(key);
@@ -52,8 +52,8 @@ std::string ProductSchedule::print(std::span<const ir::Program> programs,
     const DType dtype = product_.format.dtypes[product_.factors[reading.factor].side];
     FactorCode code{reading, loop().operands, prologue, dtype, scalar_words};
     const bool is_widened = micro.kind == Kind::fma && traits(dtype).bits >= 16;
-    if (product_.factors[reading.factor].is_plain || (!is_widened && dtype != bfloat16))
-      return code;
+    code.is_plain = product_.factors[reading.factor].is_plain;
+    if (code.is_plain || (!is_widened && dtype != bfloat16)) return code;
     const DType stored = is_widened ? traits(dtype).compute : dtype;
     if (std::optional<ShortPrologue> shorter = shorten_dequantising(prologue, dtype, stored)) {
       code.prologue = std::move(shorter->prologue);
@@ -69,9 +69,9 @@ std::string ProductSchedule::print(std::span<const ir::Program> programs,
     (tiling_.has_few_rows ? print_few_rows : print_right_packing)(text, number++, micro,
                                                                   code_of(right));
   }
+  if (needs_survey(micro, kernel::Side::left)) print_survey(text, survey_function, micro);
   if (tiling_.has_few_rows) return text.finish();
 
-  if (needs_survey(micro, kernel::Side::left)) print_survey(text, survey_function, micro);
   if (micro.flushes())
     print_tile_function(text, careful_tile_function, micro.careful(), micro.careful().rows);
   if (micro.kind != Kind::amx) print_tile_functions(text, first_tile_function, micro);

@@ -150,7 +150,8 @@ class ProductSchedule::Worker {
     const std::int64_t longest = std::min<std::int64_t>(tiling_.k, micro_.k_block);
     const bool needs_partials =
         tiling_.k > chunk_length_ && (micro_.k_block < chunk_length_ || tiling_.has_few_rows);
-    const bool is_scaled = micro_.arithmetic.is_scaled;
+    const std::int64_t scaled_chunks =
+        micro_.arithmetic.is_scaled ? ceil_divide(longest, chunk_length_) : 0;
     panel_bytes_ = packed_k_bytes(longest) * micro_.columns;
     right_bytes_ =
         tiling_.has_few_rows ? 0 : panel_bytes_ * (tiling_.block_columns / micro_.columns);
@@ -161,8 +162,7 @@ class ProductSchedule::Worker {
     right_ = reserve(rights * right_bytes_);
     totals_ = reserve(rights * sums_bytes_);
     partials_ = reserve(needs_partials ? rights * sums_bytes_ : 0);
-    scales_ = {{reserve(is_scaled ? 4 * sums_rows_ : 0),
-                reserve(is_scaled ? 4 * tiling_.block_columns : 0)}};
+    scales_ = {{reserve(scaled_chunks * 4 * sums_rows_), reserve(scaled_chunks * call_.pitch)}};
     runs_ = reserve(schedule_.epilogue_.buffer_bytes());
     queue_ = reserve(8 * (queue_length + 1 + PrefetchQueue::slack));
 
@@ -243,29 +243,43 @@ class ProductSchedule::Worker {
   }
 
   void copy_scales(const Pass& pass) {
-    const auto copy = [&](Side side, std::int64_t first, std::int64_t count, std::int64_t padded) {
+    const std::int64_t chunks = ceil_divide(pass.k, kernel::scale_block);
+    const auto copy = [&](Side side, Range lines, std::int64_t padded, std::int64_t pitch) {
       const std::size_t i = schedule_.parts().position_of_scales(
           side == Side::left ? tiling_.left_side : opposite(tiling_.left_side));
       const kernel::Operand& operand = schedule_.loop().operands[i];
       const bool repeats = operand.row_repeat * operand.column_repeat > 1;
-      const std::uint64_t start =
-          addresses_[i] + pass.first_k / kernel::scale_block * call_.k_steps[i];
-      auto* scales = pointer_to<float>(scales_[side]);
-      for (std::int64_t line = first; line < first + count; ++line) {
-        const std::int64_t index = repeats ? line / kernel::scale_block : line;
-        std::memcpy(scales++, pointer_to<void>(start + index * call_.line_steps[i]), sizeof(float));
+      const std::int64_t step = call_.line_steps[i];
+      for (std::int64_t chunk = 0; chunk < chunks; ++chunk) {
+        const std::uint64_t start =
+            addresses_[i] + (pass.first_k / kernel::scale_block + chunk) * call_.k_steps[i];
+        auto* const scales = pointer_to<float>(scales_[side] + chunk * pitch);
+        std::fill(scales + lines.count, scales + padded, 0.0F);
+        if (!repeats && step == sizeof(float)) {
+          const auto* const run = pointer_to<std::byte>(start + lines.first * step);
+          std::memcpy(scales, run, lines.count * step);
+          // The next block's lie in too many short runs for the processor to foresee.
+          for (std::int64_t byte = 0; byte < lines.count * step; byte += line_bytes)
+            __builtin_prefetch(run + lines.count * step + byte, 0, 2);
+          continue;
+        }
+        for (std::int64_t line = 0; line < lines.count; ++line) {
+          const std::int64_t index =
+              repeats ? (lines.first + line) / kernel::scale_block : lines.first + line;
+          std::memcpy(scales + line, pointer_to<void>(start + index * step), sizeof(float));
+        }
       }
-      std::fill_n(scales, padded - count, 0.0F);
     };
-    copy(Side::left, block_.first_row, block_.rows, sums_rows_);
-    copy(Side::right, block_.first_column, block_.columns, tiling_.block_columns);
+    copy(Side::left, {block_.first_row, block_.rows}, sums_rows_, 4 * sums_rows_);
+    copy(Side::right, {block_.first_column, block_.columns}, tiling_.block_columns, call_.pitch);
   }
 
   /// Aims the call at the parts of a right factor's block in turn, and at what follows each.
   void for_each_part(const Reading& right, const Pass& pass, const auto& visit) {
-    // A scaled chunk cannot be resumed.
+    // Scales and the excess apply to whole chunks.
     const bool is_whole = right.transposes() || !is_large_[Side::right] || micro_.spans_chunks() ||
-                          (tiling_.has_few_rows && micro_.arithmetic.is_scaled);
+                          (tiling_.has_few_rows && (micro_.arithmetic.is_scaled ||
+                                                    micro_.kind == MicroKernel::Kind::int8_quads));
     const std::int64_t length =
         is_whole ? pass.k : std::max<std::int64_t>(Reading::max_streams, k_multiple_);
     call_.lines_ahead = right.transposes() ? micro_.columns : 0;

@@ -94,10 +94,8 @@ class PanelPrinter {
   void prefetch_panel(const Typed& words, std::int64_t step_bytes) {
     constexpr int steps_ahead = 8;
     if (target().is_zen()) return;
-    for (int offset = 0; offset < micro_.vector_bytes(); offset += line_bytes) {
-      const Typed line = text_.offset(words, steps_ahead * step_bytes + offset);
-      text_.call("void", "prefetch", {line, {"i32", "0"}, {"i32", "3"}, {"i32", "1"}});
-    }
+    for (int offset = 0; offset < micro_.vector_bytes(); offset += line_bytes)
+      text_.prefetch_to_l1(text_.offset(words, steps_ahead * step_bytes + offset));
   }
 
   LlvmText& text_;
@@ -156,10 +154,6 @@ Carried Tile::start(const Typed& column) const {
   };
   Carried sums = print_if(text_, text_.let("i1", "icmp ne {}, 0", resumed),
                           Carried(rows_, {micro_.vector(), "zeroinitializer"}), resume);
-  for (int row = 0; row < rows_ && micro_.kind == Kind::int8_quads; ++row) {
-    const Typed excess = left_word(text_.offset(left_, micro_.plane_offset(1)), row);
-    sums[row] = text_.binary("sub", sums[row], excess);
-  }
   sums.resize(vector_count(), {micro_.vector(), "zeroinitializer"});
   return sums;
 }
@@ -183,7 +177,7 @@ void Tile::reach(const Typed& column, const Typed& k, std::span<Typed> sums) con
     at_multiples(micro_.k_multiple(), [&](Carried& own) { own = add_chains(own); });
   if (!micro_.spans_chunks()) return;
   at_multiples(micro_.arithmetic.chunk_length(), [&](Carried& own) {
-    finish(column, own);
+    add_to_totals(column, text_.binary("sub", k, 1), own);
     std::ranges::fill(own, Typed{micro_.vector(), "zeroinitializer"});
   });
 }
@@ -202,9 +196,27 @@ void Tile::multiply_add(const Typed& left, const Typed& right_words, std::span<T
 }
 
 void Tile::finish(const Typed& column, std::span<const Typed> vectors) const {
-  const Carried sums =
+  if (!micro_.spans_chunks()) return add_to_totals(column, i64(0), vectors);
+  const Typed last = text_.binary(
+      "or", text_.binary("sub", load_field(text_, offsetof(Call, k)), 1), micro_.k_multiple() - 1);
+  const int mask = micro_.arithmetic.chunk_length() - 1;
+  const Typed is_open = text_.let("i1", "icmp ne {}, {}", text_.binary("and", last, mask), mask);
+  print_if(text_, is_open, {}, [&](Carried&) { add_to_totals(column, last, vectors); });
+}
+
+void Tile::add_to_totals(const Typed& column, const Typed& k,
+                         std::span<const Typed> vectors) const {
+  Carried sums =
       micro_.has_amx_order ? add_chains(vectors) : Carried(vectors.begin(), vectors.end());
   const kernel::Arithmetic& arithmetic = micro_.arithmetic;
+  const Typed chunk = text_.binary("udiv", k, arithmetic.chunk_length());
+  const auto of_chunk = [&](const Typed& first, const Typed& step) {
+    return text_.offset(first, text_.binary("mul", chunk, step));
+  };
+  for (int row = 0; row < rows_ && micro_.kind == Kind::int8_quads; ++row) {
+    const Typed excess = of_chunk(text_.offset(left_, micro_.plane_offset(1)), i64(4));
+    sums[row] = text_.binary("sub", sums[row], left_word(excess, row));
+  }
   const std::string floats = vector_type(micro_.columns, "float");
   const Typed offset = text_.binary("mul", column, micro_.word_bytes());
   const Typed pitch = load_field(text_, offsetof(Call, pitch));
@@ -213,8 +225,9 @@ void Tile::finish(const Typed& column, std::span<const Typed> vectors) const {
   Typed result = text_.offset(load_field(text_, offsetof(Call, results)), offset);
   Typed left_scales, right_scales;
   if (arithmetic.is_scaled) {
-    left_scales = load_field(text_, offsetof(Call, left_scales));
-    right_scales = text_.offset(load_field(text_, offsetof(Call, right_scales)), offset);
+    left_scales = of_chunk(load_field(text_, offsetof(Call, left_scales)), i64(4L * rows_));
+    right_scales =
+        of_chunk(text_.offset(load_field(text_, offsetof(Call, right_scales)), offset), pitch);
   }
   const auto add_to_total = [&](int row) {
     if (!arithmetic.is_scaled) {

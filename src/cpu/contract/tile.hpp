@@ -26,6 +26,8 @@ class Tile {
  private:
   /// Pointers to the rows of the matrix in a field of the call.
   std::vector<Typed> rows_or_zeros(std::size_t field, const Typed& column) const;
+  /// `k` is a position in the chunk, counted from the call's first.
+  void add_to_totals(const Typed& column, const Typed& k, std::span<const Typed> vectors) const;
   Carried add_chains(std::span<const Typed> sums) const;
   Typed left_word(const Typed& first_row, int row) const;
 

@@ -53,10 +53,12 @@ std::int64_t max_block_columns(const Tiling& tiling) {
     const std::int64_t room = tiling.prefetches_right ? narrow_block_bytes : l2_bytes() / 2;
     return std::min(room / column_bytes, max_strip_row_bytes / micro.word_bytes());
   }
-  // Either way, each stream from memory is as long as it can be.
+  // Each stream from memory is as long as it can be.
   constexpr std::int64_t max_sums_bytes = 16 << 10;
-  if (tiling.rights[0].transposes() && tiling.k > micro.k_block) return micro.columns;
-  return max_sums_bytes / micro.word_bytes() / micro.rows;
+  const std::int64_t rows_of_scales =
+      micro.arithmetic.is_scaled ? ceil_divide(tiling.k, kernel::scale_block) : 0;
+  return max_sums_bytes / micro.word_bytes() /
+         (micro.rows + std::min<std::int64_t>(rows_of_scales, micro.chunks_in_block()));
 }
 
 double cost_of_block(const Tiling& tiling, std::int64_t rows, std::int64_t columns) {
@@ -151,9 +153,9 @@ Tiling::Tiling(ProductLoop parts)
       left(parts, static_cast<std::size_t>(left_side), true),
       rights(read_rights(parts, left.factor)),
       has_few_rows(rows <= MicroKernel::max_few_rows(parts.product.arithmetic)),
-      micro(has_few_rows
-                ? MicroKernel::of_few_rows(parts.product.arithmetic, rows, rights[0].transposes())
-                : MicroKernel(parts.product.arithmetic)),
+      micro(has_few_rows ? MicroKernel::of_few_rows(parts.product.arithmetic, rows,
+                                                    rights[0].transposed_bits)
+                         : MicroKernel(parts.product.arithmetic)),
       prefetches_right(rows <= max_rows_to_prefetch_right) {
   BlockChooser(*this, parts).choose();
   keeps_left = !shares_chunks && column_blocks() > 1 &&

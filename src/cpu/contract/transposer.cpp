@@ -1,6 +1,8 @@
 #include "cpu/contract/transposer.hpp"
 
 #include "cpu/codegen/print_function.hpp"
+#include "cpu/runtime/runs.hpp"
+#include "cpu/runtime/target.hpp"
 
 namespace fusewise::host {
 
@@ -27,14 +29,16 @@ Transposer::Transposer(LlvmText& text, const Reading& reading, int lanes, Typed 
       memory_(text.let("ptr", "alloca [{} x i8], align 64", lanes * (2 * stage_bytes_ + 8))) {}
 
 int Transposer::lines_per_stream() const {
-  constexpr int streams = 4;
+  const int streams = target().likes_one_stream() ? 1 : 4;
   return std::max(lanes_ / streams, side());
 }
 
-/// Each stream runs through its lines as if they lay end to end, as weights do.
-Typed Transposer::stream_distance(const Typed& done) const {
-  return text_.binary("add", text_.binary("mul", pitch_, lanes_),
-                      text_.binary("mul", done, lines_per_stream() - 1));
+/// Each stream runs through its lines one after another.
+Typed Transposer::stream_distance(const Typed& done, const Typed& length) const {
+  const Typed streamed = text_.binary("mul", done, lines_per_stream());
+  const Typed line = text_.binary("add", text_.binary("udiv", streamed, length), lanes_);
+  const Typed along = text_.binary("sub", text_.binary("urem", streamed, length), done);
+  return text_.binary("add", text_.binary("mul", line, pitch_), along);
 }
 
 Typed Transposer::buffer_of(const Typed& stage_step) const {
@@ -68,9 +72,16 @@ void Transposer::transpose(const Stage& stage, const Typed& first, const Typed& 
     std::vector<Typed> lines;
     for (int i = 0; i < side(); ++i) {
       const Typed line = text_.load("i64", text_.offset(offsets, 8 * i));
-      lines.push_back(text_.load(type, text_.offset(stage.start, line)));
-      text_.prefetch(stage.has_streams ? text_.offset(in_stream, i * stage_bytes_)
-                                       : text_.offset(stage.ahead, line));
+      const Typed start = text_.offset(stage.start, line);
+      lines.push_back(text_.load(type, start));
+      if (!stage.has_streams) {
+        text_.prefetch(text_.offset(stage.ahead, line));
+      } else if (target().likes_one_stream()) {
+        text_.prefetch_to_l1(text_.offset(in_stream, i * stage_bytes_));
+        text_.prefetch_to_l1(text_.offset(start, 3 * line_bytes));
+      } else {
+        text_.prefetch(text_.offset(in_stream, i * stage_bytes_));
+      }
     }
     // The squares stay where they are. Loading them into the parts of a vector costs no shuffle.
     const Typed target =

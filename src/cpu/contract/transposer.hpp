@@ -31,8 +31,9 @@ class Transposer {
   };
 
   /// Memory is quicker with a few streams than with one for each lane. This is the distance to
-  /// prefetch at, `done` bytes along the lines, to fetch the next vector's lines in such streams.
-  Typed stream_distance(const Typed& done) const;
+  /// prefetch at, after `done` of each line's `length` bytes, to fetch the next vector's lines in
+  /// such streams.
+  Typed stream_distance(const Typed& done, const Typed& length) const;
 
   /// For a vector that has so many lines. The other lanes read the last one.
   void set_line_count(const Typed& count) const;

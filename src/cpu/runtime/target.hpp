@@ -21,6 +21,8 @@ struct Target {
 
   /// AMD's cores want memory walked in other ways than Intel's.
   bool is_zen() const { return name.starts_with("znver"); }
+  /// Other cores keep more lines in flight if they prefetch from several pages at once.
+  bool likes_one_stream() const { return name == "znver5"; }
 };
 
 const Target& target();

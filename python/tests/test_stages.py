@@ -117,3 +117,73 @@ def test_repeated_heads_are_read_where_they_are(device):
     np.testing.assert_array_equal(
         host(y), host(fw.attention(q, *fw.eval(repeated(k), repeated(v))))
     )
+
+
+def appended(cache, position, new):
+    return fw.put_along_axis(cache, position[:, None, None, None], new, axis=2)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_cache_that_is_updated_in_place_gives_what_a_new_one_does(device, seed):
+    generator = random.Random(seed)
+    keys, values = (normal((2, 2, 40, 32), i, "float32", device) for i in range(2))
+    x, weight = normal((2, 2, 1, 32), 2, "float32", device), normal((32, 32), 3, "float32", device)
+    position = fw.asarray([7, 39], device=device)
+    # Each reads the cache as it was, after the new one is ready.
+    later_reads = [
+        lambda y: y,
+        lambda y: y,
+        lambda y: fw.attention(y, keys, values),
+        lambda y: y @ keys[:, :, 8:].mT,
+        lambda y: y + values[:, :, 7:8],
+        lambda y: y + fw.take(keys, fw.argmax(y[0, 0], axis=-1) * 0 + 7, axis=2),
+    ]
+    new_keys = appended(keys, position, x @ weight)
+    if generator.random() < 0.5:
+        new_keys = appended(new_keys, position - 1, x)
+    new_values = appended(values, position, x)
+    y = fw.attention(x, new_keys, new_values, lengths=position + 1) @ weight
+    results = later_reads[seed % 6](y), new_keys, new_values, fw.sum(new_keys * y, axis=2)
+
+    expected = [host(each) for each in fw.eval(results)]
+    out = fw.empty_like(y), keys, values, fw.empty_like(results[3])
+    for found, wanted in zip(fw.eval(results, out=out), expected, strict=True):
+        np.testing.assert_array_equal(host(found), wanted)
+
+
+@pytest.mark.parametrize("is_projected", [False, True])
+def test_one_call_writes_and_reads_a_paged_cache_without_a_copy(device, is_projected):
+    pool, q = (
+        normal((500, 16, 2, 32), 0, "float32", device),
+        normal((2, 2, 1, 32), 1, "float32", device),
+    )
+    table, lengths = (fw.asarray(x, device=device) for x in ([[7, 3], [5, -900]], [20, 9]))
+    new = q[:, :, 0] @ normal((32, 32), 2, "float32", device) if is_projected else q[:, :, 0]
+    slots = fw.asarray([3 * 16 + 3, 5 * 16 + 8], device=device)
+    updated = fw.put(pool.reshape(-1, 2, 32), slots, new, axis=0).reshape(pool.shape)
+
+    def attend(pages):
+        cache = fw.moveaxis(fw.take(pages, table, axis=0).reshape(2, 32, 2, 32), 2, 1)
+        return fw.attention(q, cache, cache, lengths=lengths)
+
+    copy = fw.eval(updated)
+    out = fw.empty_like(q), pool
+    for target in "cpu", "cuda:0":
+        plan = fw.explain(attend(updated), updated, out=out, target=target)
+        assert plan.scratch_bytes < pool.size // 8
+    fw.eval(attend(updated), updated, out=out)
+    np.testing.assert_array_equal(host(out[0]), host(attend(copy)))
+    np.testing.assert_array_equal(host(pool), host(copy))
+
+
+@pytest.mark.parametrize(("last_position", "last_length"), [(8, 8), (7, 9)])
+def test_a_full_cache_in_the_last_layer_leaves_the_first_as_it_was(last_position, last_length):
+    x = normal((1, 2, 1, 32), 0, "float32", "cpu")
+    caches = [normal((1, 2, 8, 32), seed, "float32", "cpu") for seed in (1, 2)]
+    before, updated = [host(cache).copy() for cache in caches], []
+    for cache, position, length in zip(caches, (3, last_position), (4, last_length), strict=True):
+        updated.append(appended(cache, fw.asarray([position]), x))
+        x = fw.attention(x, updated[-1], updated[-1], lengths=fw.asarray([length]))
+    with pytest.raises(IndexError):
+        fw.eval(x, *updated, out=(fw.empty_like(x), *caches))
+    np.testing.assert_array_equal([host(cache) for cache in caches], before)

@@ -26,13 +26,16 @@ bool align_runs(const Partition& partition, std::span<Obstacle> obstacles) {
 
 }  // namespace
 
-// Whether strides can follow a reshape, a back end takes an epilogue, or an output overwrites an
-// input shows only in finished kernels. The nodes at fault are then stored, in a new partition.
-std::optional<Kernels> find_kernels(const Request& request) {
+std::vector<Handle> find_overwritten(const Sequence& sequence, const Request& request) {
   std::vector<BitAddress> bases;
   bases.reserve(request.buffers.size());
   for (const kernel::Buffer& buffer : request.buffers) bases.push_back(buffer.address);
+  return Hazards(sequence, request.buffers).find_overwritten(bases, request.given);
+}
 
+// Whether strides can follow a reshape, a back end takes an epilogue, or an output overwrites an
+// input shows only in finished kernels. The nodes at fault are then stored, in a new partition.
+std::optional<Kernels> find_kernels(const Request& request) {
   std::vector<Obstacle> obstacles(static_cast<std::size_t>(request.graph.size()));
   for (int attempt = 0, alignments = 0;;) {
     const Dag dag(request, obstacles);
@@ -46,8 +49,7 @@ std::optional<Kernels> find_kernels(const Request& request) {
     }
     Builder built(partition);
     if (built.obstacles.empty() && request.given > 0) {
-      const Hazards hazards(built.sequence, request.buffers);
-      for (const Handle vertex : hazards.find_overwritten(bases, request.given))
+      for (const Handle vertex : find_overwritten(built.sequence, request))
         built.must_store(vertex);
     }
     if (built.obstacles.empty()) {

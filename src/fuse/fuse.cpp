@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "fuse/attempts.hpp"
+#include "fuse/early_puts.hpp"
 #include "fuse/ordering.hpp"
 #include "fuse/scratch.hpp"
 #include "fuse/stages.hpp"
@@ -110,8 +111,8 @@ class Linker {
   int next_level_ = 0;
 };
 
-std::optional<Kernels> fuse_in_stages(const Request& request) {
-  Stages stages = split_into_stages(request);
+std::optional<Kernels> fuse_in_stages(const Request& request, std::span<const Piece> early_puts) {
+  Stages stages = split_into_stages(request, early_puts);
   Linker linker(request, std::move(stages.shared));
   for (const Stage& stage : std::views::reverse(stages.in_order)) {
     std::optional<Kernels> kernels = fuse_stage({stage.graph,
@@ -127,11 +128,20 @@ std::optional<Kernels> fuse_in_stages(const Request& request) {
   return std::move(linker).finish();
 }
 
+std::optional<Kernels> fuse_products(const Request& request) {
+  const std::vector<Piece> early_puts = find_early_puts(request);
+  std::optional<Kernels> kernels = fuse_in_stages(request, early_puts);
+  // A later kernel may need what such a put overwrites, under this name or another.
+  if (kernels && !early_puts.empty() && !find_overwritten(kernels->sequence, request).empty())
+    return fuse_in_stages(request, {});
+  return kernels;
+}
+
 }  // namespace
 
 std::optional<Fused> fuse(const Request& request) {
   std::optional<Kernels> kernels =
-      request.graph.has_any(product_kinds) ? fuse_in_stages(request) : fuse_stage(request);
+      request.graph.has_any(product_kinds) ? fuse_products(request) : fuse_stage(request);
   if (!kernels) return {};
   order_for_memory(kernels->sequence, kernels->temporaries, request);
   Hazards hazards(kernels->sequence, request.buffers);

@@ -55,7 +55,7 @@ class Tasks {
   }
 
   /// An output waits for the reads of the memory that it overwrites, and for the checks of indices.
-  /// Scatters into outputs stay last.
+  /// A scatter into an output stays after all that came before it.
   void order_outputs(const Request& request) {
     std::vector<Hull> writes, reads;
     std::vector<Handle> writers, readers, checkers;

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "fuse/early_puts.hpp"
 #include "fuse/rules.hpp"
 #include "ops/random.hpp"
 
@@ -32,7 +33,7 @@ bool is_never_stored(const Node& node) {
 
 }  // namespace
 
-Placement::Placement(const Request& request)
+Placement::Placement(const Request& request, std::span<const Piece> early_puts)
     : sites(static_cast<std::size_t>(request.graph.size())),
       request_(request),
       graph_(request.graph),
@@ -57,7 +58,11 @@ Placement::Placement(const Request& request)
     for (const Handle factor : graph_.inputs(vertex).first(count_factors(node)))
       sites[beneath_views(graph_, factor)].is_factor = true;
   }
-  find_pieces();
+  find_pieces(early_puts);
+  if (request.backend.raises_faults_at_once()) {
+    for (const Handle check : find_checks_of(early_puts, graph_))
+      sites[check].is_early_check = true;
+  }
   find_score_formulas();
   number_products();
   // What an epilogue can take depends on the costs, which are at first taken with nothing stored.
@@ -74,11 +79,18 @@ Placement::Placement(const Request& request)
 }
 
 /// Views and concats of products are written by the kernels of their inputs.
-void Placement::find_pieces() {
+void Placement::find_pieces(std::span<const Piece> early_puts) {
+  std::vector<bool> is_early(graph_.roots().size());
+  for (const Piece& put : early_puts) {
+    is_early[put.output] = sites[put.vertex].is_piece = sites[put.vertex].is_early_put = true;
+    pieces.emplace_back(put).is_early_put = true;
+  }
   std::vector<Piece> pending;
-  for (std::size_t output = graph_.roots().size(); output-- > 0;)
+  for (std::size_t output = graph_.roots().size(); output-- > 0;) {
+    if (is_early[output]) continue;
     pending.push_back(
         {graph_.roots()[output], output, request_.buffers[output_buffer(output)].layout});
+  }
   while (!pending.empty()) {
     Piece piece = pending.back();
     pending.pop_back();
@@ -127,12 +139,12 @@ void Placement::find_score_formulas() {
   }
 }
 
-/// The caller's outputs may overlap inputs, so only the last stage writes them. It also takes the
-/// products that they come from, unless another product needs those.
+/// The caller's outputs may overlap inputs, so only the last stage writes them, but for early puts.
+/// It also takes the products that they come from, unless another product needs those.
 void Placement::number_products() {
   std::vector<bool> feeds_product(sites.size()), feeds_caller(sites.size());
   for (const Piece& piece : pieces)
-    feeds_caller[piece.vertex] = is_callers(piece) || feeds_caller[piece.vertex];
+    feeds_caller[piece.vertex] = is_last(piece) || feeds_caller[piece.vertex];
   for (Handle vertex = graph_.size(); vertex-- > 0;) {
     const bool is_own = is_product(graph_.node(vertex));
     if (is_own) last_stage += stages_per_product;
@@ -163,7 +175,12 @@ void Placement::find_ready(Handle vertex) {
   const bool reads_runs =
       std::ranges::any_of(inputs, [&](Handle input) { return sites[input].is_of_runs; });
   site.is_of_runs = node.as<Node::ReduceRuns>() || (reads_runs && !node.as<Node::Reduce>());
-  site.is_pinned = site.is_last_store || (reads_runs && node.as<Node::Reduce>());
+  site.is_pinned = site.is_last_store || (reads_runs && node.as<Node::Reduce>()) ||
+                   site.is_early_put || (site.is_early_check && site.ready == 0);
+  const auto follows_tensors = [&](Handle input) { return sites[input].follows_tensors; };
+  site.follows_tensors = site.is_early_put ||
+                         (!node.as<Node::Reduce>() && std::ranges::all_of(inputs, follows_tensors));
+  if (site.is_early_put && is_product_stage(site.ready)) ++site.ready;
   if (site.ready % stages_per_product == 0) put_off_column_sum(vertex);
   if (!is_product_stage(site.ready) || site.is_pinned) return;
 
@@ -276,6 +293,7 @@ void Placement::find_repeat(Handle vertex) {
   site.is_repeated = is_never_stored(node) ? !is_product(node) && !is_tied_to_input(node)
                                            : may_repeat && (is_cheap || site.is_over_scores);
   if (node.as<Node::Scatter>() != nullptr && own.depth < max_depth) repeat_put(vertex, vertex);
+  if (site.is_early_put) site.is_repeated = false;
 }
 
 /// The formula of a put must not be stored whole, since few of its elements are new.
@@ -298,8 +316,8 @@ void Placement::choose_stages() {
   };
   for (Piece& piece : pieces) {
     Site& site = sites[piece.vertex];
-    piece.stage = is_callers(piece) ? last_stage : joined(site.ready);
-    if (is_callers(piece) || site.is_repeated) {
+    piece.stage = is_last(piece) ? last_stage : joined(site.ready);
+    if (is_last(piece) || site.is_repeated) {
       need(piece.vertex, piece.stage, piece.stage);
     } else if (site.suits_epilogue) {
       site.is_pinned = true;
@@ -310,7 +328,8 @@ void Placement::choose_stages() {
     Site& site = sites[vertex];
     if (site.last_need < 0 && !site.is_piece) continue;
     const bool is_early = graph_.node(vertex).as<Node::ReduceRuns>() || site.is_pinned ||
-                          site.last_need < 0 || (site.is_factor && site.ready > 0);
+                          site.last_need < 0 ||
+                          (site.is_factor && site.ready > 0 && !site.follows_tensors);
     site.stage = is_early && !site.is_repeated ? joined(site.ready) : site.first_need;
     // What is stored anyway is so before its product's stage, which then only loads it.
     const bool is_stored_anyway =
@@ -329,7 +348,7 @@ void Placement::choose_stages() {
       sites[vertex].stage = sites[graph_.inputs(vertex)[0]].stage;
   }
   for (Piece& piece : pieces) {
-    if (const Site& site = sites[piece.vertex]; !is_callers(piece) && !site.is_repeated)
+    if (const Site& site = sites[piece.vertex]; !is_last(piece) && !site.is_repeated)
       piece.stage = site.stage;
   }
 }

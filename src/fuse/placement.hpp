@@ -10,6 +10,7 @@ struct Piece {
   std::size_t output;
   Layout layout;
   int stage = 0;
+  bool is_early_put = false;
 };
 
 /// Gives each vertex of a graph with products a stage. Each product has its own, for it and its
@@ -19,7 +20,8 @@ struct Piece {
 /// an earlier one has its operands in registers and a smaller result to store.
 class Placement {
  public:
-  explicit Placement(const Request& request);
+  /// The `early_puts` are written as soon as they are ready, and later stages load them.
+  Placement(const Request& request, std::span<const Piece> early_puts);
 
   struct Site {
     /// The first stage that could compute it, and the one that does.
@@ -46,6 +48,10 @@ class Placement {
     bool is_over_scores = false;
     /// Whether it is computed as soon as it is ready.
     bool is_pinned = false;
+    bool is_early_put = false;
+    bool is_early_check = false;
+    /// Whether it depends on no product or reduction, but through an early put.
+    bool follows_tensors = false;
 
     bool is_stored() const { return !is_repeated && last_need > stage; }
   };
@@ -71,7 +77,7 @@ class Placement {
     bool costs_at_most(int limit) const { return cost <= limit && !is_random; }
   };
 
-  void find_pieces();
+  void find_pieces(std::span<const Piece> early_puts);
   void find_score_formulas();
   void number_products();
   void find_ready(Handle vertex);
@@ -82,7 +88,9 @@ class Placement {
   void repeat_put(Handle put, Handle step);
   void choose_stages();
 
-  bool is_callers(const Piece& piece) const { return piece.output < request_.callers_outputs; }
+  bool is_last(const Piece& piece) const {
+    return piece.output < request_.callers_outputs && !piece.is_early_put;
+  }
   int joined(int stage) const { return joined_[stage]; }
 
   const Request& request_;

@@ -2,7 +2,6 @@
 
 #include <fusewise/operations.hpp>
 
-#include "fuse/placement.hpp"
 #include "fuse/rules.hpp"
 
 namespace fusewise::fuse {
@@ -73,10 +72,10 @@ std::vector<Strides> choose_strides(const Request& request, const Placement& pla
 
 class Splitter {
  public:
-  explicit Splitter(const Request& request)
+  Splitter(const Request& request, std::span<const Piece> early_puts)
       : request_(request),
         graph_(request.graph),
-        placement_(request),
+        placement_(request, early_puts),
         roots_(static_cast<std::size_t>(placement_.last_stage) + 1),
         visited_in_(placement_.sites.size(), -1),
         rebuilt_(placement_.sites.size()) {
@@ -103,8 +102,10 @@ class Splitter {
                    whole.address + piece.layout.offset * bit_width(whole.dtype)},
                   {number}};
     const Node& node = graph_.node(piece.vertex);
-    if (placement_.sites[piece.vertex].is_stored() && piece.output >= request_.callers_outputs &&
-        whole.dtype == temporary_dtype(node) && piece.layout.shape == node.shape &&
+    const bool holds_value = piece.is_early_put || (piece.output >= request_.callers_outputs &&
+                                                    whole.dtype == temporary_dtype(node) &&
+                                                    piece.layout.shape == node.shape);
+    if (placement_.sites[piece.vertex].is_stored() && holds_value &&
         !stored_.contains(piece.vertex)) {
       memory.home.temporary = append(stages.shared, {whole.dtype, {0}, 0, 0});
       stored_.emplace(piece.vertex, memory);
@@ -215,6 +216,8 @@ class Splitter {
 
 }  // namespace
 
-Stages split_into_stages(const Request& request) { return Splitter(request).stages; }
+Stages split_into_stages(const Request& request, std::span<const Piece> early_puts) {
+  return Splitter(request, early_puts).stages;
+}
 
 }  // namespace fusewise::fuse

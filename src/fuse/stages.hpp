@@ -1,6 +1,7 @@
 #pragma once
 
 #include "fuse/partition.hpp"
+#include "fuse/placement.hpp"
 
 namespace fusewise::fuse {
 
@@ -23,11 +24,11 @@ struct Stage {
 
 struct Stages {
   std::vector<Stage> in_order;
-  /// One that is a new output of the plan is empty, and only orders the kernels that touch it.
+  /// One that is an output of the plan is empty, and only orders the kernels that touch it.
   std::vector<Temporary> shared;
 };
 
 /// Cuts a graph around its products, so that each piece is a formula of a few kernels.
-Stages split_into_stages(const Request& request);
+Stages split_into_stages(const Request& request, std::span<const Piece> early_puts);
 
 }  // namespace fusewise::fuse

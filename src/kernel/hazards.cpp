@@ -54,8 +54,9 @@ void Hazards::for_each_conflict(
   const auto check = [&](std::size_t i, std::size_t after_first) {
     const std::size_t j = first + after_first;
     const Access &write = accesses_[i], &other = accesses_[j];
-    // Scatters run last, so only they can read what one has written.
-    const bool is_earlier = other.level > write.level || (write.scatters && !other.scatters);
+    // Within a level, scatters run last.
+    const bool is_earlier = other.level > write.level ||
+                            (other.level == write.level && write.scatters && !other.scatters);
     if (write.buffer == other.buffer || (j >= writes_ && is_earlier)) return;
     const Footprint a{bases[write.buffer] + write.first_element, write.bits, write.shape,
                       write.strides};

@@ -260,3 +260,14 @@ def test_indices_on_the_cpu_do_not_index_a_tensor_on_cuda():
         fw.take(X.to("cuda"), ROWS)
     with pytest.raises(ValueError, match="cpu"):
         fw.put(X.to("cuda"), ROWS, 1)
+
+
+@pytest.mark.parametrize("indices", [[[3, 4999], [-1, 0]], 17])
+def test_rows_of_weights_with_a_scale_for_each_group_are_unpacked_alone(device, indices):
+    generator = np.random.default_rng(0)
+    levels = generator.integers(-8, 8, (5000, 3, 32), np.int8)
+    scales = generator.standard_normal((5000, 3, 1), np.float32)
+    on_device = [fw.asarray(x, device=device) for x in (levels, scales, indices)]
+    rows = fw.take((on_device[0] * on_device[1]).reshape(5000, 96), on_device[2], axis=0)
+    assert fw.explain(rows).scratch_bytes < 5000
+    assert_same(rows, (levels * scales).reshape(5000, 96)[indices])

@@ -4,11 +4,6 @@
 
 namespace fusewise {
 
-inline Shape with_extent(Shape shape, std::size_t axis, std::int64_t extent) {
-  shape[axis] = extent;
-  return shape;
-}
-
 /// As int64. With `raises`, one that is outside `extent` is an error.
 Expr as_indices(std::string_view operation, const Expr& indices, std::int64_t extent, bool raises);
 

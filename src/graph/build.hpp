@@ -15,6 +15,11 @@ Expr choose_node(const Expr& mask, const Expr& a, const Expr& b, bool keeps_bits
 /// Without a device, it is evaluated wherever the rest of its expression is.
 Expr index_node(const Shape& shape, std::optional<Device> device, int block = 1);
 
+inline Shape with_extent(Shape shape, std::size_t axis, std::int64_t extent) {
+  shape[axis] = extent;
+  return shape;
+}
+
 // A view of a tensor is a tensor, so that a write to the elements that it skips leaves it alone.
 Expr view_node(const Expr& source, const View& view);
 Expr reshape_node(const Expr& source, const Shape& shape);

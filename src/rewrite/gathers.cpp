@@ -1,5 +1,6 @@
 #include <fusewise/operations.hpp>
 
+#include "graph/patterns.hpp"
 #include "graph/view_chain.hpp"
 #include "ops/casts.hpp"
 #include "rewrite/passes.hpp"
@@ -31,6 +32,9 @@ class Sinking {
                        astype(0, source_.dtype()), false);
   }
 
+  /// Whether the result takes from a view that strides cannot follow, which is stored whole.
+  bool copies_a_view() const { return copies_a_view_; }
+
  private:
   /// Computes only the chosen elements of a view of `x`, if `x` is a formula of tensors and fills.
   std::optional<Expr> take(const Expr& x, const ViewChain& view) {
@@ -51,8 +55,10 @@ class Sinking {
     if (budget_ < 0) return {};
     if (const View* inner = node.as_view()) return take(node.inputs[0], view.after(*inner));
     if (node.as<Node::Reshape>() != nullptr) return take(node.inputs[0], view.after(node.shape));
-    if (node.as<Node::Parameter>() != nullptr)
+    if (node.as<Node::Parameter>() != nullptr) {
+      copies_a_view_ = copies_a_view_ || !positions;
       return gather_node(indices_, view.of(x), axis_, shape_);
+    }
 
     if (compute == nullptr) return {};
     std::vector<Expr> operands;
@@ -73,7 +79,48 @@ class Sinking {
   std::size_t axis_;
   std::int64_t extent_;
   int budget_;
+  bool copies_a_view_ = false;
 };
+
+/// Takes whole slices of a reshaped formula in its own shape, if it has the indexed axis too.
+std::optional<Expr> take_before_reshape(const Node& gather) {
+  const Expr &indices = gather.inputs[0], &source = gather.inputs[1];
+  const std::size_t axis = gather.as<Node::Gather>()->axis;
+  Expr formula = source;
+  while (is_view(node_of(formula))) formula = node_of(formula).inputs[0];
+  const Strides strides = row_major_strides(formula.shape()),
+                wanted = row_major_strides(source.shape());
+  const std::optional<Layout> seen = ViewChain(source).of(Layout{formula.shape(), strides});
+  if (!seen || formula.size() != source.size() ||
+      !same_strides(source.shape(), seen->strides, wanted))
+    return {};
+  // The indices must vary along no axis but those that take the place of the indexed one.
+  std::size_t end = axis + 1;
+  while (end < source.ndim() && source.shape()[end] == 1) ++end;
+  for (std::size_t other = 0; other < source.ndim(); ++other) {
+    if ((other < axis || other >= end) && indices.shape()[other] != 1) return {};
+  }
+  for (std::size_t own = 0; own < formula.ndim(); ++own) {
+    if (formula.shape()[own] != source.shape()[axis] || strides[own] != wanted[axis]) continue;
+    const auto along_own = [&](const Shape& shape) {
+      return with_extent(shape, own, indices.size());
+    };
+    const Expr taken =
+        gather_node(reshape_node(indices, along_own(Shape::filled(formula.ndim(), 1))), formula,
+                    own, along_own(formula.shape()));
+    const std::optional<Expr> sunk = Sinking(node_of(taken)).result();
+    return sunk ? std::optional(reshape_node(*sunk, gather.shape)) : std::nullopt;
+  }
+  return {};
+}
+
+std::optional<Expr> sink(const Node& gather) {
+  Sinking sinking(gather);
+  std::optional<Expr> sunk = sinking.result();
+  if (!sinking.copies_a_view()) return sunk;
+  const std::optional<Expr> reshaped = take_before_reshape(gather);
+  return reshaped ? reshaped : sunk;
+}
 
 /// A sort stores its results anyway, so they are converted after they are taken.
 std::optional<Expr> take_unconverted(const Node& gather) {
@@ -107,7 +154,7 @@ Graph sink_gathers(Graph graph) {
                       const Node& node = node_of(expr);
                       if (std::optional<Expr> converted = take_unconverted(node)) return converted;
                       if (node.keeps_bits || expr.size() >= node.inputs[1].size()) return {};
-                      const std::optional<Expr> sunk = Sinking(node).result();
+                      const std::optional<Expr> sunk = sink(node);
                       return sunk ? sunk : take_narrow(node);
                     });
 }

@@ -36,9 +36,10 @@ struct Call {
   std::uintptr_t results = 0;
   std::int64_t pitch = 0;
   /// A float32 for each row, and for each column. Those of later chunks follow: the left ones at
-  /// once, and the right ones `pitch` bytes apart.
+  /// once, and the right ones so many bytes apart.
   std::uintptr_t left_scales = 0;
   std::uintptr_t right_scales = 0;
+  std::int64_t scales_pitch = 0;
 
   PrefetchQueue queue;
   /// A tile function takes so many entries for every few words along K. It is even.

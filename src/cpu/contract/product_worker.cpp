@@ -162,7 +162,8 @@ class ProductSchedule::Worker {
     right_ = reserve(rights * right_bytes_);
     totals_ = reserve(rights * sums_bytes_);
     partials_ = reserve(needs_partials ? rights * sums_bytes_ : 0);
-    scales_ = {{reserve(scaled_chunks * 4 * sums_rows_), reserve(scaled_chunks * call_.pitch)}};
+    scales_ = {{reserve(scaled_chunks * 4 * sums_rows_),
+                reserve(scaled_chunks * 4 * tiling_.block_columns)}};
     runs_ = reserve(schedule_.epilogue_.buffer_bytes());
     queue_ = reserve(8 * (queue_length + 1 + PrefetchQueue::slack));
 
@@ -172,7 +173,6 @@ class ProductSchedule::Worker {
       *place += base;
     }
     if (!needs_partials) partials_ = 0;
-    call_.right_scales = scales_[Side::right];
   }
 
   std::int64_t packed_k_bytes(std::int64_t k) const {
@@ -236,42 +236,40 @@ class ProductSchedule::Worker {
         work_ = 0;
         poll_interrupts();
       }
-      if (micro_.arithmetic.is_scaled) copy_scales(pass);
+      if (micro_.arithmetic.is_scaled) {
+        place_scales(pass, Side::left);
+        std::tie(call_.right_scales, call_.scales_pitch) = place_scales(pass, Side::right);
+      }
       if (!tiling_.has_few_rows) pack_rights(pass);
       for (std::int64_t row = 0; row < block_.rows; row += micro_.rows) multiply_strip(pass, row);
     }
   }
 
-  void copy_scales(const Pass& pass) {
-    const std::int64_t chunks = ceil_divide(pass.k, kernel::scale_block);
-    const auto copy = [&](Side side, Range lines, std::int64_t padded, std::int64_t pitch) {
-      const std::size_t i = schedule_.parts().position_of_scales(
-          side == Side::left ? tiling_.left_side : opposite(tiling_.left_side));
-      const kernel::Operand& operand = schedule_.loop().operands[i];
-      const bool repeats = operand.row_repeat * operand.column_repeat > 1;
-      const std::int64_t step = call_.line_steps[i];
-      for (std::int64_t chunk = 0; chunk < chunks; ++chunk) {
-        const std::uint64_t start =
-            addresses_[i] + (pass.first_k / kernel::scale_block + chunk) * call_.k_steps[i];
-        auto* const scales = pointer_to<float>(scales_[side] + chunk * pitch);
-        std::fill(scales + lines.count, scales + padded, 0.0F);
-        if (!repeats && step == sizeof(float)) {
-          const auto* const run = pointer_to<std::byte>(start + lines.first * step);
-          std::memcpy(scales, run, lines.count * step);
-          // The next block's lie in too many short runs for the processor to foresee.
-          for (std::int64_t byte = 0; byte < lines.count * step; byte += line_bytes)
-            __builtin_prefetch(run + lines.count * step + byte, 0, 2);
-          continue;
-        }
-        for (std::int64_t line = 0; line < lines.count; ++line) {
-          const std::int64_t index =
-              repeats ? (lines.first + line) / kernel::scale_block : lines.first + line;
-          std::memcpy(scales + line, pointer_to<void>(start + index * step), sizeof(float));
-        }
+  /// Where the pass's scales lie as a tile reads them, and the bytes from one chunk's to the next.
+  std::pair<std::uintptr_t, std::int64_t> place_scales(const Pass& pass, Side side) {
+    const bool is_left = side == Side::left;
+    const std::size_t i = schedule_.parts().position_of_scales(
+        is_left ? tiling_.left_side : opposite(tiling_.left_side));
+    const kernel::Operand& operand = schedule_.loop().operands[i];
+    const bool repeats = operand.row_repeat * operand.column_repeat > 1;
+    const auto [first, count] =
+        is_left ? Range{block_.first_row, block_.rows} : Range{block_.first_column, block_.columns};
+    const std::int64_t step = call_.line_steps[i], chunk_step = call_.k_steps[i];
+    const std::uint64_t start = addresses_[i] + pass.first_k / kernel::scale_block * chunk_step;
+    if (!is_left && !repeats && step == sizeof(float) && count % micro_.columns == 0)
+      return {start + first * step, chunk_step};
+
+    const std::int64_t padded = is_left ? sums_rows_ : tiling_.block_columns;
+    auto* scales = pointer_to<float>(scales_[side]);
+    for (std::int64_t chunk = 0; chunk * kernel::scale_block < pass.k; ++chunk) {
+      for (std::int64_t line = first; line < first + count; ++line) {
+        const std::int64_t index = repeats ? line / kernel::scale_block : line;
+        std::memcpy(scales++, pointer_to<void>(start + chunk * chunk_step + index * step),
+                    sizeof(float));
       }
-    };
-    copy(Side::left, {block_.first_row, block_.rows}, sums_rows_, 4 * sums_rows_);
-    copy(Side::right, {block_.first_column, block_.columns}, tiling_.block_columns, call_.pitch);
+      scales = std::fill_n(scales, padded - count, 0.0F);
+    }
+    return {scales_[side], 4 * padded};
   }
 
   /// Aims the call at the parts of a right factor's block in turn, and at what follows each.

@@ -226,8 +226,12 @@ void Tile::add_to_totals(const Typed& column, const Typed& k,
   Typed left_scales, right_scales;
   if (arithmetic.is_scaled) {
     left_scales = of_chunk(load_field(text_, offsetof(Call, left_scales)), i64(4L * rows_));
-    right_scales =
-        of_chunk(text_.offset(load_field(text_, offsetof(Call, right_scales)), offset), pitch);
+    right_scales = of_chunk(text_.offset(load_field(text_, offsetof(Call, right_scales)), offset),
+                            load_field(text_, offsetof(Call, scales_pitch)));
+    // They lie in more streams than the processor follows.
+    constexpr int tiles_ahead = 2;
+    for (int byte = 0; micro_.spans_chunks() && byte < micro_.vector_bytes(); byte += line_bytes)
+      text_.prefetch(text_.offset(right_scales, tiles_ahead * micro_.vector_bytes() + byte));
   }
   const auto add_to_total = [&](int row) {
     if (!arithmetic.is_scaled) {

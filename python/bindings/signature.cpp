@@ -143,7 +143,9 @@ void Signature::add_constant(nb::handle value) {
     return constants_.push_back(nb::borrow(value));
   }
   static constinit Imported key_of("fusewise._guards", "key_of");
-  constants_.push_back(parking([&] { return key_of(value); }));
+  // A model's weights may be hundreds of named tuples, each of which names its class.
+  constants_.push_back(PyType_CheckExact(object) ? nb::borrow(value)
+                                                 : parking([&] { return key_of(value); }));
   compounds_.push_back(nb::borrow(value));
   has_key_ = has_key_ && !constants_.back().is_none();
 }

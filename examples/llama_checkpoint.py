@@ -36,24 +36,24 @@ def read_tensors(model: str) -> dict[str, fw.Tensor]:
         model, "model.safetensors.index.json", _raise_exceptions_for_missing_entries=False
     )
     shards = json.loads(Path(index).read_text())["weight_map"].values() if index else []
-    tensors = {}
+    tensors: dict[str, fw.Tensor] = {}
     for shard in sorted(set(shards)) or ["model.safetensors"]:
         tensors |= fw.load_safetensors(str(cached_file(model, shard)), mmap=True)
     return tensors
 
 
 def _frequencies(rope: Mapping[str, Any], head_size: int) -> fw.Expr:
-    plain = rope["rope_theta"] ** (fw.arange(0, head_size, 2, dtype=fw.float64) / -head_size)
+    plain = fw.pow(rope["rope_theta"], fw.arange(0, head_size, 2, dtype=fw.float64) / -head_size)
     match rope["rope_type"]:
         case "default":
             return plain
         case "linear":
-            return plain / rope["factor"]
+            return plain / float(rope["factor"])
         case "llama3":
             turns = plain * (rope["original_max_position_embeddings"] / math.tau)
             low, high = rope["low_freq_factor"], rope["high_freq_factor"]
             kept = fw.clip((turns - low) / (high - low), 0, 1)
-            return plain * (kept + (1 - kept) / rope["factor"])
+            return plain * (kept + (1 - kept) / float(rope["factor"]))
     raise ValueError(f"rope_type is {rope['rope_type']!r}, not 'default', 'linear' or 'llama3'.")
 
 

@@ -75,7 +75,7 @@ def forward(model: Model, cache: Cache, tokens: fw.Expr, start: fw.Expr) -> fw.E
         append(keys, rotate(heads[:, model.heads : -model.kv_heads]))
         append(values, heads[:, -model.kv_heads :])
         queries = rotate(heads[:, : model.heads])
-        mixed = fw.attention(queries, keys, values, causal=True, lengths=start + length)
+        mixed: fw.Expr = fw.attention(queries, keys, values, causal=True, lengths=start + length)
         return fw.moveaxis(mixed, 1, 2).reshape(batch, length, -1)
 
     x = model.embedding.rows(tokens).astype(model.norm.dtype)

@@ -36,5 +36,7 @@ def sample(logits: fw.Expr, sampling: Sampling, step: fw.Expr) -> fw.Expr:
     # Top-p keeps the fewest tokens that have that share of the weight.
     last = fw.argmax(totals >= sampling.top_p * totals[:, -1:], axis=-1, keepdims=True)
     share = fw.random.uniform((rows, 1), seed=sampling.seed, sequence=step)
-    drawn = share * fw.take_along_axis(totals, last, axis=-1)
-    return fw.take_along_axis(tokens, fw.argmax(totals > drawn, axis=-1, keepdims=True), axis=-1)
+    # These indices are in range. A check of them would keep the caches from being written early.
+    drawn = share * fw.take_along_axis(totals, last, axis=-1, mode="fill")
+    chosen = fw.argmax(totals > drawn, axis=-1, keepdims=True)
+    return fw.take_along_axis(tokens, chosen, axis=-1, mode="fill")

@@ -151,19 +151,20 @@ def test_a_cache_that_is_updated_in_place_gives_what_a_new_one_does(device, seed
         np.testing.assert_array_equal(host(found), wanted)
 
 
+@pytest.mark.parametrize(("unused", "mode"), [(-1, "raise"), (-900, "fill")])
 @pytest.mark.parametrize("is_projected", [False, True])
-def test_one_call_writes_and_reads_a_paged_cache_without_a_copy(device, is_projected):
+def test_one_call_writes_and_reads_a_paged_cache_without_a_copy(device, is_projected, unused, mode):
     pool, q = (
         normal((500, 16, 2, 32), 0, "float32", device),
         normal((2, 2, 1, 32), 1, "float32", device),
     )
-    table, lengths = (fw.asarray(x, device=device) for x in ([[7, 3], [5, -900]], [20, 9]))
+    table, lengths = (fw.asarray(x, device=device) for x in ([[7, 3], [5, unused]], [20, 9]))
     new = q[:, :, 0] @ normal((32, 32), 2, "float32", device) if is_projected else q[:, :, 0]
     slots = fw.asarray([3 * 16 + 3, 5 * 16 + 8], device=device)
     updated = fw.put(pool.reshape(-1, 2, 32), slots, new, axis=0).reshape(pool.shape)
 
     def attend(pages):
-        cache = fw.moveaxis(fw.take(pages, table, axis=0).reshape(2, 32, 2, 32), 2, 1)
+        cache = fw.moveaxis(fw.take(pages, table, axis=0, mode=mode).reshape(2, 32, 2, 32), 2, 1)
         return fw.attention(q, cache, cache, lengths=lengths)
 
     copy = fw.eval(updated)
@@ -187,3 +188,35 @@ def test_a_full_cache_in_the_last_layer_leaves_the_first_as_it_was(last_position
     with pytest.raises(IndexError):
         fw.eval(x, *updated, out=(fw.empty_like(x), *caches))
     np.testing.assert_array_equal([host(cache) for cache in caches], before)
+
+
+def paged(cache, table):
+    return fw.take(cache.reshape(2, 16, 32), table, axis=0).reshape(1, 1, -1, 32)
+
+
+LATER_CHECKS = {
+    "take": lambda q, k, v, bad: fw.take(q @ k.mT, bad, axis=-1),
+    "computed": lambda q, k, v, bad: fw.take(v, fw.argmax(q @ k.mT) + bad, axis=2),
+    "put": lambda q, k, v, bad: fw.put(q @ k.mT, bad, 0.0, axis=-1),
+    "pages": lambda q, k, v, bad: fw.attention(q, paged(k, bad), paged(v, bad), lengths=9),
+    "score": lambda q, k, v, bad: fw.attention(
+        q, k, v, score=lambda s, b, h, i, j: s + fw.take(q, j + bad)
+    ),
+    "parameter": lambda q, k, v, bad: (
+        (q @ k.mT) + fw.random.normal((1,), seed=0, stddev=-bad.astype(fw.float32))
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LATER_CHECKS)
+def test_an_error_after_a_cache_is_read_leaves_every_cache_as_it_was(name):
+    @fw.fuse
+    def step(q, keys, values, position, bad):
+        for cache in keys, values:
+            cache[...] = appended(cache, position, q)
+        return LATER_CHECKS[name](q, keys, values, bad)
+
+    q, caches = np.ones((1, 1, 1, 32), np.float32), np.zeros((2, 1, 1, 32, 32), np.float32)
+    with pytest.raises(ValueError if name == "parameter" else IndexError):
+        step(q, *caches, np.array([3]), np.array([99]))
+    assert not caches.any()

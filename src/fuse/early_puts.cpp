@@ -1,12 +1,11 @@
 #include "fuse/early_puts.hpp"
 
 #include "fuse/rules.hpp"
-#include "ops/checks.hpp"
 
 namespace fusewise::fuse {
 namespace {
 
-constexpr std::size_t indices_input = 0, target_input = 2;
+constexpr std::size_t target_input = 2;
 
 bool is_put(const Graph& graph, Handle vertex) {
   return graph.node(vertex).as<Node::Scatter>() != nullptr;
@@ -39,14 +38,6 @@ bool is_in_place(const Request& request, const Piece& put) {
          same_strides(input.layout.shape, input.layout.strides, base.layout.strides);
 }
 
-/// Marks all that lies beneath a marked vertex.
-void mark_inputs(const Graph& graph, std::vector<bool>& is_marked) {
-  for (Handle vertex = graph.size(); vertex-- > 0;) {
-    if (!is_marked[vertex]) continue;
-    for (const Handle input : graph.inputs(vertex)) is_marked[input] = true;
-  }
-}
-
 }  // namespace
 
 std::vector<Piece> find_early_puts(const Request& request) {
@@ -54,9 +45,10 @@ std::vector<Piece> find_early_puts(const Request& request) {
   std::vector<Piece> puts;
   if (!graph.has_any(kinds_of<Node::Scatter>)) return puts;
   std::vector<bool> is_needed(static_cast<std::size_t>(graph.size()));
-  for (Handle vertex = 0; vertex < graph.size(); ++vertex)
-    is_needed[vertex] = is_product(graph.node(vertex));
-  mark_inputs(graph, is_needed);
+  for (Handle vertex = graph.size(); vertex-- > 0;) {
+    if (!is_needed[vertex] && !is_product(graph.node(vertex))) continue;
+    for (const Handle input : graph.inputs(vertex)) is_needed[input] = true;
+  }
 
   for (std::size_t output = 0; output < request.given; ++output) {
     const Piece whole{graph.roots()[output], output, request.buffers[output_buffer(output)].layout};
@@ -66,25 +58,6 @@ std::vector<Piece> find_early_puts(const Request& request) {
       puts.push_back(put);
   }
   return puts;
-}
-
-std::vector<Handle> find_checks_of(std::span<const Piece> puts, const Graph& graph) {
-  std::vector<Handle> checks;
-  if (puts.empty()) return checks;
-  std::vector<bool> is_index(static_cast<std::size_t>(graph.size()));
-  for (const Piece& put : puts) {
-    for (Handle step = put.vertex; is_put(graph, step); step = graph.inputs(step)[target_input])
-      is_index[graph.inputs(step)[indices_input]] = true;
-  }
-  mark_inputs(graph, is_index);
-  for (Handle vertex = 0; vertex < graph.size(); ++vertex) {
-    const Node& node = graph.node(vertex);
-    if (node.applies(ops::check_length_definition) ||
-        (is_index[vertex] && node.applies(ops::check_index_definition))) {
-      checks.push_back(vertex);
-    }
-  }
-  return checks;
 }
 
 }  // namespace fusewise::fuse

@@ -2,8 +2,8 @@
 
 #include <numeric>
 
-#include "fuse/early_puts.hpp"
 #include "fuse/rules.hpp"
+#include "ops/checks.hpp"
 #include "ops/random.hpp"
 
 namespace fusewise::fuse {
@@ -59,9 +59,11 @@ Placement::Placement(const Request& request, std::span<const Piece> early_puts)
       sites[beneath_views(graph_, factor)].is_factor = true;
   }
   find_pieces(early_puts);
-  if (request.backend.raises_faults_at_once()) {
-    for (const Handle check : find_checks_of(early_puts, graph_))
-      sites[check].is_early_check = true;
+  if (!early_puts.empty() && request.backend.raises_faults_at_once()) {
+    for (Handle vertex = 0; vertex < graph_.size(); ++vertex) {
+      const auto* compute = graph_.node(vertex).as<Node::Compute>();
+      sites[vertex].is_early_check = compute != nullptr && ops::is_check(compute->definition);
+    }
   }
   find_score_formulas();
   number_products();
@@ -76,6 +78,12 @@ Placement::Placement(const Request& request, std::span<const Piece> early_puts)
     find_repeat(vertex);
   }
   choose_stages();
+}
+
+bool Placement::may_fail_after_writing() const {
+  return std::ranges::any_of(sites, [](const Site& site) {
+    return site.is_early_check && (site.is_repeated || site.stage > 0);
+  });
 }
 
 /// Views and concats of products are written by the kernels of their inputs.
@@ -176,7 +184,7 @@ void Placement::find_ready(Handle vertex) {
       std::ranges::any_of(inputs, [&](Handle input) { return sites[input].is_of_runs; });
   site.is_of_runs = node.as<Node::ReduceRuns>() || (reads_runs && !node.as<Node::Reduce>());
   site.is_pinned = site.is_last_store || (reads_runs && node.as<Node::Reduce>()) ||
-                   site.is_early_put || (site.is_early_check && site.ready == 0);
+                   site.is_early_put || (site.is_early_check && !site.is_over_scores);
   const auto follows_tensors = [&](Handle input) { return sites[input].follows_tensors; };
   site.follows_tensors = site.is_early_put ||
                          (!node.as<Node::Reduce>() && std::ranges::all_of(inputs, follows_tensors));

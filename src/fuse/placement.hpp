@@ -23,6 +23,9 @@ class Placement {
   /// The `early_puts` are written as soon as they are ready, and later stages load them.
   Placement(const Request& request, std::span<const Piece> early_puts);
 
+  /// Whether some check could not be put before the early puts.
+  bool may_fail_after_writing() const;
+
   struct Site {
     /// The first stage that could compute it, and the one that does.
     int ready = 0;
@@ -49,6 +52,7 @@ class Placement {
     /// Whether it is computed as soon as it is ready.
     bool is_pinned = false;
     bool is_early_put = false;
+    /// Whether it can raise an error, and so must come before the early puts.
     bool is_early_check = false;
     /// Whether it depends on no product or reduction, but through an early put.
     bool follows_tensors = false;

@@ -72,10 +72,10 @@ std::vector<Strides> choose_strides(const Request& request, const Placement& pla
 
 class Splitter {
  public:
-  Splitter(const Request& request, std::span<const Piece> early_puts)
+  Splitter(const Request& request, Placement placement)
       : request_(request),
         graph_(request.graph),
-        placement_(request, early_puts),
+        placement_(std::move(placement)),
         roots_(static_cast<std::size_t>(placement_.last_stage) + 1),
         visited_in_(placement_.sites.size(), -1),
         rebuilt_(placement_.sites.size()) {
@@ -217,7 +217,9 @@ class Splitter {
 }  // namespace
 
 Stages split_into_stages(const Request& request, std::span<const Piece> early_puts) {
-  return Splitter(request, early_puts).stages;
+  Placement placement(request, early_puts);
+  if (placement.may_fail_after_writing()) return Splitter(request, {request, {}}).stages;
+  return Splitter(request, std::move(placement)).stages;
 }
 
 }  // namespace fusewise::fuse

@@ -57,7 +57,7 @@ Tensor Placement::in(const Tensor& memory) const {
 }
 
 Tensor upload_bytes(const Bytes& bytes, Device device) {
-  const Tensor aligned = from_vector(bytes, {}, device);
+  Tensor aligned = from_vector(bytes, {}, device);
   if (device != cpu() || bytes.size() % 3 != 0) return aligned;
   const Tensor padded = empty({aligned.size() + 3}, uint8);
   return eval(aligned, {.out = padded(Slice{3})});

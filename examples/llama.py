@@ -3,14 +3,20 @@
 import argparse
 import sys
 import time
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, takewhile
+from typing import Any
 
-import transformers
 from tokenizers.decoders import DecodeStream
 
 import fusewise as fw
-from llama_checkpoint import build_model, read_settings, read_tensors
+from llama_checkpoint import (
+    build_model,
+    read_end_tokens,
+    read_settings,
+    read_tensors,
+    read_tokenizer,
+)
 from llama_matrices import Floats, Int4, Int4TimesInt8, Int8, Matrix
 from llama_model import Cache, Model, forward, new_cache
 from llama_sampling import Sampling, sample
@@ -70,16 +76,44 @@ def parse_arguments(given: Sequence[str]) -> argparse.Namespace:
     return parser.parse_args(given)
 
 
+def encode(text: str, is_chat: bool, tokenizer: Any, settings: Any) -> list[int]:
+    if text.encode(errors="ignore").decode() != text:
+        raise ValueError("the prompt is not valid UTF-8.")
+    if is_chat:
+        message = {"role": "user", "content": text}
+        tokens = tokenizer.apply_chat_template([message], add_generation_prompt=True)["input_ids"]
+    else:
+        tokens = tokenizer.encode(text) or [settings.bos_token_id]
+    if tokens == [None]:
+        raise ValueError("the prompt is empty, and the model has no bos_token_id to start from.")
+    if max(tokens) >= settings.vocab_size:
+        raise ValueError(f"token {max(tokens)} is beyond the vocab_size of {settings.vocab_size}.")
+    return list(tokens)
+
+
+def stream(tokens: Iterable[int], prompt: Sequence[int], tokenizer: Any) -> None:
+    """A token that ends inside a character waits for the rest of it."""
+    # The decoder would hold back a prompt's last U+FFFD, and then print it.
+    context = [] if tokenizer.decode(prompt).endswith("\ufffd") else prompt
+    decoder, waiting, times = DecodeStream(context, skip_special_tokens=True), [], []
+    for token in tokens:
+        times.append(time.perf_counter())
+        waiting.append(token)
+        if text := decoder.step(tokenizer.backend_tokenizer, token):
+            print(text, end="", flush=True)
+            waiting.clear()
+    print(tokenizer.decode(waiting, skip_special_tokens=True))
+    # The first two steps compile their kernels.
+    if len(times) > 2:
+        print(f"{(len(times) - 2) / (times[-1] - times[1]):.1f} tokens a second", file=sys.stderr)
+
+
 def main(arguments: argparse.Namespace) -> None:
     name, count, device = arguments.model, arguments.tokens, arguments.device
     sampling = Sampling(arguments.temperature, arguments.top_k, arguments.top_p, arguments.seed)
     settings = read_settings(name)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    if arguments.chat:
-        message = {"role": "user", "content": arguments.prompt}
-        prompt = tokenizer.apply_chat_template([message], add_generation_prompt=True)["input_ids"]
-    else:
-        prompt = tokenizer.encode(arguments.prompt) or [settings.bos_token_id]
+    tokenizer = read_tokenizer(name)
+    prompt = encode(arguments.prompt, arguments.chat, tokenizer, settings)
     if not 0 < count <= settings.max_position_embeddings - len(prompt):
         raise ValueError(
             f"--tokens is {count}. It must be at least 1, and with the prompt's {len(prompt)} "
@@ -90,21 +124,13 @@ def main(arguments: argparse.Namespace) -> None:
     form = form_of(arguments.weights, device, precision)
     model = build_model(settings, read_tensors(name), getattr(fw, arguments.dtype), form, device)
     generator = Generator(model, len(prompt) + count, precision)
-    ends = {tokenizer.eos_token_id, *fw.asarray(settings.eos_token_id or []).reshape(-1).tolist()}
-    text, times = DecodeStream(prompt, skip_special_tokens=True), []
-    for token in islice(generator.tokens_after(prompt, sampling), count):
-        if token in ends:
-            break
-        times.append(time.perf_counter())
-        print(text.step(tokenizer.backend_tokenizer, token) or "", end="", flush=True)
-    print()
-    # The first two steps compile their kernels.
-    if len(times) > 2:
-        print(f"{(len(times) - 2) / (times[-1] - times[1]):.1f} tokens a second", file=sys.stderr)
+    ends = {tokenizer.eos_token_id, *read_end_tokens(name)}
+    tokens = islice(generator.tokens_after(prompt, sampling), count)
+    stream(takewhile(lambda token: token not in ends, tokens), prompt, tokenizer)
 
 
 if __name__ == "__main__":
     try:
         main(parse_arguments(sys.argv[1:]))
-    except (OSError, ValueError, TypeError, MemoryError) as error:
+    except (OSError, ValueError, TypeError, MemoryError, RuntimeError) as error:
         sys.exit(f"llama: {error}")

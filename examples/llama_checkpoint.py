@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import transformers
+from huggingface_hub.errors import StrictDataclassError
 from transformers.utils import cached_file
 
 import fusewise as fw
@@ -14,31 +15,53 @@ from llama_matrices import Matrix
 from llama_model import Layer, Model
 
 SUPPORTED = {"hidden_act": "silu", "attention_bias": False, "mlp_bias": False}
+EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
+
+
+def _first_file(model: str, *names: str) -> Path:
+    if not Path(model).is_dir() and (Path(model).exists() or model.startswith((".", "/", "~"))):
+        raise ValueError(f"{model} is not a folder.")
+    for name in names:
+        if path := cached_file(model, name, _raise_exceptions_for_missing_entries=False):
+            return Path(path)
+    raise ValueError(f"{model} has no {' or '.join(names)}.")
 
 
 def read_settings(model: str) -> Any:
     """Its config.json, which is checked before any weights are fetched."""
+    _first_file(model, "config.json")
     given = transformers.PretrainedConfig.get_config_dict(model)[0]
-    if not given:
-        raise ValueError(f"{model} has no config.json.")
     if given.get("model_type") != "llama":
         raise ValueError(f"{model} has the architecture {given.get('model_type')!r}, not 'llama'.")
-    settings = transformers.LlamaConfig.from_dict(given)
+    try:
+        settings = transformers.LlamaConfig.from_dict(given)
+    except StrictDataclassError as error:
+        raise ValueError(f"{model} has a bad config.json. {error}") from error
     for name, value in (SUPPORTED | {"quantization_config": None}).items():
         if (found := getattr(settings, name, None)) != value:
             raise ValueError(f"{model} has {name}={found!r}, and only {value!r} is supported.")
     return settings
 
 
+def read_tokenizer(model: str) -> Any:
+    _first_file(model, "tokenizer.json", "tokenizer.model", "vocab.json")
+    return transformers.AutoTokenizer.from_pretrained(model)
+
+
+def read_end_tokens(model: str) -> list[int]:
+    path = _first_file(model, "generation_config.json", "config.json")
+    ends = json.loads(path.read_bytes()).get("eos_token_id")
+    return [ends] if isinstance(ends, int) else ends or []
+
+
 def read_tensors(model: str) -> dict[str, fw.Tensor]:
     """They are mapped, so that a checkpoint need not fit in memory beside its quantised form."""
-    index = cached_file(
-        model, "model.safetensors.index.json", _raise_exceptions_for_missing_entries=False
-    )
-    shards = json.loads(Path(index).read_text())["weight_map"].values() if index else []
+    path = _first_file(model, "model.safetensors", "model.safetensors.index.json")
+    is_index = path.suffix == ".json"
+    shards = json.loads(path.read_bytes())["weight_map"].values() if is_index else [path.name]
     tensors: dict[str, fw.Tensor] = {}
-    for shard in sorted(set(shards)) or ["model.safetensors"]:
-        tensors |= fw.load_safetensors(str(cached_file(model, shard)), mmap=True)
+    for shard in sorted(set(shards)):
+        tensors |= fw.load_safetensors(_first_file(model, shard), mmap=True)
     return tensors
 
 
@@ -84,11 +107,16 @@ def build_model(
     settings: Any, tensors: Mapping[str, fw.Expr], dtype: fw.DType, form: type[Matrix], device: str
 ) -> Model:
     frequencies = fw.eval(_frequencies(settings.rope_parameters, settings.head_dim)).to(device)
-    for name, shape in shapes_of(settings).items():
+    shapes = shapes_of(settings)
+    # A tied matrix may be saved under either name, or both.
+    if settings.tie_word_embeddings and (saved := {EMBEDDING, HEAD} & set(tensors)):
+        tensors = dict.fromkeys((EMBEDDING, HEAD), tensors[saved.pop()]) | dict(tensors)
+    for name, shape in (shapes | {HEAD: shapes[EMBEDDING]}).items():
         if name not in tensors:
             raise ValueError(f"the checkpoint has no tensor {name}.")
         if (found := tensors[name].shape) != shape:
             raise ValueError(f"{name} has shape {found}, but config.json implies {shape}.")
+    is_tied = tensors[HEAD] is tensors[EMBEDDING] or fw.all(tensors[HEAD] == tensors[EMBEDDING])
 
     def stacked(*names: str) -> fw.Expr:
         return fw.concat([tensors[f"{name}.weight"].to(device).astype(dtype) for name in names])
@@ -111,5 +139,5 @@ def build_model(
         embedding,
         tuple(layer(f"model.layers.{index}") for index in range(settings.num_hidden_layers)),
         fw.eval(stacked("model.norm")),
-        embedding if settings.tie_word_embeddings else form.of(stacked("lm_head")),
+        embedding if is_tied else form.of(stacked("lm_head")),
     )

@@ -22,6 +22,8 @@ class Sampling:
             raise ValueError(f"top-k must be 0 or more, not {self.top_k}.")
         if not 0 < self.top_p <= 1:
             raise ValueError(f"top-p must be above 0 and at most 1, not {self.top_p}.")
+        if not 0 <= self.seed < 2**64:
+            raise ValueError(f"the seed must be from 0 to 2^64 - 1, not {self.seed}.")
 
 
 def sample(logits: fw.Expr, sampling: Sampling, step: fw.Expr) -> fw.Expr:
@@ -37,6 +39,6 @@ def sample(logits: fw.Expr, sampling: Sampling, step: fw.Expr) -> fw.Expr:
     last = fw.argmax(totals >= sampling.top_p * totals[:, -1:], axis=-1, keepdims=True)
     share = fw.random.uniform((rows, 1), seed=sampling.seed, sequence=step)
     # These indices are in range. A check of them would keep the caches from being written early.
-    drawn = share * fw.take_along_axis(totals, last, axis=-1, mode="fill")
+    drawn = share * fw.take_along_axis(totals, last, axis=-1, mode=fw.TakeMode.fill)
     chosen = fw.argmax(totals > drawn, axis=-1, keepdims=True)
-    return fw.take_along_axis(tokens, chosen, axis=-1, mode="fill")
+    return fw.take_along_axis(tokens, chosen, axis=-1, mode=fw.TakeMode.fill)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers", "5")
 
 import llama  # noqa: E402
-from llama_checkpoint import build_model, read_settings, read_tensors  # noqa: E402
+from llama_checkpoint import build_model, read_end_tokens, read_settings, read_tensors  # noqa: E402
 from llama_matrices import Floats, Int4, Int4TimesInt8, Int8  # noqa: E402
 from llama_model import forward, new_cache  # noqa: E402
 from llama_sampling import Sampling, sample  # noqa: E402
@@ -52,12 +53,12 @@ def saved(tmp_path_factory):
         for name, weight in model.named_parameters():
             weight.mul_(torch.rand_like(weight) + 0.5 if "norm" in name else 1)
         model.save_pretrained(folder, max_shard_size="1MB")
-        return folder, model(torch.tensor(TOKENS[:2])).logits.numpy()
+        return str(folder), model(torch.tensor(TOKENS[:2])).logits.numpy()
 
 
 def test_a_sharded_checkpoint_has_the_logits_of_transformers(device, saved):
     folder, expected = saved
-    assert len(list(folder.glob("*.safetensors"))) > 1
+    assert len(list(Path(folder).glob("*.safetensors"))) > 1
     model = build_model(read_settings(folder), read_tensors(folder), fw.float32, Floats, device)
     np.testing.assert_allclose(logits_of(model, TOKENS[:2]), expected, atol=2e-4)
 
@@ -137,6 +138,7 @@ def test_a_seed_fixes_the_text(device, monkeypatch):
     ("changes", "message"),
     [
         ({"model_type": "mistral"}, "the architecture 'mistral', not 'llama'"),
+        ({"num_attention_heads": 5}, "has a bad config.json"),
         ({"attention_bias": True}, "attention_bias=True"),
         ({"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}}, "rope_type is 'dynamic'"),
         ({"num_hidden_layers": 3}, "no tensor model.layers.2"),
@@ -144,10 +146,46 @@ def test_a_seed_fixes_the_text(device, monkeypatch):
     ],
 )
 def test_another_model_is_an_error_that_names_the_difference(saved, tmp_path, changes, message):
-    settings = json.loads((saved[0] / "config.json").read_text()) | changes
+    settings = json.loads(Path(saved[0], "config.json").read_text()) | changes
     (tmp_path / "config.json").write_text(json.dumps(settings))
     with pytest.raises(ValueError, match=message):
-        build_model(read_settings(tmp_path), read_tensors(saved[0]), fw.float32, Floats, "cpu")
+        build_model(read_settings(str(tmp_path)), read_tensors(saved[0]), fw.float32, Floats, "cpu")
+
+
+@pytest.mark.parametrize(
+    "names", [["model.embed_tokens"], ["lm_head"], ["model.embed_tokens", "lm_head"]]
+)
+def test_a_tied_checkpoint_uses_the_matrices_that_it_has(names):
+    tensors = random_tensors(TINY)
+    both = {name: tensors.pop(f"{name}.weight") for name in ("model.embed_tokens", "lm_head")}
+    tensors |= {f"{name}.weight": both[name] for name in names}
+    tied = transformers.LlamaConfig(**TINY.to_dict() | {"tie_word_embeddings": True})
+    model = build_model(tied, tensors, fw.bfloat16, Floats, "cpu")
+    assert (model.head is model.embedding) == (len(names) == 1)
+    for name, matrix in zip(both, (model.embedding, model.head), strict=True):
+        assert_same(host(matrix.values), host(both[name if name in names else names[0]]))
+
+
+def test_files_are_preferred_as_in_transformers(tmp_path):
+    fw.save_safetensors(tmp_path / "model.safetensors", {"new": np.zeros(1)})
+    (tmp_path / "model.safetensors.index.json").write_text('{"weight_map": {"old": "gone"}}')
+    (tmp_path / "config.json").write_text('{"eos_token_id": 0}')
+    assert (list(read_tensors(str(tmp_path))), read_end_tokens(str(tmp_path))) == (["new"], [0])
+    (tmp_path / "generation_config.json").write_text('{"eos_token_id": [2, 7]}')
+    assert read_end_tokens(str(tmp_path)) == [2, 7]
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("nope", "is not a folder"),
+        ("config.json", "is not a folder"),
+        ("", "has no tokenizer.json"),
+    ],
+)
+def test_a_wrong_path_is_an_error_that_says_what_is_missing(saved, name, message):
+    with pytest.raises(ValueError, match=message):
+        llama.main(llama.parse_arguments([f"{saved[0]}/{name}", "--prompt", "a"]))
 
 
 @pytest.mark.skipif(

@@ -220,3 +220,16 @@ def test_an_error_after_a_cache_is_read_leaves_every_cache_as_it_was(name):
     with pytest.raises(ValueError if name == "parameter" else IndexError):
         step(q, *caches, np.array([3]), np.array([99]))
     assert not caches.any()
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64"])
+def test_a_row_times_weights_beyond_the_cache_has_its_bits_in_a_batch(dtype):
+    a, b = (normal((2053, 2061), seed, dtype, "cpu") for seed in (0, 1))
+    x = normal((9, 2061), 2, dtype, "cpu")
+
+    def results(rows):
+        return fw.eval(fw.silu(rows @ a.T) * (rows @ b.T), fw.logsumexp(rows @ (a * 3).T, axis=1))
+
+    for count in 1, 2:
+        for few, many in zip(results(x[:count]), results(x), strict=True):
+            np.testing.assert_array_equal(host(few), host(many)[:count])

@@ -57,7 +57,7 @@ MicroKernel::MicroKernel(const kernel::Arithmetic& sums)
       k_block(choose_k_block(*this)) {}
 
 MicroKernel MicroKernel::of_few_rows(const kernel::Arithmetic& sums, std::int64_t rows,
-                                     int transposed_bits) {
+                                     std::int64_t columns, std::int64_t k, int transposed_bits) {
   const bool transposes = transposed_bits != 0;
   MicroKernel micro(sums);
   micro.kind = sums.dtype() != int8                  ? Kind::fma
@@ -72,6 +72,13 @@ MicroKernel MicroKernel::of_few_rows(const kernel::Arithmetic& sums, std::int64_
   micro.k_block = transposes ? std::min(max_column_bits / transposed_bits,
                                         max_row_bits / micro.planes().front())
                              : sums.chunk_length();
+  // Where that block is prefetched into L1, half as many long columns come quicker from memory.
+  // One chain of FMAs keeps up with it, unless the elements are bytes.
+  constexpr std::int64_t max_cached_bits = 8 * (std::int64_t{8} << 20);
+  const std::int64_t column_bits = k * transposed_bits;
+  if (target().likes_one_stream() && micro.rows <= 2 && transposed_bits >= 16 &&
+      column_bits >= max_column_bits && columns >= max_cached_bits / column_bits)
+    micro.columns /= 2;
   return micro;
 }
 

@@ -34,7 +34,7 @@ struct MicroKernel {
   explicit MicroKernel(const kernel::Arithmetic& sums);
   /// For so few rows that the right matrix is better multiplied as it is read.
   static MicroKernel of_few_rows(const kernel::Arithmetic& sums, std::int64_t rows,
-                                 int transposed_bits);
+                                 std::int64_t columns, std::int64_t k, int transposed_bits);
   static int max_few_rows(const kernel::Arithmetic& sums);
   /// Whether it would flush subnormals, and the kernel that takes the same packed matrices then.
   bool flushes() const;

@@ -153,7 +153,7 @@ Tiling::Tiling(ProductLoop parts)
       left(parts, static_cast<std::size_t>(left_side), true),
       rights(read_rights(parts, left.factor)),
       has_few_rows(rows <= MicroKernel::max_few_rows(parts.product.arithmetic)),
-      micro(has_few_rows ? MicroKernel::of_few_rows(parts.product.arithmetic, rows,
+      micro(has_few_rows ? MicroKernel::of_few_rows(parts.product.arithmetic, rows, columns, k,
                                                     rights[0].transposed_bits)
                          : MicroKernel(parts.product.arithmetic)),
       prefetches_right(rows <= max_rows_to_prefetch_right) {

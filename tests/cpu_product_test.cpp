@@ -97,6 +97,18 @@ TEST(CpuProducts, AddTheChunksOfFewRowsInOrder) {
   }
 }
 
+// Their tiles may differ in width. No other test has this epilogue, so the small one compiles
+// first.
+TEST(CpuProducts, OfLargeWeightsDoNotTakeTheKernelOfSmallOnes) {
+  oracle::Dice dice(3);
+  const Tensor a = random_matrix(dice, {2, 2048}, float32);
+  for (const std::int64_t columns : {64, 1040, 1056}) {
+    const Tensor b = matrix_transpose(random_matrix(dice, {columns, 2048}, float32));
+    const Tensor expected = eval(-abs(oracle::multiply_in_order(a, b)));
+    EXPECT_TRUE(same_bits(eval(-abs(matmul(a, b))), expected)) << columns;
+  }
+}
+
 TEST(CpuProducts, GiveEachOfManyBatchesItsOwnSums) {
   oracle::Dice dice(3);
   const Tensor a = random_matrix(dice, {29, 31}, float32),

@@ -24,7 +24,8 @@ ProductSchedule::ProductSchedule(kernel::Loop planned, kernel::Product product)
 }
 
 void ProductSchedule::add_class(Key& key) const {
-  key.add(tiling_.left_side, tiling_.has_few_rows, tiling_.micro.rows, tiling_.micro.k_block);
+  const MicroKernel& micro = tiling_.micro;
+  key.add(tiling_.left_side, tiling_.has_few_rows, micro.rows, micro.columns, micro.k_block);
   tiling_.left.add_to(key);
   for (const Reading& right : tiling_.rights) right.add_to(key);
   epilogue_.add_class(key);

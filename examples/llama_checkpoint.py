@@ -29,8 +29,7 @@ def _first_file(model: str, *names: str) -> Path:
 
 def read_settings(model: str) -> Any:
     """Its config.json, which is checked before any weights are fetched."""
-    _first_file(model, "config.json")
-    given = transformers.PretrainedConfig.get_config_dict(model)[0]
+    given = transformers.PretrainedConfig.get_config_dict(_first_file(model, "config.json"))[0]
     if given.get("model_type") != "llama":
         raise ValueError(f"{model} has the architecture {given.get('model_type')!r}, not 'llama'.")
     try:
